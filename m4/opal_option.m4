@@ -1,0 +1,26 @@
+# OPAL_OPTION(NAME, PURPOSE, PACKAGE, TEST)
+#
+# An optional dependency, with --with-NAME and --without-NAME. TEST is shell code that sets
+# found=yes or found=no. Defines the conditional WITH_<NAME> and adds a line to the summary.
+AC_DEFUN([OPAL_OPTION], [
+AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1], [$2 (default: if $3 is installed)])],
+            [], [with_$1=check])
+found=no
+AS_CASE([$with_$1], [no], [], [yes|check], [$4],
+        [AC_MSG_ERROR([--with-$1 takes no directory; set PKG_CONFIG_PATH or CPPFLAGS instead])])
+AS_IF([test "$with_$1,$found" = yes,no],
+      [AC_MSG_ERROR([--with-$1 was given, but $1 is missing; install $3])])
+AS_IF([test "$found" = yes], [state=yes],
+      [test "$with_$1" = no], [state="no (--without-$1)"],
+      [state="no (needs $3)"])
+opal_summary="$opal_summary
+  $(printf '%-28s %s' "$2" "$state")"
+AM_CONDITIONAL(m4_toupper([WITH_$1]), [test "$found" = yes])
+])
+
+# OPAL_PKG_OPTION(NAME, PURPOSE, PACKAGE, MODULE)
+#
+# The same for a pkg-config module; also sets <NAME>_CFLAGS and <NAME>_LIBS.
+AC_DEFUN([OPAL_PKG_OPTION], [
+OPAL_OPTION([$1], [$2], [$3], [PKG_CHECK_MODULES(m4_toupper([$1]), [$4], [found=yes], [found=no])])
+])

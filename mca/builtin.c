@@ -1,0 +1,4 @@
+#include <opal.h>
+const char *opal_library_version(void) {
+    return OPAL_LIBRARY_VERSION;
+}

@@ -1,0 +1,64 @@
+#include "opal/util/arena.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BLOCK_SIZE = 8192 };
+
+struct opal__arena_block {
+    struct opal__arena_block *next;
+    alignas(max_align_t) char bytes[];
+};
+
+void *opal__arena_alloc(opal__arena *arena, size_t size) {
+    size = (size + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
+    if (!arena->blocks || size > arena->room) {
+        size_t room = size > BLOCK_SIZE ? size : BLOCK_SIZE;
+        struct opal__arena_block *block = calloc(1, sizeof *block + room);
+        if (!block) {
+            arena->exhausted = true;
+            return NULL;
+        }
+        block->next = arena->blocks;
+        arena->blocks = block;
+        arena->room = room;
+    }
+    arena->room -= size;
+    return arena->blocks->bytes + arena->room;
+}
+
+char *opal__arena_slice(opal__arena *arena, const char *text, size_t length) {
+    char *copy = opal__arena_alloc(arena, length + 1);
+    return copy ? memcpy(copy, text, length) : NULL;
+}
+
+char *opal__arena_copy(opal__arena *arena, const char *text) {
+    return text ? opal__arena_slice(arena, text, strlen(text)) : NULL;
+}
+
+char *opal__arena_printf(opal__arena *arena, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+    va_end(args);
+
+    char *text = opal__arena_alloc(arena, size);
+    if (text) {
+        va_start(args, format);
+        vsnprintf(text, size, format, args);
+        va_end(args);
+    }
+    return text;
+}
+
+void opal__arena_free(opal__arena *arena) {
+    while (arena->blocks) {
+        struct opal__arena_block *block = arena->blocks;
+        arena->blocks = block->next;
+        free(block);
+    }
+    *arena = (opal__arena){0};
+}

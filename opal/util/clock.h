@@ -1,0 +1,33 @@
+/* Monotonic time, in nanoseconds. */
+#ifndef OPAL_UTIL_CLOCK_H
+#define OPAL_UTIL_CLOCK_H
+
+#include <limits.h>
+#include <stdint.h>
+#include <time.h>
+
+static inline int64_t opal__now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* When a time-out that starts now ends; a negative one never does, which is INT64_MAX. */
+static inline int64_t opal__deadline(int64_t timeout) {
+    int64_t deadline;
+    if (timeout < 0 || __builtin_add_overflow(opal__now(), timeout, &deadline))
+        return INT64_MAX;
+    return deadline;
+}
+
+/* The time left until a deadline, as poll() takes it: in milliseconds, rounded up, or -1. */
+static inline int opal__poll_timeout(int64_t deadline) {
+    if (deadline == INT64_MAX)
+        return -1;
+    int64_t left = deadline - opal__now();
+    if (left <= 0)
+        return 0;
+    return left / 1000000 >= INT_MAX ? INT_MAX : (int)((left + 999999) / 1000000);
+}
+
+#endif

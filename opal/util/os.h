@@ -1,0 +1,54 @@
+/* What differs between systems: os_posix.c and os_windows.c each provide all of it. */
+#ifndef OPAL_UTIL_OS_H
+#define OPAL_UTIL_OS_H
+
+#include "opal/util/arena.h"
+
+#include <opal/status.h>
+
+#include <stdint.h>
+
+#ifdef _WIN32
+#define OPAL_OS_PATH_SEPARATOR ';'
+#define OPAL_OS_PLUGIN_SUFFIX ".dll"
+#else
+#define OPAL_OS_PATH_SEPARATOR ':'
+#define OPAL_OS_PLUGIN_SUFFIX ".so"
+#endif
+
+/* The text of an errno value; it may or may not be in `buffer`. */
+const char *opal__os_error_text(int error, char *buffer, size_t size);
+
+/* Fills at most 256 bytes from the system's source of secrets. */
+opal_status opal__os_random(void *bytes, size_t size);
+
+long opal__os_process_id(void);
+
+/* Whether the process has more rights than its user, and so must not trust that user's input. */
+bool opal__os_privileged(void);
+
+/* The environment: "NAME=value" texts, and then NULL. */
+char **opal__os_environment(void);
+
+/* The user's home folder, or NULL if there is none. */
+const char *opal__os_home(opal__arena *arena);
+
+/* Whether `c` separates the parts of a path. */
+bool opal__os_is_slash(char c);
+
+/* The absolute folder, with `/` between its parts and no links, of the library or program that
+ * holds `address`; or NULL. */
+const char *opal__os_folder_of(opal__arena *arena, const void *address);
+
+/* Opens a regular file for reading, and never blocks. Anything else is refused, except that the
+ * null device gives a size of 0. The error holds the cause and not the path. Use close(). */
+opal_status opal__os_open_file(const char *path, int *fd, uint64_t *size);
+
+/* Reads exactly `size` bytes at `offset`; the file's end coming first is a failure. */
+bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset);
+
+/* Loads a library with every symbol bound, or fails with the dynamic linker's own words. */
+opal_status opal__os_bind_library(const char *path, void **library);
+void opal__os_release_library(void *library);
+
+#endif

@@ -1,0 +1,92 @@
+#include "opal/util/os.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+const char *opal__os_error_text(int error, char *buffer, size_t size) {
+    return strerror_r(error, buffer, size);
+}
+
+opal_status opal__os_random(void *bytes, size_t size) {
+    return getentropy(bytes, size) == 0 ? OPAL_OK : OPAL_FAIL_ERRNO("cannot get random bytes");
+}
+
+long opal__os_process_id(void) {
+    return getpid();
+}
+
+bool opal__os_privileged(void) {
+    return getauxval(AT_SECURE) != 0;
+}
+
+char **opal__os_environment(void) {
+    static char *none[] = {NULL};
+    return environ ? environ : none; /* clearenv() leaves NULL */
+}
+
+const char *opal__os_home(opal__arena *arena) {
+    const char *home = secure_getenv("HOME");
+    return home && *home ? opal__arena_copy(arena, home) : NULL;
+}
+
+bool opal__os_is_slash(char c) {
+    return c == '/';
+}
+
+const char *opal__os_folder_of(opal__arena *arena, const void *address) {
+    /* The dynamic linker's name for the file may be relative to a folder that the host has left. */
+    Dl_info info;
+    if (!dladdr(address, &info) || !info.dli_fname)
+        return NULL;
+    char *file = realpath(info.dli_fname, NULL);
+    if (!file) {
+        arena->exhausted |= errno == ENOMEM;
+        return NULL;
+    }
+    const char *folder = opal__arena_slice(arena, file, (size_t)(strrchr(file, '/') - file));
+    free(file);
+    return folder;
+}
+
+static bool is_null_device(const struct stat *file) {
+    struct stat null;
+    return S_ISCHR(file->st_mode) && stat("/dev/null", &null) == 0 && file->st_rdev == null.st_rdev;
+}
+
+opal_status opal__os_open_file(const char *path, int *fd, uint64_t *size) {
+    /* Look before opening, since opening a device can set it going. */
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return OPAL_FAIL_ERRNO("it cannot be opened");
+    if (!S_ISREG(file.st_mode) && !is_null_device(&file))
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "it is %s, not a regular file",
+                         S_ISDIR(file.st_mode) ? "a directory" : "a device, pipe or socket");
+    *size = (uint64_t)file.st_size;
+    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    return *fd >= 0 ? OPAL_OK : OPAL_FAIL_ERRNO("it cannot be opened");
+}
+
+bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(fd, (char *)buffer + done, size - done, (off_t)(offset + done));
+        if (got > 0)
+            done += (size_t)got;
+        else if (got == 0 || errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+opal_status opal__os_bind_library(const char *path, void **library) {
+    *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return *library ? OPAL_OK : OPAL_FAIL(OPAL_ERR_DAMAGED, "%s", dlerror());
+}
+
+void opal__os_release_library(void *library) {
+    dlclose(library);
+}

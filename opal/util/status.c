@@ -1,0 +1,41 @@
+/* The per-thread error text. Only libopal itself links this file, so that a process has one. */
+#include "opal/util/list.h"
+#include "opal/util/os.h"
+#include "opal/util/text.h"
+
+#include <opal/status.h>
+
+static _Thread_local char last_error[OPAL_LINE_MAX];
+
+const char *opal_status_text(opal_status status) {
+#define TEXT(name, text) text,
+    static const char *const texts[] = {OPAL_STATUS_LIST(TEXT)};
+    return (size_t)status < OPAL_COUNT(texts) ? texts[status] : "unknown status";
+}
+
+const char *opal_last_error(void) {
+    return last_error;
+}
+
+void opal_last_error_set(const char *format, ...) {
+    int error = errno;
+    va_list args;
+    va_start(args, format);
+    opal__format_line(last_error, format, args);
+    va_end(args);
+    errno = error;
+}
+
+int opal_last_error_set_errno(const char *format, ...) {
+    int error = errno;
+    va_list args;
+    va_start(args, format);
+    opal__format_line(last_error, format, args);
+    va_end(args);
+
+    char buffer[128];
+    opal__append(last_error, sizeof last_error, ": %s",
+                 opal__os_error_text(error, buffer, sizeof buffer));
+    errno = error;
+    return error;
+}

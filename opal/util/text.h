@@ -1,0 +1,65 @@
+/* Pieces of text. Nothing here depends on the locale. */
+#ifndef OPAL_UTIL_TEXT_H
+#define OPAL_UTIL_TEXT_H
+
+#include <opal/api.h>
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+/* Part of a text, not terminated. Print it with "%.*s" and OPAL_SPAN(). */
+typedef struct opal__span {
+    const char *at;
+    size_t length;
+} opal__span;
+
+#define OPAL_SPAN(span) (int)(span).length, (span).at
+
+static inline opal__span opal__span_of(const char *text) {
+    return (opal__span){text, strlen(text)};
+}
+
+static inline opal__span opal__span_after(opal__span span, size_t count) {
+    return (opal__span){span.at + count, span.length - count};
+}
+
+static inline char opal__lower(char c) {
+    return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+}
+
+/* The length of the blank that `span` starts with, or 0. A no-break space, as pasted from a web
+ * page, is a blank of two bytes. */
+size_t opal__span_blank(opal__span span);
+opal__span opal__span_trim(opal__span span);
+
+/* These ignore letter case. `skip` moves past the prefix if it is there. */
+bool opal__span_is(opal__span span, opal__span other);
+bool opal__span_skip(opal__span *span, const char *prefix);
+
+/* Takes the next item of a list, trimmed; empty ones are passed over. False at the end. */
+bool opal__span_next(opal__span *list, char separator, opal__span *item);
+
+/* The place of `item` in a comma list, in any letter case, or -1. */
+int opal__list_index(const char *list, opal__span item);
+
+/* Adds to the terminated text in a buffer of `size` bytes; what does not fit ends in "...". */
+void opal__append(char *text, size_t size, const char *format, ...) OPAL_PRINTF(3, 4);
+
+/* Formats one line that is safe to show: control characters become \n, \t, \r or \xNN. The
+ * arguments may point into `line`. */
+enum { OPAL_LINE_MAX = 4096 };
+void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list args)
+    OPAL_PRINTF(2, 0);
+
+/* Finds the name nearest to `wanted` among those offered; `best` is NULL before the first. */
+typedef struct opal__nearest {
+    opal__span wanted;
+    const char *best;
+    size_t distance; /* the edits between the two */
+} opal__nearest;
+
+void opal__nearest_offer(opal__nearest *nearest, const char *name);
+
+#endif

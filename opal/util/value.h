@@ -1,0 +1,65 @@
+/* The types of parameters: reading their values from text, and printing them. */
+#ifndef OPAL_UTIL_VALUE_H
+#define OPAL_UTIL_VALUE_H
+
+#include "opal/util/text.h"
+
+#include <stdint.h>
+
+/* In the order of opal__type. */
+#define OPAL_TYPE_NAMES \
+    "int,size,duration,double,bool,verbosity,enum,flags,string,path,files,dirs,selection"
+
+typedef enum opal__type {
+    OPAL__INT,
+    OPAL__SIZE,
+    OPAL__DURATION,
+    OPAL__DOUBLE,
+    OPAL__BOOL,
+    OPAL__VERBOSITY,
+    OPAL__ENUM,
+    OPAL__FLAGS,
+    OPAL__STRING, /* from here on, the value is the text */
+    OPAL__PATH,
+    OPAL__FILES,
+    OPAL__DIRS,
+    OPAL__SELECTION
+} opal__type;
+
+/* What one parameter accepts. No text is NULL; "" means no bound, or no choices. */
+typedef struct opal__domain {
+    opal__type type;
+    const char *least, *most, *choices;
+    bool automatic; /* the word "auto" too */
+} opal__domain;
+
+/* One member of a config struct. */
+typedef union opal__value {
+    int integer; /* int, verbosity, enum */
+    size_t size;
+    int64_t duration;
+    double real;
+    bool boolean;
+    unsigned flags;
+    const char *text;
+} opal__value;
+
+_Static_assert(sizeof(opal__value) == 8, "OPAL_CONFIG puts its members 8 bytes apart");
+
+/* Reads a text that has no outer blanks. A textual value points to `text`. */
+bool opal__value_parse(const opal__domain *domain, const char *text, opal__value *value);
+
+/* The canonical text of a value, which parses back to it: in `buffer`, or the value's own. */
+const char *opal__value_format(const opal__domain *domain, opal__value value, char *buffer,
+                               size_t size);
+
+/* Says in words what the domain accepts. */
+void opal__domain_describe(const opal__domain *domain, char *text, size_t size);
+
+/* Takes the next name of a selection list, without its `^`. False at the end. */
+bool opal__selection_next(opal__span *list, opal__span *name);
+
+/* Whether a selection list names what to drop, and not what to keep. */
+bool opal__selection_drops(const char *list);
+
+#endif
