@@ -83,7 +83,10 @@ SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' \
 	BUILD='$(abs_builddir)' CC='$(CC)';
 $(TEST_LOGS): stage
-EXTRA_DIST += test/support.sh
+EXTRA_DIST += test/support.sh test/run test/summary tools/install-packages
+
+# Builds all that the tests need, and runs none.
+programs: stage $(check_LTLIBRARIES) $(check_PROGRAMS)
 
 # Soak runs, fuzzing, huge messages and timed checks.
 check-long:
@@ -94,7 +97,7 @@ LINK_FUZZER = $(LINK_TEST) -XCClinker -fsanitize=fuzzer
 EXTRA_PROGRAMS += $(FUZZERS)
 $(FUZZERS): libopal.la
 
-.PHONY: stage check-long
+.PHONY: stage programs check-long
 
 include mk/base.am
 include mk/shmem.am
