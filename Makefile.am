@@ -18,47 +18,119 @@ LONG_TESTS =
 EXTRA_PROGRAMS =
 FUZZERS =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh libopal.map docs examples
+EXTRA_DIST = LICENSE autogen.sh libopal.map libltdl docs examples
+
+# A path from one installed directory to another, so that an installation can be moved.
+relative = $(shell realpath --canonicalize-missing --no-symlinks --relative-to='$(1)' '$(2)')
+comma = ,
 
 # ---- The library ----
 
-lib_LTLIBRARIES = libopal.la
 include_HEADERS = opal/include/opal.h
 opalincludedir = $(includedir)/opal
 opalinclude_HEADERS =
-pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = opal.pc
 
 libopal_la_SOURCES = mca/builtin.c opal/util/status.c
-libopal_la_CPPFLAGS = $(AM_CPPFLAGS) -DOPAL_BUILDING $(DIRECTORIES)
-libopal_la_LIBADD = libutil.la $(LTDL_LIBS)
-libopal_la_LDFLAGS = -version-info 0:0:0 -no-undefined -Wl,--gc-sections \
-	-Wl,--version-script=$(srcdir)/libopal.map -Wl,-Bsymbolic-functions
-EXTRA_libopal_la_DEPENDENCIES = libopal.map
+libopal_la_CPPFLAGS = $(AM_CPPFLAGS) -DOPAL_BUILDING $(DIRECTORIES) \
+	-D'OPAL_BUILT_IN(X)=$(foreach name,$(BUILT_IN),X($(subst _,$(comma),$(name))))'
+libopal_la_LIBADD = libutil.la $(LTDL_LIBS) $(BUILT_IN_PARTS)
+libopal_la_DEPENDENCIES = $(filter %.la %.lo,$(libopal_la_LIBADD)) libopal.map
+libopal_la_LDFLAGS = -no-undefined -Wl,--gc-sections
+$(libopal_la_OBJECTS): config.status
 
 DIRECTORIES = -DOPAL_DIR_PREFIX='"$(prefix)"' -DOPAL_DIR_BIN='"$(bindir)"' \
 	-DOPAL_DIR_LIB='"$(libdir)"' -DOPAL_DIR_LIBEXEC='"$(libexecdir)"' \
 	-DOPAL_DIR_INCLUDE='"$(includedir)"' -DOPAL_DIR_DATA='"$(datadir)"' \
 	-DOPAL_DIR_SYSCONF='"$(sysconfdir)"'
 
+# A built-in component gives the library the very objects and libraries that its plugin would have.
+parts_of = $(foreach name,$(BUILT_IN),$(mca_$(name)_la_$(1)))
+BUILT_IN_LIBS = $(filter-out %.la,$(call parts_of,LIBADD))
+BUILT_IN_PARTS = $(sort $(call parts_of,OBJECTS) \
+	$(filter-out libutil.la,$(filter %.la,$(call parts_of,LIBADD)))) $(BUILT_IN_LIBS)
+PRIVATE_LIBS = $(LTDL_LIBS) $(BUILT_IN_LIBS) -pthread
+
+if EMBEDDED
+noinst_LTLIBRARIES += libopal.la
+AM_CPPFLAGS += -DOPAL_EMBEDDED
+else
+lib_LTLIBRARIES = libopal.la
+libopal_la_LDFLAGS += -version-info $(LIBRARY_VERSION)
+if !WINDOWS
+libopal_la_LDFLAGS += -Wl,--version-script=$(srcdir)/libopal.map -Wl,-Bsymbolic-functions
+endif
+endif
+
+if !DLOPEN
+AM_CPPFLAGS += -DOPAL_NO_DLOPEN
+endif
+if !SHARED
+AM_CPPFLAGS += -DOPAL_STATIC
+endif
+
+if INCLUDED_LTDL
+libopal_la_CPPFLAGS += -isystem $(srcdir)/libltdl
+libopal_la_LIBADD += ltdl/libltdlc.la
+# Its objects stay out of libltdl/, which goes into the tarball as it is.
+ltdl/libltdlc.la:
+	$(AM_V_GEN)$(MKDIR_P) ltdl && cd ltdl && \
+		'$(abs_srcdir)/libltdl/configure' --quiet --build=$(build) --host=$(host_alias) \
+			--enable-ltdl-convenience --disable-static CC='$(CC)' CFLAGS='$(CFLAGS)' && \
+		$(MAKE) -s ACLOCAL=: AUTOCONF=: AUTOHEADER=: AUTOMAKE=:
+endif
+
 # ---- How components and tools link ----
 
 componentdir = $(libdir)/opal
 helperdir = $(libexecdir)/opal
 
-# A path from one installed directory to another, for a run-time path that starts at $ORIGIN.
-relative = $(shell realpath --canonicalize-missing --no-symlinks --relative-to='$(1)' '$(2)')
-
 # libopal goes straight to the linker. Given libopal.la, Libtool would add an absolute run-time
 # path, and link each component again while installing, which races under `make -j install`.
-LINK_OPAL = -Wl,--push-state,--no-as-needed,.libs/libopal.so,--pop-state
+whole = -Wl,--push-state,--whole-archive,$(1),--pop-state
+if WINDOWS
+SHARED_LINK = $(call whole,.libs/libopal.dll.a)
+PLUGIN_SUFFIX = .dll
+else
+SHARED_LINK = -Wl,--push-state,--no-as-needed,.libs/libopal.so,--pop-state
+PLUGIN_SUFFIX = .so
+run_path = -Wl,-rpath,'$(1)'
+# Clang leaves a sanitizer's symbols for the program to supply.
+ALL_DEFINED = $(if $(SANITIZER),,-Wl$(comma)-z$(comma)defs)
+endif
 $(component_LTLIBRARIES) $(bin_PROGRAMS) $(helper_PROGRAMS): libopal.la
 
-LINK_COMPONENT = -module -avoid-version -shared -no-undefined -Wl,--gc-sections -Wl,-z,defs \
-	$(LINK_OPAL) -Wl,-rpath,'$$ORIGIN/..'
-LINK_TOOL = -Wl,--gc-sections $(LINK_OPAL) -Wl,-rpath,'$$ORIGIN/$(call relative,$(bindir),$(libdir))'
-LINK_HELPER = -Wl,--gc-sections $(LINK_OPAL) \
-	-Wl,-rpath,'$$ORIGIN/$(call relative,$(helperdir),$(libdir))'
+if SHARED
+LINK_OPAL = $(SHARED_LINK)
+link_from = -Wl,--gc-sections $(LINK_OPAL) \
+	$(call run_path,$$ORIGIN/$(call relative,$(1),$(libdir)))
+LINK_COMPONENT = -module -avoid-version -shared -no-undefined $(ALL_DEFINED) \
+	$(call link_from,$(componentdir))
+else
+LINK_OPAL = $(call whole,.libs/libopal.a)
+link_from = -Wl,--gc-sections $(LINK_OPAL) $(PRIVATE_LIBS)
+LINK_COMPONENT = -module -avoid-version
+endif
+LINK_TOOL = $(call link_from,$(bindir))
+LINK_HELPER = $(call link_from,$(helperdir))
+
+# Only components that are not built in are installed, and without the .la files that Automake's
+# own rules would add: those hold absolute paths.
+if DLOPEN
+PLUGINS = $(patsubst %.la,%$(PLUGIN_SUFFIX), \
+	$(filter-out $(BUILT_IN:%=mca_%.la),$(component_LTLIBRARIES)))
+endif
+install-componentLTLIBRARIES: $(component_LTLIBRARIES)
+	$(MKDIR_P) '$(DESTDIR)$(componentdir)'
+	$(if $(PLUGINS),$(INSTALL_PROGRAM) $(PLUGINS:%=.libs/%) '$(DESTDIR)$(componentdir)')
+uninstall-componentLTLIBRARIES:
+	rm -f $(PLUGINS:%='$(DESTDIR)$(componentdir)'/%)
+install-exec-hook:
+	rm -f '$(DESTDIR)$(libdir)/libopal.la'
+uninstall-hook:
+	rm -f '$(DESTDIR)$(libdir)'/libopal.so* '$(DESTDIR)$(libdir)'/libopal.a \
+		'$(DESTDIR)$(libdir)'/libopal.dll.a '$(DESTDIR)$(bindir)'/libopal-*.dll
+	for folder in '$(componentdir)' '$(helperdir)' '$(opalincludedir)' '$(cmakedir)'; \
+		do rmdir '$(DESTDIR)'"$$folder" 2>/dev/null || :; done
 
 # ---- Tests ----
 
@@ -68,10 +140,10 @@ stage: all
 	$(AM_V_GEN)$(MAKE) $(AM_MAKEFLAGS) -s install DESTDIR='$(STAGE)' >stage.log 2>&1 || \
 		{ cat stage.log; exit 1; }
 clean-local:
-	rm -rf stage stage.log
+	rm -rf stage stage.log ltdl
 
 TEST_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS) -Wno-conversion -Wno-pedantic -Wno-format-extra-args
-LINK_TEST = -no-install $(LINK_OPAL) -Wl,-rpath,'$(STAGE)$(libdir)'
+LINK_TEST = $(LINK_OPAL) $(call run_path,$(STAGE)$(libdir))
 TEST_LIBS = libtest.la libutil.la $(CHECK_LIBS)
 check_LTLIBRARIES += libtest.la
 libtest_la_SOURCES = test/support.c test/support.h
@@ -81,7 +153,8 @@ $(check_PROGRAMS) $(noinst_PROGRAMS): libopal.la
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' \
-	BUILD='$(abs_builddir)' CC='$(CC)';
+	BUILD='$(abs_builddir)' CC='$(CC)' SANITIZER='$(SANITIZER)';
+LOG_COMPILER = $(EMULATOR)
 $(TEST_LOGS): stage
 EXTRA_DIST += test/support.sh test/run test/summary tools/install-packages
 

@@ -4,27 +4,75 @@ AC_CONFIG_SRCDIR([opal/include/opal.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CANONICAL_HOST
-AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability tar-ustar])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability -Wno-override tar-ustar])
 AM_SILENT_RULES([yes])
 
-AC_PROG_CC
-: "${ARFLAGS=cr}" "${AR_FLAGS=cr}"
-AC_SUBST([ARFLAGS])
-AM_PROG_AR
-LT_INIT([disable-static dlopen win32-dll])
+dnl Libtool's current:revision:age. docs/contributing.md says when each moves.
+AC_SUBST([LIBRARY_VERSION], [0:0:0])
 
-dnl Libtool would write the prefix into each binary, and a moved installation would then load the
-dnl old library. The Makefile links with $ORIGIN instead.
-hardcode_into_libs=no
+OPAL_CHECK_DIRECTORIES
 
 AS_CASE([$host_os], [mingw*], [windows=yes], [linux*], [windows=no],
         [AC_MSG_ERROR([libopal runs on Linux and Windows, not on $host_os])])
 AM_CONDITIONAL([WINDOWS], [test "$windows" = yes])
 
-AC_CHECK_LIB([ltdl], [lt_dlopen], [AC_SUBST([LTDL_LIBS], [-lltdl])],
-             [AC_MSG_ERROR([libltdl is missing; install libltdl-dev])])
+dnl This comes first, since LT_INIT overwrites $enable_dlopen.
+AC_ARG_ENABLE([dlopen],
+              [AS_HELP_STRING([--disable-dlopen], [load no plugins, and build the components in])],
+              [plugins=$enableval])
+
+# ---- The compiler ----
+
+AC_PROG_CC
+: "${ARFLAGS=cr}" "${AR_FLAGS=cr}"
+AC_SUBST([ARFLAGS])
+AM_PROG_AR
+LT_INIT([disable-static win32-dll])
+
+dnl Libtool would write the prefix into each binary, and a moved installation would then load the
+dnl old library. The Makefile links with $ORIGIN instead.
+hardcode_into_libs=no
+
+AC_ARG_VAR([WERROR], [set to -Werror to make warnings errors])
+AC_ARG_VAR([EMULATOR], [the command that runs the tests of a cross build])
+AS_CASE(["$CC $CFLAGS"], [*-fsanitize=*address*], [SANITIZER=address],
+        [*-fsanitize=*thread*], [SANITIZER=thread], [SANITIZER=])
+AC_SUBST([SANITIZER])
+
+# ---- The form of the library ----
+
+AC_ARG_ENABLE([embedded],
+              [AS_HELP_STRING([--enable-embedded],
+                              [build only libopal.la, to be hidden inside another library])],
+              [], [enable_embedded=no])
+
+dnl A plugin links the shared library, so any other copy of libopal must load none.
+AS_IF([test "$enable_embedded,$enable_static" != no,no], [
+    AS_IF([test "$plugins" = yes],
+          [AC_MSG_ERROR([a static or embedded libopal cannot load plugins; drop --enable-dlopen])])
+    plugins=no])
+: "${plugins=yes}"
+
+AM_CONDITIONAL([EMBEDDED], [test "$enable_embedded" = yes])
+AM_CONDITIONAL([SHARED], [test "$enable_embedded,$enable_shared" = no,yes])
+AM_CONDITIONAL([DLOPEN], [test "$plugins" = yes])
+AS_IF([test "$enable_embedded" = yes], [AC_CONFIG_FILES([GNUmakefile:mk/embedded.mk])])
+
+included_ltdl=no
+AS_IF([test "$plugins" = yes],
+      [AC_CHECK_LIB([ltdl], [lt_dlopen], [AC_SUBST([LTDL_LIBS], [-lltdl])], [included_ltdl=yes])])
+AS_IF([test "$included_ltdl" = yes],
+      [AS_IF([test "$cross_compiling,$windows" = no,no || test ! -f "$srcdir/libltdl/configure"],
+             [AC_MSG_ERROR([libltdl is missing; install libltdl-dev, or pass --disable-dlopen])])])
+AM_CONDITIONAL([INCLUDED_LTDL], [test "$included_ltdl" = yes])
+
+# ---- Optional dependencies ----
 
 PKG_PROG_PKG_CONFIG
+dnl This machine's packages are of no use in a cross build.
+AS_IF([test "$build" != "$host" && test -z "$PKG_CONFIG_LIBDIR$ac_cv_env_PKG_CONFIG_set"],
+      [AS_CASE([$PKG_CONFIG], [*-pkg-config], [], [PKG_CONFIG=])])
+
 OPAL_PKG_OPTION([hwloc], [device/hwloc], [libhwloc-dev], [hwloc >= 2.4])
 OPAL_OPTION([opencl], [device/opencl], [ocl-icd-opencl-dev],
             [AC_CHECK_HEADER([CL/cl.h], [found=yes], [], [#define CL_TARGET_OPENCL_VERSION 300])])
@@ -32,8 +80,24 @@ OPAL_OPTION([hsa], [device/hsa], [libhsa-runtime-dev], [AC_CHECK_HEADER([hsa/hsa
 OPAL_PKG_OPTION([ucx], [transport/ucx], [libucx-dev], [ucx >= 1.13])
 OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev], [pmix >= 3])
 OPAL_PKG_OPTION([jansson], [opal_info --json], [libjansson-dev], [jansson])
-OPAL_PKG_OPTION([check], [the unit tests], [check], [check])
+OPAL_OPTION([check], [the unit tests], [check], [
+    PKG_CHECK_MODULES([CHECK], [check], [found=yes],
+                      [AS_IF([test "$build" != "$host"], [found=yes included_check=yes])])])
+AM_CONDITIONAL([INCLUDED_CHECK], [test "$included_check" = yes])
 
-AC_CONFIG_FILES([Makefile opal.pc])
+# ---- Built-in components ----
+
+AS_IF([test "$windows" = yes],
+      [plain="shmem-windows transport-self job-singleton" others=],
+      [plain="shmem-mmap shmem-posix shmem-sysv transport-self transport-sm transport-tcp"
+       plain="$plain job-local job-singleton"
+       others=device-cuda
+       test "$have_hwloc" = no || others="$others device-hwloc"
+       test "$have_opencl" = no || others="$others device-opencl"
+       test "$have_hsa" = no || others="$others device-hsa"
+       test "$have_pmix" = no || others="$others job-pmix"])
+OPAL_BUILT_IN([$plain], [$others], [$plugins])
+
+AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 AC_MSG_NOTICE([libopal $VERSION will be installed in $prefix, with:$opal_summary])

@@ -1,7 +1,15 @@
+# OPAL_SUMMARY(WHAT, STATE)
+#
+# Adds a line to what configure prints last.
+AC_DEFUN([OPAL_SUMMARY], [
+opal_summary="$opal_summary
+  $(printf '%-24s %s' "$1" "$2")"
+])
+
 # OPAL_OPTION(NAME, PURPOSE, PACKAGE, TEST)
 #
 # An optional dependency, with --with-NAME and --without-NAME. TEST is shell code that sets
-# found=yes or found=no. Defines the conditional WITH_<NAME> and adds a line to the summary.
+# found=yes. Sets have_NAME and the conditional WITH_<NAME>, and adds a line to the summary.
 AC_DEFUN([OPAL_OPTION], [
 AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1], [$2 (default: if $3 is installed)])],
             [], [with_$1=check])
@@ -13,8 +21,8 @@ AS_IF([test "$with_$1,$found" = yes,no],
 AS_IF([test "$found" = yes], [state=yes],
       [test "$with_$1" = no], [state="no (--without-$1)"],
       [state="no (needs $3)"])
-opal_summary="$opal_summary
-  $(printf '%-28s %s' "$2" "$state")"
+have_$1=$found
+OPAL_SUMMARY([$2], [$state])
 AM_CONDITIONAL(m4_toupper([WITH_$1]), [test "$found" = yes])
 ])
 
