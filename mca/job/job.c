@@ -1,0 +1,145 @@
+/* The job front end: ties a worker to the component that knows this process's launcher. */
+#include "opal/util/os.h"
+#include "opal/util/text.h"
+
+#include <opal/job_component.h>
+#include <opal/segment.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+
+OPAL_FRAMEWORK(job, OPAL_JOB_ABI, opal_job_ops, OPAL_BEST_ONE,
+               "Rank, size and address exchange under a launcher", OPAL_NO_PARAMS, NULL);
+
+struct opal_job {
+    opal_member member;
+    opal_context *context;
+    const opal_job_ops *ops; /* NULL until `enter` has succeeded */
+    opal_worker *worker;
+    long process;
+};
+
+static opal_status enter(opal_job *job) {
+    opal_member *member = &job->member;
+    opal_framework *framework = NULL;
+    opal_status status = opal_framework_open(job->context, "job", &framework);
+    if (status == OPAL_OK)
+        status = opal_framework_select(framework, NULL, &member->module);
+    if (status != OPAL_OK)
+        return status;
+
+    const char *name = member->module->name;
+    const opal_job_ops *ops = member->module->ops;
+    if (!ops->enter || !ops->exchange || !ops->lookup)
+        return OPAL_FAIL(OPAL_ERR_DAMAGED,
+                         "job/%s lacks one of enter, exchange and lookup; exclude it with job=^%s",
+                         name, name);
+    status = ops->enter(member);
+    if (status != OPAL_OK)
+        return status;
+    job->ops = ops;
+    if (member->local_rank < 0 || member->local_rank > member->rank ||
+        member->rank >= member->size || member->size > OPAL_PEER_MAX + 1)
+        return OPAL_FAIL(OPAL_ERR_DAMAGED,
+                         "job/%s makes this process rank %d of %d, and %d on its machine, which "
+                         "cannot be; check the launcher",
+                         name, member->rank, member->size, member->local_rank);
+    return OPAL_OK;
+}
+
+/* What a killed job left is removed before this one needs the room. The job can do without. */
+static void reclaim(const opal_job *job) {
+    const opal_member *member = &job->member;
+    if (member->local_rank == 0 && !(member->flags & OPAL_JOB_LAUNCHER_RECLAIMS) &&
+        opal_segment_reclaim(job->context, NULL) != OPAL_OK)
+        opal_log(member->module->component, OPAL_LOG_INFO, "no segment was reclaimed: %s",
+                 opal_last_error());
+}
+
+static opal_status lookup(void *arg, int peer, const void **address, size_t *length) {
+    opal_job *job = arg;
+    return job->ops->lookup(&job->member, peer, address, length);
+}
+
+static opal_status create_worker(opal_job *job, unsigned flags) {
+    opal_worker_options options = {
+        .size = sizeof options,
+        .flags = flags | (job->member.flags & OPAL_JOB_ONE_HOST ? OPAL_WORKER_ONE_HOST : 0),
+        .id = job->member.rank,
+        .peers = job->member.size,
+        .lookup = lookup,
+        .lookup_arg = job};
+    return opal_worker_create(job->context, &options, &job->worker);
+}
+
+/* Frees a job in any state. The sentence that explains `status` outlasts the teardown. */
+static opal_status finish(opal_job *job, opal_status status, bool tell_others) {
+    char cause[OPAL_LINE_MAX];
+    snprintf(cause, sizeof cause, "%s", opal_last_error());
+    if (tell_others)
+        job->ops->exchange(&job->member, NULL, 0);
+    opal_worker_destroy(job->worker);
+    job->member.forked = job->process != opal__os_process_id();
+    if (job->ops && job->ops->leave)
+        job->ops->leave(&job->member);
+    opal_context_destroy(job->context);
+    free(job);
+    return status == OPAL_OK ? OPAL_OK : OPAL_FAIL(status, "%s", cause);
+}
+
+opal_status opal_job_join(opal_context *context, unsigned flags, opal_job **job) {
+    if (job)
+        *job = NULL;
+    if (!context || !job)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                         "opal_job_join needs a context and a place for the job");
+    if (flags & ~(unsigned)OPAL_WORKER_THREAD_SAFE)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                         "opal_job_join got the flags %#x; pass 0 or OPAL_WORKER_THREAD_SAFE",
+                         flags);
+    opal_job *joining = calloc(1, sizeof *joining);
+    if (!joining)
+        return OPAL_FAIL_MEMORY();
+    joining->context = opal_context_retain(context);
+    joining->process = opal__os_process_id();
+
+    opal_status status = enter(joining);
+    if (status != OPAL_OK)
+        return finish(joining, status, false);
+    reclaim(joining);
+    status = create_worker(joining, flags);
+    if (status != OPAL_OK)
+        return finish(joining, status, true);
+
+    size_t length = 0;
+    const void *address = opal_worker_address(joining->worker, &length);
+    status = joining->ops->exchange(&joining->member, address, length);
+    if (status != OPAL_OK)
+        return finish(joining, status, false);
+    *job = joining;
+    return OPAL_OK;
+}
+
+opal_status opal_job_leave(opal_job *job) {
+    if (!job)
+        return OPAL_OK;
+    opal_status status = opal_worker_destroy(job->worker);
+    job->worker = NULL;
+    return finish(job, status, false);
+}
+
+int opal_job_rank(const opal_job *job) {
+    return job ? job->member.rank : -1;
+}
+
+int opal_job_size(const opal_job *job) {
+    return job ? job->member.size : -1;
+}
+
+int opal_job_local_rank(const opal_job *job) {
+    return job ? job->member.local_rank : -1;
+}
+
+opal_worker *opal_job_worker(const opal_job *job) {
+    return job ? job->worker : NULL;
+}
