@@ -1,0 +1,213 @@
+/* What only shared memory can suffer. */
+#include "test/transport/confine.h"
+#include "test/transport/parcel.h"
+
+#include <grp.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static void exchange_with(int peer, size_t length) {
+    parcel *out = parcel_send(STANDARD, at(peer, 1), length, me.id);
+    GET(at(peer, 1), length, peer);
+    AT(parcel_end(out, OPAL_OK));
+}
+
+static void join(const char *transports) {
+    rank_open(transports, NULL);
+    rank_swap_addresses();
+    rank_add_peers();
+}
+
+static void skip_unless_peer_is_readable(void) {
+    struct {
+        pid_t pid;
+        struct iovec remote;
+    } own = {getpid(), {&me.id, sizeof me.id}}, other;
+    int id;
+    rank_write(me.next, &own, sizeof own);
+    CHECK(rank_read(me.previous, &other, sizeof other));
+    if (process_vm_readv(other.pid, &(struct iovec){&id, sizeof id}, 1, &other.remote, 1, 0) < 0)
+        rank_skip("process_vm_readv is not permitted here");
+}
+
+/* The sender starts a large send, and makes no call until it has been received. */
+static void busy_sender_delays_no_receiver(void) {
+    skip_unless_peer_is_readable();
+    AT(link_with(me.next));
+    for (size_t length = 100000; length < 20 * LARGE; length *= 13) {
+        if (me.id == 0) {
+            parcel *out = parcel_send(STANDARD, at(1, 1), length, length);
+            AT(rank_hear_idle(1));
+            AT(parcel_end(out, OPAL_OK));
+        } else {
+            GET(at(0, 1), length, length);
+            rank_tell(0);
+        }
+    }
+}
+
+/* A host may drop its rights after its links are made. The seed says on which side. */
+static void process_vm_forbidden_later(void) {
+    exchange_with(me.next, 4 * LARGE);
+    AT(rank_meet());
+    if (me.id != (int)(me.seed % 3))
+        forbid_process_vm();
+    for (int i = 0; i < 3; i++)
+        exchange_with(me.next, 4 * LARGE);
+}
+
+/* ---- A peer that scribbles ---- */
+
+/* Overwrites random words of every writable shared mapping, mostly near its start, where the
+ * counters and the first messages are. */
+static void scribble(int words) {
+    char line[1024];
+    int mappings = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    CHECK(maps);
+    while (fgets(line, sizeof line, maps)) {
+        void *start, *end;
+        if (!strstr(line, " rw-s ") || sscanf(line, "%p-%p", &start, &end) != 2)
+            continue;
+        mappings++;
+        size_t count = ((char *)end - (char *)start) / sizeof(uint32_t);
+        for (int i = 0; i < words; i++) {
+            size_t reach = count >> test_random(&me.seed) % 12;
+            uint64_t value = test_random(&me.seed);
+            ((volatile uint32_t *)start)[test_random(&me.seed) % (reach ? reach : 1)] =
+                (uint32_t)(value >> 32) >> value % 32;
+        }
+    }
+    fclose(maps);
+    CHECK(mappings > 0);
+}
+
+/* Keeps traffic of every kind going for a while, whatever becomes of it. */
+static void trade_regardless(int peer, int rounds, void (*between)(int), int amount) {
+    static parcel *kept[512]; /* their requests may stay pending until the worker goes */
+    static size_t count;
+    for (int round = 0; round < rounds; round++) {
+        size_t length = round % 4 == 3 ? 300000 : round % 4 * 700;
+        parcel *in = kept[count++] = parcel_receive(at(peer, OPAL_ANY_TAG), length);
+        kept[count++] = parcel_send(round % 2, at(peer, 2), length, round);
+        if (between)
+            between(amount);
+        opal_request_wait(&in->request, OPAL_MILLISECONDS(1));
+    }
+    (void)kept;
+}
+
+/* Rank 1 scribbles. Rank 0 must survive it, and keep its link with rank 2 sound. */
+static void scribbling_peer_breaks_only_its_link(void) {
+    if (me.id == 2) {
+        for (int i = 0; i < 6; i++)
+            exchange_with(0, i % 2 ? LARGE : MEDIUM);
+        return;
+    }
+    exchange_with(1 - me.id, LARGE);
+    if (me.id == 1) {
+        AT(trade_regardless(0, 40, scribble, 1 << me.seed % 12));
+        rank_die();
+    }
+    for (int i = 0; i < 4; i++) {
+        AT(trade_regardless(1, 10, NULL, 0));
+        exchange_with(2, i % 2 ? LARGE : MEDIUM);
+    }
+    MARK();
+    while (info_on(1).state != OPAL_PEER_GONE)
+        opal_worker_progress(me.worker, MOMENT);
+    exchange_with(2, MEDIUM);
+    exchange_with(2, LARGE);
+}
+
+/* ---- Users ---- */
+
+static const char *need_root(void) {
+    return geteuid() == 0 ? NULL : "only root can become another user";
+}
+
+/* Rank 1 loads its components as root, since the build tree may be closed to others. The seed says
+ * who connects. */
+static void another_user_is_refused(void) {
+    enum { NOBODY = 65534 };
+    rank_open(NULL, NULL);
+    if (me.id == 1) {
+        opal_worker *loaded = me.worker;
+        if (setgroups(0, NULL) != 0 || setgid(NOBODY) != 0 || setuid(NOBODY) != 0)
+            rank_skip("this namespace has no other user");
+        prctl(PR_SET_DUMPABLE, 1);
+        opal_worker_options options = {.size = sizeof options, .id = 1};
+        CHECK_OK(opal_worker_create(me.context, &options, &me.worker));
+        CHECK_OK(opal_worker_destroy(loaded));
+    }
+    rank_swap_addresses();
+    rank_add_peers();
+    if (me.id == (int)(me.seed % 2)) {
+        opal_status status = opal_ssend(me.worker, at(me.next, 1), "", 1);
+        CHECK(status == OPAL_ERR_UNREACHABLE || status == OPAL_ERR_PEER_GONE);
+        CHECK_CONTAINS(opal_last_error(), "user");
+    }
+    AT(rank_meet());
+    CHECK_EQUAL(info_on(me.next).messages_received, 0);
+}
+
+/* ---- Little or no shared memory ---- */
+
+static const char *one_mib_of_shm(void) {
+    return confine_shared_memory("size=1m");
+}
+
+static const char *no_shm(void) {
+    return confine_shared_memory("size=4k,nr_inodes=1");
+}
+
+static void exchange_with_all(void) {
+    for (int step = 1; step < me.count; step++) {
+        int peer = me.id ^ step;
+        exchange_with(peer, SMALL);
+        exchange_with(peer, 3 * LARGE);
+    }
+}
+
+/* Pairs that find no room fall back to tcp, and none meets a SIGBUS. */
+static void small_dev_shm_with_many_ranks(void) {
+    join("self,sm,tcp");
+    exchange_with_all();
+}
+
+static void small_dev_shm_serves_a_pair(void) {
+    exchange_with_all();
+}
+
+static void no_shared_memory_falls_back(void) {
+    join("self,sm,tcp");
+    exchange_with_all();
+    opal_peer_info info = info_on(me.next);
+    CHECK(strcmp(info.transport, "tcp") == 0);
+    CHECK_CONTAINS(info.passed_over, "sm");
+}
+
+static void no_shared_memory_is_explained(void) {
+    join("self,sm");
+    opal_status status = opal_ssend(me.worker, at(me.next, 1), "", 1);
+    CHECK(status == OPAL_ERR_UNREACHABLE || status == OPAL_ERR_PEER_GONE);
+    CHECK_CONTAINS(opal_last_error(), "/dev/shm");
+}
+
+#define SM .only = "sm"
+
+const scenario sm_scenarios[] = {
+    SCENARIO(busy_sender_delays_no_receiver, 2, SM),
+    SCENARIO(process_vm_forbidden_later, 2, DATA_PATH, SM, .jobs = 3, .long_jobs = 3),
+    SCENARIO(scribbling_peer_breaks_only_its_link, 3, KILLS | DATA_PATH, SM, .jobs = 6,
+             .long_jobs = 600),
+    SCENARIO(another_user_is_refused, 2, MANUAL | WARNS, SM, .jobs = 2, .long_jobs = 2,
+             .prepare = need_root),
+    SCENARIO(small_dev_shm_serves_a_pair, 2, WARNS, SM, .prepare = one_mib_of_shm),
+    SCENARIO(small_dev_shm_with_many_ranks, RANKS_MAX, MANUAL | WARNS, SM,
+             .prepare = one_mib_of_shm),
+    SCENARIO(no_shared_memory_falls_back, 2, MANUAL | WARNS, SM, .prepare = no_shm),
+    SCENARIO(no_shared_memory_is_explained, 2, MANUAL | WARNS, SM, .prepare = no_shm),
+    {0}};
