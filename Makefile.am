@@ -64,9 +64,6 @@ endif
 if !DLOPEN
 AM_CPPFLAGS += -DOPAL_NO_DLOPEN
 endif
-if !SHARED
-AM_CPPFLAGS += -DOPAL_STATIC
-endif
 
 if INCLUDED_LTDL
 libopal_la_CPPFLAGS += -isystem $(srcdir)/libltdl
@@ -75,7 +72,7 @@ libopal_la_LIBADD += ltdl/libltdlc.la
 ltdl/libltdlc.la:
 	$(AM_V_GEN)$(MKDIR_P) ltdl && cd ltdl && \
 		'$(abs_srcdir)/libltdl/configure' --quiet --build=$(build) --host=$(host_alias) \
-			--enable-ltdl-convenience --disable-static CC='$(CC)' CFLAGS='$(CFLAGS)' && \
+			--disable-ltdl-install --disable-static CC='$(CC)' CFLAGS='$(CFLAGS)' && \
 		$(MAKE) -s ACLOCAL=: AUTOCONF=: AUTOHEADER=: AUTOMAKE=:
 endif
 
@@ -140,20 +137,32 @@ stage: all
 	$(AM_V_GEN)$(MAKE) $(AM_MAKEFLAGS) -s install DESTDIR='$(STAGE)' >stage.log 2>&1 || \
 		{ cat stage.log; exit 1; }
 clean-local:
-	rm -rf stage stage.log ltdl
+	rm -rf stage stage.log ltdl report wine
 
 TEST_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS) -Wno-conversion -Wno-pedantic -Wno-format-extra-args
 LINK_TEST = $(LINK_OPAL) $(call run_path,$(STAGE)$(libdir))
 TEST_LIBS = libtest.la libutil.la $(CHECK_LIBS)
+if WITH_CHECK
 check_LTLIBRARIES += libtest.la
+endif
 libtest_la_SOURCES = test/support.c test/support.h
 libtest_la_CFLAGS = $(TEST_CFLAGS)
+if !WINDOWS
+libtest_la_SOURCES += test/support_posix.c
+endif
+if INCLUDED_CHECK
+libtest_la_SOURCES += test/cross/check.c test/cross/check.h
+if !WINDOWS
+libtest_la_SOURCES += test/cross/check_posix.c
+endif
+endif
 $(check_PROGRAMS) $(noinst_PROGRAMS): libopal.la
 
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' \
-	BUILD='$(abs_builddir)' CC='$(CC)' SANITIZER='$(SANITIZER)';
+	BUILD='$(abs_builddir)' CC='$(CC)' SANITIZER='$(SANITIZER)' \
+	TARBALL='$(abs_builddir)/$(distdir).tar.gz';
 LOG_COMPILER = $(EMULATOR)
 $(TEST_LOGS): stage
 EXTRA_DIST += test/support.sh test/run test/summary tools/install-packages
@@ -184,4 +193,5 @@ include mk/reent.am
 include mk/job.am
 include mk/info.am
 include mk/base_tests.am
+include mk/windows.am
 include mk/release.am

@@ -35,6 +35,7 @@ hardcode_into_libs=no
 
 AC_ARG_VAR([WERROR], [set to -Werror to make warnings errors])
 AC_ARG_VAR([EMULATOR], [the command that runs the tests of a cross build])
+AS_CASE([$windows,$build_os,$EMULATOR], [yes,linux*,], [EMULATOR='$(abs_srcdir)/test/windows/wine'])
 AS_CASE(["$CC $CFLAGS"], [*-fsanitize=*address*], [SANITIZER=address],
         [*-fsanitize=*thread*], [SANITIZER=thread], [SANITIZER=])
 AC_SUBST([SANITIZER])
@@ -82,7 +83,8 @@ OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev], [pmix >= 3])
 OPAL_PKG_OPTION([jansson], [opal_info --json], [libjansson-dev], [jansson])
 OPAL_OPTION([check], [the unit tests], [check], [
     PKG_CHECK_MODULES([CHECK], [check], [found=yes],
-                      [AS_IF([test "$build" != "$host"], [found=yes included_check=yes])])])
+                      [AS_IF([test "$build" != "$host"], [
+        found=yes included_check=yes CHECK_CFLAGS='-I$(srcdir)/test/cross'])])])
 AM_CONDITIONAL([INCLUDED_CHECK], [test "$included_check" = yes])
 
 # ---- Built-in components ----

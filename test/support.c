@@ -1,8 +1,8 @@
 #include "test/support.h"
 
+#include "opal/util/os.h"
 #include "opal/util/text.h"
 
-#include <ftw.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +10,7 @@
 static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
 static char kept_log[1 << 16];
 static char folder[512];
+static long folder_owner;
 
 TCase *test_group(Suite *suite, const char *name) {
     TCase *group = tcase_create(name);
@@ -70,24 +71,23 @@ void test_skip(const char *what, const char *why) {
     fflush(stdout);
 }
 
-static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *walk) {
-    (void)file;
-    (void)kind;
-    (void)walk;
-    return remove(path);
+/* Only the process that made the folder removes it: tests are forked from this one. */
+static void remove_folder(void) {
+    if (opal__os_process_id() == folder_owner)
+        test_folder_remove(folder);
 }
 
 int main(void) {
-    const char *temporary = getenv("TMPDIR");
-    snprintf(folder, sizeof folder, "%s/libopal-test.XXXXXX", temporary ? temporary : "/tmp");
-    if (!mkdtemp(folder)) {
+    if (!test_folder_make(folder, sizeof folder)) {
         perror(folder);
         return EXIT_FAILURE;
     }
+    folder_owner = opal__os_process_id();
+    atexit(remove_folder);
+
     SRunner *runner = srunner_create(test_suite());
     srunner_run_all(runner, CK_ENV);
     int failed = srunner_ntests_failed(runner);
     srunner_free(runner);
-    nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -8,6 +8,10 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef _WIN32
+#include "test/windows/posix.h"
+#endif
+
 Suite *test_suite(void);
 
 /* Adds a group of tests whose only time limit is a generous one against a hang. */
@@ -40,6 +44,10 @@ uint64_t test_random(uint64_t *seed);
 
 /* A folder of this test program's own, which is removed when it ends. */
 const char *test_folder(void);
+
+/* How support_posix.c and support_windows.c make that folder, and remove it with all in it. */
+bool test_folder_make(char *path, size_t size);
+void test_folder_remove(const char *path);
 
 /* Says why something is not tested here. The summary counts these. */
 void test_skip(const char *what, const char *why);

@@ -6,7 +6,7 @@ set -euo pipefail
 WORK=$(mktemp -d "${TMPDIR:-/tmp}/libopal-test.XXXXXX")
 trap 'rm -rf "$WORK"' EXIT
 cd "$WORK"
-unset "${!OPAL_MCA_@}"
+unset "${!OPAL_MCA_@}" MAKEFLAGS MAKELEVEL MFLAGS
 export HOME=$WORK PATH=$PREFIX/bin:$PATH PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig
 
 fail() {
