@@ -1,0 +1,59 @@
+#!/bin/bash
+# What was built against the frozen headers, or stored by their release, still works.
+. "$SOURCE/test/support.sh"
+abi=$SOURCE/test/abi
+. "$abi/common.sh"
+
+[[ -f $abi/libopal.abi ]] || fail "there is no baseline; run \`make abi-freeze\`"
+library=$PREFIX/lib/libopal.so
+[[ -f $library ]] || skip "this build has no shared library"
+read -ra compiler <<<"$CC"
+
+# Every declared function is exported with a version, and nothing else is.
+nm --dynamic --defined-only --format=just-symbols "$library" | grep -v '^OPAL_[0-9.]*$' |
+    sed 's/@@OPAL_[0-9.]*$//' | LC_ALL=C sort >exported
+declared_functions "$PREFIX/include" | diff - exported ||
+    fail "libopal.map does not list the headers' functions; see docs/contributing.md"
+
+frozen=(-I"$abi/include" "$library" "-Wl,-rpath,$PREFIX/lib")
+expect 0 "${compiler[@]}" -o exchange "$SOURCE/test/release/exchange.c" "${frozen[@]}"
+expect 0 opal_run -n 2 ./exchange
+holds out "rank 0 got 1 over sm"
+
+mkdir plugins
+expect 0 "${compiler[@]}" -shared -fPIC -o plugins/mca_shmem_frozen.so "$abi/component.c" \
+    "${frozen[@]}"
+expect 0 "${compiler[@]}" -o samples "$abi/samples.c" "${frozen[@]}"
+export OPAL_MCA_mca_base_component_path=$WORK/plugins:SYSTEM_DEFAULT
+for release in "$abi"/samples/*; do
+    cp "$release"/* .
+    expect 0 ./samples read
+    holds out "shmem: frozen"
+done
+OPAL_MCA_shmem_frozen_limit=4k expect 0 ./samples read
+holds out "shmem: mmap"
+
+command -v abidiff >/dev/null || skip "the comparison with the baseline needs abigail-tools"
+compare() {
+    abidiff --no-added-syms --leaf-changes-only --suppressions "$abi/growth.suppr" "$@" ||
+        fail "the ABI has changed; see docs/contributing.md"
+}
+
+# No function's signature shows the operation tables or the flags. So a probe library names every
+# type and constant of the frozen headers, and is built with those and with today's.
+(cd "$abi/include" && printf '#include <%s>\n' opal.h opal/*.h) >probe.c
+gcc -E -P -I"$abi/include" probe.c >declarations
+{
+    grep -oP '^} \Kopal_\w+(?=;)' declarations | sed 's/.*/& *probe_&;/'
+    grep -oP '\bOPAL_[A-Z0-9_]+\b' declarations | sort -u |
+        sed 's/.*/enum constant_& { value_& = & } probe_&;/'
+} >>probe.c
+expect 0 gcc -g -shared -fPIC -o frozen.so -I"$abi/include" probe.c
+expect 0 gcc -g -shared -fPIC -o today.so -I"$PREFIX/include" probe.c
+compare frozen.so today.so
+
+if [[ -n $SANITIZER ]] || ! has_baseline_form "$library"; then
+    skip "the library's baseline is for x86-64, with -g and no sanitizer"
+fi
+describe_library "$library" "$PREFIX/include" >today.abi
+compare "$abi/libopal.abi" today.abi

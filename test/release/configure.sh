@@ -1,0 +1,25 @@
+#!/bin/bash
+# configure refuses what it cannot do, and says why.
+. "$SOURCE/test/release/support.sh"
+
+unpack source
+refuses() {
+    expect 1 source/configure --config-cache "${@:2}"
+    holds err "$1"
+}
+refuses "can be moved there afterwards" --prefix="$WORK/a b"
+refuses "takes no directory" --with-hwloc=/usr
+refuses "transport-ucx cannot be built in" --enable-mca-static=transport-ucx
+refuses "this build has no shmem-nosuch" --enable-mca-static=job,shmem-nosuch
+refuses "this build has no device-hwloc" --enable-mca-static=device-hwloc --without-hwloc
+refuses "cannot load plugins" --enable-static --enable-dlopen
+refuses "would have no components" --disable-dlopen --disable-mca-static
+
+rm config.cache
+for package in hwloc ucx pmix jansson check; do
+    refuses "--with-$package was given, but $package is missing" "--with-$package" PKG_CONFIG=false
+done
+rm config.cache
+refuses "install ocl-icd-opencl-dev" --with-opencl ac_cv_header_CL_cl_h=no
+refuses "install libhsa-runtime-dev" --with-hsa ac_cv_header_hsa_hsa_h=no
+refuses "install libltdl-dev" ac_cv_lib_ltdl_lt_dlopen=no
