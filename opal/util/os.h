@@ -47,6 +47,9 @@ opal_status opal__os_open_file(const char *path, int *fd, uint64_t *size);
 /* Reads exactly `size` bytes at `offset`; the file's end coming first is a failure. */
 bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset);
 
+/* Replaces UTF-16 that starts with a byte order mark by its UTF-8. */
+opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *length);
+
 /* Loads a library with every symbol bound, or fails with the dynamic linker's own words. */
 opal_status opal__os_bind_library(const char *path, void **library);
 void opal__os_release_library(void *library);

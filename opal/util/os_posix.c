@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -80,6 +81,21 @@ bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
             return false;
     }
     return true;
+}
+
+opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *length) {
+    size_t left = *length, room = 2 * left;
+    char *from = (char *)*text, *start = opal__arena_alloc(arena, room), *to = start;
+    if (!start)
+        return OPAL_FAIL_MEMORY();
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return OPAL_FAIL_ERRNO("it is in UTF-16, which cannot be converted; save it as UTF-8");
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+    *text = start;
+    *length = (size_t)(to - start);
+    return left ? OPAL_FAIL(OPAL_ERR_DAMAGED, "its UTF-16 is damaged; save it as UTF-8") : OPAL_OK;
 }
 
 opal_status opal__os_bind_library(const char *path, void **library) {

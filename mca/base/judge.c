@@ -1,0 +1,183 @@
+/* Finding what is wrong or without effect among the settings, so that none is silently ignored. */
+#include "mca/base/base.h"
+
+/* Each unknown name costs a search for the nearest known one, so their number is bounded. */
+enum { UNKNOWN_NAMES_MAX = 100 };
+
+typedef struct trial {
+    opal_context *context;
+    opal__arena scratch;
+    bool checking; /* for opal_context_check(): log each error, and doubt the host's defaults too */
+    size_t unknown;
+    char errors[OPAL_LINE_MAX];
+} trial;
+
+static void add_error(trial *trial, const char *error) {
+    if (trial->checking)
+        opal__context_log(trial->context, OPAL_LOG_ERROR, "%s", error);
+    opal__append(trial->errors, sizeof trial->errors, "%s%s", *trial->errors ? ". " : "", error);
+}
+
+static void warn(const trial *trial, const opal__setting *setting, const char *what,
+                 const char *more) {
+    opal__context_log(trial->context, OPAL_LOG_WARNING, "%.200s = \"%.200s\" (%s%s) %s%s",
+                      setting->written, setting->text,
+                      setting->tier == OPAL__DEFAULTS ? "the host's " : "from ", setting->source,
+                      what, more);
+}
+
+/* Says why a setting that lost to `winner` may not do what its author thinks. */
+static void judge_loser(trial *trial, const opal__param *param, const opal__setting *setting,
+                        const opal__resolved *winner) {
+    opal__resolved own = opal__param_read(trial->context, &trial->scratch, param, setting);
+    if (own.error)
+        opal__context_log(trial->context, OPAL_LOG_WARNING, "%s; for now %s takes its place",
+                          own.error, winner->setting->source);
+    else if (strcmp(own.text, winner->text) == 0)
+        return;
+    else if (winner->setting->tier == OPAL__OVERRIDE_FILE && setting->tier > OPAL__SYSTEM_FILE &&
+             setting->tier < OPAL__OVERRIDE_FILE)
+        warn(trial, setting, "has no effect: the administrator has fixed it in the override ",
+             winner->setting->source);
+    else if (winner->setting->tier == OPAL__ENVIRONMENT && setting->tier == OPAL__ENVIRONMENT)
+        warn(trial, setting, "has no effect: the environment also sets ", winner->setting->written);
+}
+
+static void judge_param(trial *trial, const opal__param *param) {
+    opal__resolved winner = opal__param_resolve(trial->context, &trial->scratch, param);
+    if (winner.error)
+        add_error(trial, winner.error);
+
+    bool noticed = false;
+    opal__setting **settings = opal__settings_of(trial->context, &trial->scratch, param);
+    for (opal__setting *setting; (setting = *settings); settings++) {
+        bool old_name = opal__list_index(param->deprecated, opal__span_of(setting->name)) >= 0;
+        if (!setting->warned && old_name && !noticed)
+            warn(trial, setting, "uses a deprecated name; the new one is ", param->name);
+        noticed |= old_name;
+
+        if (setting->warned)
+            continue;
+        setting->warned = true;
+        if (param->environment_only && setting->file)
+            warn(trial, setting, "has no effect inside a file; ",
+                 "set it in the environment or on the command line");
+        else if (winner.setting && setting != winner.setting)
+            judge_loser(trial, param, setting, &winner);
+    }
+}
+
+static void judge_unknown(trial *trial, opal__setting *setting) {
+    /* A host may give defaults for components that are not installed. */
+    if (setting->warned || (setting->tier == OPAL__DEFAULTS && !trial->checking))
+        return;
+    setting->warned = true;
+    if (++trial->unknown > UNKNOWN_NAMES_MAX)
+        return;
+    char suggestion[OPAL_LINE_MAX] = "";
+    opal__param_suggest(trial->context, setting->name, suggestion, sizeof suggestion);
+    warn(trial, setting, "names no parameter", suggestion);
+}
+
+/* Judges the names that start with `framework`, or all names if it is NULL. That also reads the
+ * manifests that they belong to. */
+static void judge_names(trial *trial, const opal__framework *framework) {
+    for (opal__setting *each = trial->context->settings; each; each = each->next) {
+        opal__span start = {each->name, strcspn(each->name, "_")};
+        if ((!framework || opal__span_is(start, opal__span_of(framework->name))) &&
+            !opal__param_find(trial->context, each->name))
+            judge_unknown(trial, each);
+    }
+}
+
+static void judge_selection(trial *trial, opal__framework *framework) {
+    const opal__param *list = opal__table_get(&trial->context->params, framework->name);
+    if (!list)
+        return;
+    opal__resolved selection = opal__param_resolve(trial->context, &trial->scratch, list);
+    opal__span rest = opal__span_of(selection.value.text), name;
+    for (size_t missing = 0; missing < UNKNOWN_NAMES_MAX && opal__selection_next(&rest, &name);) {
+        if (opal__component_find(framework, name))
+            continue;
+        missing++;
+        opal__component_missing(framework, name);
+        if (!opal__selection_drops(selection.text)) {
+            opal_last_error_set("%s = \"%.200s\" (from %s) is refused: %s", framework->name,
+                                selection.text, selection.setting->source, opal_last_error());
+            add_error(trial, opal_last_error());
+        } else if (!framework->warned) {
+            warn(trial, selection.setting, "drops what is not there: ", opal_last_error());
+        }
+    }
+
+    opal__resolved hint = opal__param_resolve(trial->context, &trial->scratch, list->next);
+    name = opal__span_of(hint.text);
+    if (name.length && !framework->warned && !opal__component_find(framework, name)) {
+        opal__component_missing(framework, name);
+        warn(trial, hint.setting, "moves nothing to the front: ", opal_last_error());
+    }
+    framework->warned = true;
+}
+
+/* Judges the parameters of the manifests that have been read. */
+static void judge_values(trial *trial, opal__framework *framework) {
+    for (const opal__param *param = framework->base.manifest.params; param; param = param->next)
+        judge_param(trial, param);
+    for (const opal__component *each = framework->components; each; each = each->next)
+        for (const opal__param *param = each->manifest.params; param && !each->shadowed_by;
+             param = param->next)
+            judge_param(trial, param);
+    judge_selection(trial, framework);
+}
+
+static opal_status conclude(trial *trial) {
+    if (trial->unknown > UNKNOWN_NAMES_MAX)
+        opal__context_log(trial->context, OPAL_LOG_WARNING, "%zu more settings name no parameter",
+                          trial->unknown - UNKNOWN_NAMES_MAX);
+    trial->context->arena.exhausted |= trial->scratch.exhausted;
+    opal__arena_free(&trial->scratch);
+    return *trial->errors ? OPAL_FAIL(OPAL_ERR_SETTING, "%s", trial->errors) : OPAL_OK;
+}
+
+opal_status opal__judge_framework(opal__framework *framework) {
+    trial trial = {.context = framework->base.self.context};
+    judge_names(&trial, framework);
+    judge_values(&trial, framework);
+    return conclude(&trial);
+}
+
+static void check_plugin(opal__component *component, unsigned flags) {
+    if (component->shadowed_by) {
+        if (flags & OPAL_CHECK_STRICT && !component->warned)
+            opal__context_log(component->self.context, OPAL_LOG_WARNING,
+                              "%s is never used: it is shadowed (%s)", component->file,
+                              component->shadowed_by);
+        component->warned |= flags & OPAL_CHECK_STRICT;
+        return;
+    }
+    if (opal__component_read(component) && flags & OPAL_CHECK_LOAD && component->file &&
+        !component->library && opal__component_load(component))
+        opal__component_unload(component);
+    if (component->problem)
+        opal__component_report(component);
+}
+
+opal_status opal_context_check(opal_context *context, unsigned flags) {
+    if (!context || flags & ~(unsigned)(OPAL_CHECK_STRICT | OPAL_CHECK_LOAD))
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_check was given NULL or an unknown flag");
+    opal_status status = opal__context_enter(context);
+    if (status)
+        return opal__context_leave(context, status);
+
+    trial trial = {.context = context, .checking = true};
+    for (opal__framework *framework = context->frameworks; framework; framework = framework->next) {
+        for (opal__component *each = framework->components; each; each = each->next)
+            check_plugin(each, flags);
+        if (!context->arena.exhausted)
+            judge_values(&trial, framework);
+    }
+    judge_names(&trial, NULL);
+    for (; flags & OPAL_CHECK_STRICT && context->remarks; context->remarks = context->remarks->next)
+        opal__context_log(context, OPAL_LOG_WARNING, "%s", context->remarks->text);
+    return opal__context_leave(context, conclude(&trial));
+}

@@ -1,0 +1,88 @@
+/* Where the installation is now, and where `~` is. */
+#include "mca/base/base.h"
+
+#include "opal/util/os.h"
+
+static const struct {
+    const char *name, *configured;
+} directories[] = {
+    {"prefix", OPAL_DIR_PREFIX},      {"bindir", OPAL_DIR_BIN},
+    {"libdir", OPAL_DIR_LIB},         {"libexecdir", OPAL_DIR_LIBEXEC},
+    {"includedir", OPAL_DIR_INCLUDE}, {"datadir", OPAL_DIR_DATA},
+    {"sysconfdir", OPAL_DIR_SYSCONF}, {"pkglibdir", OPAL_DIR_LIB "/opal"},
+};
+
+/* Libtool installs a DLL beside the programs. */
+#ifdef _WIN32
+#define LIBRARY_DIR OPAL_DIR_BIN
+#else
+#define LIBRARY_DIR OPAL_DIR_LIB
+#endif
+
+/* What follows the configured prefix in `path`, or NULL if the path lies elsewhere. */
+static const char *below_prefix(const char *path) {
+    size_t length = strlen(OPAL_DIR_PREFIX);
+    while (length && OPAL_DIR_PREFIX[length - 1] == '/')
+        length--;
+    if (strncmp(path, OPAL_DIR_PREFIX, length) != 0 || (path[length] && path[length] != '/'))
+        return NULL;
+    for (path += length; path[0] == '/' && path[1] == '/';)
+        path++;
+    return path;
+}
+
+/* If the library lies in X/lib and was configured for PREFIX/lib, then X is the prefix. Anywhere
+ * else, as when it is linked statically, the configured one stands. */
+static const char *find_prefix(opal__arena *arena) {
+    const char *folder = opal__os_folder_of(arena, directories), *tail = below_prefix(LIBRARY_DIR);
+    if (!folder || !tail || strlen(folder) < strlen(tail))
+        return OPAL_DIR_PREFIX;
+    size_t length = strlen(folder) - strlen(tail);
+    return strcmp(folder + length, tail) == 0 ? opal__arena_slice(arena, folder, length)
+                                              : OPAL_DIR_PREFIX;
+}
+
+const char *opal__path(opal_context *context, const char *name) {
+    size_t i = 0;
+    while (i < OPAL_COUNT(directories) && strcmp(directories[i].name, name) != 0)
+        i++;
+    if (i == OPAL_COUNT(directories))
+        return NULL;
+    const char *tail = below_prefix(directories[i].configured);
+    if (!tail)
+        return directories[i].configured;
+
+    if (!context->prefix)
+        context->prefix = find_prefix(&context->arena);
+    void **place = opal__table_place(&context->paths, directories[i].name);
+    if (!context->prefix || !place) {
+        context->arena.exhausted = true;
+        return NULL;
+    }
+    if (!*place)
+        *place = opal__arena_printf(&context->arena, "%s%s", context->prefix, tail);
+    return *place;
+}
+
+opal_status opal_context_path(opal_context *context, const char *name, const char **path) {
+    if (!context || !name || !path)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_path was given NULL");
+    pthread_mutex_lock(&context->lock);
+    *path = opal__path(context, name);
+    if (*path)
+        return opal__context_leave(context, OPAL_OK);
+
+    char names[128] = "";
+    for (size_t i = 0; i < OPAL_COUNT(directories); i++)
+        opal__append(names, sizeof names, "%s%s", i ? ", " : "", directories[i].name);
+    return opal__context_leave(
+        context, OPAL_FAIL(OPAL_ERR_NOT_FOUND, "there is no path '%s'; there are %s", name, names));
+}
+
+const char *opal__path_expand(const opal_context *context, opal__arena *arena, opal__span path) {
+    if (context->home && path.length && path.at[0] == '~' &&
+        (path.length == 1 || opal__os_is_slash(path.at[1])))
+        return opal__arena_printf(arena, "%s%.*s", context->home,
+                                  OPAL_SPAN(opal__span_after(path, 1)));
+    return opal__arena_slice(arena, path.at, path.length);
+}
