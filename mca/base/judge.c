@@ -4,21 +4,21 @@
 /* Each unknown name costs a search for the nearest known one, so their number is bounded. */
 enum { UNKNOWN_NAMES_MAX = 100 };
 
-typedef struct trial {
+typedef struct inquiry {
     opal_context *context;
     opal__arena scratch;
     bool checking; /* for opal_context_check(): log each error, and doubt the host's defaults too */
     size_t unknown;
     char errors[OPAL_LINE_MAX];
-} trial;
+} inquiry;
 
-static void add_error(trial *trial, const char *error) {
+static void add_error(inquiry *trial, const char *error) {
     if (trial->checking)
         opal__context_log(trial->context, OPAL_LOG_ERROR, "%s", error);
     opal__append(trial->errors, sizeof trial->errors, "%s%s", *trial->errors ? ". " : "", error);
 }
 
-static void warn(const trial *trial, const opal__setting *setting, const char *what,
+static void warn(const inquiry *trial, const opal__setting *setting, const char *what,
                  const char *more) {
     opal__context_log(trial->context, OPAL_LOG_WARNING, "%.200s = \"%.200s\" (%s%s) %s%s",
                       setting->written, setting->text,
@@ -27,7 +27,7 @@ static void warn(const trial *trial, const opal__setting *setting, const char *w
 }
 
 /* Says why a setting that lost to `winner` may not do what its author thinks. */
-static void judge_loser(trial *trial, const opal__param *param, const opal__setting *setting,
+static void judge_loser(inquiry *trial, const opal__param *param, const opal__setting *setting,
                         const opal__resolved *winner) {
     opal__resolved own = opal__param_read(trial->context, &trial->scratch, param, setting);
     if (own.error)
@@ -43,7 +43,7 @@ static void judge_loser(trial *trial, const opal__param *param, const opal__sett
         warn(trial, setting, "has no effect: the environment also sets ", winner->setting->written);
 }
 
-static void judge_param(trial *trial, const opal__param *param) {
+static void judge_param(inquiry *trial, const opal__param *param) {
     opal__resolved winner = opal__param_resolve(trial->context, &trial->scratch, param);
     if (winner.error)
         add_error(trial, winner.error);
@@ -67,7 +67,7 @@ static void judge_param(trial *trial, const opal__param *param) {
     }
 }
 
-static void judge_unknown(trial *trial, opal__setting *setting) {
+static void judge_unknown(inquiry *trial, opal__setting *setting) {
     /* A host may give defaults for components that are not installed. */
     if (setting->warned || (setting->tier == OPAL__DEFAULTS && !trial->checking))
         return;
@@ -81,7 +81,7 @@ static void judge_unknown(trial *trial, opal__setting *setting) {
 
 /* Judges the names that start with `framework`, or all names if it is NULL. That also reads the
  * manifests that they belong to. */
-static void judge_names(trial *trial, const opal__framework *framework) {
+static void judge_names(inquiry *trial, const opal__framework *framework) {
     for (opal__setting *each = trial->context->settings; each; each = each->next) {
         opal__span start = {each->name, strcspn(each->name, "_")};
         if ((!framework || opal__span_is(start, opal__span_of(framework->name))) &&
@@ -90,7 +90,7 @@ static void judge_names(trial *trial, const opal__framework *framework) {
     }
 }
 
-static void judge_selection(trial *trial, opal__framework *framework) {
+static void judge_selection(inquiry *trial, opal__framework *framework) {
     const opal__param *list = opal__table_get(&trial->context->params, framework->name);
     if (!list)
         return;
@@ -120,7 +120,7 @@ static void judge_selection(trial *trial, opal__framework *framework) {
 }
 
 /* Judges the parameters of the manifests that have been read. */
-static void judge_values(trial *trial, opal__framework *framework) {
+static void judge_values(inquiry *trial, opal__framework *framework) {
     for (const opal__param *param = framework->base.manifest.params; param; param = param->next)
         judge_param(trial, param);
     for (const opal__component *each = framework->components; each; each = each->next)
@@ -130,7 +130,7 @@ static void judge_values(trial *trial, opal__framework *framework) {
     judge_selection(trial, framework);
 }
 
-static opal_status conclude(trial *trial) {
+static opal_status conclude(inquiry *trial) {
     if (trial->unknown > UNKNOWN_NAMES_MAX)
         opal__context_log(trial->context, OPAL_LOG_WARNING, "%zu more settings name no parameter",
                           trial->unknown - UNKNOWN_NAMES_MAX);
@@ -140,7 +140,7 @@ static opal_status conclude(trial *trial) {
 }
 
 opal_status opal__judge_framework(opal__framework *framework) {
-    trial trial = {.context = framework->base.self.context};
+    inquiry trial = {.context = framework->base.self.context};
     judge_names(&trial, framework);
     judge_values(&trial, framework);
     return conclude(&trial);
@@ -169,7 +169,7 @@ opal_status opal_context_check(opal_context *context, unsigned flags) {
     if (status)
         return opal__context_leave(context, status);
 
-    trial trial = {.context = context, .checking = true};
+    inquiry trial = {.context = context, .checking = true};
     for (opal__framework *framework = context->frameworks; framework; framework = framework->next) {
         for (opal__component *each = framework->components; each; each = each->next)
             check_plugin(each, flags);

@@ -72,7 +72,7 @@ static inline opal_status opal_status_from_errno(int error) {
 
 /** `return OPAL_FAIL(OPAL_DECLINED, "no driver in %s", path);` sets the sentence and yields the
  *  status. OPAL_FAIL_ERRNO takes both the status and the end of the sentence from errno. */
-#define OPAL_FAIL(status, ...) (opal_last_error_set(__VA_ARGS__), (status))
+#define OPAL_FAIL(status, ...) (opal_last_error_set(__VA_ARGS__), (opal_status)(status))
 #define OPAL_FAIL_ERRNO(...) opal_status_from_errno(opal_last_error_set_errno(__VA_ARGS__))
 #define OPAL_FAIL_MEMORY() OPAL_FAIL(OPAL_ERR_NO_MEMORY, "out of memory")
 
