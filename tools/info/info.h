@@ -56,6 +56,9 @@ void info_line(info_writer *out, int indent, const char *format, ...) OPAL_PRINT
 void info_hanging(info_writer *out, const char *first, const char *rest, const char *format, ...)
     OPAL_PRINTF(4, 5);
 
+/* One line, however long. */
+void info_unwrapped(info_writer *out, const char *format, ...) OPAL_PRINTF(2, 3);
+
 /* An indented label, and text that wraps in a column shared by all rows. */
 void info_row(info_writer *out, int indent, const char *label, const char *format, ...)
     OPAL_PRINTF(4, 5);
@@ -71,6 +74,7 @@ info_size_text info_size(uint64_t bytes);
 typedef struct info_run {
     opal_context *context;
     info_writer *out;
+    struct info_findings *findings;
     info_style style;
     int level;  /* --level, from 1 to 9 */
     bool clean; /* --clean */
