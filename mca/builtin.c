@@ -7,10 +7,19 @@ OPAL_EXTERN_DECLARATION(job, base) __attribute__((weak));
 OPAL_EXTERN_DECLARATION(shmem, base) __attribute__((weak));
 OPAL_EXTERN_DECLARATION(transport, base) __attribute__((weak));
 
+/* The components that configure chose to build in, as X(framework, name) for each. */
+#ifndef OPAL_BUILT_IN
+#define OPAL_BUILT_IN(X)
+#endif
+
+#define DECLARE(framework, name) OPAL_EXTERN_DECLARATION(framework, name);
+#define ADDRESS(framework, name) OPAL_DECLARATION(framework, name),
+OPAL_BUILT_IN(DECLARE)
+
 opal_status opal_context_create(const opal_context_options *options, opal_context **context) {
     static const opal_declaration *const declarations[] = {
         OPAL_DECLARATION(device, base), OPAL_DECLARATION(job, base), OPAL_DECLARATION(shmem, base),
-        OPAL_DECLARATION(transport, base)};
+        OPAL_DECLARATION(transport, base), OPAL_BUILT_IN(ADDRESS)};
     opal_status status = opal__context_create(options, context);
     for (size_t i = 0; !status && i < OPAL_COUNT(declarations); i++) {
         if (declarations[i] && (status = opal_context_declare(*context, declarations[i]))) {
@@ -18,5 +27,10 @@ opal_status opal_context_create(const opal_context_options *options, opal_contex
             *context = NULL;
         }
     }
+#ifdef OPAL_NO_DLOPEN
+    /* Plugins in the usual folder are another libopal's, and no reason for a warning. */
+    if (status == OPAL_OK && strcmp((*context)->options.component_path, "SYSTEM_DEFAULT") == 0)
+        (*context)->options.component_path = "";
+#endif
     return status;
 }

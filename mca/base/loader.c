@@ -4,8 +4,23 @@
 #include "opal/util/options.h"
 #include "opal/util/os.h"
 
-#include <ltdl.h>
 #include <stdio.h>
+
+#ifdef OPAL_NO_DLOPEN
+
+static opal_status open_library(opal__component *component) {
+    (void)component;
+    return OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "this libopal was configured with --disable-dlopen, and "
+                                           "loads no plugin; build it in with --enable-mca-static");
+}
+
+static void close_library(void *library) {
+    (void)library;
+}
+
+#else
+
+#include <ltdl.h>
 
 /* libltdl's state belongs to the process, and it has no lock of its own. */
 static pthread_mutex_t ltdl_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -35,6 +50,15 @@ static opal_status open_library(opal__component *component) {
     opal__os_release_library(bound);
     return status;
 }
+
+static void close_library(void *library) {
+    pthread_mutex_lock(&ltdl_lock);
+    lt_dlclose(library);
+    lt_dlexit();
+    pthread_mutex_unlock(&ltdl_lock);
+}
+
+#endif
 
 static opal_status take_calls(opal__component *component) {
     const opal_declaration *theirs = component->declaration;
@@ -67,10 +91,7 @@ bool opal__component_load(opal__component *component) {
 void opal__component_unload(opal__component *component) {
     if (!component->library)
         return;
-    pthread_mutex_lock(&ltdl_lock);
-    lt_dlclose(component->library);
-    lt_dlexit();
-    pthread_mutex_unlock(&ltdl_lock);
+    close_library(component->library);
     component->library = NULL;
     component->declaration = NULL;
 }
