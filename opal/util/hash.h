@@ -1,0 +1,15 @@
+/* 32-bit FNV-1a. It changes whenever any one byte does. Stored formats depend on its values. */
+#ifndef OPAL_UTIL_HASH_H
+#define OPAL_UTIL_HASH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+static inline uint32_t opal__hash32(const void *bytes, size_t size) {
+    uint32_t hash = 0x811c9dc5;
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x01000193;
+    return hash;
+}
+
+#endif
