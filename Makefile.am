@@ -66,13 +66,16 @@ AM_CPPFLAGS += -DOPAL_NO_DLOPEN
 endif
 
 if INCLUDED_LTDL
-libopal_la_CPPFLAGS += -isystem $(srcdir)/libltdl
+# Or a DLL would export its functions.
+LTDL_HIDDEN = -DLT_SCOPE=extern
+libopal_la_CPPFLAGS += -isystem $(srcdir)/libltdl $(LTDL_HIDDEN)
 libopal_la_LIBADD += ltdl/libltdlc.la
 # Its objects stay out of libltdl/, which goes into the tarball as it is.
 ltdl/libltdlc.la:
 	$(AM_V_GEN)$(MKDIR_P) ltdl && cd ltdl && \
 		'$(abs_srcdir)/libltdl/configure' --quiet --build=$(build) --host=$(host_alias) \
-			--disable-ltdl-install --disable-static CC='$(CC)' CFLAGS='$(CFLAGS)' && \
+			--disable-ltdl-install --disable-static CC='$(CC)' CFLAGS='$(CFLAGS)' \
+			CPPFLAGS=$(LTDL_HIDDEN) && \
 		$(MAKE) -s ACLOCAL=: AUTOCONF=: AUTOHEADER=: AUTOMAKE=:
 endif
 

@@ -15,10 +15,11 @@ holds out mca:shmem:windows:param:shmem_windows_priority:value:45 checkpoint "Pr
 expect 1 "${info[@]:0:2}" --json
 holds err Jansson
 
-# Only functions that libopal's headers declare are exported.
+# Only functions that libopal's headers declare are exported, and the manifests.
 . "$SOURCE/test/abi/common.sh"
 "$($CC -print-prog-name=objdump)" -p "$PREFIX"/bin/libopal-*.dll |
-    sed -n 's/^\t\[ *[0-9]*\] \([A-Za-z_][A-Za-z0-9_]*\)$/\1/p' >exported
+    sed -n 's/^\t\[ *[0-9]*\] \([A-Za-z_][A-Za-z0-9_]*\)$/\1/p' |
+    grep -vE '^opal_(manifest|declaration)_' >exported
 holds exported opal_context_create
 ! grep -vxFf <(declared_functions "$PREFIX/include") exported || fail "those are exported too"
 
