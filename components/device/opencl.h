@@ -1,0 +1,51 @@
+/* What the parts of the opencl component share. */
+#ifndef OPAL_DEVICE_OPENCL_H
+#define OPAL_DEVICE_OPENCL_H
+
+#include "components/device/common.h"
+
+#define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#include <CL/cl.h>
+#include <CL/cl_ext.h>
+
+/* The ICD loader's functions; all are of OpenCL 1.0. */
+/* clang-format off */
+#define OPENCL_CALLS(F)                                                                     \
+    F(clGetPlatformIDs) F(clGetPlatformInfo) F(clGetDeviceIDs) F(clGetDeviceInfo)           \
+    F(clCreateContext) F(clCreateCommandQueue) F(clCreateBuffer) F(clCreateKernel)          \
+    F(clCreateProgramWithSource) F(clBuildProgram) F(clGetProgramBuildInfo)                 \
+    F(clSetKernelArg) F(clEnqueueWriteBuffer) F(clEnqueueNDRangeKernel)                     \
+    F(clEnqueueReadBuffer) F(clReleaseMemObject) F(clReleaseKernel) F(clReleaseProgram)     \
+    F(clReleaseCommandQueue) F(clReleaseContext)
+/* clang-format on */
+
+typedef struct opal__opencl {
+    OPENCL_CALLS(VENDOR_MEMBER)
+} opal__opencl;
+
+/* An installable client driver. */
+typedef struct opal__icd {
+    struct opal__icd *next;
+    const char *name;    /* its .icd file, or its library if it has none */
+    const char *library; /* NULL if the file is of no use */
+    const char *setting; /* the variable that names the library, or NULL */
+    const char *problem; /* why the file is of no use */
+    bool forbidden;      /* whether that is its permissions */
+} opal__icd;
+
+/* Lists the drivers that the ICD loader would load, by name, and loads none. */
+opal_status opal__opencl_list_drivers(opal__arena *arena, opal__icd **drivers);
+
+/* Reports a device's attributes, and those of its platform. False if memory ran out. */
+bool opal__opencl_describe(const opal__opencl *api, cl_platform_id platform, cl_device_id device,
+                           opal_device_report *report);
+
+/* Runs a kernel on the device and checks what it computed. */
+opal_status opal__opencl_test(const opal__opencl *api, cl_platform_id platform,
+                              cl_device_id device);
+
+/* The text of <opal/reent.h>, which the build generates. */
+extern const unsigned char opal__reent_source[];
+
+#endif

@@ -1,0 +1,197 @@
+#include "mca/device/merge.h"
+
+#include "mca/device/report.h"
+#include "opal/util/text.h"
+
+#include <stdlib.h>
+
+/* A sighting, and the group of those that are the same device. A group is a list in the order of
+ * the sightings, and its first member leads it. */
+typedef struct member {
+    const opal__sighting *seen;
+    const char *uuid, *pci_address; /* NULL unless it identifies a device */
+    struct member *leader, *next;
+    size_t entry; /* in the result; if it is left out, that of its nearest ancestor there */
+} member;
+
+typedef struct merger {
+    member *members;
+    size_t count;
+    opal_device_report report;
+} merger;
+
+static unsigned kind_of(const member *one) {
+    return opal_device_kind(one->seen->device);
+}
+
+/* Drivers that have no UUID to give often give zeros. */
+static const char *real_uuid(const char *uuid) {
+    return uuid && uuid[strspn(uuid, "0-")] ? uuid : NULL;
+}
+
+/* Without its domain, an address may be that of several devices. */
+static const char *full_address(const char *address) {
+    return address && strchr(address, ':') != strrchr(address, ':') ? address : NULL;
+}
+
+static bool same(const char *a, const char *b) {
+    return a && b && opal__span_is(opal__span_of(a), opal__span_of(b));
+}
+
+/* Makes two groups one, unless some driver sees both: then they are two devices, such as the
+ * partitions of a GPU, which share its address. That also holds of a group and itself. */
+static void join(member *a, member *b) {
+    for (const member *x = a; x; x = x->next)
+        for (const member *y = b; y; y = y->next)
+            if (x->seen->source == y->seen->source)
+                return;
+
+    member *leader = a < b ? a : b, *first = NULL;
+    for (member **end = &first; a || b; end = &(*end)->next) {
+        member **earlier = !b || (a && a < b) ? &a : &b;
+        *end = *earlier;
+        *earlier = (*earlier)->next;
+        (*end)->leader = leader;
+    }
+}
+
+/* UUIDs go first, since they tell partitions apart. */
+static void form_groups(merger *self) {
+    member *end = self->members + self->count;
+    for (member *a = self->members; a < end; a++)
+        for (member *b = a + 1; a->uuid && b < end; b++)
+            if (same(a->uuid, b->uuid))
+                join(a->leader, b->leader);
+    for (member *a = self->members; a < end; a++)
+        for (member *b = a + 1; a->pci_address && b < end; b++)
+            if (same(a->pci_address, b->pci_address))
+                join(a->leader, b->leader);
+}
+
+static const char *group_address(const member *group) {
+    while (group && !group->pci_address)
+        group = group->next;
+    return group ? group->pci_address : NULL;
+}
+
+/* Orders addresses as numbers, a longer domain being a larger one, and no address last. */
+static int compare_addresses(const char *a, const char *b) {
+    if (!a || !b)
+        return !a - !b;
+    if (strlen(a) != strlen(b))
+        return strlen(a) < strlen(b) ? -1 : 1;
+    for (; *a && opal__lower(*a) == opal__lower(*b); a++)
+        b++;
+    return opal__lower(*a) - opal__lower(*b);
+}
+
+static int compare_devices(const void *left, const void *right) {
+    const member *a = *(member *const *)left, *b = *(member *const *)right;
+    if (kind_of(a) != kind_of(b))
+        return kind_of(a) < kind_of(b) ? -1 : 1;
+    int order = compare_addresses(group_address(a), group_address(b));
+    return order ? order : (a > b) - (a < b);
+}
+
+static void add_view(opal_device_report *report, const opal__sighting *seen) {
+    opal__report_view(report);
+    opal_attribute attribute;
+    for (size_t i = 0; opal_device_attribute(seen->device, i, &attribute); i++)
+        opal_device_report_set(report, &attribute);
+    if (seen->tested)
+        opal_device_report_flag(report, "test_passed", true, !seen->test_error);
+    if (seen->test_error)
+        opal_device_report_text(report, "test_error", seen->test_error);
+}
+
+static void add_topology(merger *self, member *part, unsigned kinds) {
+    const opal_device *device = part->seen->device, *parent = opal_device_parent(device);
+    /* A report's entries are all there and in order, so the parent is as far back as it was. */
+    if (parent)
+        part->entry = (part - (opal_device_index(device) - opal_device_index(parent)))->entry;
+    if (kinds & kind_of(part)) {
+        part->entry = opal__report_entry(&self->report, kind_of(part), part->entry);
+        add_view(&self->report, part->seen);
+    }
+}
+
+static bool tells_place(const member *one) {
+    uint64_t node;
+    return opal_device_text(one->seen->device, "cpus") ||
+           opal_device_number(one->seen->device, "numa_node", &node);
+}
+
+/* The sighting that tells where a group is: its own, or for a partition the whole device's. */
+static const member *find_locator(const merger *self, const member *group) {
+    for (const member *one = group; one; one = one->next)
+        if (tells_place(one))
+            return one;
+    const char *address = group_address(group);
+    for (const member *one = self->members; one < self->members + self->count; one++)
+        if (same(one->pci_address, address) && tells_place(one))
+            return one;
+    return NULL;
+}
+
+static size_t find_parent(const merger *self, const member *locator) {
+    uint64_t wanted = 0, node;
+    bool placed = locator && opal_device_number(locator->seen->device, "numa_node", &wanted);
+    size_t machine = OPAL_DEVICE_NO_PARENT, some_node = OPAL_DEVICE_NO_PARENT, nodes = 0;
+    for (const member *one = self->members; one < self->members + self->count; one++) {
+        if (kind_of(one) == OPAL_DEVICE_MACHINE && machine == OPAL_DEVICE_NO_PARENT)
+            machine = one->entry;
+        if (kind_of(one) != OPAL_DEVICE_NUMA)
+            continue;
+        if (placed && opal_device_number(one->seen->device, "numa_node", &node) && node == wanted)
+            return one->entry;
+        some_node = one->entry;
+        nodes++;
+    }
+    return nodes == 1 ? some_node : machine;
+}
+
+static void add_device(merger *self, const member *group) {
+    const member *locator = find_locator(self, group);
+    opal__report_entry(&self->report, kind_of(group), find_parent(self, locator));
+    for (const member *one = group; one; one = one->next)
+        add_view(&self->report, one->seen);
+    if (locator && locator->leader != group)
+        add_view(&self->report, &(opal__sighting){.device = locator->seen->device});
+}
+
+static opal_status merge(merger *self, member **devices, unsigned kinds,
+                         opal_inventory **inventory) {
+    form_groups(self);
+    size_t count = 0;
+    for (member *one = self->members; one < self->members + self->count; one++)
+        if (kind_of(one) & OPAL_DEVICE_TOPOLOGY)
+            add_topology(self, one, kinds);
+        else if (one->leader == one && kinds & kind_of(one))
+            devices[count++] = one;
+    qsort((void *)devices, count, sizeof(member *), compare_devices);
+    for (size_t i = 0; i < count; i++)
+        add_device(self, devices[i]);
+    return opal__report_pack(&self->report, inventory);
+}
+
+opal_status opal__inventory_merge(const opal__sighting *sightings, size_t count, unsigned kinds,
+                                  opal_inventory **inventory) {
+    merger self = {.count = count};
+    self.members = opal__arena_alloc(&self.report.arena, count * sizeof(member));
+    member **devices = (member **)opal__arena_alloc(&self.report.arena, count * sizeof(member *));
+    for (size_t i = 0; self.members && i < count; i++) {
+        member *one = &self.members[i];
+        *one = (member){.seen = &sightings[i], .leader = one, .entry = OPAL_DEVICE_NO_PARENT};
+        if (!(kind_of(one) & OPAL_DEVICE_TOPOLOGY)) {
+            one->uuid = real_uuid(opal_device_text(one->seen->device, "uuid"));
+            one->pci_address = full_address(opal_device_text(one->seen->device, "pci_address"));
+        }
+    }
+    opal_status status;
+    if (self.members && devices)
+        status = merge(&self, devices, kinds, inventory);
+    else
+        status = OPAL_FAIL_MEMORY();
+    opal__report_free(&self.report);
+    return status;
+}

@@ -1,0 +1,90 @@
+/* Finding entries: by kind, by extension, and by their distance from a CPU. */
+#include "opal/util/words.h"
+
+#include <opal/device.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static bool has_extension(const opal_device *device, const char *extension) {
+    opal_attribute attribute;
+    for (size_t i = 0; opal_device_attribute(device, i, &attribute); i++)
+        if (attribute.text && strcmp(attribute.name, "extensions") == 0 &&
+            opal__has_word(attribute.text, extension))
+            return true;
+    return false;
+}
+
+const opal_device *opal_inventory_next(const opal_inventory *inventory, const opal_device *after,
+                                       unsigned kinds, const char *extension) {
+    const opal_device *device;
+    size_t index = after ? opal_device_index(after) + 1 : 0;
+    while ((device = opal_inventory_at(inventory, index++)))
+        if ((!kinds || kinds & opal_device_kind(device)) &&
+            (!extension || has_extension(device, extension)))
+            break;
+    return device;
+}
+
+/* How many CPUs a list such as "0-3,8" holds, or 0 if `cpu` is not among them. */
+static uint32_t count_if_among(const char *list, unsigned cpu) {
+    uint32_t count = 0;
+    bool among = false;
+    for (char *end; list; list = *end == ',' ? end + 1 : NULL) {
+        unsigned long first = strtoul(list, &end, 10), last = first;
+        if (end == list)
+            break;
+        if (*end == '-')
+            last = strtoul(end + 1, &end, 10);
+        among |= first <= cpu && cpu <= last;
+        count += (uint32_t)(last - first + 1);
+    }
+    return among ? count : 0;
+}
+
+/* The NUMA node that a CPU belongs to, or NULL. */
+static const opal_device *node_of(const opal_inventory *inventory, unsigned cpu) {
+    const opal_device *node = NULL, *best = NULL;
+    uint32_t fewest = UINT32_MAX;
+    while ((node = opal_inventory_next(inventory, node, OPAL_DEVICE_NUMA, NULL))) {
+        uint32_t count = count_if_among(opal_device_text(node, "cpus"), cpu);
+        if (count && count < fewest) {
+            best = node;
+            fewest = count;
+        }
+    }
+    return best;
+}
+
+/* A rank, in which less is nearer. `home` is the CPU's NUMA node, or NULL. */
+static uint64_t remoteness(const opal_device *device, unsigned cpu, const opal_device *home) {
+    const char *cpus = opal_device_text(device, "cpus");
+    if (!cpus)
+        return UINT64_MAX;
+    uint32_t sharers = count_if_among(cpus, cpu);
+    if (sharers)
+        return sharers;
+
+    uint64_t node, distance = UINT32_MAX;
+    if (home && opal_device_number(device, "numa_node", &node)) {
+        char name[32];
+        snprintf(name, sizeof name, "distance_%" PRIu64, node);
+        opal_device_number(home, name, &distance);
+    }
+    return (UINT64_C(1) << 32) + (distance < UINT32_MAX ? distance : UINT32_MAX);
+}
+
+const opal_device *opal_inventory_nearest(const opal_inventory *inventory, unsigned cpu,
+                                          unsigned kinds, const char *extension) {
+    const opal_device *home = node_of(inventory, cpu), *device = NULL, *nearest = NULL;
+    uint64_t least = 0;
+    while ((device = opal_inventory_next(inventory, device, kinds, extension))) {
+        uint64_t rank = remoteness(device, cpu, home);
+        if (!nearest || rank < least) {
+            nearest = device;
+            least = rank;
+        }
+    }
+    return nearest;
+}

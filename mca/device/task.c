@@ -1,0 +1,138 @@
+#include "mca/device/task.h"
+
+#include "opal/util/clock.h"
+#include "opal/util/os.h"
+#include "opal/util/value.h"
+
+#include <stdlib.h>
+
+static void conclude(opal__discovery *discovery, opal__task *task, opal_status status) {
+    task->status = status;
+    if (status) {
+        const char *copy = opal__arena_copy(&discovery->arena, opal_last_error());
+        task->error = copy ? copy : opal_status_text(status);
+    }
+}
+
+static opal_status ask_here(const opal__discovery *discovery, opal__task *task) {
+    const opal_device_ops *ops = task->module->ops;
+    if (task->is_test)
+        return ops->test(task->module, task->index);
+    opal_device_request request = {sizeof request, discovery->kinds, opal__os_process_id()};
+    return opal_device_probe(task->module, &request, &task->report);
+}
+
+/* Writes the names and values, unless `words` is NULL, and returns how many words they are. */
+static size_t put_settings(const char **words, const opal_param_info *param) {
+    size_t count = 0;
+    for (; param; param = param->next) {
+        if (param->read_only || strcmp(param->type, "selection") == 0)
+            continue;
+        if (words) {
+            words[count] = param->name;
+            words[count + 1] = param->value;
+        }
+        count += 2;
+    }
+    return count;
+}
+
+static const char *folder_of(opal__arena *arena, const char *file) {
+    size_t length = file ? strlen(file) : 0;
+    while (length && !opal__os_is_slash(file[length - 1]))
+        length--;
+    return length ? opal__arena_slice(arena, file, length) : "";
+}
+
+/* The helper reads no file and no variable of libopal's: it gets each value that the host arrived
+ * at, whatever its source, and the very file that the host loaded. */
+static opal_status ask_helper(opal__discovery *discovery, opal__task *task) {
+    opal__arena *arena = &discovery->arena;
+    const opal_param_info *shared = discovery->described->params, *own = task->component->params;
+    size_t first_own = HELPER_ARG_SETTINGS + put_settings(NULL, shared);
+    size_t count = first_own + put_settings(NULL, own);
+    const char **words = (const char **)opal__arena_alloc(arena, (count + 1) * sizeof *words);
+    if (!words)
+        return OPAL_FAIL_MEMORY();
+
+    words[0] = discovery->program;
+    words[HELPER_ARG_PROTOCOL] = HELPER_PROTOCOL;
+    words[HELPER_ARG_FOLDER] = folder_of(arena, task->component->file);
+    words[HELPER_ARG_COMPONENT] = task->component->name;
+    words[HELPER_ARG_MODULE] = task->module->name;
+    words[HELPER_ARG_OPERATION] = task->is_test ? "test" : "probe";
+    words[HELPER_ARG_NUMBER] =
+        opal__arena_printf(arena, "%zu", task->is_test ? task->index : discovery->kinds);
+    put_settings(words + HELPER_ARG_SETTINGS, shared);
+    put_settings(words + first_own, own);
+    if (arena->exhausted)
+        return OPAL_FAIL_MEMORY();
+    return opal__helper_start(&task->helper, words);
+}
+
+void opal__task_start(opal__discovery *discovery, opal__task *task) {
+    opal_log(task->module->component, OPAL_LOG_STEP, "%s %s in %s",
+             task->is_test ? "testing a device of" : "probing", task->module->name,
+             discovery->program ? "a helper process" : "this process");
+    task->deadline = opal__deadline(task->timeout);
+    conclude(discovery, task,
+             discovery->program ? ask_helper(discovery, task) : ask_here(discovery, task));
+}
+
+static void relay_output(const opal__task *task, const opal__helper_reply *reply) {
+    const opal_component *component = task->module->component;
+    opal__span rest = {reply->log, strnlen(reply->log, sizeof reply->log)};
+    for (const char *end; rest.length > 1 && (end = memchr(rest.at + 1, '\n', rest.length - 1));) {
+        size_t length = (size_t)(end - rest.at);
+        opal_log(component, (opal_log_level)((unsigned char)*rest.at - 1), "%.*s", (int)length - 1,
+                 rest.at + 1);
+        rest = opal__span_after(rest, length + 1);
+    }
+
+    opal__span printed = opal__span_trim(
+        (opal__span){reply->printed, strnlen(reply->printed, sizeof reply->printed)});
+    if (printed.length)
+        opal_log(component, OPAL_LOG_WARNING, "the driver %s printed: %.*s", task->module->name,
+                 OPAL_SPAN(printed));
+}
+
+static opal_status read_reply(const opal__task *task, const opal__helper_reply *reply,
+                              const void *block) {
+    if (reply->status == OPAL_ERR_TIMEOUT && !*reply->error) {
+        char text[64];
+        const opal__domain domain = {OPAL__DURATION, "", "", "", false};
+        return OPAL_FAIL(OPAL_ERR_TIMEOUT,
+                         "broken driver: %s gave no answer within %s; if it is only slow, raise "
+                         "device_base_%stimeout",
+                         task->module->name,
+                         opal__value_format(&domain, (opal__value){.duration = task->timeout}, text,
+                                            sizeof text),
+                         task->is_test ? "test_" : "");
+    }
+    if (reply->status)
+        return OPAL_FAIL((opal_status)reply->status, "%.*s", (int)sizeof reply->error,
+                         reply->error);
+
+    const opal_inventory *checked;
+    if (!task->is_test && opal_inventory_attach(block, reply->size, &checked))
+        return OPAL_FAIL(OPAL_ERR_DAMAGED, "broken driver: %s overwrote the report of its devices",
+                         task->module->name);
+    return OPAL_OK;
+}
+
+void opal__task_finish(opal__discovery *discovery, opal__task *task) {
+    if (!discovery->program || task->status)
+        return;
+    opal__helper_reply reply;
+    void *block;
+    opal_status status = opal__helper_finish(&task->helper, task->deadline, &reply, &block);
+    if (!status) {
+        relay_output(task, &reply);
+        status = read_reply(task, &reply, block);
+    }
+    conclude(discovery, task, status);
+    if (status || task->is_test)
+        free(block);
+    else
+        task->report = block;
+}

@@ -1,0 +1,40 @@
+/* One question to one module, asked in a helper process or in this one. Tasks that are all started
+ * before the first is finished run side by side. */
+#ifndef OPAL_DEVICE_TASK_H
+#define OPAL_DEVICE_TASK_H
+
+#include "mca/device/helper.h"
+#include "opal/util/arena.h"
+
+#include <opal/device_component.h>
+
+/* What the tasks of one discovery share. */
+typedef struct opal__discovery {
+    opal_framework *framework;
+    const opal_framework_info *described;
+    const char *program; /* the helper, or NULL to ask in this process */
+    unsigned kinds;
+    opal__arena arena;
+} opal__discovery;
+
+typedef struct opal__task {
+    /* The question. */
+    opal_module *module;
+    const opal_component_info *component;
+    bool is_test;
+    size_t index; /* of the device to test */
+    int64_t timeout;
+
+    opal__helper helper;
+    int64_t deadline;
+
+    /* The answer. */
+    opal_status status;
+    const char *error;      /* in the discovery's arena */
+    opal_inventory *report; /* of a probe that worked; the caller's */
+} opal__task;
+
+void opal__task_start(opal__discovery *discovery, opal__task *task);
+void opal__task_finish(opal__discovery *discovery, opal__task *task);
+
+#endif
