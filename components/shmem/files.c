@@ -101,17 +101,13 @@ static bool nobody_else_holds(int fd) {
     return fcntl(fd, F_OFD_GETLK, &probe) == 0 && probe.l_type == F_UNLCK;
 }
 
-static bool is_own_file(const struct stat *file) {
-    return S_ISREG(file->st_mode) && file->st_uid == geteuid();
-}
-
 /* `place` is a transient segment's. Such a name is never used twice. */
 static bool remove_if_orphan(const opal__file_store *store, const char *place) {
     int fd = store->open(place, O_RDWR | CAREFULLY, 0);
     if (fd < 0)
         return false;
     struct stat file;
-    bool removed = fstat(fd, &file) == 0 && is_own_file(&file) && lock(fd, F_WRLCK) &&
+    bool removed = fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && lock(fd, F_WRLCK) &&
                    store->unlink(place) == 0;
     close(fd);
     return removed;
@@ -207,6 +203,8 @@ static opal_status reserve(const opal__file_store *store, int fd, size_t length)
                          store->remedy);
     if (system.f_type == TMPFS_MAGIC && opal__shmem_check_memory(length))
         return OPAL_ERR_NO_SPACE;
+    if ((uint32_t)system.f_type == HUGETLBFS_MAGIC) /* only whole huge pages can be unmapped */
+        length += -length % (size_t)system.f_bsize;
 
     errno = allocate(fd, (off_t)length);
     if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
@@ -283,7 +281,8 @@ static opal_status find_place(opal_mapping *mapping) {
 static opal_status admit(const opal_mapping *mapping, int fd) {
     /* Anyone can guess a persistent name, and put a file there first. */
     struct stat file;
-    if (mapping->name && (fstat(fd, &file) != 0 || !is_own_file(&file)))
+    if (mapping->name &&
+        (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode) || file.st_uid != geteuid()))
         return OPAL_FAIL(OPAL_ERR_PERMISSION,
                          "%s is not a regular file of this user's; remove it, or use another name",
                          mapping->place);
