@@ -350,9 +350,11 @@ START_TEST(bad_arguments_are_errors) {
 END_TEST
 
 static int find_components(void) {
+    opal_context_options options = {
+        .size = sizeof options, .env_prefix = "", .user_file = "", .system_file = ""};
     opal_context *context;
     opal_description *description;
-    if (opal_context_create(NULL, &context) ||
+    if (opal_context_create(&options, &context) ||
         opal_context_describe(context, "shmem", &description))
         return 0;
     int count = 0;

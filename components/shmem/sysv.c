@@ -68,6 +68,12 @@ static void *map_id(int id, bool read_only) {
     return (intptr_t)address == -1 ? NULL : address;
 }
 
+/* To Linux this is the same as shmdt(). ThreadSanitizer follows only this call, and after the other
+ * reports races between segments that had the same address in turn. */
+static void unmap(void *address, size_t length) {
+    munmap(address, length + SIZE_MARK);
+}
+
 static void set_id(opal_mapping *mapping, int id) {
     mapping->scratch[ID] = (uint64_t)id;
     snprintf(mapping->place, sizeof mapping->place, "%d", id);
@@ -115,8 +121,8 @@ static opal_status make_segment(opal_mapping *mapping) {
     if (status)
         return status;
     key_t key = mapping->name ? key_of_name(mapping->name) : TRANSIENT_TAG | random;
-    size_t size = (mapping->length + SIZE_STEP - 1) / SIZE_STEP * SIZE_STEP + SIZE_MARK;
-    int id = shmget(key, size, IPC_CREAT | IPC_EXCL | MODE);
+    mapping->length += -mapping->length % SIZE_STEP;
+    int id = shmget(key, mapping->length + SIZE_MARK, IPC_CREAT | IPC_EXCL | MODE);
     if (id < 0)
         return fail_create(mapping);
 
@@ -138,7 +144,7 @@ static opal_status sysv_unlink(opal_mapping *mapping) {
 }
 
 static void sysv_detach(opal_mapping *mapping) {
-    shmdt(mapping->address);
+    unmap(mapping->address, mapping->length);
 }
 
 static opal_status sysv_create(opal_mapping *mapping) {
@@ -246,10 +252,10 @@ static opal_status sysv_list(opal_component *self, opal_shmem_found_fn *found, v
                                                                           : OPAL_SEGMENT_TRANSIENT,
                                   .orphan = is_orphan(&at.segment)};
         /* An orphan was never labelled, and attaching it would hide it from a reclaimer. */
-        const void *address = entry.orphan ? NULL : map_id(at.id, true);
+        void *address = entry.orphan ? NULL : map_id(at.id, true);
         if (address) {
             memcpy(entry.label, address, sizeof entry.label);
-            shmdt(address);
+            unmap(address, entry.length);
         } else if (!entry.orphan) {
             if (is_gone())
                 continue;
