@@ -222,8 +222,8 @@ void opal__component_missing(const opal__framework *framework, opal__span name);
 /* Reads a component's manifest if need be. False if it cannot be used: see its `problem`. */
 bool opal__component_read(opal__component *component);
 
-/* Logs a component's `problem`, once. */
-void opal__component_report(opal__component *component);
+/* Logs a component's `problem`, once. Unless `always`, a parameter may silence it. */
+void opal__component_report(opal__component *component, bool always);
 
 /* ---- loader.c ---- */
 

@@ -79,12 +79,15 @@ static void judge_unknown(inquiry *trial, opal__setting *setting) {
     warn(trial, setting, "names no parameter", suggestion);
 }
 
+static opal__span first_word(const opal__setting *setting) {
+    return (opal__span){setting->name, strcspn(setting->name, "_")};
+}
+
 /* Judges the names that start with `framework`, or all names if it is NULL. That also reads the
  * manifests that they belong to. */
 static void judge_names(inquiry *trial, const opal__framework *framework) {
     for (opal__setting *each = trial->context->settings; each; each = each->next) {
-        opal__span start = {each->name, strcspn(each->name, "_")};
-        if ((!framework || opal__span_is(start, opal__span_of(framework->name))) &&
+        if ((!framework || opal__span_is(first_word(each), opal__span_of(framework->name))) &&
             !opal__param_find(trial->context, each->name))
             judge_unknown(trial, each);
     }
@@ -139,9 +142,24 @@ static opal_status conclude(inquiry *trial) {
     return *trial->errors ? OPAL_FAIL(OPAL_ERR_SETTING, "%s", trial->errors) : OPAL_OK;
 }
 
+/* A name of no framework may be a candidate's synonym, which only its manifest can tell. */
+static void read_for_synonyms(inquiry *trial, const opal__framework *framework) {
+    const opal__setting *stray = trial->context->settings;
+    while (stray && opal__framework_find(trial->context, first_word(stray)))
+        stray = stray->next;
+    const opal__param *list = opal__table_get(&trial->context->params, framework->name);
+    if (!stray || !list)
+        return;
+    const char *selection = opal__param_resolve(trial->context, &trial->scratch, list).value.text;
+    for (opal__component *each = framework->components; each; each = each->next)
+        if (!each->shadowed_by && !opal__selection_excludes(selection, each->self.name))
+            opal__component_read(each);
+}
+
 opal_status opal__judge_framework(opal__framework *framework) {
     inquiry trial = {.context = framework->base.self.context};
     judge_names(&trial, framework);
+    read_for_synonyms(&trial, framework);
     judge_values(&trial, framework);
     return conclude(&trial);
 }
@@ -159,7 +177,7 @@ static void check_plugin(opal__component *component, unsigned flags) {
         !component->library && opal__component_load(component))
         opal__component_unload(component);
     if (component->problem)
-        opal__component_report(component);
+        opal__component_report(component, flags & OPAL_CHECK_STRICT);
 }
 
 opal_status opal_context_check(opal_context *context, unsigned flags) {

@@ -48,7 +48,7 @@ void opal__component_missing(const opal__framework *framework, opal__span name) 
                             framework->name, OPAL_SPAN(name));
 }
 
-/* Makes a component's parameters known under all their names. */
+/* Makes a component's parameters known under all their names. No synonym displaces a name. */
 static void index_params(opal__component *component) {
     opal_context *context = component->self.context;
     for (opal__param *param = component->manifest.params; param; param = param->next) {
@@ -59,7 +59,8 @@ static void index_params(opal__component *component) {
             while (opal__span_next(&rest, ',', &name)) {
                 const char *key = opal__settings_key(&context->arena, name);
                 void **place = key ? opal__table_place(&context->params, key) : NULL;
-                if (place)
+                const opal__param *holder = place ? *place : NULL;
+                if (place && (i == 0 || !holder || strcmp(holder->name, key) != 0))
                     *place = param;
                 context->arena.exhausted |= !place;
             }
@@ -267,12 +268,13 @@ bool opal__component_read(opal__component *component) {
     return false;
 }
 
-void opal__component_report(opal__component *component) {
-    if (!component->warned && component->problem &&
-        opal__param_value(component->self.context, "mca", "base_component_show_load_errors")
-            .boolean)
-        opal_log(&component->self, OPAL_LOG_WARNING, "cannot be used: %s", component->problem);
+void opal__component_report(opal__component *component, bool always) {
+    opal_context *context = component->self.context;
+    if (component->warned || !component->problem)
+        return;
     component->warned = true;
+    if (always || opal__param_value(context, "mca", "base_component_show_load_errors").boolean)
+        opal_log(&component->self, OPAL_LOG_WARNING, "cannot be used: %s", component->problem);
 }
 
 /* Adds what a manifest declares. `declaration` is NULL for another program's. */

@@ -45,7 +45,7 @@ static void reject(opal__component *component, opal_status status, bool quietly)
 static void reject_damaged(opal__component *component) {
     record(component, OPAL_VERDICT_FAILED, "%s",
            component->problem ? component->problem : "out of memory");
-    opal__component_report(component);
+    opal__component_report(component, false);
 }
 
 static bool is_hinted(const opal__component *component) {
@@ -63,21 +63,17 @@ static void consider(opal__component *component) {
     const opal__framework *framework = component->framework;
     if (component->stage != OPAL__UNSEEN)
         return;
-    opal__span rest = opal__span_of(framework->selection), name;
-    bool listed = false, restricted = false, drops = opal__selection_drops(framework->selection);
-    for (; opal__selection_next(&rest, &name); restricted = true)
-        listed |= opal__span_is(name, opal__span_of(component->self.name));
-
-    if (restricted && listed == drops) {
-        record(component, OPAL_VERDICT_EXCLUDED, "%s = %s %s", framework->name,
-               framework->selection, drops ? "drops it" : "does not name it");
+    const char *list = framework->selection;
+    if (opal__selection_excludes(list, component->self.name)) {
+        record(component, OPAL_VERDICT_EXCLUDED, "%s = %s %s", framework->name, list,
+               opal__selection_drops(list) ? "drops it" : "does not name it");
         if (is_hinted(component))
             opal_log(&component->self, OPAL_LOG_WARNING, "%s_base_hint names it in vain: %s",
                      framework->name, component->reason);
     } else if (!opal__component_read(component)) {
         reject_damaged(component);
-    } else if (component->manifest.head.flags & OPAL_ON_REQUEST && !listed &&
-               !is_hinted(component)) {
+    } else if (component->manifest.head.flags & OPAL_ON_REQUEST && !is_hinted(component) &&
+               !opal__selection_names(list, component->self.name)) {
         record(component, OPAL_VERDICT_EXCLUDED, "it is used only when the parameter %s names it",
                framework->name);
     } else {

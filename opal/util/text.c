@@ -107,7 +107,8 @@ static size_t edit_distance(opal__span a, opal__span b) {
                 row[j] = above[j] + 1;
             if (row[j - 1] + 1 < row[j])
                 row[j] = row[j - 1] + 1;
-            if (i > 1 && j > 1 && a.at[i - 1] == b.at[j - 2] && a.at[i - 2] == b.at[j - 1] &&
+            if (i > 1 && j > 1 && opal__lower(a.at[i - 1]) == opal__lower(b.at[j - 2]) &&
+                opal__lower(a.at[i - 2]) == opal__lower(b.at[j - 1]) &&
                 two_above[j - 2] + 1 < row[j])
                 row[j] = two_above[j - 2] + 1;
         }

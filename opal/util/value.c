@@ -163,6 +163,20 @@ bool opal__selection_next(opal__span *list, opal__span *name) {
     return true;
 }
 
+bool opal__selection_names(const char *list, const char *component) {
+    opal__span rest = opal__span_of(list), name;
+    while (opal__selection_next(&rest, &name))
+        if (opal__span_is(name, opal__span_of(component)))
+            return true;
+    return false;
+}
+
+bool opal__selection_excludes(const char *list, const char *component) {
+    opal__span rest = opal__span_of(list), first;
+    return opal__selection_next(&rest, &first) &&
+           opal__selection_names(list, component) == opal__selection_drops(list);
+}
+
 static bool parse_selection(const char *text) {
     if (!opal__selection_drops(text))
         return !strchr(text, '^');

@@ -62,4 +62,8 @@ bool opal__selection_next(opal__span *list, opal__span *name);
 /* Whether a selection list names what to drop, and not what to keep. */
 bool opal__selection_drops(const char *list);
 
+/* Whether a selection list has the component in it, and whether it keeps it from being used. */
+bool opal__selection_names(const char *list, const char *component);
+bool opal__selection_excludes(const char *list, const char *component);
+
 #endif

@@ -124,7 +124,8 @@ OPAL_API void opal_description_destroy(opal_description *description);
 OPAL_API const char *opal_verdict_name(opal_verdict verdict);
 
 enum {
-    /** Also warn of what does no harm: skipped `-x` options, and plugins that are shadowed. */
+    /** Also warn of what does no harm: skipped `-x` options, plugins that are shadowed, and
+     *  damaged ones whatever mca_base_component_show_load_errors says. */
     OPAL_CHECK_STRICT = 1 << 0,
     /** Also load and unload every plugin, which runs its constructors but none of its operations,
      *  so that a missing dependency or symbol becomes its `problem`. */
