@@ -167,8 +167,9 @@ static size_t columns_of(const char *text, size_t length) {
     return columns;
 }
 
-/* The bytes of the words that fit in `room` columns. A word is never broken, so that a path can be
- * copied: the first counts whether it fits or not. */
+/* The bytes of the words that fit in `room` columns. So that a path can be copied, a word is broken
+ * only after a comma, and only if no line could hold it; the first counts even if it is too long.
+ */
 static size_t fitting(const char *text, size_t room) {
     size_t length = 0, columns = 0;
     while (text[length]) {
@@ -178,6 +179,9 @@ static size_t fitting(const char *text, size_t room) {
         if (length && columns > room)
             break;
         length += word;
+        for (size_t cut = room; columns > room && cut > 0; cut--)
+            if (text[cut - 1] == ',')
+                return cut;
     }
     return length;
 }
