@@ -160,7 +160,13 @@ static void list_verdicts(info_writer *out, const opal_framework_info *framework
 
 /* Chooses as a program would. */
 static opal_status choose(opal_framework *framework, const char *name) {
-    (void)name;
+    if (opal__span_is(opal__span_of(name), opal__span_of("device"))) {
+        /* Only discovery runs the drivers, and so finds which components decline. */
+        opal_inventory *inventory = NULL;
+        opal_status status = opal_inventory_discover(framework->base.context, NULL, &inventory);
+        opal_inventory_destroy(inventory);
+        return status;
+    }
     opal_module *module = NULL;
     return opal_framework_select(framework, NULL, &module);
 }
