@@ -101,13 +101,12 @@ static void add_framework_params(opal__framework *framework) {
                       .initial = "",
                       .level = 5,
                       .help = "A component to try first, whatever its priority"});
-    add_param(
-        &framework->base,
-        (opal__param){.name = name,
-                      .type = "selection",
-                      .initial = "",
-                      .level = 1,
-                      .help = "The components to keep (a,b) or to drop (^a,b); empty for all"});
+    add_param(&framework->base,
+              (opal__param){.name = name,
+                            .type = "selection",
+                            .initial = "",
+                            .level = 1,
+                            .help = "Which components may be used; empty for all"});
 }
 
 static void take_manifest(opal__component *component, const opal__manifest *manifest) {

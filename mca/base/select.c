@@ -223,7 +223,7 @@ static opal_status require(opal__framework *framework, const char *name, opal_mo
         init(component);
     if (component->stage == OPAL__ACTIVE) {
         if (component->verdict != OPAL_VERDICT_SELECTED)
-            record(component, OPAL_VERDICT_SELECTED, "it works here, and was needed by name");
+            record(component, OPAL_VERDICT_SELECTED, "it works here");
         *module = component->modules;
         return OPAL_OK;
     }

@@ -29,11 +29,18 @@ static const char *policy_of(const opal_framework_info *framework) {
 
 static void head_framework(info_writer *out, const opal_framework_info *framework) {
     if (framework->declared)
-        info_heading(out, "%s: %s (%s)", framework->name, framework->summary, policy_of(framework));
+        info_heading(out, "%s: %s", framework->name, framework->summary);
     else
         info_heading(out, "%s: a framework of another program", framework->name);
     if (!framework->components)
         info_line(out, 2, "No component is installed.");
+}
+
+/* A component's line has three columns, of which the last wraps. */
+static void list_columns(info_writer *out, const char *name, const char *state, const char *text) {
+    char first[512];
+    snprintf(first, sizeof first, "  %-10s %-10s ", name, state);
+    info_hanging(out, first, "                        ", "%s", text);
 }
 
 /* In ompi_info's lines the key `version` repeats, which a JSON object cannot hold. */
@@ -88,8 +95,7 @@ static void list_shadowed(info_writer *out, const opal_framework_info *framework
         if (!copy->shadowed_by || strcmp(copy->name, used->name) != 0)
             continue;
         info_value(out, NULL, copy->file);
-        info_row(out, 2, "", "%s is shadowed by %s", copy->file ? copy->file : "a built-in copy",
-                 copy->shadowed_by);
+        list_columns(out, copy->name, "shadowed", copy->file);
     }
     info_close(out);
 }
@@ -100,7 +106,7 @@ static void list_component(const info_run *run, const opal_framework_info *frame
     info_open_component(out, framework->name, component->name);
     if (component->problem) {
         info_text(out, "failed", component->problem);
-        info_row(out, 2, component->name, "unusable: %s", component->problem);
+        list_columns(out, component->name, "unusable", component->problem);
     } else {
         char flags[128];
         name_flags(component->flags, flags, sizeof flags);
@@ -109,7 +115,7 @@ static void list_component(const info_run *run, const opal_framework_info *frame
         put_version(run, "component", component->version);
         info_text(out, "summary", component->summary);
         info_text(out, "flags", flags);
-        info_row(out, 2, component->name, "%-7s %s", component->version, component->summary);
+        list_columns(out, component->name, component->version, component->summary);
     }
     info_value(out, "file", component->file);
     info_bool(out, "built_in", !component->file);
@@ -151,8 +157,7 @@ static void list_verdicts(info_writer *out, const opal_framework_info *framework
         info_text(out, "verdict", verdict);
         info_text(out, "reason", component->reason);
         info_text(out, "priority", priority_of(framework, component));
-        info_row(out, 2, component->name, "%s%s%s", verdict, *component->reason ? ": " : "",
-                 component->reason);
+        list_columns(out, component->name, verdict, component->reason);
         list_shadowed(out, framework, component);
         info_close_component(out);
     }

@@ -12,8 +12,8 @@ OPAL_BEGIN_DECLS
 
 typedef struct opal_context opal_context;
 
-/** Errors and warnings are logged unless <framework>_base_verbose is `none`; the other levels are
- *  logged when it is at least their number. */
+/** A framework's errors and warnings are logged unless <framework>_base_verbose is `none`, and the
+ *  other levels when it is at least their number. Faults in the settings are always logged. */
 typedef enum opal_log_level {
     OPAL_LOG_ERROR = 0,
     OPAL_LOG_WARNING = 1,
