@@ -163,6 +163,8 @@ $(check_PROGRAMS) $(noinst_PROGRAMS): libopal.la
 
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
+# Cancels make's own rule, which would make the folder test/abi from test/abi.sh.
+%: %.sh
 AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' \
 	BUILD='$(abs_builddir)' CC='$(CC)' SANITIZER='$(SANITIZER)' \
 	TARBALL='$(abs_builddir)/$(distdir).tar.gz';

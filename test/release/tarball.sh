@@ -4,6 +4,12 @@
 . "$SOURCE/test/release/support.sh"
 
 unpack source
+if [[ -e $SOURCE/.git ]]; then
+    git -C "$SOURCE" ls-files | grep -v '^\.' | sort >tracked
+    (cd source && find . -type f -printf '%P\n') | sort | comm -13 - tracked >missing
+    [[ ! -s missing ]] || fail "the tarball lacks these; list them in mk/: $(cat missing)"
+fi
+
 mkdir absent
 for tool in aclocal{,-1.16} auto{conf,header,m4te,reconf} automake{,-1.16} libtoolize; do
     printf '#!/bin/sh\necho %s was needed >&2\nexit 127\n' "$tool" >"absent/$tool"
