@@ -63,6 +63,7 @@ for device in 0 1 2; do
     compared=0
     while IFS=: read -r field ours; do
         case $field in api | driver | index | test_passed | unknown) continue ;; esac
+        ours=${ours# } # a blank that clinfo's columns hide
         expected=$(theirs "$index" "$field") || fail "clinfo lacks $field of $driver"
         # A CPU's clock changes from one moment to the next.
         [[ $ours == "$expected" || ($field == clock_mhz && $driver == *pocl* && $ours -gt 0) ]] ||

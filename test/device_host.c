@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -215,6 +216,55 @@ START_TEST(a_failed_driver_is_not_tried_again) {
 }
 END_TEST
 
+START_TEST(a_host_out_of_descriptors_can_try_again) {
+    opal_context *context =
+        TEST_CONTEXT(PATIENT, "device", "cuda", "device_cuda_library", mock("good").text);
+    ck_assert_uint_eq(discover_gpus(context), 2);
+    struct rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, usual.rlim_max});
+    opal_inventory *inventory;
+    opal_status status = opal_inventory_discover(context, NULL, &inventory);
+    setrlimit(RLIMIT_NOFILE, &usual);
+    ASSERT_STATUS(status, OPAL_ERR_SYSTEM);
+    ck_assert_uint_eq(discover_gpus(context), 2);
+    opal_context_destroy(context);
+}
+END_TEST
+
+static void *discover_bound(void *inventory) {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ck_assert(!sched_setaffinity(0, sizeof one, &one));
+    opal_context *context = TEST_CONTEXT(PATIENT);
+    opal_inventory_options options = {.size = sizeof options, .kinds = OPAL_DEVICE_THREAD};
+    opal_inventory_discover(context, &options, inventory);
+    opal_context_destroy(context);
+    return NULL;
+}
+
+START_TEST(a_bound_thread_gets_the_whole_process_cpu_set) {
+    opal_inventory *inventory;
+    pthread_t thread;
+    ck_assert(!pthread_create(&thread, NULL, discover_bound, (void *)&inventory));
+    pthread_join(thread, NULL);
+    if (!inventory) {
+        test_skip("the allowed CPUs", "no component gives the topology");
+        return;
+    }
+    cpu_set_t ours;
+    ck_assert(!sched_getaffinity(0, sizeof ours, &ours));
+    for (const opal_device *one = NULL; (one = opal_inventory_next(inventory, one, 0, NULL));) {
+        uint64_t cpu = 0, allowed = 0;
+        ck_assert(opal_device_number(one, "os_index", &cpu) &&
+                  opal_device_number(one, "allowed", &allowed));
+        ck_assert(!allowed == !CPU_ISSET(cpu, &ours));
+    }
+    opal_inventory_destroy(inventory);
+}
+END_TEST
+
 START_TEST(other_kinds_components_stay_unloaded) {
     opal_context *context = TEST_CONTEXT(PATIENT, "device_cuda_library", mock("crash").text);
     opal_inventory *inventory;
@@ -370,6 +420,8 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_host_without_streams_or_with_blocked_signals_works);
     tcase_add_test(group, a_killed_host_leaves_no_driver_running);
     tcase_add_test(group, a_failed_driver_is_not_tried_again);
+    tcase_add_test(group, a_host_out_of_descriptors_can_try_again);
+    tcase_add_test(group, a_bound_thread_gets_the_whole_process_cpu_set);
     tcase_add_test(group, other_kinds_components_stay_unloaded);
     tcase_add_loop_test(group, the_helper_gets_the_hosts_settings_from_any_source, 0, 4);
     tcase_add_test(group, a_component_of_the_hosts_own_is_not_run_unasked);

@@ -66,7 +66,7 @@ EOF
 
 expect 0 opal_info --devices --parsable
 device_count 5
-lines topology:2: kind:numa parent:1 cpus:0-1 distance_0:10 distance_3:32
+lines topology:3: kind:numa parent:2 cpus:0-1 distance_0:10 distance_3:32
 lines device:3: pci_address:0001:3b:00.0 view:0:api:cuda view:1:api:opencl view:2:api:hwloc \
     compute_units:132 view:1:compute_units:7 numa_node:3 cpus:6-7 \
     link_bytes_per_second:31500000000
@@ -106,3 +106,5 @@ LD_LIBRARY_PATH=$PREFIX/lib expect 0 ./server 4
 quiet
 holds out 'worker 0: CPU 0, Mock GPU at 0000:3b:00.0' 'worker 1: CPU 2, Mock GPU at 0000:3b:00.0' \
     'worker 2: CPU 4, Mock Instinct at 0000:c1:02.1' 'worker 3: CPU 6, Mock GPU at 0001:3b:00.0'
+CUDA_VISIBLE_DEVICES=0 LD_LIBRARY_PATH=$PREFIX/lib expect 0 ./server 4
+lacks out 0000:3b:00.0

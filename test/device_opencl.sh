@@ -33,6 +33,10 @@ lines device:0: "name:$(printf '%100000s' '' | tr ' ' M)"
 drivers odd
 expect 0 opal_info --devices --level 9
 lacks out $'\033'
+if opal_info --json >/dev/null 2>&1; then
+    expect 0 opal_info --devices --json
+    holds out '"Mock: \"'
+fi
 
 # Each of these two waits until the other has started.
 drivers plain-meet1 plain-meet2
@@ -97,6 +101,7 @@ device_count 4
 
 # In the host, where the loader has every driver at once, the result is the same.
 drivers good plain
+cp --remove-destination opencl-good.so opencl-plain.so # as links, they would be loaded as one
 list
 mv out isolated
 list --mca device_base_isolate false

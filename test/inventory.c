@@ -297,6 +297,8 @@ START_TEST(the_first_format_still_opens) {
     ck_assert_uint_eq(number_of(opal_device_parent(gpu), "numa_node"), 3);
     ck_assert_ptr_eq(opal_inventory_at(inventory, opal_device_index(gpu)), gpu);
 
+    ck_assert_str_eq(address_of(opal_inventory_next(inventory, NULL, OPAL_DEVICE_GPU, "hsa")),
+                     "0000:c1:02.1");
     ck_assert_ptr_null(opal_inventory_next(inventory, gpu, 0, "cl_khr_fp64"));
     ck_assert_ptr_null(opal_inventory_next(inventory, NULL, 0, "cl_khr_fp"));
     ck_assert_ptr_null(opal_inventory_next(inventory, NULL, 0, ""));

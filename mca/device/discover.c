@@ -111,13 +111,18 @@ static opal_status plan_probes(survey *self) {
     return OPAL_OK;
 }
 
-static void run_side_by_side(survey *self, opal__task *tasks, size_t count) {
+/* Fails if the host ran short of something: the result would lack devices that are in order. */
+static opal_status run_side_by_side(survey *self, opal__task *tasks, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (tasks[i].module)
             opal__task_start(&self->shared, &tasks[i]);
     for (size_t i = 0; i < count; i++)
         if (tasks[i].module)
             opal__task_finish(&self->shared, &tasks[i]);
+    for (size_t i = 0; i < count; i++)
+        if (tasks[i].blameless)
+            return OPAL_FAIL(tasks[i].status, "%s", tasks[i].error);
+    return OPAL_OK;
 }
 
 /* Drops the modules that declined, or those that failed. A component's last module gives it its
@@ -170,12 +175,12 @@ static opal_status run_tests(survey *self) {
                                     .index = opal_device_index(seen->device),
                                     .timeout = self->settings->test_timeout};
     }
-    run_side_by_side(self, tests, self->sighting_count);
+    opal_status status = run_side_by_side(self, tests, self->sighting_count);
     for (size_t i = 0; i < self->sighting_count; i++) {
         self->sightings[i].tested = tests[i].is_test;
         self->sightings[i].test_error = tests[i].error;
     }
-    return OPAL_OK;
+    return status;
 }
 
 static opal_status fail_with_verdicts(const survey *self) {
@@ -207,13 +212,10 @@ static opal_status run_survey(survey *self, bool test, opal_inventory **inventor
             return OPAL_FAIL_MEMORY();
     }
     opal_status status = plan_probes(self);
+    if (!status)
+        status = run_side_by_side(self, self->probes, self->probe_count);
     if (status)
         return status;
-    run_side_by_side(self, self->probes, self->probe_count);
-    /* That says nothing about a driver, and an inventory without its devices would mislead. */
-    for (size_t i = 0; i < self->probe_count; i++)
-        if (self->probes[i].status == OPAL_ERR_NO_MEMORY)
-            return OPAL_FAIL_MEMORY();
     drop_modules(self, true);
     drop_modules(self, false);
 

@@ -1,4 +1,4 @@
-/* Finding entries: by kind, by extension, and by their distance from a CPU. */
+/* Finding entries: by kind, by feature, and by their distance from a CPU. */
 #include "opal/util/words.h"
 
 #include <opal/device.h>
@@ -7,22 +7,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool has_extension(const opal_device *device, const char *extension) {
+static bool has_feature(const opal_device *device, const char *feature) {
     opal_attribute attribute;
     for (size_t i = 0; opal_device_attribute(device, i, &attribute); i++)
-        if (attribute.text && strcmp(attribute.name, "extensions") == 0 &&
-            opal__has_word(attribute.text, extension))
+        if (attribute.text &&
+            (strcmp(attribute.name, "extensions") == 0 || strcmp(attribute.name, "api") == 0) &&
+            opal__has_word(attribute.text, feature))
             return true;
     return false;
 }
 
 const opal_device *opal_inventory_next(const opal_inventory *inventory, const opal_device *after,
-                                       unsigned kinds, const char *extension) {
+                                       unsigned kinds, const char *feature) {
     const opal_device *device;
     size_t index = after ? opal_device_index(after) + 1 : 0;
     while ((device = opal_inventory_at(inventory, index++)))
         if ((!kinds || kinds & opal_device_kind(device)) &&
-            (!extension || has_extension(device, extension)))
+            (!feature || has_feature(device, feature)))
             break;
     return device;
 }
@@ -57,11 +58,15 @@ static const opal_device *node_of(const opal_inventory *inventory, unsigned cpu)
     return best;
 }
 
-/* A rank, in which less is nearer. `home` is the CPU's NUMA node, or NULL. */
+/* A rank is a sum of these, and of a count or a distance of 32 bits. */
+static const uint64_t REMOTE = UINT64_C(1) << 32, NOWHERE = UINT64_C(2) << 32,
+                      UNUSABLE = UINT64_C(4) << 32;
+
+/* Less is nearer. `home` is the CPU's NUMA node, or NULL. */
 static uint64_t remoteness(const opal_device *device, unsigned cpu, const opal_device *home) {
     const char *cpus = opal_device_text(device, "cpus");
     if (!cpus)
-        return UINT64_MAX;
+        return NOWHERE;
     uint32_t sharers = count_if_among(cpus, cpu);
     if (sharers)
         return sharers;
@@ -72,15 +77,18 @@ static uint64_t remoteness(const opal_device *device, unsigned cpu, const opal_d
         snprintf(name, sizeof name, "distance_%" PRIu64, node);
         opal_device_number(home, name, &distance);
     }
-    return (UINT64_C(1) << 32) + (distance < UINT32_MAX ? distance : UINT32_MAX);
+    return REMOTE + (distance < UINT32_MAX ? distance : UINT32_MAX);
 }
 
 const opal_device *opal_inventory_nearest(const opal_inventory *inventory, unsigned cpu,
-                                          unsigned kinds, const char *extension) {
+                                          unsigned kinds, const char *feature) {
     const opal_device *home = node_of(inventory, cpu), *device = NULL, *nearest = NULL;
     uint64_t least = 0;
-    while ((device = opal_inventory_next(inventory, device, kinds, extension))) {
-        uint64_t rank = remoteness(device, cpu, home);
+    while ((device = opal_inventory_next(inventory, device, kinds, feature))) {
+        uint64_t rank = remoteness(device, cpu, home), index;
+        if (opal_device_kind(device) & OPAL_DEVICE_COMPUTE &&
+            !opal_device_number(device, "index", &index))
+            rank += UNUSABLE;
         if (!nearest || rank < least) {
             nearest = device;
             least = rank;

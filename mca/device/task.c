@@ -77,6 +77,8 @@ void opal__task_start(opal__discovery *discovery, opal__task *task) {
     task->deadline = opal__deadline(task->timeout);
     conclude(discovery, task,
              discovery->program ? ask_helper(discovery, task) : ask_here(discovery, task));
+    task->blameless = task->status == OPAL_ERR_NO_MEMORY ||
+                      (discovery->program && task->status == OPAL_ERR_SYSTEM);
 }
 
 static void relay_output(const opal__task *task, const opal__helper_reply *reply) {
@@ -126,6 +128,7 @@ void opal__task_finish(opal__discovery *discovery, opal__task *task) {
     opal__helper_reply reply;
     void *block;
     opal_status status = opal__helper_finish(&task->helper, task->deadline, &reply, &block);
+    task->blameless = status == OPAL_ERR_NO_MEMORY;
     if (!status) {
         relay_output(task, &reply);
         status = read_reply(task, &reply, block);

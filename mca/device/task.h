@@ -30,6 +30,7 @@ typedef struct opal__task {
 
     /* The answer. */
     opal_status status;
+    bool blameless;         /* the host ran short of something, which says nothing of the driver */
     const char *error;      /* in the discovery's arena */
     opal_inventory *report; /* of a probe that worked; the caller's */
 } opal__task;

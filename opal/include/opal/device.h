@@ -85,17 +85,20 @@ OPAL_API opal_status opal_inventory_attach(const void *memory, size_t size,
 OPAL_API const opal_device *opal_inventory_at(const opal_inventory *inventory, size_t index);
 
 /** The first entry after `after`, or of all if that is NULL, which is of one of the `kinds` and has
- *  the `extension` in some view; or NULL. A NULL `extension` asks for none. */
+ *  the `feature`; or NULL. A feature is an extension, such as "cl_khr_fp64", or an API that sees
+ *  the entry, such as "cuda". NULL asks for none. */
 OPAL_API const opal_device *opal_inventory_next(const opal_inventory *inventory,
                                                 const opal_device *after, unsigned kinds,
-                                                const char *extension);
+                                                const char *feature);
 
 /** Of the entries that opal_inventory_next() would give, the nearest to a CPU, numbered as by
  *  sched_getcpu(); or NULL if there is none. Those that are local to the CPU come first, the one
  *  shared with fewest CPUs winning; then the others, by NUMA distance if the inventory holds the
- *  NUMA nodes; then those whose place is unknown. A tie goes to the earlier entry. */
+ *  NUMA nodes; then those whose place is unknown. A tie goes to the earlier entry. A GPU or
+ *  accelerator that no compute API sees, being hidden or a mere display, ranks behind all others.
+ */
 OPAL_API const opal_device *opal_inventory_nearest(const opal_inventory *inventory, unsigned cpu,
-                                                   unsigned kinds, const char *extension);
+                                                   unsigned kinds, const char *feature);
 
 /* ---- Reading an entry ---- */
 
