@@ -12,6 +12,17 @@ static inline int64_t opal__now(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
+/* A number that changes every few milliseconds, and costs a fraction of opal__now(). */
+static inline int64_t opal__tick(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (int64_t)now.tv_sec << 30 | now.tv_nsec;
+#else
+    return opal__now() >> 22;
+#endif
+}
+
 /* When a time-out that starts now ends; a negative one never does, which is INT64_MAX. */
 static inline int64_t opal__deadline(int64_t timeout) {
     int64_t deadline;

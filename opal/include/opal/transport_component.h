@@ -40,6 +40,7 @@ typedef struct opal_endpoint {
     /** While true, a spinning worker looks at the watches on every turn and not only now and then.
      *  The transport may change it at any time. */
     bool spin_on_watches;
+    bool to_self; /**< it links the worker to itself alone; no other transport is asked to */
 } opal_endpoint;
 
 /** The tie to one peer. The front end allocates it. */

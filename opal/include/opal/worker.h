@@ -60,8 +60,8 @@ typedef struct opal_worker_options {
     void *lookup_arg;
 } opal_worker_options;
 
-/** Creates a worker on every transport that works; `options` may be NULL. It can send to itself at
- *  once, and accepts messages from any worker that holds its address. */
+/** Creates a worker on every transport that works; `options` may be NULL. It needs no address to
+ *  send to itself, and accepts messages from any worker that holds its address. */
 OPAL_API opal_status opal_worker_create(opal_context *context, const opal_worker_options *options,
                                         opal_worker **worker);
 
@@ -122,7 +122,7 @@ OPAL_API opal_status opal_barrier(opal_worker *worker);
 typedef struct opal_request {
     opal_status status;     /**< OPAL_PENDING until it is complete */
     opal_received received; /**< for a send: where it went, and its length */
-    uint64_t internal[20];
+    uint64_t internal[28];
 } opal_request;
 
 /** Start an opal_send(), opal_ssend() or opal_recv(). When one of these fails, its request is
@@ -159,9 +159,9 @@ OPAL_API opal_status opal_request_wait_any(opal_request *requests, size_t count,
  *  has been told of needs the peer's answer. */
 OPAL_API void opal_request_cancel(opal_request *request);
 
-/** Runs inside a later test, wait or other blocking call on the worker. It may make any call on
- *  the worker but opal_worker_destroy(), and may free or reuse the request. After a failure,
- *  opal_last_error() is set for it. */
+/** Runs inside a later call that tests or waits on the worker, and never while another callback of
+ *  that worker runs. It may make any call on the worker but opal_worker_destroy(), and may free or
+ *  reuse the request. After a failure, opal_last_error() is set for it. */
 typedef void opal_done_fn(opal_request *request, void *arg);
 
 /** Has `done` called once when a started request is complete, also if it is already. That takes the
@@ -171,7 +171,7 @@ OPAL_API void opal_request_on_done(opal_request *request, opal_done_fn *done, vo
 /* ---- The buffer of opal_bsend() ---- */
 
 /** A message in the buffer takes at most this much beyond its length. */
-enum { OPAL_BSEND_OVERHEAD = 256 };
+enum { OPAL_BSEND_OVERHEAD = 384 };
 
 /** Has buffered sends use the caller's memory, until the worker is destroyed or this is called
  *  again; NULL goes back to the worker's own, of transport_base_bsend_buffer bytes. Fails with

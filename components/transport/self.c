@@ -1,0 +1,133 @@
+/* transport/self: a worker's messages to itself, through a queue in its own memory. */
+#include "opal/util/fast.h"
+#include "opal/util/list.h"
+
+#include <opal/transport_component.h>
+
+#include <stdlib.h>
+
+enum { KEPT_CAPACITY = 1 << 20 };
+
+/* In the queue each message is this, and then its bytes. */
+typedef struct record {
+    uint64_t header;
+    size_t length;
+} record;
+
+typedef struct loop {
+    opal_link *link;
+    char *queue;
+    size_t used, capacity;
+    opal__list fetches; /* transfers, by their scratch */
+    bool exhausted;
+} loop;
+
+static opal_status self_open(opal_endpoint *endpoint) {
+    loop *self = endpoint->state = calloc(1, sizeof *self);
+    if (!self)
+        return OPAL_FAIL_MEMORY();
+    opal__list_init(&self->fetches);
+    endpoint->to_self = true;
+    /* A blocking send to oneself can only work if it is copied. */
+    endpoint->eager_limit = SIZE_MAX;
+    return OPAL_OK;
+}
+
+static void self_close(opal_endpoint *endpoint) {
+    loop *self = endpoint->state;
+    free(self->queue);
+    free(self);
+}
+
+static opal_status self_connect(opal_link *link, const void *address, size_t length) {
+    (void)address;
+    (void)length;
+    loop *self = link->endpoint->state;
+    self->link = link;
+    return OPAL_OK;
+}
+
+static void self_disconnect(opal_link *link) {
+    loop *self = link->endpoint->state;
+    self->used = 0;
+    self->exhausted = false;
+    opal__list_init(&self->fetches);
+}
+
+static opal_status self_send(opal_link *link, uint64_t header, const void *data, size_t length,
+                             unsigned flags) {
+    (void)flags;
+    loop *self = link->endpoint->state;
+    size_t needed = self->used + sizeof(record) + length;
+    if (needed > self->capacity) {
+        char *queue = realloc(self->queue, needed + needed / 2);
+        if (!queue) {
+            self->exhausted = true;
+            return OPAL_AGAIN;
+        }
+        self->queue = queue;
+        self->capacity = needed + needed / 2;
+    }
+    memcpy(self->queue + self->used, &(record){header, length}, sizeof(record));
+    opal__copy(self->queue + self->used + sizeof(record), data, length);
+    self->used = needed;
+    return OPAL_OK;
+}
+
+static void self_fetch(opal_link *link, opal_transfer *transfer) {
+    loop *self = link->endpoint->state;
+    opal__list_append(&self->fetches, (opal__list *)transfer->scratch);
+}
+
+static bool self_arm(opal_endpoint *endpoint) {
+    const loop *self = endpoint->state;
+    return self->used == 0 && opal__list_empty(&self->fetches) && !self->exhausted;
+}
+
+/* The worker's window bounds the queue, and so this work. */
+static bool self_progress(opal_endpoint *endpoint) {
+    loop *self = endpoint->state;
+    if (self_arm(endpoint))
+        return false;
+    record next;
+    for (size_t at = 0; at < self->used; at += sizeof next + next.length) {
+        memcpy(&next, self->queue + at, sizeof next);
+        opal_link_deliver(self->link, next.header, self->queue + at + sizeof next, next.length);
+    }
+    self->used = 0;
+    if (self->capacity > KEPT_CAPACITY) {
+        free(self->queue);
+        self->queue = NULL;
+        self->capacity = 0;
+    }
+
+    OPAL_LIST_EACH (node, &self->fetches) {
+        opal_transfer *transfer = OPAL_CONTAINER(node, opal_transfer, scratch);
+        memmove(transfer->data, opal_link_offered(self->link, transfer->id)->data,
+                transfer->length);
+        opal_transfer_done(self->link, transfer);
+    }
+    opal__list_init(&self->fetches);
+
+    if (self->exhausted) {
+        opal_last_error_set("out of memory for a message");
+        opal_link_down(self->link);
+    }
+    return true;
+}
+
+static opal_status init(opal_component *self) {
+    static const opal_transport_ops ops = {.open = self_open,
+                                           .close = self_close,
+                                           .connect = self_connect,
+                                           .disconnect = self_disconnect,
+                                           .send = self_send,
+                                           .fetch = self_fetch,
+                                           .progress = self_progress,
+                                           .arm = self_arm};
+    return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
+}
+
+OPAL_COMPONENT(transport, self, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 100,
+               OPAL_THREAD_SAFE | OPAL_CHECKPOINT_READY, "A worker's messages to itself",
+               OPAL_NO_PARAMS, .init = init);

@@ -1,0 +1,40 @@
+/* Aids for the few paths on which single instructions count. */
+#ifndef OPAL_UTIL_FAST_H
+#define OPAL_UTIL_FAST_H
+
+#include <string.h>
+
+#define OPAL_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define OPAL_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define OPAL_INLINE static inline __attribute__((always_inline))
+/* Keeps a rare path out of its caller, which then needs no stack frame. */
+#define OPAL_NOINLINE __attribute__((noinline))
+
+enum { OPAL_TINY = 16 };
+
+/* memcpy() for at most OPAL_TINY bytes, with no call. With a length of 0 the pointers may be NULL.
+ */
+OPAL_INLINE void opal__copy_tiny(void *to, const void *from, size_t length) {
+    char *out = to;
+    const char *in = from;
+    if (OPAL_LIKELY(length >= 8)) {
+        memcpy(out, in, 8);
+        memcpy(out + length - 8, in + length - 8, 8);
+    } else if (length >= 4) {
+        memcpy(out, in, 4);
+        memcpy(out + length - 4, in + length - 4, 4);
+    } else if (length) {
+        out[0] = in[0];
+        out[length / 2] = in[length / 2];
+        out[length - 1] = in[length - 1];
+    }
+}
+
+OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
+    if (length <= OPAL_TINY)
+        opal__copy_tiny(to, from, length);
+    else
+        memcpy(to, from, length);
+}
+
+#endif
