@@ -211,11 +211,15 @@ bool opal_link_answered(const opal_link *link, const unsigned char answer[OPAL_A
 static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
     const opal__endpoint *ours = opal__peer_endpoint(peer);
     opal__address theirs;
+    if (peer->phase == OPAL__LINKED)
+        return ours != endpoint;
+    if (endpoint->base.links_at_once)
+        return false;
     if (peer->phase == OPAL__CONNECTING && ours == endpoint)
         return peer->worker->options.id < peer->link.peer;
     if (peer->phase == OPAL__CONNECTING)
         return opal__peer_address(peer, &theirs) == OPAL_OK && outranks(ours, endpoint, &theirs);
-    return peer->phase == OPAL__REFUSED || (peer->phase == OPAL__LINKED && ours != endpoint);
+    return peer->phase == OPAL__REFUSED && ours == endpoint; /* until it has been disconnected */
 }
 
 opal_status opal_endpoint_admit(opal_endpoint *base,

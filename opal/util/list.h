@@ -13,7 +13,7 @@ typedef struct opal__list {
 #define OPAL_CONTAINER(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
-#define OPAL_COUNT(array) (sizeof(array) / sizeof *(array))
+#define OPAL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Visits each node; the body may remove the node it is at, and no other. */
 #define OPAL_LIST_EACH(node, head)                                                   \

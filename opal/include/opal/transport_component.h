@@ -40,6 +40,9 @@ typedef struct opal_endpoint {
     /** While true, a spinning worker looks at the watches on every turn and not only now and then.
      *  The transport may change it at any time. */
     bool spin_on_watches;
+    /** Its `connect` never answers OPAL_PENDING. An incoming connection may then hold messages
+     *  already, so it is never made to wait. */
+    bool links_at_once;
     bool to_self; /**< it links the worker to itself alone; no other transport is asked to */
 } opal_endpoint;
 
