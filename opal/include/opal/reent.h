@@ -50,6 +50,13 @@ typedef uint64_t opal_reent_u64;
 #endif
 #endif
 
+/* Inlining a function that returns a struct leaves an intrinsic that Oclgrind cannot run. */
+#ifdef __SPIR__
+#define OPAL_REENT_FINDER_ OPAL_REENT_FUNCTION_ __attribute__((noinline))
+#else
+#define OPAL_REENT_FINDER_ OPAL_REENT_FUNCTION_
+#endif
+
 /* ---- What the host and the device share ---- */
 
 /** "REENT" and the version of the buffer's layout. */
@@ -146,8 +153,8 @@ OPAL_REENT_FUNCTION_ int opal_reent_check(opal_reent self) {
 
 /** The state of the work-item at (x, y, z), for code that has no launch geometry, such as a host
  *  thread. Only one thread at a time may act as a given work-item. */
-OPAL_REENT_FUNCTION_ opal_reent opal_reent_at(OPAL_REENT_GLOBAL void *scratch, opal_reent_u64 x,
-                                              opal_reent_u64 y, opal_reent_u64 z) {
+OPAL_REENT_FINDER_ opal_reent opal_reent_at(OPAL_REENT_GLOBAL void *scratch, opal_reent_u64 x,
+                                            opal_reent_u64 y, opal_reent_u64 z) {
     OPAL_REENT_GLOBAL opal_reent_header *header = (OPAL_REENT_GLOBAL opal_reent_header *)scratch;
     opal_reent self = {0, header, 0};
     if (!header || header->magic != OPAL_REENT_MAGIC)
@@ -177,7 +184,7 @@ OPAL_REENT_FUNCTION_ opal_reent opal_reent_at(OPAL_REENT_GLOBAL void *scratch, o
 
 #ifdef OPAL_REENT_ID_
 /** The calling work-item's state, in a launch of one to three dimensions. */
-OPAL_REENT_FUNCTION_ opal_reent opal_reent_self(OPAL_REENT_GLOBAL void *scratch) {
+OPAL_REENT_FINDER_ opal_reent opal_reent_self(OPAL_REENT_GLOBAL void *scratch) {
     return opal_reent_at(scratch, OPAL_REENT_ID_(x, 0), OPAL_REENT_ID_(y, 1), OPAL_REENT_ID_(z, 2));
 }
 #endif
