@@ -1,0 +1,151 @@
+/* The reference workloads, written against MPI: one `name value` line per figure.
+ * Build with each MPI's mpicc. Two ranks, bound to cores, run the point-to-point figures;
+ * more ranks run the ring alone. */
+#define _GNU_SOURCE
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { WINDOW = 64, REPEATS = 5, MAX_BYTES = 16 << 20 };
+static int rank, size, peer;
+static char *out, *in;
+
+static double clock_s(clockid_t id) {
+    struct timespec t;
+    clock_gettime(id, &t);
+    return t.tv_sec + t.tv_nsec * 1e-9;
+}
+static double now(void) {
+    return clock_s(CLOCK_MONOTONIC);
+}
+static int by_value(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+typedef int send_fn(const void *, int, MPI_Datatype, int, int, MPI_Comm);
+
+/* Seconds one way. Each side returns the buffer it received, so the bytes are freshly written. */
+static double echo(send_fn *send, int bytes, int rounds) {
+    double start = now();
+    for (int i = 0; i < rounds; i++) {
+        if (rank == 0)
+            send(in, bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
+        MPI_Recv(in, bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank == 1)
+            send(in, bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
+    }
+    return (now() - start) / rounds / 2;
+}
+static double latency(int bytes, int rounds) {
+    return echo(MPI_Send, bytes, rounds);
+}
+static double bsend_latency(int bytes, int rounds) {
+    return echo(MPI_Bsend, bytes, rounds);
+}
+
+/* Seconds a message, WINDOW in flight. */
+static double stream(int bytes, int rounds) {
+    MPI_Request requests[WINDOW];
+    double start = now();
+    for (int i = 0; i < rounds; i++) {
+        for (int w = 0; w < WINDOW; w++) {
+            if (rank == 0)
+                MPI_Isend(out + (size_t)w * bytes, bytes, MPI_BYTE, peer, 1, MPI_COMM_WORLD,
+                          &requests[w]);
+            else
+                MPI_Irecv(in + (size_t)w * bytes, bytes, MPI_BYTE, peer, 1, MPI_COMM_WORLD,
+                          &requests[w]);
+        }
+        MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+        if (rank == 0)
+            MPI_Recv(NULL, 0, MPI_BYTE, peer, 2, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        else
+            MPI_Send(NULL, 0, MPI_BYTE, peer, 2, MPI_COMM_WORLD);
+    }
+    return (now() - start) / rounds / WINDOW;
+}
+
+/* Seconds a receive, with `depth` unexpected messages taken in reverse order. */
+static double deep_match(int bytes, int depth) {
+    double took = 0;
+    if (rank == 1) {
+        for (int tag = 0; tag < depth; tag++)
+            MPI_Send(out, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD);
+    } else {
+        MPI_Probe(peer, depth - 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        double start = now();
+        for (int tag = depth - 1; tag >= 0; tag--)
+            MPI_Recv(in, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        took = now() - start;
+    }
+    return took / depth;
+}
+
+/* Seconds a hop, for a token that goes round all ranks. */
+static double ring(int bytes, int laps) {
+    double start = now();
+    for (int i = 0; i < laps; i++) {
+        if (rank == 0)
+            MPI_Send(in, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+        MPI_Recv(in, bytes, MPI_BYTE, (rank + size - 1) % size, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+        if (rank != 0)
+            MPI_Send(in, bytes, MPI_BYTE, (rank + 1) % size, 0, MPI_COMM_WORLD);
+    }
+    return (now() - start) / laps / size;
+}
+
+static void report(const char *name, double (*run)(int, int), int bytes, int count) {
+    double seen[REPEATS + 1];
+    for (int r = 0; r <= REPEATS; r++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        seen[r] = run(bytes, count);
+    }
+    qsort(seen + 1, REPEATS, sizeof *seen, by_value);
+    if (rank == 0)
+        printf("%s_%d_ns %.1f\n", name, bytes, seen[1 + REPEATS / 2] * 1e9);
+}
+
+int main(int argc, char **argv) {
+    /* divides the counts, for slow transports */
+    int scale = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1;
+    double start = now();
+    MPI_Init(&argc, &argv);
+    double init = now() - start;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    peer = 1 - rank;
+    out = memset(aligned_alloc(4096, MAX_BYTES), 1, MAX_BYTES);
+    in = memset(aligned_alloc(4096, MAX_BYTES), 2, MAX_BYTES);
+    MPI_Buffer_attach(malloc(MAX_BYTES), MAX_BYTES);
+    if (rank == 0)
+        printf("init_ms %.1f\n", init * 1e3);
+    if (size > 2) {
+        report("ring", ring, 8, 200 / scale);
+        return MPI_Finalize();
+    }
+    report("latency", latency, 8, 50000 / scale);
+    report("latency", latency, 1024, 20000 / scale);
+    report("latency", latency, 65536, 1000 / scale);
+    report("latency", latency, 1 << 20, 100);
+    report("latency", latency, MAX_BYTES, 6);
+    report("bsend", bsend_latency, 8, 50000 / scale);
+    report("stream", stream, 8, 3000 / scale);
+    report("match10k", deep_match, 8, 10000);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 1) {
+        usleep(300000);
+        MPI_Send(NULL, 0, MPI_BYTE, peer, 3, MPI_COMM_WORLD);
+    } else {
+        double cpu = clock_s(CLOCK_PROCESS_CPUTIME_ID), wall = now();
+        MPI_Recv(NULL, 0, MPI_BYTE, peer, 3, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        printf("idle_cpu_percent %.0f\n",
+               100 * (clock_s(CLOCK_PROCESS_CPUTIME_ID) - cpu) / (now() - wall));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    return MPI_Finalize();
+}
