@@ -27,8 +27,8 @@
       "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
 typedef OPAL_CONFIG(PARAMS) config;
 
-#define JOINS_KEY "libopal.joins" /* private to the process, and shared by all copies of libopal \
-                                   */
+/* Private to the process, and shared by all the copies of libopal in it. */
+#define JOINS_KEY "libopal.joins"
 
 typedef struct membership {
     pmix_proc_t self;
@@ -188,10 +188,13 @@ static opal_status fence_once(membership *joined, int64_t deadline, pmix_status_
     sem_init(&waiting->done, 0, 0);
     waiting->holders = 2;
     *code = PMIx_Fence_nb(NULL, 0, NULL, 0, fence_done, waiting);
-    if (*code != PMIX_SUCCESS)
-        fence_done(*code == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : *code, waiting);
-    opal_status status = watch_fence(joined, waiting, deadline);
-    *code = waiting->code;
+    opal_status status = OPAL_OK;
+    if (*code == PMIX_SUCCESS) {
+        status = watch_fence(joined, waiting, deadline);
+        *code = waiting->code;
+    } else {
+        waiting->holders = 1; /* no call back follows */
+    }
     fence_drop(waiting);
     return status;
 }
@@ -204,7 +207,7 @@ static opal_status await_others(membership *joined, int64_t timeout) {
     do
         status = fence_once(joined, deadline, &code);
     while (status == OPAL_OK && code == PMIX_ERR_PARTIAL_SUCCESS && opal__now() < deadline);
-    if (status == OPAL_OK && code != PMIX_SUCCESS)
+    if (status == OPAL_OK && code != PMIX_SUCCESS && code != PMIX_OPERATION_SUCCEEDED)
         return FAIL_PMIX(OPAL_ERR_PEER_GONE, code, "not all ranks of %s joined",
                          joined->self.nspace);
     return status;

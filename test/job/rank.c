@@ -1,0 +1,148 @@
+/* A rank for the launchers' tests. It does what its arguments say, in order:
+ *
+ *     join, leave      as many jobs as four may be open, and the newest is left first
+ *     talk             swaps a message with every rank of every open job, and checks it
+ *     place            prints the rank, the size and the local rank
+ *     fork             has a child leave the newest job and exit
+ *     segment          creates a segment, prints its component, and never removes it
+ *     kill, pause      raises SIGKILL, or waits for a signal
+ *     mpi-init, mpi-talk, mpi-finalize      if it was built with -DWITH_MPI */
+#include <opal.h>
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#ifdef WITH_MPI
+#include <mpi.h>
+#endif
+
+static struct {
+    opal_job *job;
+    int number; /* of the join, in this process */
+} open_jobs[4];
+static int open_count, joins;
+
+static void check(opal_status status) {
+    if (status != OPAL_OK) {
+        fprintf(stderr, "rank: %s\n", opal_last_error());
+        exit(EXIT_FAILURE);
+    }
+}
+
+static void require(bool holds, const char *what) {
+    check(holds ? OPAL_OK : OPAL_FAIL(OPAL_ERR_STATE, "not so: %s", what));
+}
+
+static opal_job *newest(void) {
+    require(open_count > 0, "a job is open");
+    return open_jobs[open_count - 1].job;
+}
+
+static void join(void) {
+    opal_context *context = NULL;
+    require(open_count < 4, "there is room for a job");
+    check(opal_context_create(NULL, &context));
+    opal_status status = opal_job_join(context, 0, &open_jobs[open_count].job);
+    opal_context_destroy(context); /* the job keeps it alive */
+    check(status);
+    open_jobs[open_count++].number = joins++;
+}
+
+static void leave(void) {
+    check(opal_job_leave(newest()));
+    open_count--;
+}
+
+static void talk(void) {
+    for (int i = 0; i < open_count; i++) {
+        opal_job *job = open_jobs[i].job;
+        int mine[] = {opal_job_rank(job), open_jobs[i].number}, theirs[2];
+        for (int peer = 0; peer < opal_job_size(job); peer++)
+            check(
+                opal_bsend(opal_job_worker(job), (opal_envelope){.peer = peer}, mine, sizeof mine));
+        for (int peer = 0; peer < opal_job_size(job); peer++) {
+            check(opal_recv(opal_job_worker(job), (opal_envelope){.peer = peer}, theirs,
+                            sizeof theirs, NULL));
+            require(theirs[0] == peer && theirs[1] == mine[1], "the right join of the right rank");
+        }
+        check(opal_worker_flush(opal_job_worker(job), OPAL_FOREVER));
+    }
+}
+
+static void place(void) {
+    opal_job *job = newest();
+    printf("rank %d of %d, local %d\n", opal_job_rank(job), opal_job_size(job),
+           opal_job_local_rank(job));
+}
+
+static void fork_and_leave(void) {
+    pid_t child = fork();
+    if (child == 0) {
+        leave();
+        exit(EXIT_SUCCESS);
+    }
+    int outcome = -1;
+    require(child > 0 && waitpid(child, &outcome, 0) == child && outcome == 0, "the child left");
+}
+
+static void segment(void) {
+    static opal_context *context;
+    static opal_segment *kept;
+    check(opal_context_create(NULL, &context));
+    check(opal_segment_create(context, NULL, 4096, &kept));
+    printf("segment of %s\n", opal_segment_component(kept));
+}
+
+static void kill_self(void) {
+    raise(SIGKILL);
+}
+
+static void await_signal(void) {
+    pause();
+}
+
+#ifdef WITH_MPI
+static void mpi_init(void) {
+    MPI_Init(NULL, NULL);
+}
+
+static void mpi_talk(void) {
+    int rank, size, sum;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    require(size > 1 && sum == size * (size - 1) / 2, "MPI adds up the ranks");
+    require(open_count == 0 || opal_job_rank(newest()) == rank, "both give the same rank");
+}
+
+static void mpi_finalize(void) {
+    MPI_Finalize();
+}
+#endif
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} steps[] = {
+    {"join", join},         {"leave", leave},         {"talk", talk},
+    {"place", place},       {"fork", fork_and_leave}, {"segment", segment},
+    {"kill", kill_self},    {"pause", await_signal},
+#ifdef WITH_MPI
+    {"mpi-init", mpi_init}, {"mpi-talk", mpi_talk},   {"mpi-finalize", mpi_finalize},
+#endif
+};
+
+int main(int argc, char **argv) {
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (int i = 1; i < argc; i++) {
+        size_t step = 0;
+        while (strcmp(argv[i], steps[step].name) != 0)
+            require(++step < sizeof steps / sizeof *steps, "the step is known");
+        steps[step].run();
+    }
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,112 @@
+# shellcheck shell=bash disable=SC2016
+# opal_run: its options, what the ranks get, and how a failure is told.
+. "$SOURCE/test/job/support.sh"
+
+# The command line.
+expect 0 opal_run --help
+holds out --keep-going --timeout --bind-to --mca
+expect 0 opal_run --version
+holds out "opal_run (libopal) $(pkg-config --modversion opal)"
+refused() {
+    expect 1 opal_run "${@:2}"
+    holds err "$1"
+    [[ ! -e ran ]] || fail "opal_run ${*:2} started a rank"
+}
+refused "number of ranks is missing" touch ran
+refused "program is missing" -n 2
+for bad in 0 -1 two 2x "" 99999999999999999999; do
+    refused "-n is \"$bad\"" -n "$bad" touch ran
+done
+refused "give core or none" -n 1 --bind-to socket touch ran
+refused "--timeout is \"soon\"" -n 1 --timeout soon touch ran
+refused "--timeout is \"\"" -n 1 --timeout "" touch ran
+refused "lacks a value" -n 1 --mca shmem
+refused "--help" -n 1 --frobnicate touch ran
+(ulimit -n 64 && refused "raise ulimit -Hn" -n 100 touch ran)
+
+# Each rank has its number, and its arguments as they were typed.
+expect 0 opal_run -np 40 sh -c 'echo "$OPAL_RANK/$OPAL_SIZE [$1] [$2]"' - 'a  $b' --help
+diff <(sort -n out) <(seq -f '%g/40 [a  $b] [--help]' 0 39) || fail "wrong ranks or arguments"
+
+# It inherits the descriptors, the limits and the signal dispositions, and nothing of ours.
+inherited='ls /proc/self/fd; ulimit -n; exec grep "^Sig[BI]" /proc/self/status'
+(
+    ulimit -Sn 200
+    trap '' HUP
+    diff <(bash -c "$inherited") <(opal_run -n 1 bash -c "$inherited") || fail "a rank differs"
+)
+opal_run -n 2 "$RANK" join talk leave <&- >&- 2>&- || fail "closed streams are in the way"
+
+# Only rank 0 reads the input.
+echo typed | expect 0 opal_run -n 3 sh -c 'echo "$OPAL_RANK:$(cat)"'
+diff <(sort out) <(printf '0:typed\n1:\n2:\n') || fail "the input went astray"
+
+# A program that cannot be run is reported once.
+expect 127 opal_run -n 200 ./absent
+counts err 1 "cannot run ./absent: No such file"
+touch plain
+expect 126 opal_run -n 3 ./plain
+counts err 1 "Permission denied"
+cp "$RANK" here
+expect 127 opal_run -n 3 here
+holds err "write ./here"
+
+# A failure ends the others, and gives its status.
+expect 7 opal_run -n 3 sh -c '[ $OPAL_RANK = 1 ] && exit 7; exec sleep 600'
+holds err "rank 1 exited with status 7; ending the other ranks"
+has_lines err 1 || fail "more than the cause was told: $(cat err)"
+expect 137 opal_run -n 3 sh -c '[ $OPAL_RANK = 2 ] && kill -9 $$; exec sleep 600'
+holds err "rank 2 was killed by signal 9 (Killed)"
+
+# --keep-going lets them finish.
+expect 5 opal_run -n 3 --keep-going sh -c '[ $OPAL_RANK = 0 ] && exit 5; sleep 0.3; echo finished'
+holds err "rank 0 exited with status 5; the others run on"
+counts out 2 finished
+
+# --timeout ends a stuck job, and only that.
+expect 124 opal_run -n 2 --timeout 100ms sleep 600
+holds err "time-out of 0.1s" "2 of 2 ranks"
+expect 0 opal_run -n 2 --timeout 200 true
+expect 0 opal_run -n 2 --timeout 0 sleep 0.1
+
+# Binding.
+allowed() {
+    opal_run "$@" grep Cpus_allowed_list /proc/self/status | sort -u
+}
+everywhere=$(grep Cpus_allowed_list /proc/self/status)
+[[ $(allowed -n 2 --bind-to none) == "$everywhere" ]] || fail "--bind-to none binds"
+[[ $(allowed -n $(($(nproc) + 1))) == "$everywhere" ]] || fail "too many ranks are bound"
+cores=$(allowed -n "$(nproc)" --bind-to core | wc -l)
+if (($(nproc) > 2 || $(lscpu --parse=core | grep -v '^#' | sort -u | wc -l) == $(nproc))); then
+    ((cores > 1 || $(nproc) == 1)) || fail "--bind-to core puts all ranks in one place"
+fi
+[[ $(allowed -n "$cores" | wc -l) == "$cores" ]] || fail "ranks share a core by default"
+[[ $(allowed -n $((2 * cores)) --bind-to core | wc -l) == "$cores" ]] || fail "no wrapping round"
+last=${everywhere##*[!0-9]}
+expect 0 taskset -c "$last" opal_run -n 2 --bind-to core grep Cpus_allowed_list /proc/self/status
+counts out 2 $'\t'"$last"
+
+# --mca reaches the ranks, and beats the environment in any spelling.
+OPAL_MCA_SHMEM=mmap expect 0 opal_run -n 2 --mca shmem mmap -mca Shmem posix "$RANK" segment
+counts out 2 "segment of posix"
+[[ ! -s err ]] || fail "a good setting drew: $(cat err)"
+echo "shmem = posix" >tuned.conf
+expect 0 opal_run -n 1 --tune tuned.conf "$RANK" segment
+holds out "segment of posix"
+
+# A mistake in it is told once, and a bad value starts nothing.
+refused shmem_posix_priority -n 3 --mca shmem_posix_priority high touch ran
+has_lines err 1 || fail "a bad value drew: $(cat err)"
+refused carrier_pigeon -n 3 --mca transport carrier_pigeon touch ran
+has_lines err 1 || fail "a bad list drew: $(cat err)"
+expect 0 opal_run -n 3 --mca shmem_posix_priorty 1 "$RANK" join talk leave
+counts err 1 shmem_posix_priorty
+holds err shmem_posix_priority
+expect 0 opal_run -n 3 --mca shmem ^mmap,posx "$RANK" segment
+counts err 1 posx
+counts out 3 "segment of posix"
+
+# A wrapped program may have frameworks that opal_run cannot know.
+expect 0 opal_run -n 2 --mca codec_zip_level '9 $x' sh -c 'echo "$OPAL_MCA_codec_zip_level"'
+counts out 2 '9 $x'
+counts err 1 codec_zip_level
