@@ -1,4 +1,4 @@
-/* Whatever opal_inventory_attach() accepts must be safe to read. test/samples has a seed. */
+/* Whatever opal_inventory_attach() accepts must be safe to read. */
 #include "mca/device/block.h"
 
 #include <stdlib.h>

@@ -1,11 +1,11 @@
-/* What passes between the library and its helper program. Both are of one build, on one machine.
+/* What passes between the library and its device helper. Both are of one build, on one machine.
  *
  * The question is the helper's arguments, and the answer comes on a socket that is its standard
  * input. The host shuts its side of the socket once it has stopped waiting. The helper then ends
  * the driver if need be, and exits; until then it stays, so that its process id cannot be reused,
  * whatever the host does about SIGCHLD. */
-#ifndef OPAL_DEVICE_PROTOCOL_H
-#define OPAL_DEVICE_PROTOCOL_H
+#ifndef OPAL_UTIL_HELPER_PROTOCOL_H
+#define OPAL_UTIL_HELPER_PROTOCOL_H
 
 #include <stdint.h>
 
