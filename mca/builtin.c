@@ -1,28 +1,24 @@
 /* Creating a context, with libopal's own frameworks declared to it as a host's would be. */
 #include "mca/base/base.h"
 
-/* Weak until each front end exists. */
-OPAL_EXTERN_DECLARATION(device, base) __attribute__((weak));
-OPAL_EXTERN_DECLARATION(job, base) __attribute__((weak));
-OPAL_EXTERN_DECLARATION(shmem, base) __attribute__((weak));
-OPAL_EXTERN_DECLARATION(transport, base) __attribute__((weak));
+#define FRAMEWORKS(X) X(device, base) X(job, base) X(shmem, base) X(transport, base)
 
-/* The components that configure chose to build in, as X(framework, name) for each. */
+/* The components that configure chose to build in, in the same form. */
 #ifndef OPAL_BUILT_IN
 #define OPAL_BUILT_IN(X)
 #endif
 
 #define DECLARE(framework, name) OPAL_EXTERN_DECLARATION(framework, name);
 #define ADDRESS(framework, name) OPAL_DECLARATION(framework, name),
+
+FRAMEWORKS(DECLARE)
 OPAL_BUILT_IN(DECLARE)
+static const opal_declaration *const declarations[] = {FRAMEWORKS(ADDRESS) OPAL_BUILT_IN(ADDRESS)};
 
 opal_status opal_context_create(const opal_context_options *options, opal_context **context) {
-    static const opal_declaration *const declarations[] = {
-        OPAL_DECLARATION(device, base), OPAL_DECLARATION(job, base), OPAL_DECLARATION(shmem, base),
-        OPAL_DECLARATION(transport, base), OPAL_BUILT_IN(ADDRESS)};
     opal_status status = opal__context_create(options, context);
     for (size_t i = 0; !status && i < OPAL_COUNT(declarations); i++) {
-        if (declarations[i] && (status = opal_context_declare(*context, declarations[i]))) {
+        if ((status = opal_context_declare(*context, declarations[i]))) {
             opal_context_destroy(*context);
             *context = NULL;
         }

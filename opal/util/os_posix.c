@@ -98,6 +98,7 @@ opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *l
     return left ? OPAL_FAIL(OPAL_ERR_DAMAGED, "its UTF-16 is damaged; save it as UTF-8") : OPAL_OK;
 }
 
+#ifndef OPAL_NO_DLOPEN /* glibc warns of dlopen() in a static link, even if it is never called */
 opal_status opal__os_bind_library(const char *path, void **library) {
     *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     return *library ? OPAL_OK : OPAL_FAIL(OPAL_ERR_DAMAGED, "%s", dlerror());
@@ -106,3 +107,4 @@ opal_status opal__os_bind_library(const char *path, void **library) {
 void opal__os_release_library(void *library) {
     dlclose(library);
 }
+#endif
