@@ -12,7 +12,7 @@
       "Give new heaps guard words, poison and a record of where each block was allocated")
 
 OPAL_FRAMEWORK(shmem, OPAL_SHMEM_ABI, opal_shmem_ops, OPAL_BEST_ONE, "Segments of shared memory",
-               PARAMS, NULL);
+               PARAMS, .open = NULL);
 
 struct opal_segment {
     const opal_shmem_ops *ops;
