@@ -1,0 +1,56 @@
+/* What the two sides of a large message say to each other. */
+#ifndef OPAL_SM_BULK_H
+#define OPAL_SM_BULK_H
+
+#include "components/transport/sm/sm.h"
+
+/* SM_FETCH: send these bytes of the message, as chunks and pieces. */
+typedef struct sm_range {
+    uint64_t from, to;
+} sm_range;
+
+/* SM_CHUNK: these bytes are in a slot of the sender's pool. SM_PIECE has the offset, and then the
+ * bytes themselves. */
+typedef struct sm_chunk {
+    uint64_t offset;
+    uint32_t slot, length;
+} sm_chunk;
+
+/* SM_SPLIT: write these bytes to this address, if you can still claim the round. */
+typedef struct sm_half {
+    sm_range range;
+    uint64_t address, round;
+    uint64_t check; /* so that a damaged record cannot aim the write elsewhere */
+} sm_half;
+
+static inline uint64_t sm_half_check(uint64_t id, const sm_half *half) {
+    const uint64_t words[] = {half->range.from, half->range.to, half->address, half->round};
+    for (size_t i = 0; i < OPAL_COUNT(words); i++)
+        id = (id ^ id >> 29 ^ words[i]) * 0x9e3779b97f4a7c15 + 1;
+    return id;
+}
+
+typedef enum sm_claim_state {
+    SM_CLOSED,
+    SM_OPEN,
+    SM_WRITING,
+    SM_WRITTEN,
+    SM_UNWRITTEN
+} sm_claim_state;
+
+static inline uint64_t sm_claim(uint64_t round, sm_claim_state state) {
+    return round << 3 | state;
+}
+
+static inline void sm_copy(void *to, const void *from, size_t length) {
+    memcpy(to, from, length);
+}
+
+/* These return false for a record that no receiver would send. */
+bool sm_push_asked(sm_link *link, uint64_t id, const sm_range *range);
+bool sm_push_half(sm_link *link, uint64_t id, const sm_half *half);
+
+/* Sends a bounded number of parts, and returns whether it did any. */
+bool sm_push_progress(sm_link *link);
+
+#endif

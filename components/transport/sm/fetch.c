@@ -1,0 +1,254 @@
+/* The receiver's side of a large message. Both cores copy at once, in one of two ways.
+ *
+ * Pipeline: the sender copies chunks into its pool while we copy earlier ones out. If it falls
+ * silent, being busy elsewhere, we read the message from its memory, from the end backwards, until
+ * the two meet.
+ *
+ * Split: in rounds, we read one half from the sender's memory while it writes the other into ours.
+ * It must first win the round's claim; if it has not by the time we are done, we close the claim
+ * and read that half too. While it holds the claim, the receive cannot end in any way. */
+#include "components/transport/sm/bulk.h"
+
+#include "opal/util/clock.h"
+
+enum {
+    PATIENCE = 15000, /* nanoseconds of silence before we go on alone */
+    ALONE_STEP = 256 * 1024,
+    ROUND_MOST = 8 << 20,
+    PAGE = 4096
+};
+
+typedef enum way { SPLIT, TO_ASK, ASKED } way;
+
+/* In a fetched transfer's scratch. */
+typedef struct __attribute__((may_alias)) fetch {
+    opal__list in_fetches;
+    size_t front, back; /* the bytes between them are missing */
+    int64_t started;    /* 0 unless its time says something about its way */
+    way way;
+} fetch;
+
+_Static_assert(sizeof(fetch) <= sizeof((opal_transfer *)NULL)->scratch, "it fits the scratch");
+
+static opal_transfer *transfer_of(const opal__list *node) {
+    return OPAL_CONTAINER(node, opal_transfer, scratch);
+}
+
+static fetch *fetch_at(const opal__list *node) {
+    return (fetch *)transfer_of(node)->scratch;
+}
+
+static bool read_part(sm_link *link, const opal_transfer *transfer, size_t from, size_t to) {
+    uint64_t address;
+    memcpy(&address, transfer->key, sizeof address);
+    return sm_remote_read(link, (char *)transfer->data + from, address + from, to - from);
+}
+
+static bool ask(sm_link *link, fetch *job) {
+    sm_range range = {job->front, job->back};
+    if (!sm_record_send(link, SM_FETCH, transfer_of(&job->in_fetches)->id, &range, sizeof range,
+                        NULL, 0))
+        return false;
+    sm_wake(link);
+    job->way = ASKED;
+    return true;
+}
+
+/* A split starts when it is the link's oldest fetch. Only a fetch that is alone is timed. */
+static void decide(sm_link *link, fetch *job) {
+    int setting = link->endpoint->config->bulk;
+    bool may_split = job->back >= SM_SPLIT_LEAST && setting != SM_BULK_PIPELINE &&
+                     !link->no_split && link->writes_ring && sm_remote_usable(link);
+    bool splits = may_split && (setting == SM_BULK_SPLIT ||
+                                sm_choice_splits(&link->endpoint->choice, job->back));
+    job->way = splits ? SPLIT : TO_ASK;
+    bool alone = link->fetches.next == link->fetches.prev;
+    if (!splits && link->to_ask == NULL && !ask(link, job))
+        link->to_ask = &job->in_fetches;
+    job->started = may_split && alone ? opal__now() : 0;
+}
+
+void sm_fetch(opal_link *base, opal_transfer *transfer) {
+    sm_link *link = base->state;
+    fetch *job = (fetch *)transfer->scratch;
+    *job = (fetch){.back = transfer->length};
+    if (opal__list_empty(&link->fetches))
+        link->quiet_since = 0;
+    opal__list_append(&link->fetches, &job->in_fetches);
+    sm_link_stir(link, SM_BULK);
+    decide(link, job);
+}
+
+static void finish_if_whole(sm_link *link, fetch *job) {
+    opal_transfer *transfer = transfer_of(&job->in_fetches);
+    if (job->front < job->back)
+        return;
+    if (job->started)
+        sm_choice_learn(&link->endpoint->choice, transfer->length, job->way == SPLIT,
+                        opal__now() - job->started);
+    if (link->to_ask == &job->in_fetches)
+        link->to_ask = job->in_fetches.next == &link->fetches ? NULL : job->in_fetches.next;
+    opal__list_remove(&job->in_fetches);
+    opal_transfer_done(link->base, transfer);
+}
+
+/* Returns whether to go on to the next record: not when a fetch has ended. */
+static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes, size_t length) {
+    link->quiet_since = 0;
+    opal__list *node = link->fetches.next;
+    while (node != &link->fetches && transfer_of(node)->id != id)
+        node = node->next;
+    if (node == &link->fetches) /* we have finished it alone */
+        return true;
+    fetch *job = fetch_at(node);
+    if (job->way != ASKED || offset != job->front ||
+        length > transfer_of(node)->length - job->front)
+        return sm_link_break(link, "a part of a message that was not asked for");
+    sm_copy((char *)transfer_of(node)->data + job->front, bytes, length);
+    job->front += length;
+    bool more = job->front < job->back;
+    finish_if_whole(link, job);
+    return more;
+}
+
+static bool store_chunk(sm_link *link, uint64_t id, const sm_chunk *chunk) {
+    if (!link->their_pool || chunk->length > SM_CHUNK_SIZE ||
+        chunk->slot >= opal_segment_size(link->their_pool) / SM_CHUNK_SIZE)
+        return sm_link_break(link, "a chunk outside its pool");
+    const char *pool = opal_segment_address(link->their_pool);
+    return store(link, id, chunk->offset, pool + (size_t)chunk->slot * SM_CHUNK_SIZE,
+                 chunk->length);
+}
+
+bool sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, size_t length) {
+    union {
+        sm_range range;
+        sm_half half;
+        sm_chunk chunk;
+    } copy = {.half = {.round = 0}};
+    memcpy(&copy, bytes, length < sizeof copy ? length : sizeof copy);
+    if (kind == SM_CHUNK && length == sizeof copy.chunk)
+        return store_chunk(link, id, &copy.chunk);
+    if (kind == SM_PIECE && length >= sizeof copy.chunk.offset)
+        return store(link, id, copy.chunk.offset, (const char *)bytes + sizeof copy.chunk.offset,
+                     length - sizeof copy.chunk.offset);
+    if ((kind == SM_FETCH && length == sizeof copy.range && sm_push_asked(link, id, &copy.range)) ||
+        (kind == SM_SPLIT && length == sizeof copy.half && sm_push_half(link, id, &copy.half)))
+        return true;
+    return sm_link_break(link, "a damaged record");
+}
+
+static size_t middle_of_round(const sm_link *link, const fetch *job) {
+    return job->front + link->round_size / 2 / PAGE * PAGE;
+}
+
+/* Offers the sender the second half of a round, and reads the first. */
+static void start_round(sm_link *link, fetch *job) {
+    const opal_transfer *transfer = transfer_of(&job->in_fetches);
+    size_t left = job->back - job->front;
+    link->round_size = left < ROUND_MOST ? left : ROUND_MOST;
+    size_t middle = middle_of_round(link, job);
+    sm_half half = {.range = {middle, job->front + link->round_size},
+                    .address = (uintptr_t)transfer->data + middle,
+                    .round = ++link->round};
+    half.check = sm_half_check(transfer->id, &half);
+    atomic_store(&link->rings.ours->claim, sm_claim(link->round, SM_OPEN));
+    if (sm_record_send(link, SM_SPLIT, transfer->id, &half, sizeof half, NULL, 0))
+        sm_wake(link);
+    link->round_read = read_part(link, transfer, job->front, middle);
+}
+
+/* Closes the round's claim if the sender has not taken it, and tells what became of it. */
+static sm_claim_state close_claim(const sm_link *link) {
+    uint64_t seen = sm_claim(link->round, SM_OPEN);
+    /* [6] sm_push_half */
+    atomic_compare_exchange_strong(&link->rings.ours->claim, &seen,
+                                   sm_claim(link->round, SM_CLOSED));
+    return seen >> 3 == link->round ? seen & 7 : SM_CLOSED;
+}
+
+static bool is_being_written(const sm_link *link) {
+    return link->round_size &&
+           atomic_load(&link->rings.ours->claim) == sm_claim(link->round, SM_WRITING);
+}
+
+static bool move_split(sm_link *link, fetch *job) {
+    if (!link->round_size)
+        start_round(link, job);
+    sm_claim_state state = is_being_written(link) ? SM_WRITING : close_claim(link);
+    if (state == SM_WRITING)
+        return false;
+    if (state != SM_OPEN && state != SM_WRITTEN && state != SM_UNWRITTEN)
+        return !sm_link_break(link, "a damaged claim");
+
+    size_t middle = middle_of_round(link, job), end = job->front + link->round_size;
+    link->round_size = 0;
+    link->no_split |= state == SM_UNWRITTEN;
+    if (link->round_read &&
+        (state == SM_WRITTEN || read_part(link, transfer_of(&job->in_fetches), middle, end))) {
+        job->front = end;
+        finish_if_whole(link, job);
+    } else { /* the calls are forbidden after all */
+        job->way = TO_ASK;
+        job->started = 0;
+        link->to_ask = &job->in_fetches;
+    }
+    return true;
+}
+
+static bool go_on_alone(sm_link *link, fetch *job) {
+    if (!sm_remote_usable(link))
+        return false;
+    int64_t now = opal__now();
+    link->quiet_since = link->quiet_since ? link->quiet_since : now;
+    size_t from = job->back - job->front > ALONE_STEP ? job->back - ALONE_STEP : job->front;
+    if (now - link->quiet_since < PATIENCE ||
+        !read_part(link, transfer_of(&job->in_fetches), from, job->back))
+        return false;
+    job->back = from;
+    finish_if_whole(link, job);
+    return true;
+}
+
+/* Sends the requests that the ring had no room for, in order. */
+static bool ask_the_rest(sm_link *link) {
+    bool asked = false;
+    for (; link->to_ask;
+         link->to_ask = link->to_ask->next == &link->fetches ? NULL : link->to_ask->next) {
+        if (fetch_at(link->to_ask)->way != TO_ASK)
+            continue;
+        if (!ask(link, fetch_at(link->to_ask)))
+            break;
+        asked = true;
+    }
+    return asked;
+}
+
+bool sm_bulk_progress(sm_link *link) {
+    bool worked = sm_push_progress(link);
+    worked |= ask_the_rest(link);
+    if (!opal__list_empty(&link->fetches)) {
+        fetch *oldest = fetch_at(link->fetches.next);
+        worked |= oldest->way == SPLIT ? move_split(link, oldest) : go_on_alone(link, oldest);
+    } else if (opal__list_empty(&link->pushes)) {
+        link->chores &= ~(unsigned)SM_BULK;
+    }
+    return worked;
+}
+
+bool sm_bulk_may_sleep(const sm_link *link) {
+    bool blocked = link->chores & SM_WANTS_ROOM || link->sockets[0]->watch.events & OPAL_WRITABLE;
+    if ((!opal__list_empty(&link->pushes) || link->to_ask) && !blocked)
+        return false;
+    if (opal__list_empty(&link->fetches))
+        return true;
+    return fetch_at(link->fetches.next)->way == SPLIT ? is_being_written(link)
+                                                      : !sm_remote_usable(link);
+}
+
+void sm_bulk_stop(sm_link *link) {
+    *(volatile uint64_t *)&link->cookie = 0; /* the peer reads it from outside */
+    atomic_thread_fence(memory_order_seq_cst);
+    while (link->round_size && close_claim(link) == SM_WRITING && !sm_link_has_ended(link, 1))
+        continue;
+}

@@ -1,0 +1,188 @@
+/* What travels over a link's socket, and the steps from it to the rings. */
+#include "components/transport/sm/sm.h"
+
+#include "opal/util/os.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { BATCH = 64, REASON_MAX = 400 };
+
+typedef union one_descriptor {
+    struct cmsghdr head;
+    char bytes[CMSG_SPACE(sizeof(int))];
+} one_descriptor;
+
+bool sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd) {
+    struct iovec parts[] = {{&head, sizeof head}, {(void *)bytes, length}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = OPAL_COUNT(parts)};
+    one_descriptor control = {.bytes = {0}};
+    if (fd >= 0) {
+        control.head.cmsg_len = CMSG_LEN(sizeof fd);
+        control.head.cmsg_level = SOL_SOCKET;
+        control.head.cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(&control.head), &fd, sizeof fd);
+        message.msg_control = &control;
+        message.msg_controllen = sizeof control;
+    }
+    opal_watch *watch = &link->sockets[0]->watch;
+    if (sendmsg(watch->fd, &message, MSG_NOSIGNAL) >= 0)
+        return true;
+    int error = errno;
+    if (error == EPIPE || error == ECONNRESET || error == ENOTCONN)
+        sm_link_stir(link, SM_ENDING);
+    else if (head.kind != SM_BELL)
+        opal_watch_set(link->endpoint->base, watch, OPAL_READABLE | OPAL_WRITABLE);
+    errno = error;
+    return false;
+}
+
+void sm_packets_flush(sm_link *link) {
+    if (link->due & 1U << SM_RINGS &&
+        sm_packet_send(link, (sm_packet){.kind = SM_RINGS}, NULL, 0, -1)) {
+        link->due &= ~(1U << SM_RINGS);
+        link->writes_ring = true;
+    }
+    const char *reason = link->unshared ? link->unshared : "";
+    if (link->due & 1U << SM_UNSHARED &&
+        sm_packet_send(link, (sm_packet){.kind = SM_UNSHARED}, reason, strlen(reason), -1)) {
+        link->due &= ~(1U << SM_UNSHARED);
+        /* Only now is it sure that the cause was not just the peer's end. */
+        if (!link->endpoint->warned_unshared)
+            opal_log(link->endpoint->component, OPAL_LOG_WARNING,
+                     "messages with rank %d go through a socket, which is slower: %s",
+                     link->base->peer, reason);
+        link->endpoint->warned_unshared = true;
+    }
+}
+
+static void stay_on_socket(sm_link *link, const char *reason, size_t length) {
+    opal_segment_detach(link->segment);
+    link->segment = NULL;
+    sm_rings_init(link, NULL);
+    free(link->unshared);
+    link->unshared = strndup(reason, length < REASON_MAX ? length : REASON_MAX);
+    link->endpoint->base->spin_on_watches = true;
+}
+
+static void give_up_sharing(sm_link *link) {
+    stay_on_socket(link, opal_last_error(), REASON_MAX);
+    link->due |= 1U << SM_UNSHARED;
+    sm_packets_flush(link);
+}
+
+/* The cookie lets the peer prove that a process id is ours, and that we still stand by the link. */
+static opal_status move_in(sm_link *link) {
+    if (opal_segment_size(link->segment) != sizeof(sm_shared))
+        return OPAL_FAIL(OPAL_ERR_DAMAGED, "the peer's segment has the wrong size");
+    opal_status status = opal__os_random(&link->cookie, sizeof link->cookie);
+    if (status)
+        return status;
+    link->cookie |= 1;
+    sm_rings_init(link, opal_segment_address(link->segment));
+    atomic_store(&link->rings.ours->cookie_at,
+                 link->endpoint->config->process_vm ? (uintptr_t)&link->cookie : 0);
+    atomic_store(&link->rings.ours->cookie, link->cookie);
+    /* It may have asked for a bell in the memory that it has just left. */
+    sm_link_stir(link, 0);
+    return OPAL_OK;
+}
+
+void sm_share(sm_link *link) {
+    int fd = -1;
+    opal_status status = opal_segment_create_unnamed(link->endpoint->component->context,
+                                                     sizeof(sm_shared), &link->segment, &fd);
+    if (!status && !(status = move_in(link)) &&
+        !sm_packet_send(link, (sm_packet){.kind = SM_SEGMENT}, opal_segment_describe(link->segment),
+                        sizeof(opal_segment_descriptor), fd))
+        status = OPAL_FAIL_ERRNO("cannot pass a segment to the peer");
+    if (fd >= 0)
+        close(fd);
+    if (status)
+        give_up_sharing(link);
+}
+
+static void start_writing(sm_link *link) {
+    link->due |= link->writes_ring ? 0 : 1U << SM_RINGS;
+    sm_packets_flush(link);
+}
+
+/* Returns false for a packet that no sm would send now. */
+static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t length, int fd) {
+    opal_context *context = link->endpoint->component->context;
+    bool is_descriptor = length == sizeof(opal_segment_descriptor);
+    switch (head->kind) {
+    case SM_SEGMENT:
+        if (!is_descriptor || link->segment || link->base->endpoint->id < link->base->peer)
+            return false;
+        if (opal_segment_attach_unnamed(context, bytes, fd, 0, &link->segment) || move_in(link))
+            give_up_sharing(link);
+        else
+            start_writing(link);
+        return true;
+    case SM_UNSHARED:
+        if (link->writes_ring || link->reads_ring || link->due)
+            return false;
+        stay_on_socket(link, bytes, length);
+        return true;
+    case SM_RINGS:
+        if (!link->segment || link->reads_ring)
+            return false;
+        link->remote.cookie_at = atomic_load(&link->rings.theirs->cookie_at);
+        link->remote.cookie = atomic_load(&link->rings.theirs->cookie);
+        sm_rings_start_reading(link);
+        start_writing(link);
+        return true;
+    case SM_POOL: /* if it cannot be attached, the peer's chunks come through the ring */
+        if (!is_descriptor || !link->segment || link->their_pool)
+            return false;
+        if (!opal_segment_attach_unnamed(context, bytes, fd, OPAL_SEGMENT_READ_ONLY,
+                                         &link->their_pool))
+            atomic_store_explicit(&link->rings.ours->has_pool, 1, memory_order_relaxed);
+        return true;
+    case SM_BELL:
+        sm_link_stir(link, 0);
+        return true;
+    case SM_RECORD:
+        sm_record_obey(link, (sm_kind)head->record_kind, head->header, bytes, length);
+        return true;
+    default:
+        return false;
+    }
+}
+
+void sm_packets_read(sm_socket *socket, bool all) {
+    sm_link *link = socket->link;
+    struct {
+        sm_packet head;
+        unsigned char bytes[SM_PAYLOAD_MAX];
+    } packet;
+    for (size_t left = all ? SIZE_MAX : BATCH; left && !link->ended; left--) {
+        one_descriptor control;
+        struct msghdr message = {.msg_iov = &(struct iovec){&packet, sizeof packet},
+                                 .msg_iovlen = 1,
+                                 .msg_control = &control,
+                                 .msg_controllen = CMSG_LEN(sizeof(int))};
+        ssize_t got = recvmsg(socket->watch.fd, &message, MSG_CMSG_CLOEXEC);
+        if (got < 0 && errno == ECONNRESET) /* it left ours unread; its own are still to come */
+            continue;
+        if (got == 0)
+            sm_link_stir(link, SM_ENDING);
+        if (got <= 0)
+            return;
+
+        int fd = -1;
+        const struct cmsghdr *passed = CMSG_FIRSTHDR(&message);
+        if (passed && passed->cmsg_type == SCM_RIGHTS && passed->cmsg_len == CMSG_LEN(sizeof fd))
+            memcpy(&fd, CMSG_DATA(passed), sizeof fd);
+        if ((size_t)got < sizeof packet.head || message.msg_flags & MSG_TRUNC ||
+            !obey(link, &packet.head, packet.bytes, (size_t)got - sizeof packet.head, fd))
+            sm_link_break(link, "a damaged packet");
+        if (fd >= 0)
+            close(fd);
+        /* A bell mostly comes alone, and the socket is reported again if it has not. */
+        if (packet.head.kind == SM_BELL && !all)
+            return;
+    }
+}

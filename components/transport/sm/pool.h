@@ -1,0 +1,53 @@
+/* A worker's shared chunks for large messages. Only their owner writes them; every peer maps them
+ * read-only. A slot is lent to a link until the peer has consumed the record that points to it. */
+#ifndef OPAL_SM_POOL_H
+#define OPAL_SM_POOL_H
+
+#include "opal/util/list.h"
+
+#include <opal/segment.h>
+
+#include <stdint.h>
+
+enum { SM_CHUNK_SIZE = 8192 };
+
+typedef struct sm_slots {
+    uint16_t first, last, count;
+} sm_slots;
+
+/* The slots that one link holds, oldest first. */
+typedef struct sm_loan {
+    opal__list in_loans;
+    sm_slots slots;
+} sm_loan;
+
+typedef struct sm_pool {
+    opal_segment *segment; /* NULL until it is first needed, or if there is no room for it */
+    unsigned char *chunks;
+    int fd;
+    bool tried;
+    uint16_t count;
+    sm_slots free;
+    opal__list loans;
+    struct sm_slot *slots;
+} sm_pool;
+
+void sm_pool_init(sm_pool *pool);
+void sm_pool_close(sm_pool *pool);
+
+/* Makes the segment the first time, as near to `size` as there is room. False if there is none. */
+bool sm_pool_open(sm_pool *pool, opal_context *context, size_t size);
+
+void sm_loan_init(sm_loan *loan);
+
+/* Lends the first free slot until the peer's position has reached `position`. */
+void sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position);
+
+/* Gives back the slots that a peer at `position` is done with, or all. */
+void sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position);
+
+static inline void sm_loan_end(sm_pool *pool, sm_loan *loan) {
+    sm_loan_repay(pool, loan, UINT64_MAX);
+}
+
+#endif

@@ -1,0 +1,246 @@
+/* Sending and receiving records: through the box and the rings, or the socket until they exist. */
+#include "components/transport/sm/sm.h"
+
+enum { BATCH = 256 /* records in one progress */ };
+
+/* Called whenever one of the three counts has changed. */
+OPAL_INLINE void restamp(sm_link *link) {
+    sm_rings *rings = &link->rings;
+    rings->stamp = sm_stamp(rings->boxed, rings->unboxed);
+    rings->expected = sm_stamp(rings->unboxed, rings->acknowledged) | (uint64_t)SM_MESSAGE
+                                                                          << SM_KIND_SHIFT;
+    rings->box_free = rings->acknowledged == rings->boxed && link->writes_ring;
+}
+
+/* Without `shared` the link looks at memory of its own, in which nothing ever comes or fits. That
+ * spares the quick paths a test. */
+void sm_rings_init(sm_link *link, sm_shared *shared) {
+    sm_rings *rings = &link->rings;
+    int us = link->endpoint->base->id > link->base->peer;
+    if (!shared) {
+        rings->in = rings->out = rings->out_end = (unsigned char *)&link->nothing;
+        rings->their_box = (sm_box *)(void *)&link->nothing;
+        rings->ours = &link->endpoint->nobody[0];
+        rings->theirs = &link->endpoint->nobody[1];
+        return;
+    }
+    rings->our_box = &shared->boxes[us];
+    rings->ours = &shared->sides[us];
+    rings->theirs = &shared->sides[!us];
+    rings->out = rings->out_end = rings->out_ring = shared->rings[us];
+    rings->in_ring = shared->rings[!us];
+    rings->return_at = rings->in_ring + SM_RETURN_BATCH;
+    restamp(link);
+}
+
+void sm_rings_start_reading(sm_link *link) {
+    sm_shared *shared = opal_segment_address(link->segment);
+    link->rings.in = link->rings.in_ring;
+    link->rings.their_box = &shared->boxes[link->rings.our_box == shared->boxes];
+    link->reads_ring = true;
+    sm_link_stir(link, 0);
+}
+
+OPAL_NOINLINE void sm_ring_bell(sm_link *link, uint64_t asleep) {
+    if (asleep != link->last_bell) /* a socket too full for a bell is readable anyway */
+        sm_packet_send(link, (sm_packet){.kind = SM_BELL}, NULL, 0, -1);
+    link->last_bell = asleep;
+}
+
+/* ---- Sending ---- */
+
+void sm_ring_refresh(sm_link *link) {
+    sm_rings *rings = &link->rings;
+    /* [3] return_space: the peer has finished reading what it says it has consumed. */
+    uint64_t consumed = atomic_load_explicit(&rings->theirs->consumed, memory_order_acquire);
+    if (consumed < rings->out_freed || consumed > sm_out_position(rings)) {
+        link->scribbled = true;
+        sm_link_stir(link, SM_ENDING);
+        return;
+    }
+    rings->out_freed = consumed;
+    uint64_t end = consumed + SM_RING_SIZE - rings->out_lap;
+    rings->out_end = rings->out_ring + (end < SM_RING_SIZE ? end : SM_RING_SIZE);
+}
+
+void sm_ring_blocked(sm_link *link) {
+    if (!(link->chores & SM_WANTS_ROOM))
+        link->blocked_at = link->rings.out_freed;
+    sm_link_stir(link, SM_WANTS_ROOM);
+}
+
+static bool make_room(sm_link *link, size_t length) {
+    sm_rings *rings = &link->rings;
+    sm_link_stir(link, 0);
+    sm_ring_refresh(link);
+    size_t size = sm_record_size(length);
+    bool past_end = size >= (size_t)(rings->out_ring + SM_RING_SIZE - rings->out);
+    if (past_end && rings->out_freed > rings->out_lap + size) {
+        atomic_store_explicit(sm_word(rings->out_ring), 0, memory_order_relaxed);
+        atomic_store_explicit(sm_word(rings->out),
+                              rings->stamp | (uint64_t)SM_WRAP << SM_KIND_SHIFT,
+                              memory_order_release); /* [1] sm_ring_peek */
+        rings->out = rings->out_ring;
+        rings->out_end = rings->out_ring + (rings->out_freed - rings->out_lap);
+        rings->out_lap += SM_RING_SIZE;
+    }
+    if (sm_ring_fits(rings, length))
+        return true;
+    sm_ring_blocked(link);
+    return false;
+}
+
+bool sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
+                    size_t first_length, const void *rest, size_t rest_length) {
+    size_t length = first_length + rest_length;
+    if (!link->writes_ring) {
+        unsigned char joined[SM_PAYLOAD_MAX];
+        opal__copy(joined, first, first_length);
+        opal__copy(joined + first_length, rest, rest_length);
+        return sm_packet_send(link, (sm_packet){SM_RECORD, kind, header}, joined, length, -1);
+    }
+    if (!sm_ring_fits(&link->rings, length) && !make_room(link, length))
+        return false;
+    opal__copy(link->rings.out + SM_RECORD_HEAD, first, first_length);
+    opal__copy(link->rings.out + SM_RECORD_HEAD + first_length, rest, rest_length);
+    sm_ring_publish(&link->rings, kind, header, length);
+    return true;
+}
+
+/* The fence waits for the record to reach the other core, which in a burst would be most of the
+ * cost. So the messages behind a burst's first are held: they are published, and nearly always
+ * seen, but they count as sent only after the one fence in the next progress. */
+OPAL_INLINE opal_status sent(sm_link *link, unsigned flags) {
+    link->stirred = true;
+    if (flags & OPAL_SEND_MAY_HOLD && link->chores & SM_BURST) {
+        link->chores |= SM_HELD;
+        sm_wake_if_seen_asleep(link);
+        return OPAL_PENDING;
+    }
+    link->chores |= flags & OPAL_SEND_MAY_HOLD ? SM_BURST : 0;
+    sm_wake(link);
+    return OPAL_OK;
+}
+
+OPAL_NOINLINE static opal_status send_any(sm_link *link, uint64_t header, const void *data,
+                                          size_t length, unsigned flags) {
+    if (!sm_record_send(link, SM_MESSAGE, header, data, length, NULL, 0))
+        return OPAL_AGAIN;
+    return link->writes_ring ? sent(link, flags) : OPAL_OK;
+}
+
+opal_status sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
+                    unsigned flags) {
+    sm_link *link = base->state;
+    sm_rings *rings = &link->rings;
+    if (length > OPAL_TINY)
+        return send_any(link, header, data, length, flags);
+    if (rings->box_free) {
+        sm_box_put(rings, header, data, length);
+    } else if (OPAL_LIKELY(sm_ring_fits(rings, length))) {
+        opal__copy_tiny(rings->out + SM_RECORD_HEAD, data, length);
+        sm_ring_publish(rings, SM_MESSAGE, header, length);
+    } else {
+        return send_any(link, header, data, length, flags);
+    }
+    return sent(link, flags);
+}
+
+/* ---- Receiving ---- */
+
+bool sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
+                    size_t length) {
+    if (kind == SM_MESSAGE)
+        return opal_link_deliver(link->base, header, bytes, length);
+    return sm_bulk_obey(link, kind, header, bytes, length);
+}
+
+static void return_space(sm_link *link) {
+    sm_rings *rings = &link->rings;
+    rings->return_at = rings->in + SM_RETURN_BATCH;
+    atomic_store_explicit(&rings->ours->consumed, sm_in_position(rings),
+                          memory_order_release); /* [3] sm_ring_refresh */
+    atomic_thread_fence(memory_order_seq_cst);   /* [4] the fence in sm.c's fall_asleep */
+    uint64_t asleep = atomic_load_explicit(&rings->theirs->asleep, memory_order_relaxed);
+    if (asleep & 1)
+        sm_ring_bell(link, asleep);
+}
+
+/* Takes the message in the box, whose turn it is. [5]: our next word tells the peer that we have.
+ */
+OPAL_INLINE bool take_boxed(sm_link *link, uint64_t word) {
+    sm_rings *rings = &link->rings;
+    size_t length = (uint16_t)word;
+    if (OPAL_UNLIKELY((uint8_t)(word >> SM_BOXED_SHIFT) != (uint8_t)(rings->unboxed + 1) ||
+                      length > OPAL_TINY))
+        return sm_link_break(link, "a damaged box");
+    rings->box_seen = word;
+    rings->unboxed++;
+    rings->acknowledged = (uint8_t)(word >> SM_UNBOXED_SHIFT);
+    restamp(link);
+    return opal_link_deliver(link->base, rings->their_box->header, rings->their_box->bytes, length);
+}
+
+OPAL_INLINE bool is_due(const sm_rings *rings, uint64_t box_word) {
+    return (box_word ^ sm_in_position(rings) << SM_POSITION_SHIFT) >> SM_POSITION_SHIFT == 0;
+}
+
+/* Takes a record that is no plain message, or the boxed message that goes before it. */
+OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
+    sm_rings *rings = &link->rings;
+    sm_kind kind = (uint8_t)(word >> SM_KIND_SHIFT);
+    size_t length = (uint16_t)word, left = (size_t)(rings->in_ring + SM_RING_SIZE - rings->in);
+    if (word >> SM_POSITION_SHIFT || (kind != SM_WRAP && sm_record_size(length) >= left))
+        return sm_link_break(link, "a damaged record");
+    if ((uint8_t)(word >> SM_BOXED_SHIFT) != rings->unboxed)
+        return take_boxed(link, sm_box_peek(rings));
+    rings->acknowledged = (uint8_t)(word >> SM_UNBOXED_SHIFT);
+    restamp(link);
+
+    unsigned char *record = rings->in;
+    if (kind == SM_WRAP) {
+        rings->in = rings->in_ring;
+        rings->in_lap += SM_RING_SIZE;
+        return_space(link);
+        return true;
+    }
+    uint64_t header;
+    memcpy(&header, record + 8, 8);
+    rings->in += sm_record_size(length);
+    if (kind == SM_CHUNK) /* its slot of the pool comes back with the space */
+        rings->return_at = rings->in_ring;
+    return sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
+}
+
+OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
+    sm_rings *rings = &link->rings;
+    const unsigned char *end = rings->in_ring + SM_RING_SIZE;
+    bool go_on = true;
+    for (int left = BATCH; word && go_on && left; left--, word = go_on ? sm_ring_peek(rings) : 0) {
+        unsigned char *record = rings->in;
+        uint64_t length = word ^ rings->expected, header;
+        if (OPAL_UNLIKELY(length > SM_PAYLOAD_MAX ||
+                          sm_record_size(length) >= (size_t)(end - record))) {
+            go_on = take_any(link, word);
+            left = left > 16 ? left - 15 : 1; /* it may have been a whole chunk */
+            continue;
+        }
+        rings->in = record + sm_record_size(length);
+        memcpy(&header, record + 8, 8);
+        go_on = opal_link_deliver(link->base, header, record + SM_RECORD_HEAD, length);
+    }
+    if (rings->in >= rings->return_at)
+        return_space(link);
+}
+
+void sm_ring_receive(sm_link *link) {
+    sm_rings *rings = &link->rings;
+    link->stirred = true;
+    uint64_t box = sm_box_peek(rings), word;
+    if (box != rings->box_seen && is_due(rings, box))
+        take_boxed(link, box);
+    else if ((word = sm_ring_peek(rings)))
+        take_records(link, word);
+    else if (box != rings->box_seen) /* [2] shows us every record that goes before it */
+        sm_link_break(link, "a damaged box");
+}

@@ -1,0 +1,184 @@
+/* The sm component: its endpoint, polling the links that are in use, and going to sleep. */
+#include "components/transport/sm/sm.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    SWEEP_EVERY = 8192, /* turns */
+    ALWAYS_ACTIVE = 4   /* so few links cost less to poll than to wake */
+};
+
+void sm_link_stir(sm_link *link, unsigned chores) {
+    link->chores |= chores;
+    link->stirred = true;
+    if (opal__list_empty(&link->in_active))
+        opal__list_append(&link->endpoint->active, &link->in_active);
+}
+
+bool sm_link_break(sm_link *link, const char *what) {
+    opal_last_error_set("the link was ended, since the peer wrote %s", what);
+    link->ended = true;
+    opal_link_down(link->base);
+    return false;
+}
+
+static bool has_room_now(const sm_link *link) {
+    return atomic_load_explicit(&link->rings.theirs->consumed, memory_order_relaxed) !=
+           link->blocked_at;
+}
+
+/* Asks the peer for a bell, and returns false if there is work already. */
+static bool fall_asleep(sm_link *link) {
+    if (link->chores & (SM_HELD | SM_ENDING))
+        return false;
+    link->chores |= SM_ARMED;
+    link->sleeps += 2;
+    atomic_store_explicit(&link->rings.ours->asleep,
+                          link->sleeps | !!(link->chores & SM_WANTS_ROOM), memory_order_relaxed);
+    atomic_thread_fence(memory_order_seq_cst); /* [4] sm_wake, and return_space in records.c */
+    return !sm_ring_has_news(link) && !(link->chores & SM_WANTS_ROOM && has_room_now(link)) &&
+           (!(link->chores & SM_BULK) || sm_bulk_may_sleep(link));
+}
+
+/* Puts the links that have been idle since the last sweep to sleep, each on its own. So the cost of
+ * a turn follows the links in use. A send finds no room in a sleeping link, and so wakes it. */
+static void sweep(sm_endpoint *endpoint) {
+    size_t count = 0;
+    OPAL_LIST_EACH (node, &endpoint->active)
+        count++;
+    OPAL_LIST_EACH (node, &endpoint->active) {
+        sm_link *link = OPAL_CONTAINER(node, sm_link, in_active);
+        if (count > ALWAYS_ACTIVE && !link->stirred && !(link->chores & ~(unsigned)SM_ARMED) &&
+            fall_asleep(link)) {
+            link->rings.out_end = link->rings.out;
+            link->rings.box_free = false;
+            opal__list_leave(node);
+            count--;
+        }
+        link->stirred = false;
+    }
+    if (endpoint->out_of_descriptors)
+        sm_accept(endpoint);
+}
+
+static bool sm_arm(opal_endpoint *base) {
+    sm_endpoint *endpoint = base->state;
+    sweep(endpoint);
+    OPAL_LIST_EACH (node, &endpoint->active)
+        if (!fall_asleep(OPAL_CONTAINER(node, sm_link, in_active)))
+            return false;
+    return true;
+}
+
+OPAL_NOINLINE static bool do_chores(sm_link *link) {
+    unsigned chores = link->chores;
+    bool worked = false;
+    link->chores &= SM_WANTS_ROOM | SM_BULK;
+    if (chores & SM_ARMED)
+        atomic_store_explicit(&link->rings.ours->asleep, 0, memory_order_relaxed);
+    if (chores & SM_HELD) {
+        sm_wake(link);
+        opal_link_drained(link->base);
+        worked = true;
+    }
+    if (chores & SM_ENDING) {
+        sm_link_finish(link);
+        return true;
+    }
+    if (chores & SM_WANTS_ROOM && has_room_now(link)) {
+        link->chores &= ~(unsigned)SM_WANTS_ROOM;
+        worked = true;
+    }
+    if (sm_ring_has_news(link) && !link->ended) {
+        sm_ring_receive(link);
+        worked = true;
+    }
+    return (link->chores & SM_BULK && !link->ended && sm_bulk_progress(link)) || worked;
+}
+
+static bool sm_progress(opal_endpoint *base) {
+    sm_endpoint *endpoint = base->state;
+    bool worked = false;
+    for (opal__list *node = endpoint->active.next; node != &endpoint->active; node = node->next) {
+        sm_link *link = OPAL_CONTAINER(node, sm_link, in_active);
+        if (OPAL_UNLIKELY(link->chores)) {
+            worked |= do_chores(link);
+        } else if (sm_ring_has_news(link)) {
+            sm_ring_receive(link);
+            worked = true;
+        }
+    }
+    if (OPAL_UNLIKELY(++endpoint->turns % SWEEP_EVERY == 0))
+        sweep(endpoint);
+    return worked;
+}
+
+static void sm_describe(const opal_link *base, char *text, size_t size) {
+    const sm_link *link = base->state;
+    if (link->unshared)
+        snprintf(text, size, "over its socket: %s", link->unshared);
+    else if (link->segment && link->writes_ring)
+        snprintf(text, size, "rings in shmem/%s%s", opal_segment_component(link->segment),
+                 sm_remote_usable(link) ? "" : ", without process_vm_readv");
+    else
+        snprintf(text, size, "over its socket, until the peer has answered");
+}
+
+static void sm_close(opal_endpoint *base) {
+    sm_endpoint *endpoint = base->state;
+    sm_stop_listening(endpoint);
+    sm_pool_close(&endpoint->pool);
+    free(endpoint);
+}
+
+static opal_status sm_open(opal_endpoint *base) {
+    sm_endpoint *endpoint = base->state = aligned_alloc(alignof(sm_endpoint), sizeof *endpoint);
+    if (!endpoint)
+        return OPAL_FAIL_MEMORY();
+    const opal_component *component = base->module->component;
+    *endpoint = (sm_endpoint){.base = base, .component = component, .config = component->config};
+    opal__list_init(&endpoint->active);
+    opal__list_init(&endpoint->strangers);
+    sm_pool_init(&endpoint->pool);
+    base->address = &endpoint->address;
+    base->address_length = sizeof endpoint->address;
+    base->eager_limit = endpoint->config->eager_limit;
+    base->links_at_once = true;
+    opal_status status = sm_listen(endpoint);
+    if (status)
+        sm_close(base);
+    return status;
+}
+
+static opal_status query(opal_component *self, const char *hint, int *priority) {
+    (void)hint;
+    (void)priority;
+    const sm_config *config = self->config;
+    if (config->bulk == SM_BULK_SPLIT && !config->process_vm)
+        return OPAL_FAIL(OPAL_ERR_SETTING,
+                         "transport_sm_bulk = split needs transport_sm_process_vm");
+    opal_framework *shmem;
+    opal_module *winner;
+    opal_status status = opal_framework_open(self->context, "shmem", &shmem);
+    return status ? status : opal_framework_select(shmem, NULL, &winner);
+}
+
+static opal_status init(opal_component *self) {
+    static const opal_transport_ops ops = {.open = sm_open,
+                                           .close = sm_close,
+                                           .connect = sm_connect,
+                                           .disconnect = sm_disconnect,
+                                           .send = sm_send,
+                                           .offer = sm_offer,
+                                           .fetch = sm_fetch,
+                                           .withdraw = sm_withdraw,
+                                           .progress = sm_progress,
+                                           .arm = sm_arm,
+                                           .describe = sm_describe};
+    return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
+}
+
+OPAL_COMPONENT(transport, sm, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 50, OPAL_THREAD_SAFE,
+               "Shared memory between one user's processes on one machine", SM_PARAMS, .init = init,
+               .query = query);

@@ -1,0 +1,240 @@
+/* transport/sm: workers of one user on one machine.
+ *
+ * A link starts as a Unix socket, which carries messages at once and outlives their sender. Over it
+ * the lower id passes a segment with no name, and then each side moves to the rings in it. The
+ * socket stays, for bells and for the peer's end. Where memory cannot be shared, the messages stay
+ * on it too.
+ *
+ *     sm.c       the component, its endpoint, and waiting
+ *     link.c     making and ending links
+ *     packets.c  what travels over the socket
+ *     records.c  what travels through the rings
+ *     fetch.c    large messages, with push.c, pool.c, remote.c and choice.c */
+#ifndef OPAL_SM_H
+#define OPAL_SM_H
+
+#include "components/transport/sm/choice.h"
+#include "components/transport/sm/pool.h"
+#include "components/transport/sm/ring.h"
+#include "opal/util/list.h"
+
+#include <opal/segment.h>
+#include <opal/transport_component.h>
+
+#include <sys/types.h>
+
+#define SM_PARAMS(P)                                                                               \
+    P(size, eager_limit, "8k", 4,                                                                  \
+      "The longest message that is sent without waiting for its receive" OPAL_RANGE("64", "8k"))   \
+    P(enum, bulk, "auto", 5,                                                                       \
+      "How longer ones travel: through shared chunks (pipeline), each side copying half between "  \
+      "the processes (split), or whichever is measured to be faster" OPAL_CHOICES(                 \
+          "auto,pipeline,split"))                                                                  \
+    P(size, pool_size, "1m", 5,                                                                    \
+      "Shared memory for a worker's pipelines, however many peers it has" OPAL_RANGE("64k",        \
+                                                                                     "64m"))       \
+    P(bool, process_vm, "true", 5,                                                                 \
+      "Use process_vm_readv and process_vm_writev where the system allows them: for a split, and " \
+      "to finish a receive while its sender is busy")
+typedef OPAL_CONFIG(SM_PARAMS) sm_config;
+
+enum { SM_BULK_AUTO, SM_BULK_PIPELINE, SM_BULK_SPLIT };
+
+typedef struct sm_address {
+    uint32_t version, user;
+    uint64_t name; /* random: the listener's, in the abstract namespace */
+} sm_address;
+
+typedef struct sm_socket {
+    opal_watch watch;
+    struct sm_endpoint *endpoint;
+    struct sm_link *link; /* NULL until it has greeted */
+    opal__list in_strangers;
+} sm_socket;
+
+/* What a link needs done in the next progress. */
+enum {
+    SM_BURST = 1 << 0,      /* a non-blocking send has left since the last; others may be held */
+    SM_HELD = 1 << 1,       /* records have been published with no fence after them */
+    SM_ARMED = 1 << 2,      /* our `asleep` is set */
+    SM_WANTS_ROOM = 1 << 3, /* a record did not fit when the peer had consumed `blocked_at` */
+    SM_BULK = 1 << 4,
+    SM_ENDING = 1 << 5 /* the peer has closed or died; all that it sent is still to be read */
+};
+
+/* The peer's memory, as process_vm_readv() reaches it. */
+typedef struct sm_remote {
+    pid_t process; /* 0 if we cannot see it */
+    bool refused;
+    uint64_t cookie_at, cookie; /* the peer's */
+} sm_remote;
+
+typedef struct sm_link {
+    sm_rings rings;
+    unsigned chores;
+    bool stirred; /* a record has come or gone since the last sweep */
+    bool reads_ring, writes_ring, scribbled, ended;
+    uint64_t last_bell; /* the peer's `asleep` when we rang */
+    opal_link *base;
+    opal__list in_active; /* a link that is not in it sleeps, and is not polled */
+    struct sm_endpoint *endpoint;
+    uint64_t blocked_at, sleeps;
+    uint64_t nothing; /* always 0: the word that it polls until it has rings */
+
+    /* We write to the first. The second is the peer's own, if both sides connected at once. */
+    sm_socket *sockets[2];
+    opal_watch exit; /* a pidfd, since a child of the peer may keep its socket open */
+    opal_segment *segment;
+    unsigned due;   /* bit p: a packet of kind p that the socket had no room for */
+    char *unshared; /* why the link stays on its socket, or NULL */
+
+    opal__list fetches, pushes; /* transfers in and out, oldest first */
+    opal__list *to_ask;         /* the first fetch whose request may not have left, or NULL */
+    int64_t quiet_since;        /* when a fetch last moved; 0 if it has just now */
+    sm_loan loan;
+    opal_segment *their_pool;
+    bool pool_shown;
+    sm_remote remote;
+    uint64_t cookie;
+    uint64_t round;    /* the number of our last split round */
+    size_t round_size; /* 0 unless the peer may write into the first fetch */
+    bool round_read;   /* our half of it has arrived */
+    bool no_split;
+} sm_link;
+
+typedef struct sm_endpoint {
+    opal__list active; /* links */
+    unsigned turns;
+    opal_endpoint *base;
+    const opal_component *component;
+    const sm_config *config;
+    opal_watch listener;
+    bool out_of_descriptors, warned_unshared;
+    opal__list strangers; /* sockets that have not greeted */
+    sm_address address;
+    sm_pool pool;
+    sm_choice choice;
+    sm_side nobody[2]; /* ours and theirs, for the links that have no rings */
+} sm_endpoint;
+
+/* ---- sm.c ---- */
+
+/* Has the link polled again, with these chores. */
+void sm_link_stir(sm_link *link, unsigned chores);
+
+/* Ends a link whose peer has written nonsense. Returns false. */
+bool sm_link_break(sm_link *link, const char *what);
+
+/* ---- link.c ---- */
+
+opal_status sm_listen(sm_endpoint *endpoint);
+void sm_stop_listening(sm_endpoint *endpoint);
+void sm_accept(sm_endpoint *endpoint);
+opal_status sm_connect(opal_link *base, const void *address, size_t length);
+void sm_disconnect(opal_link *base);
+
+/* Delivers all that an ending link's peer has sent, and reports it down. */
+void sm_link_finish(sm_link *link);
+
+/* Whether the peer has closed or died, waiting that many milliseconds for it. */
+bool sm_link_has_ended(const sm_link *link, int timeout);
+
+/* ---- packets.c ---- */
+
+typedef enum sm_packet_kind {
+    SM_HELLO = 1, /* a greeting */
+    SM_SEGMENT,   /* a descriptor, and a file descriptor if it has one */
+    SM_UNSHARED,  /* a text: why there will be no rings */
+    SM_RINGS,     /* the sender's records are in its ring from now on */
+    SM_POOL,      /* as SM_SEGMENT */
+    SM_BELL,
+    SM_RECORD /* as in a ring */
+} sm_packet_kind;
+
+typedef struct sm_packet {
+    uint32_t kind, record_kind;
+    uint64_t header;
+} sm_packet;
+
+/* False if it was not sent: for want of room, or since the peer has gone. `fd` may be -1. */
+bool sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd);
+
+/* Takes in a batch of packets, or all that there are. */
+void sm_packets_read(sm_socket *socket, bool all);
+
+/* Sends the packets that are `due`. */
+void sm_packets_flush(sm_link *link);
+
+/* The lower id's first step on a new link. */
+void sm_share(sm_link *link);
+
+/* ---- records.c ---- */
+
+/* Points a link at its shared memory, or at none. It reads from it only after the second call. */
+void sm_rings_init(sm_link *link, sm_shared *shared);
+void sm_rings_start_reading(sm_link *link);
+
+opal_status sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
+                    unsigned flags);
+
+/* Sends a record whose bytes are `first` and then `rest`, or returns false for want of room. The
+ * caller owes an sm_wake(). */
+bool sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
+                    size_t first_length, const void *rest, size_t rest_length);
+
+/* Acts on a record from either way. Returns whether to go on to the next. */
+bool sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes, size_t length);
+
+/* Reads the peer's `consumed` into `out_freed`. */
+void sm_ring_refresh(sm_link *link);
+
+/* Notes that nothing more can be sent until the peer has consumed more. */
+void sm_ring_blocked(sm_link *link);
+
+/* Takes in a bounded number of records. The box or the ring must have one. */
+void sm_ring_receive(sm_link *link);
+
+OPAL_INLINE bool sm_ring_has_news(const sm_link *link) {
+    return sm_ring_peek(&link->rings) || sm_box_peek(&link->rings) != link->rings.box_seen;
+}
+
+void sm_ring_bell(sm_link *link, uint64_t asleep);
+
+OPAL_INLINE void sm_wake_if_seen_asleep(sm_link *link) {
+    uint64_t asleep = atomic_load_explicit(&link->rings.theirs->asleep, memory_order_relaxed);
+    if (OPAL_UNLIKELY(asleep))
+        sm_ring_bell(link, asleep);
+}
+
+/* After publishing: either the peer sees what we wrote, or we see that it sleeps. */
+OPAL_INLINE void sm_wake(sm_link *link) {
+    atomic_thread_fence(memory_order_seq_cst); /* [4] the fence in sm.c's fall_asleep */
+    sm_wake_if_seen_asleep(link);
+}
+
+/* ---- fetch.c and push.c ---- */
+
+void sm_offer(opal_link *base, opal_transfer *transfer);
+void sm_fetch(opal_link *base, opal_transfer *transfer);
+void sm_withdraw(opal_link *base, opal_transfer *transfer);
+bool sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, size_t length);
+
+/* Moves the transfers on, and returns whether it did. */
+bool sm_bulk_progress(sm_link *link);
+
+/* Whether only the peer can move them now. */
+bool sm_bulk_may_sleep(const sm_link *link);
+
+/* Returns when the peer can no longer write to a buffer of ours. */
+void sm_bulk_stop(sm_link *link);
+
+/* ---- remote.c ---- */
+
+/* Whether the peer's memory may be within reach; only trying proves it. */
+bool sm_remote_usable(const sm_link *link);
+
+/* Copy from and to the peer's memory. After a failure the link does not try again. */
+bool sm_remote_read(sm_link *link, void *to, uint64_t from, size_t length);
+bool sm_remote_write(sm_link *link, uint64_t to, const void *from, size_t length);
+
+#endif
