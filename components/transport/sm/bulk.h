@@ -47,10 +47,10 @@ static inline void sm_copy(void *to, const void *from, size_t length) {
 }
 
 /* These return false for a record that no receiver would send. */
-bool sm_push_asked(sm_link *link, uint64_t id, const sm_range *range);
-bool sm_push_half(sm_link *link, uint64_t id, const sm_half *half);
+bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range);
+bool opal__sm_push_half(sm_link *link, uint64_t id, const sm_half *half);
 
 /* Sends a bounded number of parts, and returns whether it did any. */
-bool sm_push_progress(sm_link *link);
+bool opal__sm_push_progress(sm_link *link);
 
 #endif

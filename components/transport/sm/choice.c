@@ -11,7 +11,7 @@ static struct sm_size_class *class_of(sm_choice *choice, size_t length) {
     return &choice->classes[index];
 }
 
-bool sm_choice_splits(sm_choice *choice, size_t length) {
+bool opal__sm_choice_splits(sm_choice *choice, size_t length) {
     const struct sm_size_class *class = class_of(choice, length);
     if (class->timed < 2 * TRIAL)
         return class->timed < TRIAL;
@@ -20,7 +20,7 @@ bool sm_choice_splits(sm_choice *choice, size_t length) {
 }
 
 /* Noise only ever adds time, so a cost falls at once and rises slowly. */
-void sm_choice_learn(sm_choice *choice, size_t length, bool split, int64_t nanoseconds) {
+void opal__sm_choice_learn(sm_choice *choice, size_t length, bool split, int64_t nanoseconds) {
     struct sm_size_class *class = class_of(choice, length);
     float seen = (float)nanoseconds / (float)length, *cost = &class->cost[split];
     class->timed++;

@@ -17,8 +17,8 @@ typedef struct sm_choice {
 } sm_choice;
 
 /* Whether to split a message of at least SM_SPLIT_LEAST bytes. */
-bool sm_choice_splits(sm_choice *choice, size_t length);
+bool opal__sm_choice_splits(sm_choice *choice, size_t length);
 
-void sm_choice_learn(sm_choice *choice, size_t length, bool split, int64_t nanoseconds);
+void opal__sm_choice_learn(sm_choice *choice, size_t length, bool split, int64_t nanoseconds);
 
 #endif

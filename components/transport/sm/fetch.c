@@ -41,13 +41,13 @@ static fetch *fetch_at(const opal__list *node) {
 static bool read_part(sm_link *link, const opal_transfer *transfer, size_t from, size_t to) {
     uint64_t address;
     memcpy(&address, transfer->key, sizeof address);
-    return sm_remote_read(link, (char *)transfer->data + from, address + from, to - from);
+    return opal__sm_remote_read(link, (char *)transfer->data + from, address + from, to - from);
 }
 
 static bool ask(sm_link *link, fetch *job) {
     sm_range range = {job->front, job->back};
-    if (!sm_record_send(link, SM_FETCH, transfer_of(&job->in_fetches)->id, &range, sizeof range,
-                        NULL, 0))
+    if (!opal__sm_record_send(link, SM_FETCH, transfer_of(&job->in_fetches)->id, &range,
+                              sizeof range, NULL, 0))
         return false;
     sm_wake(link);
     job->way = ASKED;
@@ -58,9 +58,9 @@ static bool ask(sm_link *link, fetch *job) {
 static void decide(sm_link *link, fetch *job) {
     int setting = link->endpoint->config->bulk;
     bool may_split = job->back >= SM_SPLIT_LEAST && setting != SM_BULK_PIPELINE &&
-                     !link->no_split && link->writes_ring && sm_remote_usable(link);
+                     !link->no_split && link->writes_ring && opal__sm_remote_usable(link);
     bool splits = may_split && (setting == SM_BULK_SPLIT ||
-                                sm_choice_splits(&link->endpoint->choice, job->back));
+                                opal__sm_choice_splits(&link->endpoint->choice, job->back));
     job->way = splits ? SPLIT : TO_ASK;
     bool alone = link->fetches.next == link->fetches.prev;
     if (!splits && link->to_ask == NULL && !ask(link, job))
@@ -68,14 +68,14 @@ static void decide(sm_link *link, fetch *job) {
     job->started = may_split && alone ? opal__now() : 0;
 }
 
-void sm_fetch(opal_link *base, opal_transfer *transfer) {
+void opal__sm_fetch(opal_link *base, opal_transfer *transfer) {
     sm_link *link = base->state;
     fetch *job = (fetch *)transfer->scratch;
     *job = (fetch){.back = transfer->length};
     if (opal__list_empty(&link->fetches))
         link->quiet_since = 0;
     opal__list_append(&link->fetches, &job->in_fetches);
-    sm_link_stir(link, SM_BULK);
+    opal__sm_link_stir(link, SM_BULK);
     decide(link, job);
 }
 
@@ -84,8 +84,8 @@ static void finish_if_whole(sm_link *link, fetch *job) {
     if (job->front < job->back)
         return;
     if (job->started)
-        sm_choice_learn(&link->endpoint->choice, transfer->length, job->way == SPLIT,
-                        opal__now() - job->started);
+        opal__sm_choice_learn(&link->endpoint->choice, transfer->length, job->way == SPLIT,
+                              opal__now() - job->started);
     if (link->to_ask == &job->in_fetches)
         link->to_ask = job->in_fetches.next == &link->fetches ? NULL : job->in_fetches.next;
     opal__list_remove(&job->in_fetches);
@@ -103,7 +103,7 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
     fetch *job = fetch_at(node);
     if (job->way != ASKED || offset != job->front ||
         length > transfer_of(node)->length - job->front)
-        return sm_link_break(link, "a part of a message that was not asked for");
+        return opal__sm_link_break(link, "a part of a message that was not asked for");
     sm_copy((char *)transfer_of(node)->data + job->front, bytes, length);
     job->front += length;
     bool more = job->front < job->back;
@@ -114,13 +114,14 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
 static bool store_chunk(sm_link *link, uint64_t id, const sm_chunk *chunk) {
     if (!link->their_pool || chunk->length > SM_CHUNK_SIZE ||
         chunk->slot >= opal_segment_size(link->their_pool) / SM_CHUNK_SIZE)
-        return sm_link_break(link, "a chunk outside its pool");
+        return opal__sm_link_break(link, "a chunk outside its pool");
     const char *pool = opal_segment_address(link->their_pool);
     return store(link, id, chunk->offset, pool + (size_t)chunk->slot * SM_CHUNK_SIZE,
                  chunk->length);
 }
 
-bool sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, size_t length) {
+bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes,
+                        size_t length) {
     union {
         sm_range range;
         sm_half half;
@@ -132,10 +133,12 @@ bool sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, s
     if (kind == SM_PIECE && length >= sizeof copy.chunk.offset)
         return store(link, id, copy.chunk.offset, (const char *)bytes + sizeof copy.chunk.offset,
                      length - sizeof copy.chunk.offset);
-    if ((kind == SM_FETCH && length == sizeof copy.range && sm_push_asked(link, id, &copy.range)) ||
-        (kind == SM_SPLIT && length == sizeof copy.half && sm_push_half(link, id, &copy.half)))
+    if ((kind == SM_FETCH && length == sizeof copy.range &&
+         opal__sm_push_asked(link, id, &copy.range)) ||
+        (kind == SM_SPLIT && length == sizeof copy.half &&
+         opal__sm_push_half(link, id, &copy.half)))
         return true;
-    return sm_link_break(link, "a damaged record");
+    return opal__sm_link_break(link, "a damaged record");
 }
 
 static size_t middle_of_round(const sm_link *link, const fetch *job) {
@@ -153,7 +156,7 @@ static void start_round(sm_link *link, fetch *job) {
                     .round = ++link->round};
     half.check = sm_half_check(transfer->id, &half);
     atomic_store(&link->rings.ours->claim, sm_claim(link->round, SM_OPEN));
-    if (sm_record_send(link, SM_SPLIT, transfer->id, &half, sizeof half, NULL, 0))
+    if (opal__sm_record_send(link, SM_SPLIT, transfer->id, &half, sizeof half, NULL, 0))
         sm_wake(link);
     link->round_read = read_part(link, transfer, job->front, middle);
 }
@@ -161,7 +164,7 @@ static void start_round(sm_link *link, fetch *job) {
 /* Closes the round's claim if the sender has not taken it, and tells what became of it. */
 static sm_claim_state close_claim(const sm_link *link) {
     uint64_t seen = sm_claim(link->round, SM_OPEN);
-    /* [6] sm_push_half */
+    /* [6] opal__sm_push_half */
     atomic_compare_exchange_strong(&link->rings.ours->claim, &seen,
                                    sm_claim(link->round, SM_CLOSED));
     return seen >> 3 == link->round ? seen & 7 : SM_CLOSED;
@@ -179,7 +182,7 @@ static bool move_split(sm_link *link, fetch *job) {
     if (state == SM_WRITING)
         return false;
     if (state != SM_OPEN && state != SM_WRITTEN && state != SM_UNWRITTEN)
-        return !sm_link_break(link, "a damaged claim");
+        return !opal__sm_link_break(link, "a damaged claim");
 
     size_t middle = middle_of_round(link, job), end = job->front + link->round_size;
     link->round_size = 0;
@@ -197,7 +200,7 @@ static bool move_split(sm_link *link, fetch *job) {
 }
 
 static bool go_on_alone(sm_link *link, fetch *job) {
-    if (!sm_remote_usable(link))
+    if (!opal__sm_remote_usable(link))
         return false;
     int64_t now = opal__now();
     link->quiet_since = link->quiet_since ? link->quiet_since : now;
@@ -224,8 +227,8 @@ static bool ask_the_rest(sm_link *link) {
     return asked;
 }
 
-bool sm_bulk_progress(sm_link *link) {
-    bool worked = sm_push_progress(link);
+bool opal__sm_bulk_progress(sm_link *link) {
+    bool worked = opal__sm_push_progress(link);
     worked |= ask_the_rest(link);
     if (!opal__list_empty(&link->fetches)) {
         fetch *oldest = fetch_at(link->fetches.next);
@@ -236,19 +239,19 @@ bool sm_bulk_progress(sm_link *link) {
     return worked;
 }
 
-bool sm_bulk_may_sleep(const sm_link *link) {
+bool opal__sm_bulk_may_sleep(const sm_link *link) {
     bool blocked = link->chores & SM_WANTS_ROOM || link->sockets[0]->watch.events & OPAL_WRITABLE;
     if ((!opal__list_empty(&link->pushes) || link->to_ask) && !blocked)
         return false;
     if (opal__list_empty(&link->fetches))
         return true;
     return fetch_at(link->fetches.next)->way == SPLIT ? is_being_written(link)
-                                                      : !sm_remote_usable(link);
+                                                      : !opal__sm_remote_usable(link);
 }
 
-void sm_bulk_stop(sm_link *link) {
+void opal__sm_bulk_stop(sm_link *link) {
     *(volatile uint64_t *)&link->cookie = 0; /* the peer reads it from outside */
     atomic_thread_fence(memory_order_seq_cst);
-    while (link->round_size && close_claim(link) == SM_WRITING && !sm_link_has_ended(link, 1))
+    while (link->round_size && close_claim(link) == SM_WRITING && !opal__sm_link_has_ended(link, 1))
         continue;
 }

@@ -12,7 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { VERSION = 1, SOCKET_TYPE = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC };
+enum { FORMAT = 1, SOCKET_TYPE = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC };
 
 typedef struct hello {
     sm_packet head;
@@ -82,7 +82,7 @@ static void adopt(sm_link *link, sm_socket *socket) {
 
 static void on_exit_of_peer(opal_watch *watch, unsigned events) {
     (void)events;
-    sm_link_stir(OPAL_CONTAINER(watch, sm_link, exit), SM_ENDING);
+    opal__sm_link_stir(OPAL_CONTAINER(watch, sm_link, exit), SM_ENDING);
 }
 
 /* Without a pidfd the socket alone tells of the peer's end, which is enough unless it has forked.
@@ -96,7 +96,7 @@ static void watch_process(sm_link *link, pid_t process) {
     if (link->exit.fd >= 0)
         opal_watch_set(link->endpoint->base, &link->exit, OPAL_READABLE);
     else if (errno == ESRCH)
-        sm_link_stir(link, SM_ENDING);
+        opal__sm_link_stir(link, SM_ENDING);
 }
 
 static opal_status make_link(opal_link *base, sm_socket *socket, pid_t process) {
@@ -109,12 +109,12 @@ static opal_status make_link(opal_link *base, sm_socket *socket, pid_t process) 
     opal__list_init(&link->in_active);
     opal__list_init(&link->fetches);
     opal__list_init(&link->pushes);
-    sm_loan_init(&link->loan);
-    sm_rings_init(link, NULL);
+    opal__sm_loan_init(&link->loan);
+    opal__sm_rings_init(link, NULL);
     adopt(link, socket);
     watch_process(link, process);
     if (base->endpoint->id < base->peer)
-        sm_share(link);
+        opal__sm_share(link);
     return OPAL_OK;
 }
 
@@ -135,11 +135,11 @@ static opal_status dial(const sm_address *address, const opal_link *base, int fd
     return OPAL_OK;
 }
 
-opal_status sm_connect(opal_link *base, const void *bytes, size_t length) {
+opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length) {
     sm_address address = {0};
     if (length == sizeof address)
         memcpy(&address, bytes, sizeof address);
-    if (address.version != VERSION)
+    if (address.version != FORMAT)
         return OPAL_FAIL(OPAL_ERR_VERSION, "the peer's sm is of another version or byte order");
     int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
     if (fd < 0)
@@ -178,7 +178,7 @@ static void hear_stranger(sm_socket *socket) {
         free_socket(socket);
         return;
     }
-    sm_packets_read(socket, false);
+    opal__sm_packets_read(socket, false);
 }
 
 static void on_socket(opal_watch *watch, unsigned events) {
@@ -189,13 +189,13 @@ static void on_socket(opal_watch *watch, unsigned events) {
     }
     if (events & OPAL_WRITABLE && watch->events & OPAL_WRITABLE) {
         opal_watch_set(socket->endpoint->base, watch, OPAL_READABLE);
-        sm_packets_flush(socket->link);
+        opal__sm_packets_flush(socket->link);
     }
     if (events & OPAL_READABLE)
-        sm_packets_read(socket, false);
+        opal__sm_packets_read(socket, false);
 }
 
-void sm_accept(sm_endpoint *endpoint) {
+void opal__sm_accept(sm_endpoint *endpoint) {
     int fd;
     while ((fd = accept4(endpoint->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0) {
         sm_socket *socket;
@@ -221,12 +221,12 @@ void sm_accept(sm_endpoint *endpoint) {
 
 static void on_listener(opal_watch *watch, unsigned events) {
     (void)events;
-    sm_accept(OPAL_CONTAINER(watch, sm_endpoint, listener));
+    opal__sm_accept(OPAL_CONTAINER(watch, sm_endpoint, listener));
 }
 
-opal_status sm_listen(sm_endpoint *endpoint) {
+opal_status opal__sm_listen(sm_endpoint *endpoint) {
     endpoint->listener = (opal_watch){.fd = -1, .ready = on_listener};
-    endpoint->address = (sm_address){.version = VERSION, .user = geteuid()};
+    endpoint->address = (sm_address){.version = FORMAT, .user = geteuid()};
     opal_status status = opal__os_random(&endpoint->address.name, sizeof endpoint->address.name);
     if (status)
         return status;
@@ -238,7 +238,7 @@ opal_status sm_listen(sm_endpoint *endpoint) {
     return opal_watch_set(endpoint->base, &endpoint->listener, OPAL_READABLE);
 }
 
-void sm_stop_listening(sm_endpoint *endpoint) {
+void opal__sm_stop_listening(sm_endpoint *endpoint) {
     int listener = endpoint->listener.fd;
     OPAL_LIST_EACH (node, &endpoint->strangers)
         free_socket(OPAL_CONTAINER(node, sm_socket, in_strangers));
@@ -250,38 +250,38 @@ void sm_stop_listening(sm_endpoint *endpoint) {
     close_watch(endpoint, &endpoint->listener);
 }
 
-bool sm_link_has_ended(const sm_link *link, int timeout) {
+bool opal__sm_link_has_ended(const sm_link *link, int timeout) {
     struct pollfd ends[] = {{.fd = link->sockets[0]->watch.fd, .events = POLLRDHUP},
                             {.fd = link->exit.fd, .events = POLLIN}};
     return poll(ends, OPAL_COUNT(ends), timeout) > 0;
 }
 
-void sm_link_finish(sm_link *link) {
+void opal__sm_link_finish(sm_link *link) {
     if (link->scribbled)
-        sm_link_break(link, "a position outside the ring");
+        opal__sm_link_break(link, "a position outside the ring");
     if (link->ended)
         return;
     /* The peer's own connection, with messages in it, may not have been accepted yet. */
-    sm_accept(link->endpoint);
+    opal__sm_accept(link->endpoint);
     OPAL_LIST_EACH (node, &link->endpoint->strangers)
         hear_stranger(OPAL_CONTAINER(node, sm_socket, in_strangers));
     for (size_t i = 0; i < OPAL_COUNT(link->sockets) && link->sockets[i]; i++)
-        sm_packets_read(link->sockets[i], true);
+        opal__sm_packets_read(link->sockets[i], true);
     for (size_t left = SM_RING_SIZE / SM_RECORD_HEAD + 2;
          left && !link->ended && sm_ring_has_news(link); left--)
-        sm_ring_receive(link);
+        opal__sm_ring_receive(link);
     link->ended = true;
     opal_last_error_set("it has closed its worker, exited or been killed");
     opal_link_down(link->base);
 }
 
-void sm_disconnect(opal_link *base) {
+void opal__sm_disconnect(opal_link *base) {
     sm_link *link = base->state;
     if (!link)
         return;
     sm_endpoint *endpoint = link->endpoint;
     if (!endpoint->base->forked)
-        sm_bulk_stop(link);
+        opal__sm_bulk_stop(link);
     sm_loan_end(&endpoint->pool, &link->loan);
     opal__list_remove(&link->in_active);
     free_socket(link->sockets[0]);

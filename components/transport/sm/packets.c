@@ -14,7 +14,7 @@ typedef union one_descriptor {
     char bytes[CMSG_SPACE(sizeof(int))];
 } one_descriptor;
 
-bool sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd) {
+bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd) {
     struct iovec parts[] = {{&head, sizeof head}, {(void *)bytes, length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = OPAL_COUNT(parts)};
     one_descriptor control = {.bytes = {0}};
@@ -31,22 +31,22 @@ bool sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t len
         return true;
     int error = errno;
     if (error == EPIPE || error == ECONNRESET || error == ENOTCONN)
-        sm_link_stir(link, SM_ENDING);
+        opal__sm_link_stir(link, SM_ENDING);
     else if (head.kind != SM_BELL)
         opal_watch_set(link->endpoint->base, watch, OPAL_READABLE | OPAL_WRITABLE);
     errno = error;
     return false;
 }
 
-void sm_packets_flush(sm_link *link) {
+void opal__sm_packets_flush(sm_link *link) {
     if (link->due & 1U << SM_RINGS &&
-        sm_packet_send(link, (sm_packet){.kind = SM_RINGS}, NULL, 0, -1)) {
+        opal__sm_packet_send(link, (sm_packet){.kind = SM_RINGS}, NULL, 0, -1)) {
         link->due &= ~(1U << SM_RINGS);
         link->writes_ring = true;
     }
     const char *reason = link->unshared ? link->unshared : "";
     if (link->due & 1U << SM_UNSHARED &&
-        sm_packet_send(link, (sm_packet){.kind = SM_UNSHARED}, reason, strlen(reason), -1)) {
+        opal__sm_packet_send(link, (sm_packet){.kind = SM_UNSHARED}, reason, strlen(reason), -1)) {
         link->due &= ~(1U << SM_UNSHARED);
         /* Only now is it sure that the cause was not just the peer's end. */
         if (!link->endpoint->warned_unshared)
@@ -60,7 +60,7 @@ void sm_packets_flush(sm_link *link) {
 static void stay_on_socket(sm_link *link, const char *reason, size_t length) {
     opal_segment_detach(link->segment);
     link->segment = NULL;
-    sm_rings_init(link, NULL);
+    opal__sm_rings_init(link, NULL);
     free(link->unshared);
     link->unshared = strndup(reason, length < REASON_MAX ? length : REASON_MAX);
     link->endpoint->base->spin_on_watches = true;
@@ -69,7 +69,7 @@ static void stay_on_socket(sm_link *link, const char *reason, size_t length) {
 static void give_up_sharing(sm_link *link) {
     stay_on_socket(link, opal_last_error(), REASON_MAX);
     link->due |= 1U << SM_UNSHARED;
-    sm_packets_flush(link);
+    opal__sm_packets_flush(link);
 }
 
 /* The cookie lets the peer prove that a process id is ours, and that we still stand by the link. */
@@ -80,22 +80,23 @@ static opal_status move_in(sm_link *link) {
     if (status)
         return status;
     link->cookie |= 1;
-    sm_rings_init(link, opal_segment_address(link->segment));
+    opal__sm_rings_init(link, opal_segment_address(link->segment));
     atomic_store(&link->rings.ours->cookie_at,
                  link->endpoint->config->process_vm ? (uintptr_t)&link->cookie : 0);
     atomic_store(&link->rings.ours->cookie, link->cookie);
     /* It may have asked for a bell in the memory that it has just left. */
-    sm_link_stir(link, 0);
+    opal__sm_link_stir(link, 0);
     return OPAL_OK;
 }
 
-void sm_share(sm_link *link) {
+void opal__sm_share(sm_link *link) {
     int fd = -1;
     opal_status status = opal_segment_create_unnamed(link->endpoint->component->context,
                                                      sizeof(sm_shared), &link->segment, &fd);
     if (!status && !(status = move_in(link)) &&
-        !sm_packet_send(link, (sm_packet){.kind = SM_SEGMENT}, opal_segment_describe(link->segment),
-                        sizeof(opal_segment_descriptor), fd))
+        !opal__sm_packet_send(link, (sm_packet){.kind = SM_SEGMENT},
+                              opal_segment_describe(link->segment), sizeof(opal_segment_descriptor),
+                              fd))
         status = OPAL_FAIL_ERRNO("cannot pass a segment to the peer");
     if (fd >= 0)
         close(fd);
@@ -105,7 +106,7 @@ void sm_share(sm_link *link) {
 
 static void start_writing(sm_link *link) {
     link->due |= link->writes_ring ? 0 : 1U << SM_RINGS;
-    sm_packets_flush(link);
+    opal__sm_packets_flush(link);
 }
 
 /* Returns false for a packet that no sm would send now. */
@@ -131,7 +132,7 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
             return false;
         link->remote.cookie_at = atomic_load(&link->rings.theirs->cookie_at);
         link->remote.cookie = atomic_load(&link->rings.theirs->cookie);
-        sm_rings_start_reading(link);
+        opal__sm_rings_start_reading(link);
         start_writing(link);
         return true;
     case SM_POOL: /* if it cannot be attached, the peer's chunks come through the ring */
@@ -142,17 +143,17 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
             atomic_store_explicit(&link->rings.ours->has_pool, 1, memory_order_relaxed);
         return true;
     case SM_BELL:
-        sm_link_stir(link, 0);
+        opal__sm_link_stir(link, 0);
         return true;
     case SM_RECORD:
-        sm_record_obey(link, (sm_kind)head->record_kind, head->header, bytes, length);
+        opal__sm_record_obey(link, (sm_kind)head->record_kind, head->header, bytes, length);
         return true;
     default:
         return false;
     }
 }
 
-void sm_packets_read(sm_socket *socket, bool all) {
+void opal__sm_packets_read(sm_socket *socket, bool all) {
     sm_link *link = socket->link;
     struct {
         sm_packet head;
@@ -168,7 +169,7 @@ void sm_packets_read(sm_socket *socket, bool all) {
         if (got < 0 && errno == ECONNRESET) /* it left ours unread; its own are still to come */
             continue;
         if (got == 0)
-            sm_link_stir(link, SM_ENDING);
+            opal__sm_link_stir(link, SM_ENDING);
         if (got <= 0)
             return;
 
@@ -178,7 +179,7 @@ void sm_packets_read(sm_socket *socket, bool all) {
             memcpy(&fd, CMSG_DATA(passed), sizeof fd);
         if ((size_t)got < sizeof packet.head || message.msg_flags & MSG_TRUNC ||
             !obey(link, &packet.head, packet.bytes, (size_t)got - sizeof packet.head, fd))
-            sm_link_break(link, "a damaged packet");
+            opal__sm_link_break(link, "a damaged packet");
         if (fd >= 0)
             close(fd);
         /* A bell mostly comes alone, and the socket is reported again if it has not. */

@@ -22,12 +22,12 @@ static uint16_t take(const sm_pool *pool, sm_slots *queue) {
     return slot;
 }
 
-void sm_pool_init(sm_pool *pool) {
+void opal__sm_pool_init(sm_pool *pool) {
     *pool = (sm_pool){.fd = -1};
     opal__list_init(&pool->loans);
 }
 
-bool sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
+bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
     if (pool->tried)
         return pool->segment != NULL;
     pool->tried = true;
@@ -43,19 +43,19 @@ bool sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
     return true;
 }
 
-void sm_pool_close(sm_pool *pool) {
+void opal__sm_pool_close(sm_pool *pool) {
     if (pool->segment && pool->fd >= 0)
         close(pool->fd);
     opal_segment_detach(pool->segment);
     free(pool->slots);
 }
 
-void sm_loan_init(sm_loan *loan) {
+void opal__sm_loan_init(sm_loan *loan) {
     *loan = (sm_loan){.slots = {0}};
     opal__list_init(&loan->in_loans);
 }
 
-void sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position) {
+void opal__sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position) {
     uint16_t slot = take(pool, &pool->free);
     pool->slots[slot].position = position;
     if (loan->slots.count == 0)
@@ -63,7 +63,7 @@ void sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position) {
     put(pool, &loan->slots, slot);
 }
 
-void sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position) {
+void opal__sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position) {
     while (loan->slots.count && pool->slots[loan->slots.first].position <= position)
         put(pool, &pool->free, take(pool, &loan->slots));
     if (loan->slots.count == 0)

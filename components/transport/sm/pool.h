@@ -32,22 +32,22 @@ typedef struct sm_pool {
     struct sm_slot *slots;
 } sm_pool;
 
-void sm_pool_init(sm_pool *pool);
-void sm_pool_close(sm_pool *pool);
+void opal__sm_pool_init(sm_pool *pool);
+void opal__sm_pool_close(sm_pool *pool);
 
 /* Makes the segment the first time, as near to `size` as there is room. False if there is none. */
-bool sm_pool_open(sm_pool *pool, opal_context *context, size_t size);
+bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size);
 
-void sm_loan_init(sm_loan *loan);
+void opal__sm_loan_init(sm_loan *loan);
 
 /* Lends the first free slot until the peer's position has reached `position`. */
-void sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position);
+void opal__sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position);
 
 /* Gives back the slots that a peer at `position` is done with, or all. */
-void sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position);
+void opal__sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position);
 
 static inline void sm_loan_end(sm_pool *pool, sm_loan *loan) {
-    sm_loan_repay(pool, loan, UINT64_MAX);
+    opal__sm_loan_repay(pool, loan, UINT64_MAX);
 }
 
 #endif

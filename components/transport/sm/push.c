@@ -13,19 +13,20 @@ static push *push_of(opal_transfer *transfer) {
     return (push *)transfer->scratch;
 }
 
-void sm_offer(opal_link *base, opal_transfer *transfer) {
+void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
     sm_link *link = base->state;
     sm_endpoint *endpoint = link->endpoint;
     uint64_t address = (uintptr_t)transfer->data;
     memcpy(transfer->key, &address, sizeof address);
     if (!link->pool_shown && link->writes_ring && transfer->length > SM_CHUNK_SIZE &&
-        sm_pool_open(&endpoint->pool, endpoint->component->context, endpoint->config->pool_size))
-        link->pool_shown = sm_packet_send(link, (sm_packet){.kind = SM_POOL},
-                                          opal_segment_describe(endpoint->pool.segment),
-                                          sizeof(opal_segment_descriptor), endpoint->pool.fd);
+        opal__sm_pool_open(&endpoint->pool, endpoint->component->context,
+                           endpoint->config->pool_size))
+        link->pool_shown = opal__sm_packet_send(link, (sm_packet){.kind = SM_POOL},
+                                                opal_segment_describe(endpoint->pool.segment),
+                                                sizeof(opal_segment_descriptor), endpoint->pool.fd);
 }
 
-void sm_withdraw(opal_link *base, opal_transfer *transfer) {
+void opal__sm_withdraw(opal_link *base, opal_transfer *transfer) {
     (void)base;
     push *job = push_of(transfer);
     if (job->in_pushes.next)
@@ -37,17 +38,17 @@ static bool is_within(const opal_transfer *transfer, const sm_range *range) {
     return range->from < range->to && range->to <= transfer->length;
 }
 
-bool sm_push_asked(sm_link *link, uint64_t id, const sm_range *range) {
+bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range) {
     opal_transfer *transfer = opal_link_offered(link->base, id);
     if (!transfer || !is_within(transfer, range) || push_of(transfer)->in_pushes.next)
         return false;
     *push_of(transfer) = (push){.next = (size_t)range->from, .end = (size_t)range->to};
     opal__list_append(&link->pushes, &push_of(transfer)->in_pushes);
-    sm_link_stir(link, SM_BULK);
+    opal__sm_link_stir(link, SM_BULK);
     return true;
 }
 
-bool sm_push_half(sm_link *link, uint64_t id, const sm_half *half) {
+bool opal__sm_push_half(sm_link *link, uint64_t id, const sm_half *half) {
     const opal_transfer *transfer = opal_link_offered(link->base, id);
     if (!transfer || !is_within(transfer, &half->range) || half->check != sm_half_check(id, half))
         return false;
@@ -56,16 +57,17 @@ bool sm_push_half(sm_link *link, uint64_t id, const sm_half *half) {
     /* [6] the receiver's own exchange, in fetch.c: exactly one side gets this half. */
     if (!atomic_compare_exchange_strong(claim, &open, sm_claim(half->round, SM_WRITING)))
         return true;
-    bool written = sm_remote_write(link, half->address, (char *)transfer->data + half->range.from,
-                                   (size_t)(half->range.to - half->range.from));
+    bool written =
+        opal__sm_remote_write(link, half->address, (char *)transfer->data + half->range.from,
+                              (size_t)(half->range.to - half->range.from));
     atomic_store(claim, sm_claim(half->round, written ? SM_WRITTEN : SM_UNWRITTEN)); /* [6] */
     sm_wake(link);
     return true;
 }
 
 static void collect(sm_link *link) {
-    sm_ring_refresh(link);
-    sm_loan_repay(&link->endpoint->pool, &link->loan, link->rings.out_freed);
+    opal__sm_ring_refresh(link);
+    opal__sm_loan_repay(&link->endpoint->pool, &link->loan, link->rings.out_freed);
 }
 
 /* One link holds at most half the pool, so that a peer that stops reading leaves some for others.
@@ -77,7 +79,8 @@ static bool may_borrow(sm_link *link) {
     if (pool->free.count == 0)
         OPAL_LIST_EACH (node, &pool->loans) {
             sm_link *other = OPAL_CONTAINER(node, sm_link, loan.in_loans);
-            sm_link_stir(other, 0); /* collect() opens its ring, which a sleeping link's is not */
+            opal__sm_link_stir(other,
+                               0); /* collect() opens its ring, which a sleeping link's is not */
             collect(other);
         }
     return pool->free.count && link->loan.slots.count < pool->count / 2;
@@ -94,21 +97,21 @@ static bool send_part(sm_link *link, const opal_transfer *transfer, push *job) {
     if (pooled && may_borrow(link)) {
         chunk.slot = pool->free.first;
         sm_copy(pool->chunks + (size_t)chunk.slot * SM_CHUNK_SIZE, data, length);
-        if (!sm_record_send(link, SM_CHUNK, transfer->id, &chunk, sizeof chunk, NULL, 0))
+        if (!opal__sm_record_send(link, SM_CHUNK, transfer->id, &chunk, sizeof chunk, NULL, 0))
             return false;
-        sm_loan_take(pool, &link->loan, sm_out_position(&link->rings));
+        opal__sm_loan_take(pool, &link->loan, sm_out_position(&link->rings));
     } else if (link->loan.slots.count) {
-        sm_ring_blocked(link);
+        opal__sm_ring_blocked(link);
         return false;
-    } else if (!sm_record_send(link, SM_PIECE, transfer->id, &chunk.offset, sizeof chunk.offset,
-                               data, length)) {
+    } else if (!opal__sm_record_send(link, SM_PIECE, transfer->id, &chunk.offset,
+                                     sizeof chunk.offset, data, length)) {
         return false;
     }
     job->next += length;
     return true;
 }
 
-bool sm_push_progress(sm_link *link) {
+bool opal__sm_push_progress(sm_link *link) {
     int sent = 0;
     while (!(link->chores & SM_WANTS_ROOM) && sent < CHUNKS_PER_TURN &&
            !opal__list_empty(&link->pushes)) {
@@ -116,7 +119,7 @@ bool sm_push_progress(sm_link *link) {
         if (!send_part(link, transfer, push_of(transfer)))
             break;
         if (push_of(transfer)->next == push_of(transfer)->end)
-            sm_withdraw(link->base, transfer);
+            opal__sm_withdraw(link->base, transfer);
         sent++;
     }
     if (sent)

@@ -14,7 +14,7 @@ OPAL_INLINE void restamp(sm_link *link) {
 
 /* Without `shared` the link looks at memory of its own, in which nothing ever comes or fits. That
  * spares the quick paths a test. */
-void sm_rings_init(sm_link *link, sm_shared *shared) {
+void opal__sm_rings_init(sm_link *link, sm_shared *shared) {
     sm_rings *rings = &link->rings;
     int us = link->endpoint->base->id > link->base->peer;
     if (!shared) {
@@ -33,29 +33,29 @@ void sm_rings_init(sm_link *link, sm_shared *shared) {
     restamp(link);
 }
 
-void sm_rings_start_reading(sm_link *link) {
+void opal__sm_rings_start_reading(sm_link *link) {
     sm_shared *shared = opal_segment_address(link->segment);
     link->rings.in = link->rings.in_ring;
     link->rings.their_box = &shared->boxes[link->rings.our_box == shared->boxes];
     link->reads_ring = true;
-    sm_link_stir(link, 0);
+    opal__sm_link_stir(link, 0);
 }
 
-OPAL_NOINLINE void sm_ring_bell(sm_link *link, uint64_t asleep) {
+OPAL_NOINLINE void opal__sm_ring_bell(sm_link *link, uint64_t asleep) {
     if (asleep != link->last_bell) /* a socket too full for a bell is readable anyway */
-        sm_packet_send(link, (sm_packet){.kind = SM_BELL}, NULL, 0, -1);
+        opal__sm_packet_send(link, (sm_packet){.kind = SM_BELL}, NULL, 0, -1);
     link->last_bell = asleep;
 }
 
 /* ---- Sending ---- */
 
-void sm_ring_refresh(sm_link *link) {
+void opal__sm_ring_refresh(sm_link *link) {
     sm_rings *rings = &link->rings;
     /* [3] return_space: the peer has finished reading what it says it has consumed. */
     uint64_t consumed = atomic_load_explicit(&rings->theirs->consumed, memory_order_acquire);
     if (consumed < rings->out_freed || consumed > sm_out_position(rings)) {
         link->scribbled = true;
-        sm_link_stir(link, SM_ENDING);
+        opal__sm_link_stir(link, SM_ENDING);
         return;
     }
     rings->out_freed = consumed;
@@ -63,16 +63,16 @@ void sm_ring_refresh(sm_link *link) {
     rings->out_end = rings->out_ring + (end < SM_RING_SIZE ? end : SM_RING_SIZE);
 }
 
-void sm_ring_blocked(sm_link *link) {
+void opal__sm_ring_blocked(sm_link *link) {
     if (!(link->chores & SM_WANTS_ROOM))
         link->blocked_at = link->rings.out_freed;
-    sm_link_stir(link, SM_WANTS_ROOM);
+    opal__sm_link_stir(link, SM_WANTS_ROOM);
 }
 
 static bool make_room(sm_link *link, size_t length) {
     sm_rings *rings = &link->rings;
-    sm_link_stir(link, 0);
-    sm_ring_refresh(link);
+    opal__sm_link_stir(link, 0);
+    opal__sm_ring_refresh(link);
     size_t size = sm_record_size(length);
     bool past_end = size >= (size_t)(rings->out_ring + SM_RING_SIZE - rings->out);
     if (past_end && rings->out_freed > rings->out_lap + size) {
@@ -86,18 +86,18 @@ static bool make_room(sm_link *link, size_t length) {
     }
     if (sm_ring_fits(rings, length))
         return true;
-    sm_ring_blocked(link);
+    opal__sm_ring_blocked(link);
     return false;
 }
 
-bool sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
-                    size_t first_length, const void *rest, size_t rest_length) {
+bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
+                          size_t first_length, const void *rest, size_t rest_length) {
     size_t length = first_length + rest_length;
     if (!link->writes_ring) {
         unsigned char joined[SM_PAYLOAD_MAX];
         opal__copy(joined, first, first_length);
         opal__copy(joined + first_length, rest, rest_length);
-        return sm_packet_send(link, (sm_packet){SM_RECORD, kind, header}, joined, length, -1);
+        return opal__sm_packet_send(link, (sm_packet){SM_RECORD, kind, header}, joined, length, -1);
     }
     if (!sm_ring_fits(&link->rings, length) && !make_room(link, length))
         return false;
@@ -124,13 +124,13 @@ OPAL_INLINE opal_status sent(sm_link *link, unsigned flags) {
 
 OPAL_NOINLINE static opal_status send_any(sm_link *link, uint64_t header, const void *data,
                                           size_t length, unsigned flags) {
-    if (!sm_record_send(link, SM_MESSAGE, header, data, length, NULL, 0))
+    if (!opal__sm_record_send(link, SM_MESSAGE, header, data, length, NULL, 0))
         return OPAL_AGAIN;
     return link->writes_ring ? sent(link, flags) : OPAL_OK;
 }
 
-opal_status sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
-                    unsigned flags) {
+opal_status opal__sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
+                          unsigned flags) {
     sm_link *link = base->state;
     sm_rings *rings = &link->rings;
     if (length > OPAL_TINY)
@@ -148,22 +148,22 @@ opal_status sm_send(opal_link *base, uint64_t header, const void *data, size_t l
 
 /* ---- Receiving ---- */
 
-bool sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
-                    size_t length) {
+bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
+                          size_t length) {
     if (kind == SM_MESSAGE)
         return opal_link_deliver(link->base, header, bytes, length);
-    return sm_bulk_obey(link, kind, header, bytes, length);
+    return opal__sm_bulk_obey(link, kind, header, bytes, length);
 }
 
 static void return_space(sm_link *link) {
     sm_rings *rings = &link->rings;
     rings->return_at = rings->in + SM_RETURN_BATCH;
     atomic_store_explicit(&rings->ours->consumed, sm_in_position(rings),
-                          memory_order_release); /* [3] sm_ring_refresh */
+                          memory_order_release); /* [3] opal__sm_ring_refresh */
     atomic_thread_fence(memory_order_seq_cst);   /* [4] the fence in sm.c's fall_asleep */
     uint64_t asleep = atomic_load_explicit(&rings->theirs->asleep, memory_order_relaxed);
     if (asleep & 1)
-        sm_ring_bell(link, asleep);
+        opal__sm_ring_bell(link, asleep);
 }
 
 /* Takes the message in the box, whose turn it is. [5]: our next word tells the peer that we have.
@@ -173,7 +173,7 @@ OPAL_INLINE bool take_boxed(sm_link *link, uint64_t word) {
     size_t length = (uint16_t)word;
     if (OPAL_UNLIKELY((uint8_t)(word >> SM_BOXED_SHIFT) != (uint8_t)(rings->unboxed + 1) ||
                       length > OPAL_TINY))
-        return sm_link_break(link, "a damaged box");
+        return opal__sm_link_break(link, "a damaged box");
     rings->box_seen = word;
     rings->unboxed++;
     rings->acknowledged = (uint8_t)(word >> SM_UNBOXED_SHIFT);
@@ -191,7 +191,7 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     sm_kind kind = (uint8_t)(word >> SM_KIND_SHIFT);
     size_t length = (uint16_t)word, left = (size_t)(rings->in_ring + SM_RING_SIZE - rings->in);
     if (word >> SM_POSITION_SHIFT || (kind != SM_WRAP && sm_record_size(length) >= left))
-        return sm_link_break(link, "a damaged record");
+        return opal__sm_link_break(link, "a damaged record");
     if ((uint8_t)(word >> SM_BOXED_SHIFT) != rings->unboxed)
         return take_boxed(link, sm_box_peek(rings));
     rings->acknowledged = (uint8_t)(word >> SM_UNBOXED_SHIFT);
@@ -209,7 +209,7 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     rings->in += sm_record_size(length);
     if (kind == SM_CHUNK) /* its slot of the pool comes back with the space */
         rings->return_at = rings->in_ring;
-    return sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
+    return opal__sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
 }
 
 OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
@@ -233,7 +233,7 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
         return_space(link);
 }
 
-void sm_ring_receive(sm_link *link) {
+void opal__sm_ring_receive(sm_link *link) {
     sm_rings *rings = &link->rings;
     link->stirred = true;
     uint64_t box = sm_box_peek(rings), word;
@@ -242,5 +242,5 @@ void sm_ring_receive(sm_link *link) {
     else if ((word = sm_ring_peek(rings)))
         take_records(link, word);
     else if (box != rings->box_seen) /* [2] shows us every record that goes before it */
-        sm_link_break(link, "a damaged box");
+        opal__sm_link_break(link, "a damaged box");
 }

@@ -9,14 +9,14 @@ enum {
     ALWAYS_ACTIVE = 4   /* so few links cost less to poll than to wake */
 };
 
-void sm_link_stir(sm_link *link, unsigned chores) {
+void opal__sm_link_stir(sm_link *link, unsigned chores) {
     link->chores |= chores;
     link->stirred = true;
     if (opal__list_empty(&link->in_active))
         opal__list_append(&link->endpoint->active, &link->in_active);
 }
 
-bool sm_link_break(sm_link *link, const char *what) {
+bool opal__sm_link_break(sm_link *link, const char *what) {
     opal_last_error_set("the link was ended, since the peer wrote %s", what);
     link->ended = true;
     opal_link_down(link->base);
@@ -38,7 +38,7 @@ static bool fall_asleep(sm_link *link) {
                           link->sleeps | !!(link->chores & SM_WANTS_ROOM), memory_order_relaxed);
     atomic_thread_fence(memory_order_seq_cst); /* [4] sm_wake, and return_space in records.c */
     return !sm_ring_has_news(link) && !(link->chores & SM_WANTS_ROOM && has_room_now(link)) &&
-           (!(link->chores & SM_BULK) || sm_bulk_may_sleep(link));
+           (!(link->chores & SM_BULK) || opal__sm_bulk_may_sleep(link));
 }
 
 /* Puts the links that have been idle since the last sweep to sleep, each on its own. So the cost of
@@ -59,7 +59,7 @@ static void sweep(sm_endpoint *endpoint) {
         link->stirred = false;
     }
     if (endpoint->out_of_descriptors)
-        sm_accept(endpoint);
+        opal__sm_accept(endpoint);
 }
 
 static bool sm_arm(opal_endpoint *base) {
@@ -83,7 +83,7 @@ OPAL_NOINLINE static bool do_chores(sm_link *link) {
         worked = true;
     }
     if (chores & SM_ENDING) {
-        sm_link_finish(link);
+        opal__sm_link_finish(link);
         return true;
     }
     if (chores & SM_WANTS_ROOM && has_room_now(link)) {
@@ -91,10 +91,10 @@ OPAL_NOINLINE static bool do_chores(sm_link *link) {
         worked = true;
     }
     if (sm_ring_has_news(link) && !link->ended) {
-        sm_ring_receive(link);
+        opal__sm_ring_receive(link);
         worked = true;
     }
-    return (link->chores & SM_BULK && !link->ended && sm_bulk_progress(link)) || worked;
+    return (link->chores & SM_BULK && !link->ended && opal__sm_bulk_progress(link)) || worked;
 }
 
 static bool sm_progress(opal_endpoint *base) {
@@ -105,7 +105,7 @@ static bool sm_progress(opal_endpoint *base) {
         if (OPAL_UNLIKELY(link->chores)) {
             worked |= do_chores(link);
         } else if (sm_ring_has_news(link)) {
-            sm_ring_receive(link);
+            opal__sm_ring_receive(link);
             worked = true;
         }
     }
@@ -120,15 +120,15 @@ static void sm_describe(const opal_link *base, char *text, size_t size) {
         snprintf(text, size, "over its socket: %s", link->unshared);
     else if (link->segment && link->writes_ring)
         snprintf(text, size, "rings in shmem/%s%s", opal_segment_component(link->segment),
-                 sm_remote_usable(link) ? "" : ", without process_vm_readv");
+                 opal__sm_remote_usable(link) ? "" : ", without process_vm_readv");
     else
         snprintf(text, size, "over its socket, until the peer has answered");
 }
 
 static void sm_close(opal_endpoint *base) {
     sm_endpoint *endpoint = base->state;
-    sm_stop_listening(endpoint);
-    sm_pool_close(&endpoint->pool);
+    opal__sm_stop_listening(endpoint);
+    opal__sm_pool_close(&endpoint->pool);
     free(endpoint);
 }
 
@@ -140,12 +140,12 @@ static opal_status sm_open(opal_endpoint *base) {
     *endpoint = (sm_endpoint){.base = base, .component = component, .config = component->config};
     opal__list_init(&endpoint->active);
     opal__list_init(&endpoint->strangers);
-    sm_pool_init(&endpoint->pool);
+    opal__sm_pool_init(&endpoint->pool);
     base->address = &endpoint->address;
     base->address_length = sizeof endpoint->address;
     base->eager_limit = endpoint->config->eager_limit;
     base->links_at_once = true;
-    opal_status status = sm_listen(endpoint);
+    opal_status status = opal__sm_listen(endpoint);
     if (status)
         sm_close(base);
     return status;
@@ -167,12 +167,12 @@ static opal_status query(opal_component *self, const char *hint, int *priority) 
 static opal_status init(opal_component *self) {
     static const opal_transport_ops ops = {.open = sm_open,
                                            .close = sm_close,
-                                           .connect = sm_connect,
-                                           .disconnect = sm_disconnect,
-                                           .send = sm_send,
-                                           .offer = sm_offer,
-                                           .fetch = sm_fetch,
-                                           .withdraw = sm_withdraw,
+                                           .connect = opal__sm_connect,
+                                           .disconnect = opal__sm_disconnect,
+                                           .send = opal__sm_send,
+                                           .offer = opal__sm_offer,
+                                           .fetch = opal__sm_fetch,
+                                           .withdraw = opal__sm_withdraw,
                                            .progress = sm_progress,
                                            .arm = sm_arm,
                                            .describe = sm_describe};

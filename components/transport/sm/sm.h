@@ -120,24 +120,24 @@ typedef struct sm_endpoint {
 /* ---- sm.c ---- */
 
 /* Has the link polled again, with these chores. */
-void sm_link_stir(sm_link *link, unsigned chores);
+void opal__sm_link_stir(sm_link *link, unsigned chores);
 
 /* Ends a link whose peer has written nonsense. Returns false. */
-bool sm_link_break(sm_link *link, const char *what);
+bool opal__sm_link_break(sm_link *link, const char *what);
 
 /* ---- link.c ---- */
 
-opal_status sm_listen(sm_endpoint *endpoint);
-void sm_stop_listening(sm_endpoint *endpoint);
-void sm_accept(sm_endpoint *endpoint);
-opal_status sm_connect(opal_link *base, const void *address, size_t length);
-void sm_disconnect(opal_link *base);
+opal_status opal__sm_listen(sm_endpoint *endpoint);
+void opal__sm_stop_listening(sm_endpoint *endpoint);
+void opal__sm_accept(sm_endpoint *endpoint);
+opal_status opal__sm_connect(opal_link *base, const void *address, size_t length);
+void opal__sm_disconnect(opal_link *base);
 
 /* Delivers all that an ending link's peer has sent, and reports it down. */
-void sm_link_finish(sm_link *link);
+void opal__sm_link_finish(sm_link *link);
 
 /* Whether the peer has closed or died, waiting that many milliseconds for it. */
-bool sm_link_has_ended(const sm_link *link, int timeout);
+bool opal__sm_link_has_ended(const sm_link *link, int timeout);
 
 /* ---- packets.c ---- */
 
@@ -157,53 +157,54 @@ typedef struct sm_packet {
 } sm_packet;
 
 /* False if it was not sent: for want of room, or since the peer has gone. `fd` may be -1. */
-bool sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd);
+bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd);
 
 /* Takes in a batch of packets, or all that there are. */
-void sm_packets_read(sm_socket *socket, bool all);
+void opal__sm_packets_read(sm_socket *socket, bool all);
 
 /* Sends the packets that are `due`. */
-void sm_packets_flush(sm_link *link);
+void opal__sm_packets_flush(sm_link *link);
 
 /* The lower id's first step on a new link. */
-void sm_share(sm_link *link);
+void opal__sm_share(sm_link *link);
 
 /* ---- records.c ---- */
 
 /* Points a link at its shared memory, or at none. It reads from it only after the second call. */
-void sm_rings_init(sm_link *link, sm_shared *shared);
-void sm_rings_start_reading(sm_link *link);
+void opal__sm_rings_init(sm_link *link, sm_shared *shared);
+void opal__sm_rings_start_reading(sm_link *link);
 
-opal_status sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
-                    unsigned flags);
+opal_status opal__sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
+                          unsigned flags);
 
 /* Sends a record whose bytes are `first` and then `rest`, or returns false for want of room. The
  * caller owes an sm_wake(). */
-bool sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
-                    size_t first_length, const void *rest, size_t rest_length);
+bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
+                          size_t first_length, const void *rest, size_t rest_length);
 
 /* Acts on a record from either way. Returns whether to go on to the next. */
-bool sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes, size_t length);
+bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
+                          size_t length);
 
 /* Reads the peer's `consumed` into `out_freed`. */
-void sm_ring_refresh(sm_link *link);
+void opal__sm_ring_refresh(sm_link *link);
 
 /* Notes that nothing more can be sent until the peer has consumed more. */
-void sm_ring_blocked(sm_link *link);
+void opal__sm_ring_blocked(sm_link *link);
 
 /* Takes in a bounded number of records. The box or the ring must have one. */
-void sm_ring_receive(sm_link *link);
+void opal__sm_ring_receive(sm_link *link);
 
 OPAL_INLINE bool sm_ring_has_news(const sm_link *link) {
     return sm_ring_peek(&link->rings) || sm_box_peek(&link->rings) != link->rings.box_seen;
 }
 
-void sm_ring_bell(sm_link *link, uint64_t asleep);
+void opal__sm_ring_bell(sm_link *link, uint64_t asleep);
 
 OPAL_INLINE void sm_wake_if_seen_asleep(sm_link *link) {
     uint64_t asleep = atomic_load_explicit(&link->rings.theirs->asleep, memory_order_relaxed);
     if (OPAL_UNLIKELY(asleep))
-        sm_ring_bell(link, asleep);
+        opal__sm_ring_bell(link, asleep);
 }
 
 /* After publishing: either the peer sees what we wrote, or we see that it sleeps. */
@@ -214,27 +215,27 @@ OPAL_INLINE void sm_wake(sm_link *link) {
 
 /* ---- fetch.c and push.c ---- */
 
-void sm_offer(opal_link *base, opal_transfer *transfer);
-void sm_fetch(opal_link *base, opal_transfer *transfer);
-void sm_withdraw(opal_link *base, opal_transfer *transfer);
-bool sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, size_t length);
+void opal__sm_offer(opal_link *base, opal_transfer *transfer);
+void opal__sm_fetch(opal_link *base, opal_transfer *transfer);
+void opal__sm_withdraw(opal_link *base, opal_transfer *transfer);
+bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, size_t length);
 
 /* Moves the transfers on, and returns whether it did. */
-bool sm_bulk_progress(sm_link *link);
+bool opal__sm_bulk_progress(sm_link *link);
 
 /* Whether only the peer can move them now. */
-bool sm_bulk_may_sleep(const sm_link *link);
+bool opal__sm_bulk_may_sleep(const sm_link *link);
 
 /* Returns when the peer can no longer write to a buffer of ours. */
-void sm_bulk_stop(sm_link *link);
+void opal__sm_bulk_stop(sm_link *link);
 
 /* ---- remote.c ---- */
 
 /* Whether the peer's memory may be within reach; only trying proves it. */
-bool sm_remote_usable(const sm_link *link);
+bool opal__sm_remote_usable(const sm_link *link);
 
 /* Copy from and to the peer's memory. After a failure the link does not try again. */
-bool sm_remote_read(sm_link *link, void *to, uint64_t from, size_t length);
-bool sm_remote_write(sm_link *link, uint64_t to, const void *from, size_t length);
+bool opal__sm_remote_read(sm_link *link, void *to, uint64_t from, size_t length);
+bool opal__sm_remote_write(sm_link *link, uint64_t to, const void *from, size_t length);
 
 #endif
