@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { KEPT_CAPACITY = 1 << 20 };
+enum { EAGER_LIMIT = 8192, KEPT_CAPACITY = 1 << 20 };
 
 /* In the queue each message is this, and then its bytes. */
 typedef struct record {
@@ -28,8 +28,7 @@ static opal_status self_open(opal_endpoint *endpoint) {
         return OPAL_FAIL_MEMORY();
     opal__list_init(&self->fetches);
     endpoint->to_self = true;
-    /* A blocking send to oneself can only work if it is copied. */
-    endpoint->eager_limit = SIZE_MAX;
+    endpoint->eager_limit = EAGER_LIMIT;
     return OPAL_OK;
 }
 

@@ -163,11 +163,8 @@ void opal_link_up(opal_link *link) {
     peer->phase = OPAL__LINKED;
     peer->chosen = opal__peer_endpoint(peer);
     peer->send = peer->chosen->ops->send;
-    /* Any message must fit the window, and so must the next while credit is on its way back. */
-    uint64_t most = (uint64_t)(peer->card.window / 2 - OPAL_MESSAGE_COST);
-    most = most < SIZE_MAX / 2 ? most : SIZE_MAX / 2;
-    peer->eager_limit =
-        link->endpoint->eager_limit < most ? link->endpoint->eager_limit : (size_t)most;
+    size_t most = opal__peer_eager_most(peer), limit = link->endpoint->eager_limit;
+    peer->eager_limit = limit < most ? limit : most;
     peer->direct = opal__list_empty(&peer->queued) ? peer->eager_limit + 1 : 0;
     opal__peer_chore(peer);
     opal_log(link->endpoint->module->component, OPAL_LOG_INFO, "links rank %d to rank %d",

@@ -174,14 +174,8 @@ void opal__peer_bury(opal__peer *peer, opal_status failure) {
     peer->held_buffered = 0;
     fail_requests(peer);
 
-    /* Its whole messages stay to be received, but an offer can no longer be fetched. */
-    OPAL_LIST_EACH (node, &worker->unexpected.order) {
-        opal_message *message = opal__message_at(node);
-        if (message->peer == peer && message->offer) {
-            opal__match_remove(&worker->unexpected, &message->place.entry);
-            opal__message_free(message);
-        }
-    }
+    /* Its messages stay to be received. So do its offers, which fail the receives that match them:
+     * else a later message would pass for the one that was lost. */
     OPAL_LIST_EACH (node, &peer->cancelled)
         opal__message_free(opal__message_at(node));
     opal__list_init(&peer->cancelled);

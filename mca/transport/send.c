@@ -116,7 +116,8 @@ static bool send_first(opal__peer *peer, opal__request *request, bool eager) {
 bool opal__send_tend(opal__peer *peer) {
     while (!opal__list_empty(&peer->queued)) {
         opal__request *request = opal__request_at(peer->queued.next);
-        bool eager = !request->is.synchronous && request->length <= peer->eager_limit;
+        size_t limit = request->is.copied ? opal__peer_eager_most(peer) : peer->eager_limit;
+        bool eager = !request->is.synchronous && request->length <= limit;
         int64_t cost = OPAL_MESSAGE_COST + (eager ? (int64_t)request->length : 0);
         if (cost > peer->credit) /* the credit that this asks for is a new chore */
             return peer->said_stalled ||
@@ -217,6 +218,7 @@ OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelop
     opal__worker_enter(worker);
     opal__request *request = opal__request_begin(worker, &storage);
     request->is.synchronous = synchronous;
+    request->is.copied = to.peer == worker->options.id; /* its receive may be the next call */
     request->received = (opal_received){to, length};
     opal_status status = OPAL_OK;
     if (held)

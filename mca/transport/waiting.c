@@ -35,10 +35,10 @@ void opal__worker_leave_slowly(opal_worker *worker) {
     }
     if (!worker->shared)
         return;
-    /* This call may have completed what a sleeper waits for, or undone its arming. */
+    /* This call may have completed what a sleeper waits for, undone its arming, or forgotten an
+     * earlier kick before the sleeper has seen it. */
     if (worker->asleep || worker->host_asleep)
         opal__poller_kick(worker->poller);
-    worker->asleep = false;
     if (worker->followers)
         pthread_cond_broadcast(&worker->changed);
     pthread_mutex_unlock(&worker->lock);

@@ -74,7 +74,7 @@ typedef struct __attribute__((may_alias)) opal__request {
         uint8_t step;
         uint8_t outcome; /* the status that it gets once its last message has left */
         bool has_callback, buffered, synchronous, reported;
-        bool fetched : 1, cancelling : 1;
+        bool fetched : 1, cancelling : 1, copied : 1 /* eager, however long */;
         bool refused;
     } is;
     void *data;
@@ -239,6 +239,12 @@ OPAL_INLINE opal__endpoint *opal__peer_endpoint(const opal__peer *peer) {
 /* The peer with that id if it has been needed before; any id may be asked for. */
 OPAL_INLINE opal__peer *opal__peer_find(const opal_worker *worker, int id) {
     return (unsigned)id < worker->capacity ? worker->peers[id] : NULL;
+}
+
+/* An eager message must fit the window even while credit is on its way back. */
+OPAL_INLINE size_t opal__peer_eager_most(const opal__peer *peer) {
+    uint64_t most = (uint64_t)(peer->card.window / 2 - OPAL_MESSAGE_COST);
+    return most < SIZE_MAX / 2 ? (size_t)most : SIZE_MAX / 2;
 }
 
 OPAL_INLINE void opal__peer_chore(opal__peer *peer) {

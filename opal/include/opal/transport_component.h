@@ -43,7 +43,9 @@ typedef struct opal_endpoint {
     /** Its `connect` never answers OPAL_PENDING. An incoming connection may then hold messages
      *  already, so it is never made to wait. */
     bool links_at_once;
-    bool to_self; /**< it links the worker to itself alone; no other transport is asked to */
+    /** It links the worker to itself alone, which no other transport is asked to. Its `send` takes
+     *  any length, since a blocking send to oneself can only be copied. */
+    bool to_self;
 } opal_endpoint;
 
 /** The tie to one peer. The front end allocates it. */
