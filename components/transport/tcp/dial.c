@@ -1,0 +1,277 @@
+/* Outgoing connections. A peer's addresses are tried best first, and the first to be answered by
+ * the right worker becomes the link.
+ *
+ * Only the TCP connection has a deadline, since that is the work of the peer's kernel. The answer
+ * comes when the peer next calls the library, which may be hours later, so a silent address is
+ * never given up: the next one is started beside it. The peer welcomes only one. */
+#include "components/transport/tcp/tcp.h"
+#include "opal/util/os.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+/* The head start of an address over the next one. */
+#define STAGGER OPAL_MILLISECONDS(250)
+
+enum { REDIAL_WAIT_MS = 20 };
+
+typedef enum stage { UNTRIED, CONNECTING, GREETED, FAILED, PASSED_OVER } stage;
+
+typedef struct attempt {
+    opal_watch watch;
+    struct tcp_dial *dial;
+    tcp_place place;
+    tcp_rank rank;
+    stage stage;
+    int64_t deadline; /* while it is connecting */
+    const char *why;  /* it failed or was passed over; if NULL, see `error` */
+    int error;
+    bool was_late;
+    size_t received;
+    unsigned char reply[WIRE_REPLY_SIZE];
+} attempt;
+
+typedef struct tcp_dial {
+    opal__list node;
+    tcp_link *link;
+    int64_t next_at; /* when the next address starts, even if others are still under way */
+    size_t count;
+    attempt attempts[];
+} tcp_dial;
+
+static bool is_under_way(const attempt *path) {
+    return path->stage == CONNECTING || path->stage == GREETED;
+}
+
+static void give_up(attempt *path, const char *why, int error) {
+    opal__tcp_close_watch(path->dial->link->tcp, &path->watch);
+    path->stage = FAILED;
+    path->why = why;
+    path->error = error;
+}
+
+/* Sends the hello if the connection is made. So few bytes always fit a new socket. */
+static void greet(attempt *path) {
+    tcp_link *link = path->dial->link;
+    unsigned char hello[WIRE_HELLO_SIZE];
+    opal__tcp_opening_write(hello, WIRE_HELLO);
+    opal_link_greet(link->base, hello + WIRE_OPENING_SIZE);
+    int error = send(path->watch.fd, hello, sizeof hello, MSG_NOSIGNAL) < 0 ? errno : 0;
+    unsigned events = OPAL_WRITABLE;
+    /* A peer that has hung up may have said why first. */
+    if (error == 0 || error == EPIPE || error == ECONNRESET) {
+        path->stage = GREETED;
+        path->dial->next_at = opal__now() + STAGGER;
+        opal__tcp_tune_greeted(link->tcp, path->watch.fd);
+        events = OPAL_READABLE;
+    } else if (!tcp_would_block(error)) {
+        give_up(path, NULL, error);
+        return;
+    }
+    if (opal_watch_set(link->tcp->base, &path->watch, events) != OPAL_OK)
+        give_up(path, "its socket cannot be watched", 0);
+}
+
+static void start(attempt *path) {
+    tcp_endpoint *tcp = path->dial->link->tcp;
+    if (path->rank == TCP_ROUTED && opal__tcp_route_is_barred(&tcp->network, path->place)) {
+        path->stage = PASSED_OVER;
+        path->why = "the route to it starts at an interface that is not in use";
+        return;
+    }
+    tcp_sockaddr address;
+    socklen_t size = opal__tcp_to_sockaddr(path->place, &address);
+    do
+        path->watch.fd =
+            socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    while (path->watch.fd < 0 && errno == EMFILE && opal__tcp_drop_stranger(tcp));
+    if (path->watch.fd < 0) {
+        give_up(path, NULL, errno);
+        return;
+    }
+    opal__tcp_tune_new(tcp, path->watch.fd);
+    if (connect(path->watch.fd, &address.any, size) != 0 && errno != EINPROGRESS) {
+        give_up(path, NULL, errno);
+        return;
+    }
+    int64_t now = opal__now();
+    path->stage = CONNECTING;
+    path->received = 0;
+    path->deadline = now + tcp->config->connect_timeout;
+    path->dial->next_at = now + STAGGER;
+    greet(path);
+}
+
+/* The peer dropped the connection while this process was busy outside the library. One that only
+ * ever looks in briefly would be late each time, so from the second time on it lingers. */
+static void start_again(attempt *path) {
+    opal__tcp_close_watch(path->dial->link->tcp, &path->watch);
+    start(path);
+    if (path->was_late && path->stage == CONNECTING) {
+        poll(&(struct pollfd){.fd = path->watch.fd, .events = POLLOUT}, 1, REDIAL_WAIT_MS);
+        greet(path);
+    }
+    path->was_late = true;
+}
+
+/* Reads the reply, and no byte behind it. Returns whether it is the right worker's welcome. */
+static bool is_welcomed(attempt *path) {
+    ssize_t got =
+        recv(path->watch.fd, path->reply + path->received, sizeof path->reply - path->received, 0);
+    if (got == 0)
+        give_up(path, "it closed the connection without an answer", 0);
+    else if (got < 0 && !tcp_would_block(errno))
+        give_up(path, NULL, errno);
+    if (got <= 0)
+        return false;
+    path->received += (size_t)got;
+    if (path->received < WIRE_OPENING_SIZE)
+        return false;
+
+    wire_opening opening = opal__tcp_opening_read(path->reply);
+    if (opening == WIRE_LATE)
+        start_again(path);
+    else if (opening == WIRE_FULL)
+        give_up(path, "the peer has run out of descriptors; raise its limit (ulimit -n)", 0);
+    else if (opening == WIRE_REFUSED)
+        give_up(path, "the worker there is another, or has given this one up", 0);
+    else if (opening != WIRE_WELCOME)
+        give_up(path, "another program listens there", 0);
+    else if (path->received < sizeof path->reply)
+        return false;
+    else if (opal_link_answered(path->dial->link->base, path->reply + WIRE_OPENING_SIZE))
+        return true;
+    else
+        give_up(path, "the answer was not the peer's", 0);
+    return false;
+}
+
+void opal__tcp_dial_describe(const tcp_link *link, char *text, size_t size) {
+    static const char *const doing[] = {[UNTRIED] = "not tried yet",
+                                        [CONNECTING] = "connecting",
+                                        [GREETED] = "waiting for the peer to call the library"};
+    *text = '\0';
+    for (size_t i = 0; i < link->dial->count; i++) {
+        const attempt *path = &link->dial->attempts[i];
+        char buffer[128];
+        const char *why = path->stage < FAILED ? doing[path->stage] : path->why;
+        if (!why && path->error == EMFILE)
+            why = "this process has run out of descriptors; raise its limit (ulimit -n)";
+        tcp_text place = opal__tcp_text(path->place);
+        opal__append(text, size, "%s%s (%s)", i ? ", " : "", place.text,
+                     why ? why : opal__os_error_text(path->error, buffer, sizeof buffer));
+    }
+}
+
+static opal_status report_failure(const tcp_dial *dial) {
+    char attempts[OPAL_LINE_MAX];
+    opal__tcp_dial_describe(dial->link, attempts, sizeof attempts);
+    for (size_t i = 0; i < dial->count; i++)
+        if (dial->attempts[i].stage == FAILED)
+            return OPAL_FAIL(OPAL_ERR_PEER_GONE, "no connection could be made: %s", attempts);
+    return OPAL_FAIL(OPAL_ERR_UNREACHABLE,
+                     "no address is worth a try: %s; set transport_tcp_if_include on both sides to "
+                     "a network that they share",
+                     attempts);
+}
+
+/* Starts the addresses whose turn has come, and sets the timer. Returns OPAL_PENDING while there is
+ * hope. */
+static opal_status advance(tcp_dial *dial, int64_t now) {
+    tcp_endpoint *tcp = dial->link->tcp;
+    bool hopeful = false;
+    for (size_t i = 0; i < dial->count; i++) {
+        attempt *path = &dial->attempts[i];
+        if (path->stage == UNTRIED && (!hopeful || now >= dial->next_at))
+            start(path);
+        if (path->stage == UNTRIED)
+            opal__tcp_wake_by(tcp, dial->next_at);
+        else if (path->stage == CONNECTING)
+            opal__tcp_wake_by(tcp, path->deadline);
+        hopeful |= is_under_way(path);
+    }
+    return hopeful ? OPAL_PENDING : report_failure(dial);
+}
+
+static void advance_or_fail(tcp_dial *dial, int64_t now) {
+    tcp_link *link = dial->link;
+    if (advance(dial, now) != OPAL_PENDING) {
+        opal__tcp_dial_end(link);
+        opal__tcp_link_fail(link);
+    }
+}
+
+static void attempt_ready(opal_watch *watch, unsigned events) {
+    (void)events;
+    attempt *path = OPAL_CONTAINER(watch, attempt, watch);
+    tcp_link *link = path->dial->link;
+    if (path->stage == CONNECTING) {
+        greet(path);
+    } else if (is_welcomed(path)) {
+        int fd = watch->fd;
+        opal_watch_set(link->tcp->base, watch, 0);
+        watch->fd = -1;
+        opal__tcp_dial_end(link);
+        opal__tcp_link_start(link, fd);
+        opal_link_up(link->base);
+        return;
+    }
+    advance_or_fail(path->dial, opal__now());
+}
+
+void opal__tcp_dial_tick(tcp_endpoint *tcp, int64_t now) {
+    OPAL_LIST_EACH (node, &tcp->dials) {
+        tcp_dial *dial = OPAL_CONTAINER(node, tcp_dial, node);
+        for (size_t i = 0; i < dial->count; i++) {
+            attempt *path = &dial->attempts[i];
+            /* The connection may have been made long ago, while this process was elsewhere. */
+            if (path->stage == CONNECTING)
+                greet(path);
+            if (path->stage == CONNECTING && now >= path->deadline)
+                give_up(path, "no response within transport_tcp_connect_timeout", 0);
+        }
+        advance_or_fail(dial, now);
+    }
+}
+
+static void add_attempt(tcp_dial *dial, tcp_place place, tcp_rank rank) {
+    attempt *path = &dial->attempts[dial->count++];
+    *path = (attempt){
+        .watch = {.fd = -1, .ready = attempt_ready}, .dial = dial, .place = place, .rank = rank};
+    if (rank >= TCP_OURS_TOO) {
+        path->stage = PASSED_OVER;
+        path->why = rank == TCP_OURS_TOO ? "this host has it too" : "no interface in use fits it";
+    }
+}
+
+opal_status opal__tcp_dial(tcp_link *link, const void *address, size_t length) {
+    tcp_place places[WIRE_PLACES_MAX];
+    tcp_rank ranks[WIRE_PLACES_MAX];
+    size_t count;
+    opal_status status = opal__tcp_address_read(address, length, places, &count);
+    if (status != OPAL_OK)
+        return status;
+    opal__tcp_rank(&link->tcp->network, places, count, ranks);
+
+    tcp_dial *dial = link->dial = calloc(1, sizeof *dial + count * sizeof *dial->attempts);
+    if (!dial)
+        return OPAL_FAIL_MEMORY();
+    dial->link = link;
+    opal__list_append(&link->tcp->dials, &dial->node);
+    for (tcp_rank rank = TCP_LOOPBACK; rank <= TCP_NO_INTERFACE; rank++)
+        for (size_t i = 0; i < count; i++)
+            if (ranks[i] == rank)
+                add_attempt(dial, places[i], rank);
+    return advance(dial, opal__now());
+}
+
+void opal__tcp_dial_end(tcp_link *link) {
+    tcp_dial *dial = link->dial;
+    if (!dial)
+        return;
+    for (size_t i = 0; i < dial->count; i++)
+        opal__tcp_close_watch(link->tcp, &dial->attempts[i].watch);
+    opal__list_remove(&dial->node);
+    free(dial);
+    link->dial = NULL;
+}

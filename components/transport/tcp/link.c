@@ -1,0 +1,229 @@
+/* When a link is served, and how it ends.
+ *
+ * A quiet link costs `progress` nothing: only its watch brings it up. The first few links to move
+ * bytes are polled with recv() for a while, which finds a message one system call sooner than the
+ * watches can. When more are lively than that, the worker spins on the watches too. */
+#include "components/transport/tcp/tcp.h"
+
+#include <stdlib.h>
+
+enum {
+    POLLED_MAX = 3,
+    LIVELY_TURNS = 1024, /* the empty polls after which a link counts as quiet */
+    /* A watched socket costs each arrival a wake-up inside the kernel. After this many arrivals
+     * with no sleep between, leaving the watch and coming back to it is the cheaper way. */
+    UNWATCH_STREAK = 32
+};
+
+/* ---- Buffers ---- */
+
+static tcp_buffer *take_buffer(tcp_endpoint *tcp) {
+    for (size_t i = 0; i < OPAL_COUNT(tcp->spare_buffers); i++) {
+        tcp_buffer *spare = tcp->spare_buffers[i];
+        if (spare) {
+            tcp->spare_buffers[i] = NULL;
+            return spare;
+        }
+    }
+    return malloc(sizeof(tcp_buffer));
+}
+
+bool opal__tcp_buffer_reserve(tcp_link *link, tcp_buffer **buffer, size_t size) {
+    tcp_buffer *held = *buffer;
+    if (!held) {
+        held = *buffer = take_buffer(link->tcp);
+        if (!held) {
+            opal__tcp_link_break(link, ENOMEM);
+            return false;
+        }
+        held->start = held->end = 0;
+    }
+    if (size > TCP_BUFFER_SIZE - tcp_buffered(held))
+        return false;
+    if (size > TCP_BUFFER_SIZE - held->end) {
+        memmove(held->bytes, held->bytes + held->start, tcp_buffered(held));
+        held->end -= held->start;
+        held->start = 0;
+    }
+    return true;
+}
+
+void opal__tcp_buffer_release(tcp_link *link, tcp_buffer **buffer) {
+    if (!*buffer || tcp_buffered(*buffer) > 0)
+        return;
+    tcp_buffer **spares = link->tcp->spare_buffers;
+    if (spares[0] && spares[1])
+        free(*buffer);
+    else
+        spares[spares[0] != NULL] = *buffer;
+    *buffer = NULL;
+}
+
+/* ---- Scheduling ---- */
+
+static bool is_polled(const tcp_link *link) {
+    return !opal__list_empty(&link->polled);
+}
+
+static void stop_polling(tcp_link *link) {
+    link->tcp->polled_count -= is_polled(link);
+    opal__list_leave(&link->polled);
+}
+
+static void set_due(tcp_link *link, bool due) {
+    if (!due)
+        opal__list_leave(&link->due);
+    else if (opal__list_empty(&link->due))
+        opal__list_append(&link->tcp->due, &link->due);
+}
+
+static bool has_work(const tcp_link *link) {
+    return link->phase == TCP_BROKEN || link->in_paused ||
+           (tcp_has_output(link) && !link->blocked) ||
+           (link->owes_drained && link->out_messages == 0);
+}
+
+void opal__tcp_link_schedule(tcp_link *link, bool lively) {
+    tcp_endpoint *tcp = link->tcp;
+    if (link->phase == TCP_DOWN)
+        return;
+    if (lively)
+        link->idle_polls = 0;
+    if (is_polled(link))
+        return;
+    if (lively && tcp->polled_count < POLLED_MAX) {
+        tcp->polled_count++;
+        link->streak = 0;
+        opal__list_append(&tcp->polled, &link->polled);
+        set_due(link, false);
+        return;
+    }
+    if (lively) {
+        tcp->crowded_turns = LIVELY_TURNS;
+        tcp->base->spin_on_watches = true;
+    }
+    unsigned events = OPAL_READABLE | (link->blocked ? OPAL_WRITABLE : 0);
+    if (events != link->watch.events && opal_watch_set(tcp->base, &link->watch, events) != OPAL_OK)
+        opal__tcp_link_break(link, ENOMEM);
+    set_due(link, has_work(link));
+}
+
+/* ---- Serving ---- */
+
+static bool serve(tcp_link *link, bool readable, bool writable) {
+    bool worked = false;
+    /* What is held leaves first, so that the peer works on it while this side reads. */
+    bool had_output = tcp_has_output(link);
+    if (had_output && (writable || !link->blocked))
+        worked = opal__tcp_write(link);
+    if ((readable || link->in_paused || link->phase == TCP_BROKEN) && opal__tcp_read(link)) {
+        worked = true;
+        if (!had_output && tcp_has_output(link))
+            opal__tcp_write(link);
+        if (is_polled(link) && ++link->streak >= UNWATCH_STREAK && link->watch.events)
+            opal_watch_set(link->tcp->base, &link->watch, 0);
+    }
+    if (link->owes_drained && link->phase == TCP_UP && link->out_messages == 0) {
+        link->owes_drained = false;
+        opal_link_drained(link->base);
+        worked = true;
+    }
+    opal__tcp_link_schedule(link, worked);
+    return worked;
+}
+
+static void link_ready(opal_watch *watch, unsigned events) {
+    serve(OPAL_CONTAINER(watch, tcp_link, watch), events & OPAL_READABLE, events & OPAL_WRITABLE);
+}
+
+static void quieten(tcp_link *link) {
+    stop_polling(link);
+    opal__tcp_link_schedule(link, false);
+}
+
+bool opal__tcp_progress(opal_endpoint *endpoint) {
+    tcp_endpoint *tcp = endpoint->state;
+    bool worked = false;
+    OPAL_LIST_EACH (node, &tcp->polled) {
+        tcp_link *link = OPAL_CONTAINER(node, tcp_link, polled);
+        if (serve(link, true, true))
+            worked = true;
+        else if (++link->idle_polls >= LIVELY_TURNS)
+            quieten(link);
+    }
+    OPAL_LIST_EACH (node, &tcp->due) {
+        worked |= serve(OPAL_CONTAINER(node, tcp_link, due), false, false);
+    }
+    if (!opal__list_empty(&tcp->deferred))
+        worked |= opal__tcp_admit_deferred(tcp);
+    if (tcp->crowded_turns && --tcp->crowded_turns == 0)
+        endpoint->spin_on_watches = false;
+    tcp->turn++;
+    return worked;
+}
+
+bool opal__tcp_arm(opal_endpoint *endpoint) {
+    tcp_endpoint *tcp = endpoint->state;
+    OPAL_LIST_EACH (node, &tcp->polled) {
+        quieten(OPAL_CONTAINER(node, tcp_link, polled));
+    }
+    return opal__list_empty(&tcp->due);
+}
+
+/* ---- Beginning and ending ---- */
+
+tcp_link *opal__tcp_link_create(tcp_endpoint *tcp) {
+    tcp_link *link = malloc(sizeof *link);
+    if (!link)
+        return NULL;
+    *link = (tcp_link){.watch = {.fd = -1, .ready = link_ready}, .tcp = tcp};
+    opal__list *lists[] = {&link->due,      &link->polled,  &link->unanswered,
+                           &link->fetching, &link->unasked, &link->serving};
+    for (size_t i = 0; i < OPAL_COUNT(lists); i++)
+        opal__list_init(lists[i]);
+    return link;
+}
+
+void opal__tcp_link_start(tcp_link *link, int fd) {
+    link->watch.fd = fd;
+    link->phase = TCP_UP;
+    link->own_end = opal__tcp_own_end(fd);
+    link->far_end = opal__tcp_far_end(fd);
+    opal__tcp_tune_linked(fd);
+    opal__tcp_link_schedule(link, false);
+}
+
+void opal__tcp_link_break(tcp_link *link, int error) {
+    if (link->phase != TCP_UP)
+        return;
+    link->phase = TCP_BROKEN;
+    link->error = error;
+    set_due(link, !is_polled(link));
+}
+
+static void retire(tcp_link *link) {
+    link->phase = TCP_DOWN;
+    stop_polling(link);
+    set_due(link, false);
+    opal__list_leave(&link->unanswered);
+    if (link->watch.events)
+        opal_watch_set(link->tcp->base, &link->watch, 0);
+}
+
+void opal__tcp_link_fail(tcp_link *link) {
+    retire(link);
+    opal_link_down(link->base);
+}
+
+void opal__tcp_link_destroy(tcp_link *link) {
+    if (!link)
+        return;
+    retire(link);
+    /* Closing with bytes unread would reset the connection, and lose what has not left yet. */
+    if (link->watch.fd >= 0 && !link->tcp->base->forked)
+        recv(link->watch.fd, NULL, INT_MAX, MSG_TRUNC);
+    opal__tcp_close_watch(link->tcp, &link->watch);
+    free(link->in);
+    free(link->out);
+    free(link);
+}

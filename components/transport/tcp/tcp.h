@@ -1,0 +1,245 @@
+/* What the files of the tcp transport share.
+ *
+ *   component.c   parameters, modules, the endpoint and its timer
+ *   network.c     interfaces, and the ranking of a peer's addresses
+ *   dial.c        outgoing connections, until they are answered
+ *   listen.c      incoming connections, until they are admitted
+ *   link.c        which links `progress` serves, and how a link ends
+ *   input.c       frames from a link's socket
+ *   output.c      frames to it
+ *   health.c      socket options, and telling a partition from a busy peer */
+#ifndef OPAL_TCP_H
+#define OPAL_TCP_H
+
+#include "components/transport/tcp/network.h"
+#include "opal/util/clock.h"
+#include "opal/util/list.h"
+
+#define TCP_PARAMS(P)                                                                            \
+    P(string, if_include, "", 1,                                                                 \
+      "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "   \
+      "loopback alone when the whole job is on one host")                                        \
+    P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")     \
+    P(int, port_min, "0", 2,                                                                     \
+      "The lowest port to listen on. With both bounds 0 the system chooses" OPAL_RANGE("0",      \
+                                                                                       "65535")) \
+    P(int, port_max, "0", 2,                                                                     \
+      "The highest port to listen on, or 0 for no bound" OPAL_RANGE("0", "65535"))               \
+    P(duration, partition_timeout, "60s", 2,                                                     \
+      "How long a peer's host may stay silent before the link fails" OPAL_RANGE("2s", "900s"))   \
+    P(duration, connect_timeout, "20s", 3,                                                       \
+      "How long each of a peer's addresses may take to accept a connection" OPAL_RANGE("10ms",   \
+                                                                                       "900s"))  \
+    P(duration, greeting_timeout, "10s", 6,                                                      \
+      "How long an incoming connection may stay silent before it is dropped" OPAL_RANGE("10ms",  \
+                                                                                        "900s")) \
+    P(size, eager_limit, "64k", 4,                                                               \
+      "The longest message that is sent before its receive is posted" OPAL_RANGE("64", "256k"))
+
+typedef OPAL_CONFIG(TCP_PARAMS) tcp_config;
+
+/* Room for the longest message, behind a batch of short ones. */
+enum { TCP_BATCH_MAX = 32 << 10, TCP_BUFFER_SIZE = WIRE_MESSAGE_MAX + TCP_BATCH_MAX };
+
+/* The bytes from `start` to `end` wait. A link holds a buffer only while some do. */
+typedef struct tcp_buffer {
+    size_t start, end;
+    unsigned char bytes[TCP_BUFFER_SIZE];
+} tcp_buffer;
+
+typedef struct tcp_endpoint tcp_endpoint;
+
+typedef struct tcp_listener {
+    opal_watch watch;
+    tcp_endpoint *tcp;
+} tcp_listener;
+
+struct tcp_endpoint {
+    opal_endpoint *base;
+    const tcp_config *config;
+
+    opal__list due;      /* links with work that no watch would announce */
+    opal__list polled;   /* links so lively that `progress` reads them unasked */
+    opal__list deferred; /* callers that wait for the end of this side's own attempt */
+    unsigned polled_count;
+    unsigned crowded_turns; /* how much longer to spin on the watches */
+    uint64_t turn;          /* counts the calls of `progress` */
+    tcp_buffer *spare_buffers[2];
+
+    opal_watch timer;
+    int64_t wake_at;       /* when it fires, or INT64_MAX */
+    opal__list dials;      /* links that are being made */
+    opal__list strangers;  /* callers that have not greeted yet, oldest first */
+    opal__list unanswered; /* links with bytes that the peer's host may not have acknowledged */
+    int64_t look_at;       /* when those are next looked at */
+    unsigned stranger_count;
+
+    tcp_network network; /* this endpoint's own copy */
+    int reserve_fd;      /* given up to tell a caller that descriptors have run out */
+    bool warned;         /* of that */
+    size_t listener_count;
+    tcp_listener listeners[WIRE_PLACES_MAX];
+    unsigned char address[WIRE_ADDRESS_MAX];
+};
+
+typedef enum tcp_phase {
+    TCP_DIALING,
+    TCP_UP,
+    TCP_BROKEN, /* nothing more can be sent; what has arrived is still being delivered */
+    TCP_DOWN    /* the front end has been told */
+} tcp_phase;
+
+typedef struct tcp_link {
+    opal_watch watch;
+    tcp_endpoint *tcp;
+    opal_link *base;
+    tcp_phase phase;
+    int error;             /* why it is broken: an errno value */
+    struct tcp_dial *dial; /* while it is dialing */
+    tcp_place own_end, far_end;
+
+    opal__list due, polled, unanswered; /* its places in the endpoint's lists */
+    unsigned idle_polls;                /* since it last moved anything */
+    unsigned streak;                    /* its arrivals since it joined `polled` */
+    int64_t awaited_since;              /* when an acknowledgement was first missed, or 0 */
+
+    tcp_buffer *in;
+    bool in_paused;      /* `in` may hold whole frames */
+    size_t in_data;      /* what is still to come of a WIRE_DATA frame */
+    opal__list fetching; /* transfers that the peer was asked for, in order */
+    opal__list unasked;  /* and those whose WIRE_FETCH has found no room yet */
+
+    /* Output goes in this order: `out_ahead` bytes of `out`, `out_data` bytes of the first transfer
+     * in `serving`, the rest of `out`. */
+    tcp_buffer *out;
+    size_t out_ahead, out_data;
+    size_t out_messages; /* the bytes of `out` up to the end of its last message */
+    opal__list serving;
+    uint64_t wrote_in_turn;
+    bool blocked;      /* the socket took less than it was given */
+    bool owes_drained; /* `send` has answered OPAL_PENDING */
+    bool hurried;      /* the last frame was a WIRE_HURRY */
+} tcp_link;
+
+/* What tcp keeps in a transfer's scratch space. */
+typedef struct __attribute__((may_alias)) tcp_transfer {
+    opal__list node;
+    size_t moved, wanted; /* `wanted` is 0 on the sender until the peer asks */
+} tcp_transfer;
+
+_Static_assert(sizeof(tcp_transfer) <= sizeof((opal_transfer *)0)->scratch, "it must fit");
+
+static inline tcp_transfer *tcp_transfer_of(opal_transfer *transfer) {
+    return (tcp_transfer *)transfer->scratch;
+}
+
+static inline opal_transfer *tcp_first_transfer(const opal__list *list) {
+    return OPAL_CONTAINER(list->next, opal_transfer, scratch);
+}
+
+static inline size_t tcp_buffered(const tcp_buffer *buffer) {
+    return buffer ? buffer->end - buffer->start : 0;
+}
+
+static inline size_t tcp_least(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+/* Whether a call on a non-blocking socket failed only for now. */
+static inline bool tcp_would_block(int error) {
+    return error == EAGAIN || error == EINTR;
+}
+
+/* ---- component.c ---- */
+
+/* Has the three `tick` functions called at that time or soon after. They may run earlier too, so
+ * each asks again for what it still needs. */
+void opal__tcp_wake_by(tcp_endpoint *tcp, int64_t time);
+
+/* Ends a watch and closes its descriptor, if it has one. */
+void opal__tcp_close_watch(tcp_endpoint *tcp, opal_watch *watch);
+
+/* ---- dial.c ---- */
+
+opal_status opal__tcp_dial(tcp_link *link, const void *address, size_t length);
+void opal__tcp_dial_end(tcp_link *link);
+
+/* Writes how each address has fared. */
+void opal__tcp_dial_describe(const tcp_link *link, char *text, size_t size);
+void opal__tcp_dial_tick(tcp_endpoint *tcp, int64_t now);
+
+/* ---- listen.c ---- */
+
+/* Listens on the usable addresses, and publishes them. */
+opal_status opal__tcp_listen(tcp_endpoint *tcp);
+void opal__tcp_listen_end(tcp_endpoint *tcp);
+void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now);
+bool opal__tcp_admit_deferred(tcp_endpoint *tcp);
+
+/* Frees a descriptor by dropping the oldest silent caller. False if there is none. */
+bool opal__tcp_drop_stranger(tcp_endpoint *tcp);
+
+/* ---- link.c ---- */
+
+tcp_link *opal__tcp_link_create(tcp_endpoint *tcp);
+void opal__tcp_link_destroy(tcp_link *link);
+
+/* Makes a connected socket the link's, for frames from now on. */
+void opal__tcp_link_start(tcp_link *link, int fd);
+
+/* Stops sending. The link goes down from `progress`, once all that has arrived is delivered. */
+void opal__tcp_link_break(tcp_link *link, int error);
+
+/* Takes the link down at once, for the reason in opal_last_error(). It calls up. */
+void opal__tcp_link_fail(tcp_link *link);
+
+/* Sees to it that the link is served when it should be, after its state has changed. `lively` says
+ * that it has just moved bytes, so that more are likely soon. */
+void opal__tcp_link_schedule(tcp_link *link, bool lively);
+
+/* Gives a link's `in` or `out` a buffer, with room for `size` more bytes if they can fit at all.
+ * With no memory it breaks the link. `release` takes the buffer back if it is empty. */
+bool opal__tcp_buffer_reserve(tcp_link *link, tcp_buffer **buffer, size_t size);
+void opal__tcp_buffer_release(tcp_link *link, tcp_buffer **buffer);
+
+bool opal__tcp_progress(opal_endpoint *endpoint);
+bool opal__tcp_arm(opal_endpoint *endpoint);
+
+/* ---- input.c ---- */
+
+/* Reads at most once, and calls up with what is whole. Returns whether anything happened. */
+bool opal__tcp_read(tcp_link *link);
+
+/* ---- output.c ---- */
+
+/* Writes at most once, and never calls up. Returns whether anything left. */
+bool opal__tcp_write(tcp_link *link);
+
+static inline bool tcp_has_output(const tcp_link *link) {
+    return link->out || !opal__list_empty(&link->serving) || !opal__list_empty(&link->unasked);
+}
+
+opal_status opal__tcp_send(opal_link *base, uint64_t header, const void *data, size_t length,
+                           unsigned flags);
+void opal__tcp_fetch(opal_link *base, opal_transfer *transfer);
+void opal__tcp_withdraw(opal_link *base, opal_transfer *transfer);
+bool opal__tcp_settled(opal_link *base);
+
+/* ---- health.c ---- */
+
+/* Set the options of a new connection, of one that has sent its hello, and of a link. */
+void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd);
+void opal__tcp_tune_greeted(const tcp_endpoint *tcp, int fd);
+void opal__tcp_tune_linked(int fd);
+
+/* Has the kernel send the acknowledgement that it may be delaying. */
+void opal__tcp_acknowledge(int fd);
+
+/* The bytes written to a socket that the peer's host has not acknowledged. */
+size_t opal__tcp_unacknowledged(int fd);
+
+/* Starts to watch for the acknowledgement of what a link has written. */
+void opal__tcp_health_watch(tcp_link *link);
+void opal__tcp_health_tick(tcp_endpoint *tcp, int64_t now);
+
+#endif

@@ -1,0 +1,91 @@
+/* The bytes that tcp publishes and sends. Every number is little-endian.
+ *
+ *   address   version:1 count:1, then count times: family:1 (4 or 6) port:2 ip:16
+ *   hello     "OPAL" version:2 0:2 greeting:40        the connecting side's first bytes
+ *   reply     "OPAL" version:2 verdict:2 answer:16    the listening side's
+ *   frame     kind:1 length:3 word:8, then length bytes; all that follows a welcome */
+#ifndef OPAL_TCP_WIRE_H
+#define OPAL_TCP_WIRE_H
+
+#include "opal/util/bytes.h"
+
+#include <opal/transport_component.h>
+
+enum {
+    WIRE_VERSION = 1,
+    WIRE_PLACES_MAX = 32,
+    WIRE_PLACE_SIZE = 19,
+    WIRE_ADDRESS_MAX = 2 + WIRE_PLACES_MAX * WIRE_PLACE_SIZE,
+    WIRE_OPENING_SIZE = 8,
+    WIRE_HELLO_SIZE = WIRE_OPENING_SIZE + OPAL_GREETING_SIZE,
+    WIRE_REPLY_SIZE = WIRE_OPENING_SIZE + OPAL_ANSWER_SIZE,
+    WIRE_HEAD_SIZE = 12,
+    WIRE_MESSAGE_MAX = 256 << 10,
+    WIRE_DATA_MAX = 1 << 20
+};
+
+/* An IP address. One of version 4 fills the first four bytes, and the rest are zero. */
+typedef struct tcp_ip {
+    unsigned char family; /* 4 or 6 */
+    unsigned char bytes[16];
+} tcp_ip;
+
+/* Where a worker listens. */
+typedef struct tcp_place {
+    tcp_ip ip;
+    uint16_t port;
+} tcp_place;
+
+/* Returns the address's length. */
+size_t opal__tcp_address_write(unsigned char address[WIRE_ADDRESS_MAX], const tcp_place *places,
+                               size_t count);
+opal_status opal__tcp_address_read(const unsigned char *address, size_t length,
+                                   tcp_place places[WIRE_PLACES_MAX], size_t *count);
+
+typedef enum wire_opening {
+    WIRE_HELLO,
+    WIRE_WELCOME, /* the link is up */
+    WIRE_REFUSED, /* the greeting is not for this worker */
+    WIRE_LATE,    /* no greeting came in time: connect again */
+    WIRE_FULL,    /* the listener has no descriptor left */
+    WIRE_JUNK     /* never sent: the bytes are not of this version of the protocol */
+} wire_opening;
+
+void opal__tcp_opening_write(unsigned char bytes[WIRE_OPENING_SIZE], wire_opening opening);
+wire_opening opal__tcp_opening_read(const unsigned char bytes[WIRE_OPENING_SIZE]);
+
+typedef enum wire_kind {
+    WIRE_MESSAGE = 1, /* word: the front end's header */
+    WIRE_FETCH,       /* word: a transfer's id; 8 bytes: how much of it to send */
+    WIRE_DATA,        /* word: the id of the oldest unfinished fetch; its next bytes */
+    WIRE_HURRY        /* asks for the TCP acknowledgement that the kernel may be delaying */
+} wire_kind;
+
+typedef struct wire_head {
+    wire_kind kind;
+    size_t length;
+    uint64_t word;
+} wire_head;
+
+static inline void wire_head_write(unsigned char bytes[WIRE_HEAD_SIZE], wire_head head) {
+    opal__put32(bytes, (uint32_t)head.kind | (uint32_t)head.length << 8);
+    opal__put64(bytes + 4, head.word);
+}
+
+/* False if no frame has that kind and that length. */
+static inline bool wire_head_read(const unsigned char bytes[WIRE_HEAD_SIZE], wire_head *head) {
+    *head = (wire_head){bytes[0], opal__get32(bytes) >> 8, opal__get64(bytes + 4)};
+    switch (head->kind) {
+    case WIRE_MESSAGE:
+        return head->length <= WIRE_MESSAGE_MAX;
+    case WIRE_FETCH:
+        return head->length == sizeof(uint64_t);
+    case WIRE_DATA:
+        return head->length > 0 && head->length <= WIRE_DATA_MAX;
+    case WIRE_HURRY:
+        return head->length == 0;
+    }
+    return false;
+}
+
+#endif

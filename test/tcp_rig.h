@@ -1,0 +1,32 @@
+/* One end of a tcp link with a stand-in for the front end, so that tests and the fuzzer can put
+ * any bytes on its socket and choose how few pass at a time. */
+#ifndef OPAL_TEST_TCP_RIG_H
+#define OPAL_TEST_TCP_RIG_H
+
+#include "components/transport/tcp/tcp.h"
+
+enum { RIG_TRANSFERS = 8 };
+
+typedef struct rig {
+    opal_endpoint endpoint;
+    opal_link link;
+    tcp_endpoint tcp;
+    tcp_config config;
+
+    opal_transfer offered[RIG_TRANSFERS]; /* those with data are on offer */
+    /* Optional; its result is that of opal_link_deliver(). */
+    bool (*deliver)(struct rig *self, uint64_t header, const void *data, size_t length);
+    size_t delivered, done, drained; /* the calls up */
+    bool down;
+    char reason[256];
+} rig;
+
+/* Takes over a connected, non-blocking stream socket. */
+void rig_start(rig *self, int fd);
+void rig_end(rig *self);
+
+/* One turn of a worker: `progress`, or with `sleep` the arming and the watch. Never waits. Returns
+ * whether there was work. */
+bool rig_turn(rig *self, bool sleep);
+
+#endif
