@@ -33,7 +33,9 @@ inherited='ls /proc/self/fd; ulimit -n; exec grep "^Sig[BI]" /proc/self/status'
 (
     ulimit -Sn 200
     trap '' HUP
-    diff <(bash -c "$inherited") <(opal_run -n 1 bash -c "$inherited") || fail "a rank differs"
+    bash -c "$inherited" >direct
+    opal_run -n 1 bash -c "$inherited" >launched
+    diff direct launched || fail "a rank inherits something else"
 )
 opal_run -n 2 "$RANK" join talk leave <&- >&- 2>&- || fail "closed streams are in the way"
 
