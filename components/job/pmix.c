@@ -8,6 +8,7 @@
  * that others are in. So it is kept until the process exits, and the state that goes with it is
  * the process's and not a context's. */
 #include "opal/util/clock.h"
+#include "opal/util/text.h"
 
 #include <opal/job_component.h>
 
@@ -76,19 +77,12 @@ static void release(pmix_value_t *value) {
         PMIX_VALUE_RELEASE(value);
 }
 
-/* Reads a number that is known in this process already, and so never waits. */
-static pmix_status_t get_number(const pmix_proc_t *owner, const char *key, uint32_t *number) {
-    pmix_info_t here = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
-    pmix_value_t *value = NULL;
-    pmix_status_t code = PMIx_Get(owner, key, &here, 1, &value);
-    if (code == PMIX_SUCCESS && value->type == PMIX_UINT32)
-        *number = value->data.uint32;
-    else if (code == PMIX_SUCCESS && value->type == PMIX_UINT16)
-        *number = value->data.uint16;
-    else if (code == PMIX_SUCCESS)
-        code = PMIX_ERR_TYPE_MISMATCH;
-    release(value);
-    return code;
+/* Gets a value of one type, which is then the caller's to release. `how` says how far to look. */
+static pmix_status_t get(const pmix_proc_t *owner, const char *key, const pmix_info_t *how,
+                         pmix_data_type_t type, pmix_value_t **value) {
+    *value = NULL;
+    pmix_status_t code = PMIx_Get(owner, key, how, 1, value);
+    return code == PMIX_SUCCESS && (*value)->type != type ? PMIX_ERR_TYPE_MISMATCH : code;
 }
 
 static void address_key(const membership *joined, pmix_key_t key) {
@@ -215,20 +209,38 @@ static opal_status await_others(membership *joined, int64_t timeout) {
 
 /* ---- The operations ---- */
 
+/* PMIX_LOCAL_RANK would tell, but libpmix 4.2 loses it in a session after MPI_Finalize(). */
+static int count_lower_ranks(const char *list, int rank) {
+    int count = 0;
+    opal__span rest = opal__span_of(list ? list : ""), peer;
+    while (opal__span_next(&rest, ',', &peer))
+        count += strtol(peer.at, NULL, 10) < rank;
+    return count;
+}
+
 static opal_status learn_place(opal_member *member, membership *joined) {
+    pmix_info_t here = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
+    pmix_info_t nearby = {.key = PMIX_IMMEDIATE, .value = here.value};
     pmix_proc_t all = joined->self;
     all.rank = PMIX_RANK_WILDCARD;
-    uint32_t size = 0, local_rank = 0;
-    pmix_status_t code = get_number(&all, PMIX_JOB_SIZE, &size);
+    pmix_value_t *size = NULL, *neighbours = NULL, *joins = NULL;
+    pmix_status_t code = get(&all, PMIX_JOB_SIZE, &nearby, PMIX_UINT32, &size);
     if (code == PMIX_SUCCESS)
-        code = get_number(&joined->self, PMIX_LOCAL_RANK, &local_rank);
+        code = get(&all, PMIX_LOCAL_PEERS, &nearby, PMIX_STRING, &neighbours);
+    if (code == PMIX_SUCCESS) {
+        member->rank = (int)joined->self.rank;
+        member->size = (int)size->data.uint32;
+        member->local_rank = count_lower_ranks(neighbours->data.string, member->rank);
+    }
+    if (get(&joined->self, JOINS_KEY, &here, PMIX_UINT32, &joins) == PMIX_SUCCESS)
+        joined->join = joins->data.uint32;
+    release(size);
+    release(neighbours);
+    release(joins);
     if (code != PMIX_SUCCESS)
-        return FAIL_PMIX(OPAL_ERR_SYSTEM, code, "the launcher of %s gives no size or no local rank",
+        return FAIL_PMIX(OPAL_ERR_SYSTEM, code,
+                         "the launcher of %s does not tell its size and this machine's ranks",
                          all.nspace);
-    member->rank = (int)joined->self.rank;
-    member->size = (int)size;
-    member->local_rank = (int)local_rank;
-    get_number(&joined->self, JOINS_KEY, &joined->join); /* absent before the first */
     return OPAL_OK;
 }
 
@@ -290,7 +302,6 @@ static opal_status lookup(opal_member *member, int rank, const void **address, s
     const config *settings = member->module->component->config;
     membership *joined = member->state;
     release(joined->fetched);
-    joined->fetched = NULL;
 
     pmix_proc_t peer = joined->self;
     peer.rank = (pmix_rank_t)rank;
@@ -300,9 +311,7 @@ static opal_status lookup(opal_member *member, int rank, const void **address, s
     pmix_info_t limit = {
         .key = PMIX_TIMEOUT,
         .value = {.type = PMIX_INT, .data.integer = seconds < INT_MAX ? (int)seconds : INT_MAX}};
-    pmix_status_t code = PMIx_Get(&peer, key, &limit, 1, &joined->fetched);
-    if (code == PMIX_SUCCESS && joined->fetched->type != PMIX_BYTE_OBJECT)
-        code = PMIX_ERR_TYPE_MISMATCH;
+    pmix_status_t code = get(&peer, key, &limit, PMIX_BYTE_OBJECT, &joined->fetched);
     if (code != PMIX_SUCCESS)
         return FAIL_PMIX(OPAL_ERR_PEER_GONE, code, "the launcher has no address for rank %d", rank);
     *address = joined->fetched->data.bo.bytes;
