@@ -24,9 +24,14 @@ holds out "| 8 B latency | 80 ns | 100 ns | 200 ns | | 0.80 <= 0.85 | |" \
 [[ $(taskset -c 0,1 nproc) == 2 ]] || skip "the benchmarks need CPUs 0 and 1"
 who=libopal
 ! command -v mpicc.openmpi >/dev/null || who+=,ompi4
-TMPDIR=$WORK expect 0 python3 -B "$SOURCE/bench/compare.py" --prefix "$PREFIX" --out results \
-    --plot kept.svg --who "$who" --rows ring,sweep --sizes 512k:1m --rounds 1
-holds out "8 ranks on 2 cores" "768 KiB" "Unaligned buffers"
-lacks out failed
+compare() {
+    TMPDIR=$WORK expect 0 python3 -B "$SOURCE/bench/compare.py" --prefix "$PREFIX" --out results \
+        --plot kept.svg --rounds 1 "$@"
+    lacks out failed
+}
+compare --who libopal --rows ring
+holds out "8 ranks on 2 cores"
+compare --who "$who" --rows sweep --sizes 12m:16m
+holds out "12 MiB" "16 MiB" "Unaligned buffers"
 python3 -c 'import xml.dom.minidom as x; x.parse("results/sweep.svg")'
 [[ ! -e kept.svg ]] || fail "a partial run replaced the manual's plot"
