@@ -76,7 +76,8 @@ AS_IF([test "$build" != "$host" && test -z "$PKG_CONFIG_LIBDIR$ac_cv_env_PKG_CON
 
 OPAL_PKG_OPTION([hwloc], [device/hwloc], [libhwloc-dev], [hwloc >= 2.4])
 OPAL_OPTION([opencl], [device/opencl], [ocl-icd-opencl-dev],
-            [AC_CHECK_HEADER([CL/cl.h], [found=yes], [], [#define CL_TARGET_OPENCL_VERSION 300])])
+            [AC_CHECK_HEADER([CL/cl.h], [AC_CHECK_LIB([OpenCL], [clGetPlatformIDs], [found=yes])],
+                             [], [#define CL_TARGET_OPENCL_VERSION 300])])
 OPAL_OPTION([hsa], [device/hsa], [libhsa-runtime-dev], [AC_CHECK_HEADER([hsa/hsa.h], [found=yes])])
 OPAL_PKG_OPTION([ucx], [transport/ucx], [libucx-dev], [ucx >= 1.13])
 OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev], [pmix >= 3])

@@ -34,7 +34,8 @@ _Noreturn void check_run(int number);
 bool check_isolate(int number, unsigned seconds);
 void check_resume(void);
 
-#define START_TEST(name) static void name(int _i __attribute__((unused)))
+#define check_fork fork
+#define START_TEST(name) __attribute__((unused)) static void name(int _i __attribute__((unused)))
 #define END_TEST
 #define tcase_add_loop_test(group, test, first, end) check_add(group, test, #test, first, end)
 #define tcase_add_test(group, test) check_add(group, test, #test, 0, 1)
