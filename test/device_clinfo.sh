@@ -51,7 +51,8 @@ theirs() {
     max_work_group_x) echo "${sizes[0]}" ;;
     max_work_group_y) echo "${sizes[1]}" ;;
     max_work_group_z) echo "${sizes[2]}" ;;
-    type | fp* | ecc | *available) sed -E 's/CL_(FP_|DEVICE_TYPE_)?|\| //g; s/.*/\L&/' <<<"$value" ;;
+    type) grep -oE '[A-Z]+\b' <<<"${value}" | tac | xargs | tr '[:upper:]' '[:lower:]' ;;
+    fp* | ecc | *available) sed -E 's/CL_(FP_)?|\| //g; s/.*/\L&/' <<<"$value" ;;
     *) echo "$value" ;;
     esac
 }
