@@ -65,6 +65,8 @@ for device in 0 1 2; do
     while IFS=: read -r field ours; do
         case $field in api | driver | index | test_passed | unknown) continue ;; esac
         ours=${ours# } # a blank that clinfo's columns hide
+        # POCL sets this bit for every precision, and clinfo shows it only for single.
+        [[ $field != fp16 && $field != fp64 ]] || ours=${ours% correctly_rounded_divide_sqrt}
         expected=$(theirs "$index" "$field") || fail "clinfo lacks $field of $driver"
         # A CPU's clock changes from one moment to the next.
         [[ $ours == "$expected" || ($field == clock_mhz && $driver == *pocl* && $ours -gt 0) ]] ||
