@@ -189,7 +189,8 @@ static void consider_file(opal_context *context, const char *folder, const char 
         return;
     opal__framework *framework = get_framework(context, (opal__span){stem.at, length});
     const char *name = opal__settings_key(&context->arena, opal__span_after(stem, length + 1));
-    const char *path = opal__arena_printf(&context->arena, "%s/%s", folder, file);
+    const char *slash = opal__os_is_slash(folder[strlen(folder) - 1]) ? "" : "/";
+    const char *path = opal__arena_printf(&context->arena, "%s%s%s", folder, slash, file);
     if (!context->arena.exhausted)
         add_component(framework, name, path);
 }

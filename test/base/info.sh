@@ -126,6 +126,8 @@ OPAL_MCA_shmem=nope OPAL_MCA_shmem_sysv_priority=x quiet --check 'fine, really' 
 OPAL_MCA_shmem_posix_priority=1 refuses faulty:1 --check left faulty absent
 holds err faulty:2 faulty:3 absent
 holds out '3 errors and 1 warning.'
+refuses faulty:1 --mca shmem_posix_priority 1 --check=faulty
+refuses absent --tune absent --check left
 refuses 'not a regular file' --check /dev/zero
 refuses binary --check "$PREFIX/bin/opal_info"
 

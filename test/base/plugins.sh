@@ -101,6 +101,8 @@ holds out "$WORK/good/mca_demo_good.so" shadowed
 expect 1 opal_info --check
 holds err "$WORK/good/mca_demo_good.so"
 
+OPAL_MCA_mca_base_component_path=$WORK/good/:$WORK/good expect 0 opal_info --check
+
 # Listing loads nothing.
 rm marks
 export OPAL_MCA_mca_base_component_path=$WORK/good
@@ -130,7 +132,7 @@ if [[ -z $SANITIZER ]] && strace -o /dev/null true; then
     OPAL_MCA_btl=^uct OPAL_MCA_demo=p200 expect 0 strace -A -o calls -e trace=%file ./host
     [[ $(grep -o 'mca_demo_p...' calls | sort -u) == mca_demo_p200 ]] || fail "others were read"
 else
-    echo "skipped: which manifests are read: strace cannot run here"
+    echo "skipped: which manifests are read: strace cannot run here, or beside a sanitizer"
 fi
 
 # A host with more rights than its user ignores that user's environment and files.

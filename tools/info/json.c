@@ -29,8 +29,9 @@ bool info_json_open(const info_group *parent, const char *key, info_group *child
 
 /* A path or a value may be any bytes, but JSON holds only Unicode. */
 static json_t *string_of(const char *text) {
+    errno = 0;
     json_t *string = json_string(text);
-    char *ascii = string ? NULL : malloc(4 * strlen(text) + 1);
+    char *ascii = string || errno == ENOMEM ? NULL : malloc(4 * strlen(text) + 1);
     if (!ascii)
         return string;
     char *to = ascii;
@@ -47,11 +48,8 @@ bool info_json_put(const info_group *group, const char *key, const char *text, b
 }
 
 bool info_json_finish(info_group *root) {
-    char *text = json_dumps(root->json, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    int result = json_dumpf(root->json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     json_decref(root->json);
-    if (!text)
-        return false;
-    puts(text);
-    free(text);
-    return true;
+    putchar('\n');
+    return result == 0;
 }

@@ -55,16 +55,19 @@ static opal_status check_file(const info_options *options, const opal_context_op
     }
     /* The library does not mind a user's file that is absent. */
     const opal_file_info *file = description ? description->files : NULL;
+    while (file && strcmp(file->role, "user") != 0)
+        file = file->next;
     if (status == OPAL_OK && (!file || file->problem))
         status = OPAL_FAIL(OPAL_ERR_ARGUMENT, "cannot check \"%s\": %s", settings->user_file,
-                           file ? file->problem : "a file's name is needed");
+                           file ? file->problem
+                                : "the name is empty, or mca_base_param_files replaces it");
     opal_description_destroy(description);
     opal_context_destroy(context);
     return status;
 }
 
-/* Each file is the only source of a context of its own. Of the configuration in force, it gets just
- * the plugin path. */
+/* Each file is the user's file of a context of its own. Of the configuration in force, that gets
+ * just the command line and the plugin path. */
 static opal_status check_files(info_options *options, info_findings *findings) {
     opal_context_options alone = options->context;
     alone.log = ignore;
@@ -79,7 +82,6 @@ static opal_status check_files(info_options *options, info_findings *findings) {
     const char *const defaults[] = {"mca_base_component_path", path, NULL};
     alone.system_file = alone.override_file = "";
     alone.defaults = defaults;
-    alone.command_line = NULL;
     alone.log = info_findings_log;
     for (const char **file = options->checked; status == OPAL_OK && *file; file++) {
         alone.user_file = *file;
@@ -92,7 +94,7 @@ static opal_status check_files(info_options *options, info_findings *findings) {
 /* ---- The listings ---- */
 
 static const char *unless_all(const char *name) {
-    return name && opal__span_is(opal__span_of(name), opal__span_of("all")) ? NULL : name;
+    return name && *name && !opal__span_is(opal__span_of(name), opal__span_of("all")) ? name : NULL;
 }
 
 static opal_status list_overview(const info_run *run, bool all) {

@@ -29,7 +29,7 @@ enum {
 static const struct row {
     const char *name;
     int code;
-    const char *arguments; /* getopt takes the first, unless it is in brackets */
+    const char *arguments; /* getopt takes the first; in brackets, only after `=` */
     const char *help;
 } rows[] = {
     {NULL, 0, NULL, "Listings that load no component"},
@@ -163,6 +163,9 @@ static opal_status take(parser *p, int code, const char *argument) {
                          p->argv[optind - 1]);
     case '?':
         return refuse_option(p->argv[optind - 1]);
+    case LISTING + INFO_CHECK:
+        request(options, INFO_CHECK, NULL);
+        return argument ? take_word(p, argument) : OPAL_OK;
     case 'a':
         request(options, INFO_ALL, NULL);
         break;
@@ -206,12 +209,17 @@ static opal_status take(parser *p, int code, const char *argument) {
     return OPAL_OK;
 }
 
+static int argument_rule(const struct row *row) {
+    if (*row->arguments == '[')
+        return optional_argument;
+    return *row->arguments ? required_argument : no_argument;
+}
+
 static opal_status take_all(parser *p) {
     struct option long_options[OPAL_COUNT(rows) + 1] = {{0}}, *next = long_options;
     for (const struct row *row = rows; row < rows + OPAL_COUNT(rows); row++)
         if (row->name)
-            *next++ = (struct option){row->name, *row->arguments && *row->arguments != '[', NULL,
-                                      row->code};
+            *next++ = (struct option){row->name, argument_rule(row), NULL, row->code};
     /* As with ompi_info, one dash will do: -mca. The leading `-` keeps the words in their order. */
     opal_status status = OPAL_OK;
     for (int code = 0; status == OPAL_OK && code != -1;) {
