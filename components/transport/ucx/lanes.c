@@ -1,0 +1,241 @@
+/* A link's UCX endpoints, and the packets that pass through them. */
+#include "components/transport/ucx/ucx.h"
+
+#include "opal/util/bytes.h"
+#include "opal/util/clock.h"
+#include "opal/util/os.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void opal__ucx_free_all(opal__list *list) {
+    OPAL_LIST_EACH (node, list)
+        free(node);
+    opal__list_init(list);
+}
+
+void opal__ucx_stir(ucx_link *link) {
+    if (opal__list_empty(&link->restless))
+        opal__list_append(&link->endpoint->restless, &link->restless);
+}
+
+void opal__ucx_trouble(ucx_link *link, bool ended, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    if (!*link->trouble)
+        vsnprintf(link->trouble, sizeof link->trouble, format, args);
+    va_end(args);
+    link->ended |= ended;
+    opal__ucx_stir(link);
+}
+
+/* ---- Making and closing ---- */
+
+static void on_lane_failure(void *arg, ucp_ep_h lane, ucs_status_t status) {
+    ucx_link *link = arg;
+    opal__ucx_trouble(link, lane == link->lanes[UCX_IN] || !link->front, "UCX lost the peer: %s",
+                      ucs_status_string(status));
+}
+
+bool opal__ucx_lane_open(ucx_link *link, ucx_lane lane) {
+    if (link->lanes[lane])
+        return true;
+    if (*link->trouble)
+        return false;
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                              .address = (const ucp_address_t *)link->peer_address,
+                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                              .err_handler = {on_lane_failure, link}};
+    ucs_status_t status = ucp_ep_create(link->endpoint->worker, &params, &link->lanes[lane]);
+    if (status == UCS_OK)
+        return true;
+    link->lanes[lane] = NULL;
+    opal__ucx_trouble(link, lane != UCX_DATA,
+                      "UCX cannot connect: %s; the peer has gone, or UCX_TLS allows no transport "
+                      "that reaches it and reports failures",
+                      ucs_status_string(status));
+    return false;
+}
+
+/* Slots are not used again: a worker links with a peer once. */
+static opal_status take_slot(ucx_endpoint *endpoint, ucx_link *link) {
+    if (endpoint->slot_count == endpoint->slot_capacity) {
+        size_t capacity = 2 * endpoint->slot_capacity + 8;
+        ucx_link **slots = realloc(endpoint->slots, capacity * sizeof(ucx_link *));
+        if (!slots)
+            return OPAL_FAIL_MEMORY();
+        endpoint->slots = slots;
+        endpoint->slot_capacity = capacity;
+    }
+    opal_status status = opal__os_random(link->ticket, sizeof link->ticket);
+    if (status != OPAL_OK)
+        return status;
+    opal__put32(link->ticket, (uint32_t)endpoint->slot_count);
+    endpoint->slots[endpoint->slot_count++] = link;
+    return OPAL_OK;
+}
+
+opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *address,
+                                  size_t length, bool sends_first, ucx_link **made) {
+    if (length < 2 || *address != UCX_WIRE_VERSION)
+        return OPAL_FAIL(OPAL_ERR_VERSION,
+                         "the peer's ucx address is not of version %d; use one "
+                         "release of libopal on all hosts",
+                         UCX_WIRE_VERSION);
+    ucx_link *link = calloc(1, sizeof *link + length - 1);
+    if (!link)
+        return OPAL_FAIL_MEMORY();
+    opal_status status = take_slot(endpoint, link);
+    if (status != OPAL_OK) {
+        free(link);
+        return status;
+    }
+    link->endpoint = endpoint;
+    memcpy(link->peer_address, address + 1, length - 1);
+    opal__list_init(&link->restless);
+    opal__list_init(&link->early);
+    opal__list_init(&link->transfers);
+    opal__list_init(&link->finished);
+    if (!opal__ucx_lane_open(link, sends_first ? UCX_OUT : UCX_IN) ||
+        !opal__ucx_lane_open(link, sends_first ? UCX_IN : UCX_OUT)) {
+        status = OPAL_FAIL(OPAL_ERR_PEER_GONE, "%s", link->trouble);
+        opal__ucx_link_destroy(link);
+        return status;
+    }
+    *made = link;
+    return OPAL_OK;
+}
+
+/* A forced close needs nothing from the peer, but UCX finishes it only in its own progress. */
+bool opal__ucx_close_lanes(ucx_link *link) {
+    const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    ucp_worker_h worker = link->endpoint->worker;
+    int64_t deadline = opal__deadline(OPAL_MILLISECONDS(5000));
+    for (int lane = UCX_LANE_COUNT - 1; lane >= 0; lane--) {
+        void *closing = link->lanes[lane] ? ucp_ep_close_nbx(link->lanes[lane], &forced) : NULL;
+        link->lanes[lane] = NULL;
+        if (!UCS_PTR_IS_PTR(closing))
+            continue;
+        while (ucp_request_check_status(closing) == UCS_INPROGRESS && opal__now() < deadline)
+            ucp_worker_progress(worker);
+        ucp_request_free(closing);
+    }
+    while (link->unsent + link->moving > 0 && opal__now() < deadline)
+        ucp_worker_progress(worker);
+    return link->unsent + link->moving == 0;
+}
+
+void opal__ucx_link_destroy(ucx_link *link) {
+    ucx_endpoint *endpoint = link->endpoint;
+    endpoint->slots[opal__get32(link->ticket)] = NULL;
+    link->front = NULL;
+    bool released = endpoint->front->forked || opal__ucx_close_lanes(link);
+    opal__list_leave(&link->restless);
+    opal__ucx_free_all(&link->early);
+    if (!released) {
+        /* Its callbacks may still come, so the link must stay. */
+        opal_log(endpoint->front->module->component, OPAL_LOG_WARNING,
+                 "UCX has not given back the buffers of a closed link");
+        return;
+    }
+    opal__ucx_free_all(&link->transfers);
+    opal__ucx_free_all(&link->finished);
+    free(link);
+}
+
+ucx_link *opal__ucx_link_of(const ucx_endpoint *endpoint, const unsigned char *header) {
+    size_t slot = opal__get32(header);
+    ucx_link *link = slot < endpoint->slot_count ? endpoint->slots[slot] : NULL;
+    return link && memcmp(link->ticket, header, UCX_TICKET_SIZE) == 0 ? link : NULL;
+}
+
+/* ---- Packets ---- */
+
+static ucx_packet *packet_create(const void *body, size_t length) {
+    ucx_packet *packet = malloc(sizeof *packet + length);
+    if (!packet)
+        return NULL;
+    packet->length = length;
+    if (length > 0)
+        memcpy(packet->body, body, length);
+    return packet;
+}
+
+void opal__ucx_write_header(const ucx_link *link, unsigned char *header, ucx_kind kind,
+                            uint64_t value) {
+    memcpy(header, link->peer_ticket, UCX_TICKET_SIZE);
+    header[UCX_AT_KIND] = (unsigned char)kind;
+    header[UCX_AT_CONFIRM] = 0;
+    opal__put64(header + UCX_AT_POSITION, link->sent);
+    opal__put64(header + UCX_AT_VALUE, value);
+}
+
+static void finish_packet(ucx_packet *packet, ucs_status_t status) {
+    if (status != UCS_OK)
+        opal__ucx_trouble(packet->link, false, "UCX cannot send: %s", ucs_status_string(status));
+    if (packet->header[UCX_AT_KIND] == UCX_MESSAGE)
+        packet->link->last_left = opal__now();
+    free(packet);
+}
+
+static void on_packet_sent(void *request, ucs_status_t status, void *arg) {
+    ucx_link *link = ((ucx_packet *)arg)->link;
+    if (--link->unsent == 0 && link->owes_drained)
+        opal__ucx_stir(link);
+    finish_packet(arg, status);
+    ucp_request_free(request);
+}
+
+void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *body,
+                    size_t length) {
+    if (!link->lanes[UCX_OUT])
+        return;
+    ucx_packet *packet = packet_create(body, length);
+    if (!packet) {
+        opal__ucx_trouble(link, true, "out of memory");
+        return;
+    }
+    packet->link = link;
+    opal__ucx_write_header(link, packet->header, kind, value);
+    if (kind >= UCX_MESSAGE) {
+        link->sent += length + UCX_PACKET_COST;
+        if (kind == UCX_NUDGE || link->sent - link->asked >= link->endpoint->window / 2) {
+            packet->header[UCX_AT_CONFIRM] = 1;
+            link->asked = link->sent;
+        }
+    }
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                 UCP_OP_ATTR_FIELD_USER_DATA |
+                                                 UCP_OP_ATTR_FIELD_FLAGS,
+                                 .flags = UCP_AM_SEND_FLAG_EAGER,
+                                 .cb.send = on_packet_sent,
+                                 .user_data = packet};
+    void *request = ucp_am_send_nbx(link->lanes[UCX_OUT], UCX_PACKET_ID, packet->header,
+                                    UCX_HEADER_SIZE, packet->body, length, &param);
+    if (UCS_PTR_IS_PTR(request))
+        link->unsent++; // NOLINT(clang-analyzer-unix.Malloc): on_packet_sent() frees the packet
+    else
+        finish_packet(packet, UCS_PTR_STATUS(request));
+}
+
+ucs_status_t opal__ucx_on_packet(void *arg, const void *header, size_t header_length, void *data,
+                                 size_t length, const ucp_am_recv_param_t *param) {
+    ucx_endpoint *endpoint = arg;
+    if (header_length != UCX_HEADER_SIZE || param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)
+        return UCS_OK;
+    ucx_packet *packet = packet_create(data, length);
+    if (packet) {
+        memcpy(packet->header, header, UCX_HEADER_SIZE);
+        opal__list_append(&endpoint->inbox, &packet->node);
+        return UCS_OK;
+    }
+    ucx_link *link = opal__ucx_link_of(endpoint, header);
+    if (link)
+        opal__ucx_trouble(link, true, "out of memory");
+    return UCS_OK;
+}

@@ -1,0 +1,270 @@
+/* The handshake of a link, and its ordered stream of packets. */
+#include "components/transport/ucx/ucx.h"
+
+#include "opal/util/bytes.h"
+#include "opal/util/clock.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { HELLO_FIXED = UCX_TICKET_SIZE + OPAL_GREETING_SIZE };
+
+/* How long a peer that makes no calls is given to confirm; the network has had time by then. */
+#define SETTLING_TIME OPAL_MILLISECONDS(20)
+
+/* ---- The handshake ---- */
+
+static opal_status attach(opal_link *front, const void *address, size_t length) {
+    ucx_link *link;
+    opal_status status = opal__ucx_link_create(front->endpoint->state, address, length,
+                                               front->endpoint->id < front->peer, &link);
+    if (status == OPAL_OK) {
+        link->front = front;
+        front->state = link;
+    }
+    return status;
+}
+
+opal_status opal__ucx_connect(opal_link *front, const void *address, size_t length) {
+    const opal_endpoint *own = front->endpoint;
+    unsigned char *hello = malloc(HELLO_FIXED + own->address_length);
+    if (!hello)
+        return OPAL_FAIL_MEMORY();
+    opal_status status = attach(front, address, length);
+    if (status == OPAL_OK) {
+        ucx_link *link = front->state;
+        memcpy(hello, link->ticket, UCX_TICKET_SIZE);
+        opal_link_greet(front, hello + UCX_TICKET_SIZE);
+        memcpy(hello + HELLO_FIXED, own->address, own->address_length);
+        opal__ucx_post(link, UCX_HELLO, 0, hello, HELLO_FIXED + own->address_length);
+    }
+    free(hello);
+    return status == OPAL_OK ? OPAL_PENDING : status;
+}
+
+static void refuse(ucx_endpoint *endpoint, const ucx_packet *hello) {
+    ucx_link *stranger;
+    if (opal__ucx_link_create(endpoint, hello->body + HELLO_FIXED, hello->length - HELLO_FIXED,
+                              true, &stranger) != OPAL_OK)
+        return;
+    memcpy(stranger->peer_ticket, hello->body, UCX_TICKET_SIZE);
+    opal__ucx_post(stranger, UCX_REFUSAL, 0, NULL, 0);
+}
+
+/* Returns false if the hello must wait. When both sides have connected at once, the lanes of their
+ * two attempts are the same ones, so the admitted hello only completes our own. */
+static bool judge_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
+    unsigned char reply[UCX_TICKET_SIZE + OPAL_ANSWER_SIZE];
+    opal_link *front;
+    opal_status status = opal_endpoint_admit(endpoint->front, hello->body + UCX_TICKET_SIZE,
+                                             reply + UCX_TICKET_SIZE, &front);
+    if (status == OPAL_AGAIN)
+        return false;
+    if (status != OPAL_OK) {
+        refuse(endpoint, hello);
+        return true;
+    }
+    if (!front->state &&
+        attach(front, hello->body + HELLO_FIXED, hello->length - HELLO_FIXED) != OPAL_OK) {
+        opal_link_down(front);
+        refuse(endpoint, hello);
+        return true;
+    }
+    ucx_link *link = front->state;
+    if (!link->up) {
+        link->up = true;
+        memcpy(link->peer_ticket, hello->body, UCX_TICKET_SIZE);
+        memcpy(reply, link->ticket, UCX_TICKET_SIZE);
+        opal__ucx_post(link, UCX_ANSWER, 0, reply, sizeof reply);
+    }
+    return true;
+}
+
+static void take_reply(ucx_link *link, const ucx_packet *reply) {
+    if (reply->header[UCX_AT_KIND] != UCX_ANSWER) {
+        opal__ucx_trouble(link, true, "the peer refused the link");
+    } else if (reply->length != UCX_TICKET_SIZE + OPAL_ANSWER_SIZE ||
+               !opal_link_answered(link->front, reply->body + UCX_TICKET_SIZE)) {
+        opal__ucx_trouble(link, true, "another worker answered in the peer's place");
+    } else {
+        memcpy(link->peer_ticket, reply->body, UCX_TICKET_SIZE);
+        link->up = true;
+        opal_link_up(link->front);
+    }
+}
+
+/* The peer would notice our end without this, but only by UCX's keep-alive on RDMA hardware, and
+ * not at all while a forked child holds our sockets. */
+static void say_goodbye(ucx_link *link) {
+    if (link->up && !link->said_goodbye)
+        opal__ucx_post(link, UCX_GOODBYE, 0, NULL, 0);
+    link->said_goodbye = true;
+}
+
+void opal__ucx_disconnect(opal_link *front) {
+    ucx_link *link = front->state;
+    if (!link)
+        return;
+    if (!front->endpoint->forked)
+        say_goodbye(link);
+    opal__ucx_link_destroy(link);
+}
+
+/* ---- Sending ---- */
+
+/* UCX calls a send complete even when its end is left in UCX's own buffer, where it would need more
+ * calls from us. The window keeps the way below it from ever filling, so that this does not happen.
+ */
+opal_status opal__ucx_send(opal_link *front, uint64_t header, const void *data, size_t length,
+                           unsigned flags) {
+    (void)flags;
+    ucx_link *link = front->state;
+    if (*link->trouble || link->sent - link->confirmed >= link->endpoint->window)
+        return OPAL_AGAIN;
+    opal__ucx_post(link, UCX_MESSAGE, header, data, length);
+    if (*link->trouble)
+        return OPAL_AGAIN;
+    if (link->unsent == 0 && !link->owes_drained)
+        return OPAL_OK;
+    link->owes_drained = true;
+    return OPAL_PENDING;
+}
+
+/* Closing an RDMA endpoint drops what the adapter has not sent yet. */
+bool opal__ucx_settled(opal_link *front) {
+    ucx_link *link = front->state;
+    if (link->confirmed == link->sent || *link->trouble)
+        return true;
+    if (link->nudged != link->sent) {
+        opal__ucx_post(link, UCX_NUDGE, 0, NULL, 0);
+        link->nudged = link->sent;
+    }
+    return link->unsent == 0 && opal__now() - link->last_left >= SETTLING_TIME;
+}
+
+/* ---- Receiving ---- */
+
+static uint64_t position_of(const opal__list *node) {
+    return opal__get64(OPAL_CONTAINER(node, ucx_packet, node)->header + UCX_AT_POSITION);
+}
+
+static void take_in_order(ucx_link *link, const ucx_packet *packet) {
+    uint64_t value = opal__get64(packet->header + UCX_AT_VALUE);
+    ucx_kind kind = packet->header[UCX_AT_KIND];
+    link->expected += packet->length + UCX_PACKET_COST;
+    if (kind == UCX_MESSAGE)
+        opal_link_deliver(link->front, value, packet->body, packet->length);
+    else if (kind == UCX_FETCH && packet->length == sizeof(uint64_t))
+        opal__ucx_on_fetch(link, value, opal__get64(packet->body));
+    else if (kind == UCX_SENT)
+        opal__ucx_on_sent(link, value);
+    else if (kind == UCX_GOODBYE)
+        opal__ucx_trouble(link, true, "the peer closed the link");
+    else if (kind != UCX_NUDGE)
+        opal__ucx_trouble(link, true, "the peer sent a packet that makes no sense");
+    if (packet->header[UCX_AT_CONFIRM] && !*link->trouble)
+        opal__ucx_post(link, UCX_CONFIRM, link->expected, NULL, 0);
+}
+
+/* UCX promises no order between active messages, so even the answer may come after them. */
+static void take_what_is_due(ucx_link *link) {
+    OPAL_LIST_EACH (node, &link->early) {
+        if (!link->up || position_of(node) > link->expected)
+            return;
+        if (position_of(node) == link->expected)
+            take_in_order(link, OPAL_CONTAINER(node, ucx_packet, node));
+        else
+            opal__ucx_trouble(link, true, "the peer's packets overlap");
+        opal__list_remove(node);
+        free(node);
+    }
+}
+
+static void insert_by_position(opal__list *early, opal__list *node) {
+    opal__list *place = early;
+    while (place->prev != early && position_of(place->prev) > position_of(node))
+        place = place->prev;
+    opal__list_append(place, node);
+}
+
+/* Keeps the packet or frees it. */
+static void take_packet(ucx_endpoint *endpoint, ucx_packet *packet) {
+    ucx_kind kind = packet->header[UCX_AT_KIND];
+    if (kind == UCX_HELLO && packet->length > HELLO_FIXED) {
+        opal__list_append(&endpoint->hellos, &packet->node);
+        return;
+    }
+    ucx_link *link = opal__ucx_link_of(endpoint, packet->header);
+    if (!link || !link->front) {
+        free(packet);
+        return;
+    }
+    if (kind >= UCX_MESSAGE) {
+        insert_by_position(&link->early, &packet->node);
+    } else {
+        uint64_t reached = opal__get64(packet->header + UCX_AT_VALUE);
+        if (kind == UCX_CONFIRM && reached > link->confirmed && reached <= link->sent)
+            link->confirmed = reached;
+        if ((kind == UCX_ANSWER || kind == UCX_REFUSAL) && !link->up)
+            take_reply(link, packet);
+        free(packet);
+    }
+    take_what_is_due(link);
+}
+
+static void attend(ucx_link *link) {
+    if (!link->front) {
+        if (*link->trouble)
+            opal__ucx_link_destroy(link);
+        return;
+    }
+    opal__ucx_finish_transfers(link);
+    if (!*link->trouble) {
+        if (link->owes_drained && link->unsent == 0) {
+            link->owes_drained = false;
+            opal_link_drained(link->front);
+        }
+    } else if (link->ended) {
+        opal_last_error_set("%s", link->trouble);
+        opal_link_down(link->front);
+    } else {
+        /* The incoming lane fails once it has been read to its end, or the peer answers this. */
+        say_goodbye(link);
+    }
+}
+
+static bool take_inbox(ucx_endpoint *endpoint) {
+    opal__list *first = endpoint->inbox.next;
+    size_t taken = 0;
+    opal__list_init(&endpoint->inbox);
+    for (opal__list *node = first, *next; node != &endpoint->inbox; node = next, taken++) {
+        next = node->next;
+        take_packet(endpoint, OPAL_CONTAINER(node, ucx_packet, node));
+    }
+    return taken > 0;
+}
+
+static bool judge_hellos(ucx_endpoint *endpoint) {
+    bool judged = false;
+    OPAL_LIST_EACH (node, &endpoint->hellos) {
+        if (judge_hello(endpoint, OPAL_CONTAINER(node, ucx_packet, node))) {
+            opal__list_remove(node);
+            free(node);
+            judged = true;
+        }
+    }
+    return judged;
+}
+
+bool opal__ucx_act(ucx_endpoint *endpoint) {
+    bool acted = take_inbox(endpoint);
+    acted |= judge_hellos(endpoint);
+    /* Destroying a link drives UCX, and the packets that this brings come before any trouble. */
+    while (!opal__list_empty(&endpoint->restless) && opal__list_empty(&endpoint->inbox)) {
+        opal__list *first = endpoint->restless.next;
+        opal__list_leave(first);
+        attend(OPAL_CONTAINER(first, ucx_link, restless));
+        acted = true;
+    }
+    return acted;
+}

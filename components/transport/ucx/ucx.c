@@ -1,0 +1,201 @@
+/* transport/ucx: one UCX context for the component, and a UCX worker for each of ours. */
+#include "components/transport/ucx/ucx.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define PARAMS(P)                                                                            \
+    P(size, eager_limit, "16k", 4,                                                           \
+      "The longest message that is sent before its receive is known" OPAL_RANGE("64", "1m")) \
+    P(size, window, "64k", 6,                                                                \
+      "Bytes of short messages that may be on their way to one peer; over TCP, keep it "     \
+      "within a socket's buffers" OPAL_RANGE("4k", "1g"))
+typedef OPAL_CONFIG(PARAMS) config;
+
+typedef struct ucx_state {
+    ucp_context_h context;
+    pid_t owner;
+} ucx_state;
+
+static opal_status fail(ucs_status_t status, const char *what) {
+    return OPAL_FAIL(status == UCS_ERR_NO_MEMORY ? OPAL_ERR_NO_MEMORY : OPAL_ERR_SYSTEM,
+                     "UCX cannot %s: %s; UCX_LOG_LEVEL=diag tells more", what,
+                     ucs_status_string(status));
+}
+
+/* ---- Endpoints ---- */
+
+static bool progress(opal_endpoint *front) {
+    ucx_endpoint *endpoint = front->state;
+    bool moved = ucp_worker_progress(endpoint->worker) > 0;
+    return opal__ucx_act(endpoint) || moved;
+}
+
+/* Only arming clears a signal that UCX has sent itself, and a descriptor that stays ready would
+ * keep the worker from sleeping. */
+static void on_ready(opal_watch *watch, unsigned events) {
+    (void)events;
+    ucx_endpoint *endpoint = OPAL_CONTAINER(watch, ucx_endpoint, watch);
+    if (!progress(endpoint->front))
+        ucp_worker_arm(endpoint->worker);
+}
+
+/* UCX's descriptor tells only of events that come after its progress has found nothing. */
+static bool arm(opal_endpoint *front) {
+    ucx_endpoint *endpoint = front->state;
+    return ucp_worker_progress(endpoint->worker) == 0 && opal__list_empty(&endpoint->inbox) &&
+           opal__list_empty(&endpoint->restless) && ucp_worker_arm(endpoint->worker) == UCS_OK;
+}
+
+static ucs_status_t set_handler(ucx_endpoint *endpoint, unsigned id,
+                                ucp_am_recv_callback_t handler) {
+    ucp_am_handler_param_t param = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = id,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = handler,
+        .arg = endpoint};
+    return ucp_worker_set_am_recv_handler(endpoint->worker, &param);
+}
+
+static opal_status publish_address(ucx_endpoint *endpoint) {
+    ucp_worker_attr_t found = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    ucs_status_t status = ucp_worker_query(endpoint->worker, &found);
+    if (status != UCS_OK)
+        return fail(status, "give its address");
+    endpoint->address = malloc(1 + found.address_length);
+    if (endpoint->address) {
+        *endpoint->address = UCX_WIRE_VERSION;
+        memcpy(endpoint->address + 1, found.address, found.address_length);
+    }
+    ucp_worker_release_address(endpoint->worker, found.address);
+    endpoint->front->address = endpoint->address;
+    endpoint->front->address_length = 1 + found.address_length;
+    return endpoint->address ? OPAL_OK : OPAL_FAIL_MEMORY();
+}
+
+static opal_status start_worker(ucx_endpoint *endpoint, ucp_context_h context) {
+    const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucp_worker_h worker;
+    ucs_status_t status = ucp_worker_create(context, &params, &worker);
+    if (status != UCS_OK)
+        return fail(status, "create a worker");
+    endpoint->worker = worker;
+    if ((status = set_handler(endpoint, UCX_PACKET_ID, opal__ucx_on_packet)) != UCS_OK ||
+        (status = set_handler(endpoint, UCX_BULK_ID, opal__ucx_on_bulk)) != UCS_OK)
+        return fail(status, "receive active messages");
+    if ((status = ucp_worker_get_efd(worker, &endpoint->watch.fd)) != UCS_OK)
+        return fail(status, "give a descriptor to sleep on");
+    opal_status published = publish_address(endpoint);
+    return published != OPAL_OK ? published
+                                : opal_watch_set(endpoint->front, &endpoint->watch, OPAL_READABLE);
+}
+
+/* A forked child leaves UCX's objects as they are: destroying them would take the parent's sockets
+ * out of the epoll sets that the two share, and wait for a thread that only the parent has. */
+static void close_endpoint(opal_endpoint *front) {
+    ucx_endpoint *endpoint = front->state;
+    for (size_t slot = 0; slot < endpoint->slot_count; slot++)
+        if (endpoint->slots[slot])
+            opal__ucx_link_destroy(endpoint->slots[slot]);
+    opal_watch_set(front, &endpoint->watch, 0);
+    if (endpoint->worker && !front->forked)
+        ucp_worker_destroy(endpoint->worker);
+    opal__ucx_free_all(&endpoint->inbox);
+    opal__ucx_free_all(&endpoint->hellos);
+    free(endpoint->slots);
+    free(endpoint->address);
+    free(endpoint);
+}
+
+static opal_status open_endpoint(opal_endpoint *front) {
+    const config *settings = front->module->component->config;
+    const ucx_state *state = front->module->component->state;
+    if (state->owner != getpid())
+        return OPAL_FAIL(OPAL_ERR_STATE, "UCX was started before a fork, and works only in the "
+                                         "parent; fork before the first worker is made");
+    ucx_endpoint *endpoint = malloc(sizeof *endpoint);
+    if (!endpoint)
+        return OPAL_FAIL_MEMORY();
+    *endpoint = (ucx_endpoint){.front = front, .watch.ready = on_ready, .window = settings->window};
+    opal__list_init(&endpoint->inbox);
+    opal__list_init(&endpoint->hellos);
+    opal__list_init(&endpoint->restless);
+    front->state = endpoint;
+    front->eager_limit = settings->eager_limit;
+    opal_status status = start_worker(endpoint, state->context);
+    if (status != OPAL_OK)
+        close_endpoint(front);
+    return status;
+}
+
+static void describe(const opal_link *link, char *text, size_t size) {
+    (void)link;
+    snprintf(text, size, "UCX %s", ucp_get_version_string());
+}
+
+/* ---- The component ---- */
+
+static ucs_status_t start_ucx(ucp_context_h *context) {
+    const ucp_params_t params = {.field_mask =
+                                     UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+                                 .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
+                                 .mt_workers_shared = 1};
+    ucp_config_t *settings;
+    ucs_status_t status = ucp_config_read(NULL, NULL, &settings);
+    if (status != UCS_OK)
+        return status;
+    /* On RDMA hardware only the keep-alive notices a killed peer, by default after 20 seconds. */
+    if (!getenv("UCX_KEEPALIVE_INTERVAL"))
+        status = ucp_config_modify(settings, "KEEPALIVE_INTERVAL", "500ms");
+    if (status == UCS_OK)
+        status = ucp_init(&params, settings, context);
+    ucp_config_release(settings);
+    return status;
+}
+
+static opal_status init(opal_component *self) {
+    static const opal_transport_ops ops = {.open = open_endpoint,
+                                           .close = close_endpoint,
+                                           .connect = opal__ucx_connect,
+                                           .disconnect = opal__ucx_disconnect,
+                                           .send = opal__ucx_send,
+                                           .fetch = opal__ucx_fetch,
+                                           .withdraw = opal__ucx_withdraw,
+                                           .progress = progress,
+                                           .arm = arm,
+                                           .settled = opal__ucx_settled,
+                                           .describe = describe};
+    ucp_context_h context;
+    ucs_status_t status = start_ucx(&context);
+    if (status == UCS_ERR_NO_DEVICE || status == UCS_ERR_INVALID_PARAM)
+        return OPAL_FAIL(OPAL_ERR_SETTING,
+                         "UCX cannot start: %s; check UCX_TLS, UCX_NET_DEVICES and its other "
+                         "variables against `ucx_info -d`",
+                         ucs_status_string(status));
+    if (status != UCS_OK)
+        return fail(status, "start");
+    ucx_state *state = self->state = malloc(sizeof *state);
+    if (!state) {
+        ucp_cleanup(context);
+        return OPAL_FAIL_MEMORY();
+    }
+    *state = (ucx_state){context, getpid()};
+    return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
+}
+
+static void close_component(opal_component *self) {
+    ucx_state *state = self->state;
+    if (state && state->owner == getpid())
+        ucp_cleanup(state->context);
+    free(state);
+}
+
+OPAL_COMPONENT(transport, ucx, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 30,
+               OPAL_THREAD_SAFE | OPAL_HIDDEN_THREADS | OPAL_ON_REQUEST,
+               "InfiniBand, RoCE and other networks, through UCX", PARAMS, .init = init,
+               .close = close_component);
