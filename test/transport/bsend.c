@@ -233,13 +233,13 @@ static void close_gives_up_at_its_deadline(void) {
 
 const scenario bsend_scenarios[] = {
     SCENARIO(full_buffer_neither_blocks_nor_loses, 2, WARNS, {SIZED}),
-    SCENARIO(small_message_takes_no_space, 2, ALONE, {SIZED}),
+    SCENARIO(small_message_takes_no_space, 2, ALONE, {SIZED, LARGE_WAITS}),
     SCENARIO(small_message_needs_no_further_call, 2, 0, {SIZED}),
-    SCENARIO(message_that_can_never_fit, 2, ALONE, {SIZED}),
+    SCENARIO(message_that_can_never_fit, 2, ALONE, {SIZED, LARGE_WAITS}),
     SCENARIO(all_capacity_comes_back, 2, ALONE, {SIZED}),
     SCENARIO(retrying_alone_makes_room, 2, 0, {SIZED}),
-    SCENARIO(attached_buffer, 2, ALONE, {SIZED}),
-    SCENARIO(flush_reports_what_still_waits, 2, ALONE, {SIZED}),
+    SCENARIO(attached_buffer, 2, ALONE, {SIZED, LARGE_WAITS}),
+    SCENARIO(flush_reports_what_still_waits, 2, ALONE, {SIZED, LARGE_WAITS}),
     SCENARIO(flush_reports_what_was_lost, 3, KILLS, {SIZED}),
     SCENARIO(close_delivers_what_is_pending, 2, DATA_PATH,
              {SIZED, "transport_base_close_timeout", "100s"}),

@@ -1,10 +1,9 @@
 /* What a worker does to its host process: forks, descriptors, threads and signals. */
 #include "test/transport/parcel.h"
+#include "test/transport/process.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -70,30 +69,8 @@ static void forked_child_does_not_hide_a_close(void) {
     waitpid(child, NULL, 0);
 }
 
-/* Counts the entries of a folder of /proc whose numbers pass `test`, which may be NULL. */
-static int count_entries(const char *path, bool (*test)(int number)) {
-    int count = 0;
-    DIR *folder = opendir(path);
-    REQUIRE(folder, "cannot list %s", path);
-    for (struct dirent *entry; (entry = readdir(folder));)
-        count += *entry->d_name != '.' && (!test || test((int)strtol(entry->d_name, NULL, 10)));
-    closedir(folder);
-    return count;
-}
-
 static bool survives_exec(int fd) {
     return !(fcntl(fd, F_GETFD) & FD_CLOEXEC);
-}
-
-static int count_shared_mappings(void) {
-    char line[1024];
-    int count = 0;
-    FILE *maps = fopen("/proc/self/maps", "re");
-    REQUIRE(maps, "cannot read the mappings");
-    while (fgets(line, sizeof line, maps))
-        count += strstr(line, " rw-s ") || strstr(line, " r--s ");
-    fclose(maps);
-    return count;
 }
 
 static void join_and_exchange(void) {
@@ -105,6 +82,8 @@ static void join_and_exchange(void) {
 }
 
 static void descriptors_close_on_exec(void) {
+    if (strcmp(me.over->transport, "ucx") == 0)
+        rank_skip("UCX opens descriptors of its own that do not; docs/ucx.md says so");
     int before = count_entries("/proc/self/fd", survives_exec);
     join_and_exchange();
     CHECK_EQUAL(count_entries("/proc/self/fd", survives_exec), before);

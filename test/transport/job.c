@@ -43,6 +43,7 @@ static void start_ranks(job *all) {
         if (pipe2(all->pipes[i / all->count][i % all->count], O_CLOEXEC) != 0)
             ck_abort_msg("cannot make a pipe");
     fflush(NULL);
+    signal(SIGTERM, SIG_DFL); /* Check's handler would end the whole test from within a rank */
     for (int id = 0; id < all->count; id++) {
         all->pids[id] = fork();
         if (all->pids[id] == 0)
@@ -92,6 +93,12 @@ static int patience(void) {
     return seconds ? (int)strtol(seconds, NULL, 10) : test_is_long() ? 1500 : 120;
 }
 
+void job_skip(const scenario *plan, const variant *over, const char *why) {
+    char name[160];
+    snprintf(name, sizeof name, "%s/%s", over->name, plan->name);
+    test_skip(name, why);
+}
+
 bool job_run(const scenario *plan, const variant *over, uint64_t seed) {
     job all = {.count = strcmp(over->transport, "self") == 0 ? 1 : plan->ranks};
     me = (rank){.plan = plan, .over = over, .seed = seed};
@@ -111,7 +118,7 @@ bool job_run(const scenario *plan, const variant *over, uint64_t seed) {
 
     if (*all.text == '?') {
         all.text[strcspn(all.text, "\n")] = '\0';
-        test_skip(tcase_name(), all.text + 1);
+        job_skip(plan, over, all.text + 1);
         return false;
     }
     ck_assert_msg(!*all.text, "with seed %llu:\n%s", (unsigned long long)seed, all.text);

@@ -369,27 +369,27 @@ static void idle_receiver_delays_no_other(void) {
     }
 }
 
-#define ROOMY .settings = {"transport_base_bsend_buffer", "80m"}
+#define ROOMY "transport_base_bsend_buffer", "80m"
 
 const scenario message_scenarios[] = {
-    SCENARIO(blocking_calls, 2, DATA_PATH, ROOMY),
+    SCENARIO(blocking_calls, 2, DATA_PATH, {ROOMY}),
     SCENARIO(every_short_length, 2, ALONE),
-    SCENARIO(lengths_around_powers_of_two, 2, ALONE | DATA_PATH, ROOMY),
+    SCENARIO(lengths_around_powers_of_two, 2, ALONE | DATA_PATH, {ROOMY}),
     SCENARIO(past_4_gib, 2, ALONE | DATA_PATH | LONG_ONLY, .prepare = need_memory_for_huge),
-    SCENARIO(no_message_overtakes, 3, ALONE | DATA_PATH, ROOMY),
-    SCENARIO(tags_and_channels_select, 2, ALONE, ROOMY),
+    SCENARIO(no_message_overtakes, 3, ALONE | DATA_PATH, {ROOMY}),
+    SCENARIO(tags_and_channels_select, 2, ALONE, {ROOMY}),
     SCENARIO(no_wildcard_crosses_channels, 2, ALONE),
     SCENARIO(wildcard_peer_hears_everyone, 4, ALONE),
     SCENARIO(oldest_receive_wins, 2, ALONE),
-    SCENARIO(truncation_harms_no_later_message, 2, ALONE | DATA_PATH, ROOMY),
+    SCENARIO(truncation_harms_no_later_message, 2, ALONE | DATA_PATH, {ROOMY, LARGE_WAITS}),
     SCENARIO(truncation_tells_the_length, 2, ALONE),
     SCENARIO(null_peer_completes_at_once, 1, ALONE),
     SCENARIO(bad_arguments_are_errors, 2, ALONE),
-    SCENARIO(synchronous_and_large_sends_await_their_receive, 2, ALONE),
+    SCENARIO(synchronous_and_large_sends_await_their_receive, 2, ALONE, {LARGE_WAITS}),
     SCENARIO(finished_send_needs_no_further_call, 2),
     SCENARIO(finished_receive_needs_no_further_call, 2, DATA_PATH),
     SCENARIO(probe_leaves_the_message, 2, ALONE),
-    SCENARIO(probe_claims_the_message, 2, ALONE, ROOMY),
-    SCENARIO(sending_to_oneself_beside_a_peer, 2, 0, ROOMY),
+    SCENARIO(probe_claims_the_message, 2, ALONE, {ROOMY, LARGE_WAITS}),
+    SCENARIO(sending_to_oneself_beside_a_peer, 2, 0, {ROOMY}),
     SCENARIO(idle_receiver_delays_no_other, 3, DATA_PATH),
     {0}};

@@ -4,8 +4,10 @@
 
 #include "test/transport/rank.h"
 
-/* SMALL is within every transport's eager limit, and LARGE is above it. */
+/* SMALL is within every transport's eager limit. LARGE is above that of any link between two
+ * workers, and with the setting below also above that of a worker's link to itself. */
 enum { SMALL = 24, MEDIUM = 3001, LARGE = (1 << 20) + 77 };
+#define LARGE_WAITS "transport_base_unexpected_limit", "1m"
 
 typedef enum send_mode { STANDARD, SYNCHRONOUS, BUFFERED, MODE_COUNT } send_mode;
 

@@ -1,7 +1,7 @@
 /* Addresses, making links, choosing a transport, and what the worker tells of it. */
-#include "test/transport/confine.h"
 #include "test/transport/parcel.h"
 
+#include "mca/transport/address.h"
 #include "opal/util/text.h"
 
 static void info_tells_the_link_and_its_counts(void) {
@@ -209,6 +209,26 @@ static void addresses_are_looked_up_on_first_use(void) {
     CHECK_STATUS(opal_send(me.worker, at(me.count + 1, 1), "", 1), OPAL_ERR_ARGUMENT);
 }
 
+/* An intruder knows where the worker listens, and all of its secret but one bit. */
+static void only_the_whole_address_lets_in(void) {
+    unsigned char *secret = (unsigned char *)me.address[0].bytes + OPAL_CARD_SIZE;
+    for (int byte = 0; me.id == 1 && byte < OPAL_SECRET_SIZE; byte += 5) {
+        opal_worker *intruder;
+        opal_worker_options options = {.size = sizeof options, .id = 1};
+        CHECK_OK(opal_worker_create(me.context, &options, &intruder));
+        secret[byte] ^= 1;
+        CHECK_OK(opal_worker_add_peer(intruder, me.address[0].bytes, me.address[0].length, NULL));
+        secret[byte] ^= 1;
+        CHECK_STATUS(opal_ssend(intruder, at(0, 1), "", 1), OPAL_ERR_PEER_GONE);
+        CHECK_OK(opal_worker_destroy(intruder));
+    }
+    AT(rank_meet());
+    CHECK_EQUAL(info_on(me.next).state, OPAL_PEER_UNUSED);
+    CHECK_EQUAL(info_on(me.next).messages_received, 0);
+    AT(rank_meet());
+    AT(link_with(me.next));
+}
+
 /* A second worker with a linked peer's id holds the address, but must not take over the link. */
 static void twin_does_not_take_over_a_link(void) {
     AT(link_with(me.next));
@@ -237,5 +257,6 @@ const scenario peer_scenarios[] = {
     SCENARIO(adding_peers, 2),
     SCENARIO(bad_worker_options, 1, ALONE),
     SCENARIO(addresses_are_looked_up_on_first_use, 4, MANUAL | WARNS),
+    SCENARIO(only_the_whole_address_lets_in, 2, WARNS),
     SCENARIO(twin_does_not_take_over_a_link, 2, WARNS),
     {0}};

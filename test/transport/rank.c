@@ -12,6 +12,7 @@
 
 rank me;
 const char *_Atomic rank_place = "its start";
+char rank_note[64];
 
 /* ---- Ending ---- */
 
@@ -21,7 +22,8 @@ void rank_fail(const char *format, ...) {
     va_start(args, format);
     opal__format_line(line, format, args);
     va_end(args);
-    dprintf(me.report, "rank %d, at %s: %.1500s\n%.1000s", me.id, rank_place, line, test_log());
+    dprintf(me.report, "rank %d, at %s %s: %.1500s\n%.1000s", me.id, rank_place, rank_note, line,
+            test_log());
     _exit(EXIT_FAILURE);
 }
 
@@ -40,6 +42,8 @@ static void report_place(int signal_number) {
     char line[256] = "rank ? was at ";
     *strchr(line, '?') = (char)('0' + me.id);
     char *end = stpcpy(line + strlen(line), rank_place);
+    *end++ = ' ';
+    end = stpcpy(end, rank_note);
     *end++ = '\n';
     _exit(write(me.report, line, end - line) < 0 ? 2 : EXIT_FAILURE);
 }
@@ -174,8 +178,8 @@ void rank_open(const char *transports, const opal_worker_options *options) {
 }
 
 void rank_swap_addresses(void) {
-    size_t length;
-    const void *address = opal_worker_address(me.worker, &length);
+    size_t length = 0;
+    const void *address = me.worker ? opal_worker_address(me.worker, &length) : "";
     for (int other = 0; other < me.count; other++) {
         rank_write(other, &length, sizeof length);
         rank_write(other, address, length);
@@ -183,7 +187,7 @@ void rank_swap_addresses(void) {
     for (int other = 0; other < me.count; other++) {
         REQUIRE(rank_read_idle(other, &length, sizeof length), "rank %d has no address", other);
         free(me.address[other].bytes);
-        me.address[other].bytes = malloc(length);
+        me.address[other].bytes = malloc(length + 1);
         me.address[other].length = length;
         REQUIRE(rank_read_idle(other, me.address[other].bytes, length), "a short address");
     }
@@ -233,6 +237,7 @@ void rank_main(void) {
     rank_meet();
     REQUIRE_OK(rank_close());
     const char *log = test_log();
-    REQUIRE(!*log || me.plan->flags & (WARNS | KILLS), "this was logged: %s", log);
+    REQUIRE(!*log || me.over->warns || me.plan->flags & (WARNS | KILLS), "this was logged: %s",
+            log);
     exit(EXIT_SUCCESS); /* and not _exit(), so that a leak checker has its turn */
 }

@@ -38,10 +38,8 @@ typedef struct scenario {
 #define SCENARIO(function, ...) \
     { .name = #function, .run = function, .ranks = __VA_ARGS__ }
 
-/* Each list ends with an entry of zeros. */
-extern const scenario message_scenarios[], request_scenarios[], bsend_scenarios[],
-    matching_scenarios[], waiting_scenarios[], thread_scenarios[], fault_scenarios[],
-    peer_scenarios[], guest_scenarios[], model_scenarios[], sm_scenarios[];
+/* A test program defines this. It ends with NULL, and each list with an entry of zeros. */
+extern const scenario *const scenario_lists[];
 
 /* A transport, perhaps with one of its ways of working forced. */
 typedef struct variant {
@@ -49,12 +47,13 @@ typedef struct variant {
     char transport[36];
     char parameter[32], value[36];
     void (*restrict_rank)(void); /* runs in each rank before its context is made */
-    bool hidden_threads;
+    bool hidden_threads, warns;
 } variant;
 
 /* Runs one job from a Check test, and fails the test if a rank fails, crashes or hangs. Returns
  * false if a rank skipped it. */
 bool job_run(const scenario *plan, const variant *over, uint64_t seed);
+void job_skip(const scenario *plan, const variant *over, const char *why);
 
 /* ---- Inside a rank ---- */
 
@@ -125,6 +124,7 @@ void linger(void);
 
 /* Check's own assertions write to a file each time, and mix up the places of several processes. */
 extern const char *_Atomic rank_place;
+extern char rank_note[64]; /* what else a report should say of the moment */
 #define TEXT_OF_(line) #line
 #define PLACE_(line) __FILE__ ":" TEXT_OF_(line)
 #define MARK() atomic_store_explicit(&rank_place, PLACE_(__LINE__), memory_order_relaxed)

@@ -1,6 +1,6 @@
 /* What only shared memory can suffer. */
-#include "test/transport/confine.h"
 #include "test/transport/parcel.h"
+#include "test/transport/process.h"
 
 #include <grp.h>
 #include <stdio.h>
@@ -58,20 +58,33 @@ static void process_vm_forbidden_later(void) {
         exchange_with(me.next, 4 * LARGE);
 }
 
+/* The child holds copies of its parent's descriptors until the survivor has ended. */
+static void forked_child_does_not_hide_a_kill(void) {
+    AT(link_with(me.next));
+    if (me.id == 0) {
+        CHECK_STATUS(opal_recv(me.worker, at(1, 1), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
+        rank_tell(1);
+        return;
+    }
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child > 0)
+        rank_die();
+    _exit(!rank_read_idle(0, &(char){0}, 1));
+}
+
 /* ---- A peer that scribbles ---- */
 
 /* Overwrites random words of every writable shared mapping, mostly near its start, where the
  * counters and the first messages are. */
 static void scribble(int words) {
     char line[1024];
-    int mappings = 0;
     FILE *maps = fopen("/proc/self/maps", "re");
     CHECK(maps);
     while (fgets(line, sizeof line, maps)) {
         void *start, *end;
         if (!strstr(line, " rw-s ") || sscanf(line, "%p-%p", &start, &end) != 2)
             continue;
-        mappings++;
         size_t count = ((char *)end - (char *)start) / sizeof(uint32_t);
         for (int i = 0; i < words; i++) {
             size_t reach = count >> test_random(&me.seed) % 12;
@@ -81,22 +94,21 @@ static void scribble(int words) {
         }
     }
     fclose(maps);
-    CHECK(mappings > 0);
 }
+
+static parcel *kept[80]; /* their requests may stay pending until the worker goes */
+static size_t kept_count;
 
 /* Keeps traffic of every kind going for a while, whatever becomes of it. */
 static void trade_regardless(int peer, int rounds, void (*between)(int), int amount) {
-    static parcel *kept[512]; /* their requests may stay pending until the worker goes */
-    static size_t count;
     for (int round = 0; round < rounds; round++) {
         size_t length = round % 4 == 3 ? 300000 : round % 4 * 700;
-        parcel *in = kept[count++] = parcel_receive(at(peer, OPAL_ANY_TAG), length);
-        kept[count++] = parcel_send(round % 2, at(peer, 2), length, round);
+        parcel *in = kept[kept_count++] = parcel_receive(at(peer, OPAL_ANY_TAG), length);
+        kept[kept_count++] = parcel_send(round % 2, at(peer, 2), length, round);
         if (between)
             between(amount);
         opal_request_wait(&in->request, OPAL_MILLISECONDS(1));
     }
-    (void)kept;
 }
 
 /* Rank 1 scribbles. Rank 0 must survive it, and keep its link with rank 2 sound. */
@@ -107,6 +119,9 @@ static void scribbling_peer_breaks_only_its_link(void) {
         return;
     }
     exchange_with(1 - me.id, LARGE);
+    AT(link_with(1 - me.id));
+    if (count_shared_mappings() == 0)
+        rank_skip("the link shares no memory");
     if (me.id == 1) {
         AT(trade_regardless(0, 40, scribble, 1 << me.seed % 12));
         rank_die();
@@ -120,6 +135,9 @@ static void scribbling_peer_breaks_only_its_link(void) {
         opal_worker_progress(me.worker, MOMENT);
     exchange_with(2, MEDIUM);
     exchange_with(2, LARGE);
+    CHECK_OK(rank_close());
+    while (kept_count > 0)
+        free(kept[--kept_count]);
 }
 
 /* ---- Users ---- */
@@ -159,8 +177,12 @@ static const char *one_mib_of_shm(void) {
     return confine_shared_memory("size=1m");
 }
 
+static const char *four_pages_of_shm(void) {
+    return confine_shared_memory("size=16k");
+}
+
 static const char *no_shm(void) {
-    return confine_shared_memory("size=4k,nr_inodes=1");
+    return confine_shared_memory("ro");
 }
 
 static void exchange_with_all(void) {
@@ -171,32 +193,43 @@ static void exchange_with_all(void) {
     }
 }
 
-/* Pairs that find no room fall back to tcp, and none meets a SIGBUS. */
-static void small_dev_shm_with_many_ranks(void) {
-    join("self,sm,tcp");
+/* Pairs that find no room go on without, and none meets a SIGBUS. */
+static void small_dev_shm_serves_many_ranks(void) {
     exchange_with_all();
 }
 
-static void small_dev_shm_serves_a_pair(void) {
+static void small_dev_shm_serves_a_pair_fully(void) {
     exchange_with_all();
+    opal_peer_info info = info_on(me.next);
+    CHECK_CONTAINS(info.detail, "rings");
+}
+
+static void lack_of_room_is_explained(void) {
+    exchange_with_all();
+    opal_peer_info info = info_on(me.next);
+    CHECK_CONTAINS(info.detail, "/dev/shm");
+    const char *log = me.id == 0 ? test_log() : "/dev/shm";
+    CHECK_CONTAINS(log, "/dev/shm");
 }
 
 static void no_shared_memory_falls_back(void) {
     join("self,sm,tcp");
     exchange_with_all();
-    opal_peer_info info = info_on(me.next);
-    CHECK(strcmp(info.transport, "tcp") == 0);
-    CHECK_CONTAINS(info.passed_over, "sm");
+    CHECK(strcmp(info_on(me.next).transport, "tcp") == 0);
+    const char *log = test_log();
+    CHECK_CONTAINS(log, "/dev/shm");
 }
 
-static void no_shared_memory_is_explained(void) {
+static void no_shared_memory_is_an_error(void) {
     join("self,sm");
-    opal_status status = opal_ssend(me.worker, at(me.next, 1), "", 1);
-    CHECK(status == OPAL_ERR_UNREACHABLE || status == OPAL_ERR_PEER_GONE);
-    CHECK_CONTAINS(opal_last_error(), "/dev/shm");
+    CHECK_STATUS(opal_send(me.worker, at(me.next, 1), "", 1), OPAL_ERR_UNREACHABLE);
+    const char *log = test_log();
+    CHECK_CONTAINS(log, "/dev/shm");
 }
 
 #define SM .only = "sm"
+/* shmem/posix is dropped, since /dev/shm does not bound its unnamed segments. */
+#define IN_DEV_SHM {"shmem", "^posix"}, SM
 
 const scenario sm_scenarios[] = {
     SCENARIO(busy_sender_delays_no_receiver, 2, SM),
@@ -205,9 +238,13 @@ const scenario sm_scenarios[] = {
              .long_jobs = 600),
     SCENARIO(another_user_is_refused, 2, MANUAL | WARNS, SM, .jobs = 2, .long_jobs = 2,
              .prepare = need_root),
-    SCENARIO(small_dev_shm_serves_a_pair, 2, WARNS, SM, .prepare = one_mib_of_shm),
-    SCENARIO(small_dev_shm_with_many_ranks, RANKS_MAX, MANUAL | WARNS, SM,
+    SCENARIO(forked_child_does_not_hide_a_kill, 2, KILLS, SM),
+    SCENARIO(small_dev_shm_serves_a_pair_fully, 2, WARNS, IN_DEV_SHM, .prepare = one_mib_of_shm),
+    SCENARIO(small_dev_shm_serves_many_ranks, RANKS_MAX, WARNS, IN_DEV_SHM,
              .prepare = one_mib_of_shm),
-    SCENARIO(no_shared_memory_falls_back, 2, MANUAL | WARNS, SM, .prepare = no_shm),
-    SCENARIO(no_shared_memory_is_explained, 2, MANUAL | WARNS, SM, .prepare = no_shm),
+    SCENARIO(lack_of_room_is_explained, 2, WARNS, IN_DEV_SHM, .prepare = four_pages_of_shm),
+    SCENARIO(no_shared_memory_falls_back, 2, MANUAL | WARNS, {"shmem", "mmap"}, SM,
+             .prepare = no_shm),
+    SCENARIO(no_shared_memory_is_an_error, 2, MANUAL | WARNS, {"shmem", "mmap"}, SM,
+             .prepare = no_shm),
     {0}};

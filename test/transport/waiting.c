@@ -1,6 +1,6 @@
 /* Sleeping, waking, and the descriptor. */
-#include "test/transport/confine.h"
 #include "test/transport/parcel.h"
+#include "test/transport/process.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -243,8 +243,10 @@ static void *wake_in_step(void *arg) {
 static void wake_from_another_thread(void) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, wake_in_step, NULL) == 0);
-    while ((wakes_seen = wakes_given) < WAKES)
+    while (wakes_seen < WAKES) {
         CHECK_OK(opal_worker_progress(me.worker, OPAL_FOREVER));
+        wakes_seen = wakes_given;
+    }
     pthread_join(thread, NULL);
 }
 
@@ -258,7 +260,10 @@ static void wake_on_fifth_alarm(int signal_number) {
 
 static void signals_wake_only_when_asked(void) {
     const struct timeval period = {.tv_usec = 2000};
+    AT(link_with(me.next));
     AT(arm_until_quiet());
+    rank_tell(me.next);
+    AT(rank_hear(me.previous));
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = wake_on_fifth_alarm}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
     CHECK_OK(opal_worker_progress(me.worker, OPAL_FOREVER));

@@ -1,7 +1,8 @@
-#include "test/transport/confine.h"
+#include "test/transport/process.h"
 
 #include "test/transport/rank.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -69,4 +70,25 @@ const char *confine_to_one_core(void) {
     CPU_ZERO(&cores);
     CPU_SET(sched_getcpu(), &cores);
     return sched_setaffinity(0, sizeof cores, &cores) == 0 ? NULL : "the affinity cannot be set";
+}
+
+int count_entries(const char *path, bool (*test)(int number)) {
+    int count = 0;
+    DIR *folder = opendir(path);
+    REQUIRE(folder, "cannot list %s", path);
+    for (struct dirent *entry; (entry = readdir(folder));)
+        count += *entry->d_name != '.' && (!test || test((int)strtol(entry->d_name, NULL, 10)));
+    closedir(folder);
+    return count;
+}
+
+int count_shared_mappings(void) {
+    char line[1024];
+    int count = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    REQUIRE(maps, "cannot read the mappings");
+    while (fgets(line, sizeof line, maps))
+        count += strstr(line, " rw-s ") || strstr(line, " r--s ");
+    fclose(maps);
+    return count;
 }
