@@ -29,7 +29,7 @@ install_from() {
 
 # main_job PREFIX: components are chosen, and two ranks run the benchmark over sm.
 main_job() {
-    expect 0 "$1/bin/opal_info" --explain --parsable
+    expect 0 "$1/bin/opal_info" --explain shmem --explain transport --parsable
     holds out mca:shmem:mmap:verdict:selected mca:transport:sm:verdict:selected
     expect 0 "$1/bin/opal_run" -n 2 "$1/bin/opal_bench" --scale 100
     grep -qw sm out || fail "the benchmark did not use sm: $(cat out)"
