@@ -81,6 +81,9 @@ OPAL_OPTION([opencl], [device/opencl], [ocl-icd-opencl-dev],
 OPAL_OPTION([hsa], [device/hsa], [libhsa-runtime-dev], [AC_CHECK_HEADER([hsa/hsa.h], [found=yes])])
 OPAL_PKG_OPTION([ucx], [transport/ucx], [libucx-dev], [ucx >= 1.13])
 OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev], [pmix >= 3])
+dnl Debian's pmix.pc gives a run-time path, though the library is also in the usual place.
+AS_CASE([$PMIX_LIBS], [*'-Wl,-rpath -Wl,/usr/lib/'*],
+        [AC_CHECK_LIB([pmix], [PMIx_Init], [PMIX_LIBS=-lpmix])])
 OPAL_PKG_OPTION([jansson], [opal_info --json], [libjansson-dev], [jansson])
 OPAL_OPTION([check], [the unit tests], [check], [
     PKG_CHECK_MODULES([CHECK], [check], [found=yes],

@@ -39,18 +39,20 @@ compare() {
         fail "the ABI has changed; see docs/contributing.md"
 }
 
-# No function's signature shows the operation tables or the flags. So a probe library names every
-# type and constant of the frozen headers, and is built with those and with today's.
+# No function's signature shows the operation tables or the flags. So a probe names every type and
+# prints every constant of the frozen headers, and is built with those and with today's.
 (cd "$abi/include" && printf '#include <%s>\n' opal.h opal/*.h) >probe.c
 gcc -E -P -I"$abi/include" probe.c >declarations
 {
     grep -oP '^} \Kopal_\w+(?=;)' declarations | sed 's/.*/& *probe_&;/'
-    grep -oP '\bOPAL_[A-Z0-9_]+\b' declarations | sort -u |
-        sed 's/.*/enum constant_& { value_& = & } probe_&;/'
+    printf '#include <stdio.h>\nint main(void) {\n'
+    grep -oP '\bOPAL_[A-Z0-9_]+\b' declarations | sort -u | sed 's/.*/printf("& %d\\n", &);/'
+    echo '}'
 } >>probe.c
-expect 0 gcc -g -shared -fPIC -o frozen.so -I"$abi/include" probe.c
-expect 0 gcc -g -shared -fPIC -o today.so -I"$PREFIX/include" probe.c
-compare frozen.so today.so
+expect 0 gcc -g -rdynamic -o frozen -I"$abi/include" probe.c
+expect 0 gcc -g -rdynamic -o today -I"$PREFIX/include" probe.c
+compare frozen today
+diff <(./frozen) <(./today) || fail "those constants have changed"
 
 if [[ -n $SANITIZER ]] || ! has_baseline_form "$library"; then
     skip "the library's baseline is for x86-64, with -g and no sanitizer"
