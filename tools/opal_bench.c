@@ -182,8 +182,7 @@ static void report_start(double joining) {
     } else {
         opal_peer_info link = {.size = sizeof link};
         check(opal_worker_peer_info(worker, peer, &link));
-        printf("%d ranks over %s%s%s%s\n", size, link.transport, *link.detail ? " (" : "",
-               link.detail, *link.detail ? ")" : "");
+        printf("%d ranks over %s\n", size, link.transport);
         print_row("joining the job", joining, 0);
     }
     flush();
