@@ -106,23 +106,25 @@ typedef struct opal__remark {
     const char *text;
 } opal__remark;
 
+enum { OPAL_PATH_COUNT = 8 };
+
 struct opal_context {
     pthread_mutex_t lock; /* recursive, since a component may use another framework */
     size_t references;
     opal_context_options options; /* its texts are our copies, and never NULL */
     opal__arena arena;
-    const char *home;    /* or NULL */
-    const char *prefix;  /* of the installation, where it is now */
-    opal__table paths;   /* a name for opal_context_path() -> its directory */
-    opal__table by_name; /* a name -> its settings */
-    opal__table params;  /* a name or synonym -> its parameter, for the manifests read so far */
+    const char *home;                   /* or NULL */
+    const char *prefix;                 /* of the installation, where it is now */
+    const char *paths[OPAL_PATH_COUNT]; /* for opal_context_path(), once asked for */
+    opal__table by_name;                /* a name -> its settings */
+    opal__table params; /* a name or synonym -> its parameter, for the manifests read so far */
     opal__setting *settings, *last_setting;
     opal_file_info *files, *last_file;
     size_t file_count;
     opal__remark *remarks;
     opal__framework *frameworks; /* "mca", and then by name */
     opal__list closing;          /* open frameworks; the last is closed first */
-    bool files_read, scanned;
+    bool files_read;             /* and the plugins listed */
 };
 
 /* ---- context.c ---- */

@@ -12,22 +12,12 @@ extern const ElfW(Ehdr) own_header __asm__("__ehdr_start") __attribute__((visibi
 enum { SECTION_NAMES_MAX = 1 << 20 };
 
 static const char *machine_name(const ElfW(Ehdr) * header) {
-    switch (header->e_ident[EI_DATA] == own_header.e_ident[EI_DATA] ? header->e_machine : EM_NONE) {
-    case EM_386:
-        return "i386";
-    case EM_X86_64:
-        return "x86-64";
-    case EM_ARM:
-        return "arm";
-    case EM_AARCH64:
-        return "aarch64";
-    case EM_PPC64:
-        return "ppc64";
-    case EM_RISCV:
-        return "riscv";
-    default:
-        return "another processor";
-    }
+    static const char *const names[] = {
+        [EM_386] = "i386",        [EM_X86_64] = "x86-64", [EM_ARM] = "arm",
+        [EM_AARCH64] = "aarch64", [EM_PPC64] = "ppc64",   [EM_RISCV] = "riscv"};
+    bool known = header->e_ident[EI_DATA] == own_header.e_ident[EI_DATA] &&
+                 header->e_machine <= EM_RISCV && names[header->e_machine];
+    return known ? names[header->e_machine] : "another processor";
 }
 
 static opal_status check_header(const ElfW(Ehdr) * header) {

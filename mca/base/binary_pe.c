@@ -16,15 +16,9 @@ enum { OWN_MACHINE = 0x8664 };
 
 /* Sizes and offsets in the PE format. The file header's offsets count its 4-byte signature. */
 enum { DOS_HEADER_SIZE = 64, DOS_NEXT_HEADER = 60, SYMBOL_SIZE = 18 };
-enum {
-    FILE_HEADER_SIZE = 24,
-    MACHINE = 4,
-    SECTIONS = 6,
-    SYMBOLS_AT = 12,
-    SYMBOLS = 16,
-    OPTIONAL_SIZE = 20
-};
-enum { SECTION_SIZE = 40, VIRTUAL_SIZE = 8, RAW_SIZE = 16, RAW_AT = 20 };
+enum { FILE_HEADER_SIZE = 24, SECTION_SIZE = 40 };
+enum { MACHINE = 4, SECTIONS = 6, SYMBOLS_AT = 12, SYMBOLS = 16, OPTIONAL_SIZE = 20 };
+enum { VIRTUAL_SIZE = 8, RAW_SIZE = 16, RAW_AT = 20 };
 
 /* A file that is not stripped ends with its symbols, and then their names, which start with their
  * own length. */

@@ -101,8 +101,7 @@ static opal__span drop_comment(opal__span line) {
     return opal__span_trim((opal__span){line.at, line.length - rest.length});
 }
 
-/* Takes a word of a line of options, without the quotes around it. False if a quote is left open.
- */
+/* Takes a word of a line of options, without its quotes. False if one is left open. */
 static bool take_word(opal__span *rest, opal__span *word) {
     opal__span inside;
     const char *start = rest->at;

@@ -69,9 +69,6 @@ opal_status opal__context_enter(opal_context *context) {
     if (!context->files_read && !context->arena.exhausted) {
         context->files_read = true;
         opal__settings_read_files(context);
-    }
-    if (!context->scanned && !context->arena.exhausted) {
-        context->scanned = true;
         opal__registry_scan(context);
     }
     return context->arena.exhausted ? OPAL_ERR_NO_MEMORY : OPAL_OK;
@@ -170,7 +167,6 @@ void opal_context_destroy(opal_context *context) {
     if (!last)
         return;
 
-    opal__table_free(&context->paths);
     opal__table_free(&context->by_name);
     opal__table_free(&context->params);
     opal__arena_free(&context->arena);

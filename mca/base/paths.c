@@ -5,7 +5,7 @@
 
 static const struct {
     const char *name, *configured;
-} directories[] = {
+} directories[OPAL_PATH_COUNT] = {
     {"prefix", OPAL_DIR_PREFIX},      {"bindir", OPAL_DIR_BIN},
     {"libdir", OPAL_DIR_LIB},         {"libexecdir", OPAL_DIR_LIBEXEC},
     {"includedir", OPAL_DIR_INCLUDE}, {"datadir", OPAL_DIR_DATA},
@@ -54,14 +54,9 @@ const char *opal__path(opal_context *context, const char *name) {
 
     if (!context->prefix)
         context->prefix = find_prefix(&context->arena);
-    void **place = opal__table_place(&context->paths, directories[i].name);
-    if (!context->prefix || !place) {
-        context->arena.exhausted = true;
-        return NULL;
-    }
-    if (!*place)
-        *place = opal__arena_printf(&context->arena, "%s%s", context->prefix, tail);
-    return *place;
+    if (context->prefix && !context->paths[i])
+        context->paths[i] = opal__arena_printf(&context->arena, "%s%s", context->prefix, tail);
+    return context->paths[i];
 }
 
 opal_status opal_context_path(opal_context *context, const char *name, const char **path) {
