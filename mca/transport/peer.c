@@ -79,7 +79,9 @@ opal_status opal__peer_meet(opal_worker *worker, const opal__card *card, opal__p
 static opal_status learn(opal_worker *worker, int wanted, const void *bytes, size_t length,
                          opal__peer **peer) {
     opal__address address;
-    opal_status status = opal__address_read(bytes, bytes ? length : 0, &address);
+    if (!bytes)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the address is NULL");
+    opal_status status = opal__address_read(bytes, length, &address);
     if (status)
         return status;
     if (wanted != OPAL_ANY_PEER && wanted != address.card.id)

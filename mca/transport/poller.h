@@ -8,7 +8,7 @@
 
 typedef struct opal__poller opal__poller;
 
-opal_status opal__poller_create(opal__poller **poller);
+opal_status opal__poller_create(opal__poller **created);
 void opal__poller_destroy(opal__poller *poller);
 
 /* What opal_worker_fd() gives. */

@@ -147,9 +147,10 @@ static opal_status start(opal_worker *worker, opal_envelope to, const void *data
     opal_status status = opal__send_prepare(worker, to, data, length, &peer);
     request->received = (opal_received){to, length};
     request->is.refused = status != OPAL_OK;
-    if (!status && peer)
-        status =
-            request->is.synchronous ? OPAL_AGAIN : opal__send_direct(peer, to, data, length, flags);
+    if (status || !peer)
+        return request->status = status;
+    status =
+        request->is.synchronous ? OPAL_AGAIN : opal__send_direct(peer, to, data, length, flags);
     if (status == OPAL_AGAIN) {
         opal__send_queue(peer, request, data, length);
     } else if (status == OPAL_PENDING) {

@@ -263,7 +263,7 @@ OPAL_INLINE const char *opal__peer_reason(const opal__peer *peer) {
 opal_status opal__peer_get(opal_worker *worker, int id, opal__peer **peer);
 
 /* The peer whose card this is, made if need be. */
-opal_status opal__peer_meet(opal_worker *worker, const opal__card *card, opal__peer **peer);
+opal_status opal__peer_meet(opal_worker *worker, const opal__card *card, opal__peer **met);
 
 /* Reads a peer's address, looking it up if need be. */
 opal_status opal__peer_address(opal__peer *peer, opal__address *address);

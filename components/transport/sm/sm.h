@@ -130,7 +130,7 @@ bool opal__sm_link_break(sm_link *link, const char *what);
 opal_status opal__sm_listen(sm_endpoint *endpoint);
 void opal__sm_stop_listening(sm_endpoint *endpoint);
 void opal__sm_accept(sm_endpoint *endpoint);
-opal_status opal__sm_connect(opal_link *base, const void *address, size_t length);
+opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length);
 void opal__sm_disconnect(opal_link *base);
 
 /* Delivers all that an ending link's peer has sent, and reports it down. */
