@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 OPAL_FRAMEWORK(transport, OPAL_TRANSPORT_ABI, opal_transport_ops, OPAL_ALL_THAT_WORK,
-               "Messages between processes", OPAL_WORKER_PARAMS, NULL);
+               "Messages between processes", OPAL_WORKER_PARAMS, .open = NULL);
 
 static opal_status check_options(const opal_worker_options *options) {
     if (options->flags & ~(unsigned)(OPAL_WORKER_THREAD_SAFE | OPAL_WORKER_ONE_HOST))

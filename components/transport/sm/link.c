@@ -45,6 +45,7 @@ static void close_watch(sm_endpoint *endpoint, opal_watch *watch) {
     if (!endpoint->base->forked)
         shutdown(watch->fd, SHUT_RDWR);
     close(watch->fd);
+    watch->fd = -1;
 }
 
 static void free_socket(sm_socket *socket) {
@@ -195,9 +196,27 @@ static void on_socket(opal_watch *watch, unsigned events) {
         opal__sm_packets_read(socket, false);
 }
 
-void opal__sm_accept(sm_endpoint *endpoint) {
-    int fd;
-    while ((fd = accept4(endpoint->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0) {
+static void on_listener(opal_watch *watch, unsigned events);
+
+static opal_status open_listener(sm_endpoint *endpoint) {
+    struct sockaddr_un name;
+    socklen_t length = name_socket(&endpoint->address, &name);
+    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    endpoint->listener = (opal_watch){.fd = fd, .ready = on_listener};
+    opal_status status =
+        fd < 0 || bind(fd, (struct sockaddr *)&name, length) != 0 || listen(fd, SOMAXCONN) != 0
+            ? OPAL_FAIL_ERRNO("cannot listen on a Unix socket")
+            : opal_watch_set(endpoint->base, &endpoint->listener, OPAL_READABLE);
+    if (status)
+        close_watch(endpoint, &endpoint->listener);
+    return status;
+}
+
+static void accept_all(sm_endpoint *endpoint) {
+    if (endpoint->listener.fd < 0)
+        return;
+    for (int fd;
+         (fd = accept4(endpoint->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
         sm_socket *socket;
         pid_t process;
         if (!is_our_user(fd, &process))
@@ -208,34 +227,30 @@ void opal__sm_accept(sm_endpoint *endpoint) {
             opal_log(endpoint->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
                      opal_last_error());
     }
-    /* A connection that cannot be accepted would keep the listener ready, and the worker spinning.
-     * It waits, and each sweep tries again. */
-    bool starved = errno != EAGAIN && errno != ECONNABORTED;
-    if (starved && !endpoint->out_of_descriptors) {
-        opal_last_error_set_errno("a peer must wait to be linked (see `ulimit -n`)");
-        opal_log(endpoint->component, OPAL_LOG_WARNING, "%s", opal_last_error());
-    }
-    endpoint->out_of_descriptors =
-        opal_watch_set(endpoint->base, &endpoint->listener, starved ? 0 : OPAL_READABLE) || starved;
+    /* With no descriptor left, accept4() fails whether or not anyone is waiting. */
+    if (errno == EAGAIN || errno == ECONNABORTED)
+        return;
+    opal_last_error_set_errno("peers are turned away (see `ulimit -n`)");
+    if (poll(&(struct pollfd){.fd = endpoint->listener.fd, .events = POLLIN}, 1, 0) <= 0)
+        return;
+    /* Those in the backlog would wait for ever. Closing the listener gives each an error. */
+    opal_log(endpoint->component, OPAL_LOG_WARNING, "%s", opal_last_error());
+    close_watch(endpoint, &endpoint->listener);
+    if (open_listener(endpoint))
+        opal_log(endpoint->component, OPAL_LOG_WARNING, "no more peers can link: %s",
+                 opal_last_error());
 }
 
 static void on_listener(opal_watch *watch, unsigned events) {
     (void)events;
-    opal__sm_accept(OPAL_CONTAINER(watch, sm_endpoint, listener));
+    accept_all(OPAL_CONTAINER(watch, sm_endpoint, listener));
 }
 
 opal_status opal__sm_listen(sm_endpoint *endpoint) {
-    endpoint->listener = (opal_watch){.fd = -1, .ready = on_listener};
+    endpoint->listener.fd = -1;
     endpoint->address = (sm_address){.version = FORMAT, .user = geteuid()};
     opal_status status = opal__os_random(&endpoint->address.name, sizeof endpoint->address.name);
-    if (status)
-        return status;
-    struct sockaddr_un name;
-    socklen_t length = name_socket(&endpoint->address, &name);
-    int fd = endpoint->listener.fd = socket(AF_UNIX, SOCKET_TYPE, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&name, length) != 0 || listen(fd, SOMAXCONN) != 0)
-        return OPAL_FAIL_ERRNO("cannot listen on a Unix socket");
-    return opal_watch_set(endpoint->base, &endpoint->listener, OPAL_READABLE);
+    return status ? status : open_listener(endpoint);
 }
 
 void opal__sm_stop_listening(sm_endpoint *endpoint) {
@@ -262,7 +277,7 @@ void opal__sm_link_finish(sm_link *link) {
     if (link->ended)
         return;
     /* The peer's own connection, with messages in it, may not have been accepted yet. */
-    opal__sm_accept(link->endpoint);
+    accept_all(link->endpoint);
     OPAL_LIST_EACH (node, &link->endpoint->strangers)
         hear_stranger(OPAL_CONTAINER(node, sm_socket, in_strangers));
     for (size_t i = 0; i < OPAL_COUNT(link->sockets) && link->sockets[i]; i++)

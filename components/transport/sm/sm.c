@@ -58,8 +58,6 @@ static void sweep(sm_endpoint *endpoint) {
         }
         link->stirred = false;
     }
-    if (endpoint->out_of_descriptors)
-        opal__sm_accept(endpoint);
 }
 
 static bool sm_arm(opal_endpoint *base) {

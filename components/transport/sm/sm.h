@@ -109,7 +109,7 @@ typedef struct sm_endpoint {
     const opal_component *component;
     const sm_config *config;
     opal_watch listener;
-    bool out_of_descriptors, warned_unshared;
+    bool warned_unshared;
     opal__list strangers; /* sockets that have not greeted */
     sm_address address;
     sm_pool pool;
@@ -129,7 +129,6 @@ bool opal__sm_link_break(sm_link *link, const char *what);
 
 opal_status opal__sm_listen(sm_endpoint *endpoint);
 void opal__sm_stop_listening(sm_endpoint *endpoint);
-void opal__sm_accept(sm_endpoint *endpoint);
 opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length);
 void opal__sm_disconnect(opal_link *base);
 
