@@ -14,6 +14,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <random>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <vector>
@@ -22,7 +23,7 @@ namespace {
 
 namespace ipc = boost::interprocess;
 
-constexpr size_t LIVE = 4096, PAIRS = 1000000, ROUNDS = 7, SEGMENT = 32 << 20;
+constexpr size_t LIVE = 4096, PAIRS = 500000, ROUNDS = 9, SEGMENT = 32 << 20;
 
 void require(bool condition, const char *what) {
     if (!condition) {
@@ -117,9 +118,27 @@ template <typename allocator> void churn(allocator &with, const std::vector<step
         with.release(block);
 }
 
-/* The wall-clock nanoseconds for each pair, with one process for each list of steps. */
+/* The nanoseconds that this process and its finished children have had a processor for. */
+double cpu_time() {
+    double total = 0;
+    for (auto who : {RUSAGE_SELF, RUSAGE_CHILDREN}) {
+        rusage usage{};
+        getrusage(who, &usage);
+        for (timeval time : {usage.ru_utime, usage.ru_stime})
+            total += 1e9 * double(time.tv_sec) + 1e3 * double(time.tv_usec);
+    }
+    return total;
+}
+
+using workload = std::vector<std::vector<step>>; /* the steps of each process */
+
+struct timings {
+    std::vector<double> wall, cpu; /* nanoseconds a pair, in each round */
+};
+
 template <typename allocator>
-double time_round(allocator &with, const std::vector<std::vector<step>> &work) {
+void time_round(allocator &with, const workload &work, timings &into) {
+    double cpu_start = cpu_time();
     auto start = std::chrono::steady_clock::now();
     for (size_t i = 1; i < work.size(); i++) {
         pid_t child = fork();
@@ -133,33 +152,46 @@ double time_round(allocator &with, const std::vector<std::vector<step>> &work) {
     for (int status; wait(&status) > 0;)
         require(status == 0, "a process failed");
     std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
-    return taken.count() / double((PAIRS + LIVE) * work.size());
+    auto pairs = double((PAIRS + LIVE) * work.size());
+    into.wall.push_back(taken.count() / pairs);
+    into.cpu.push_back((cpu_time() - cpu_start) / pairs);
 }
 
-template <typename allocator> double measure(const char *name, size_t processes) {
-    allocator with;
-    std::vector<std::vector<step>> work;
+/* Prints a line, and returns the median by the wall clock. */
+double report(const char *name, timings of) {
+    std::sort(of.wall.begin(), of.wall.end());
+    std::sort(of.cpu.begin(), of.cpu.end());
+    std::printf("  %-20s %9.1f %9.1f %9.1f %11.1f\n", name, of.wall[ROUNDS / 2], of.wall.front(),
+                of.wall.back(), of.cpu[ROUNDS / 2]);
+    return of.wall[ROUNDS / 2];
+}
+
+/* The allocators take turns, so that a change in the machine's speed hits them alike. */
+void compare(size_t processes) {
+    workload work;
     for (size_t i = 0; i < processes; i++)
         work.push_back(draw_steps(i));
-    std::vector<double> times(ROUNDS);
-    for (double &time : times)
-        time = time_round(with, work);
-    std::sort(times.begin(), times.end());
-    std::printf("%-20s %9zu %9.1f %9.1f %9.1f\n", name, processes, times[ROUNDS / 2], times.front(),
-                times.back());
-    return times[ROUNDS / 2];
+    glibc_malloc glibc;
+    boost_default boost;
+    opal ours;
+    timings of_glibc, of_boost, of_ours;
+    for (size_t round = 0; round < ROUNDS; round++) {
+        time_round(glibc, work, of_glibc);
+        time_round(boost, work, of_boost);
+        time_round(ours, work, of_ours);
+    }
+
+    std::printf("processes: %zu; ns a pair   median     least      most  CPU median\n", processes);
+    report("malloc (not shared)", of_glibc);
+    double theirs = report("Boost.Interprocess", of_boost);
+    std::printf("  Boost's median over opal_heap's: %.1f\n", theirs / report("opal_heap", of_ours));
 }
 
 } // namespace
 
 int main() try {
-    std::printf("%-20s %9s %9s %9s %9s\n", "ns a pair", "processes", "median", "least", "most");
-    measure<glibc_malloc>("glibc malloc", 1);
-    for (size_t processes : {1, 2}) {
-        double theirs = measure<boost_default>("Boost.Interprocess", processes);
-        double ours = measure<opal>("opal_heap", processes);
-        std::printf("Boost's median / opal_heap's: %.1f\n", theirs / ours);
-    }
+    compare(1);
+    compare(2);
 } catch (const std::exception &error) {
     require(false, error.what());
 }

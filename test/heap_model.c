@@ -23,6 +23,12 @@ static uint64_t below(model *m, uint64_t limit) {
     return test_random(&m->seed) % limit;
 }
 
+/* The most that a block may have beyond what was asked for: rounding, and an uncut sliver. */
+static size_t spare(const model *m, size_t size) {
+    size_t quarter = (size + m->overhead + 16) / 4;
+    return 16 + (quarter < 16 ? 16 : quarter > 240 ? 240 : quarter);
+}
+
 static const slot *slot_of(const model *m, opal_offset block) {
     for (int i = 0; i < SLOTS; i++)
         if (m->slots[i].block == block)
@@ -50,7 +56,8 @@ static bool survey_block(void *arg, const opal_heap_block *block) {
     bool sound = block->offset >= seen->end;
     if (block->used) {
         seen->used_blocks++;
-        sound = sound && known && block->size >= known->size && block->size < known->size + 48 &&
+        sound = sound && known && block->size >= known->size &&
+                block->size <= known->size + spare(seen->m, known->size) &&
                 is_root(seen->m, block->offset, block->root) == (block->root != NULL);
     } else {
         sound = sound && !known && !seen->after_free && !block->root;
@@ -69,10 +76,13 @@ static survey compare(const model *m, opal_heap *heap) {
     survey seen = {.m = m};
     ASSERT_OK(opal_heap_walk(heap, survey_block, &seen));
 
-    size_t blocks = 0, least = 0, roots = 0;
-    for (int i = 0; i < SLOTS; i++) {
-        blocks += m->slots[i].block != 0;
-        least += m->slots[i].block ? m->slots[i].size + m->overhead : 0;
+    size_t blocks = 0, least = 0, most_spare = 0, roots = 0;
+    for (const slot *s = m->slots; s < m->slots + SLOTS; s++) {
+        if (s->block) {
+            blocks++;
+            least += s->size + m->overhead;
+            most_spare += spare(m, s->size);
+        }
     }
     for (int i = 0; i < NAMES; i++)
         roots += m->roots[i] != 0;
@@ -80,7 +90,7 @@ static survey compare(const model *m, opal_heap *heap) {
     ck_assert_uint_eq(seen.used_blocks, blocks);
     ck_assert_uint_eq(usage.blocks, blocks);
     ck_assert_uint_eq(usage.roots, roots);
-    ck_assert(usage.used >= least && usage.used <= least + 32 * blocks);
+    ck_assert(usage.used >= least && usage.used <= least + most_spare);
     ck_assert_uint_eq(usage.peak, m->peak);
     ck_assert_uint_le(usage.largest_free, seen.largest_free);
     return seen;

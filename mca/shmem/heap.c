@@ -30,19 +30,18 @@ opal_status opal__heap_read_log(const opal_heap *heap, uint64_t progress, heap_l
 }
 
 /* The log stays whole until the end, so if this process dies too, the next one starts over. */
-static opal_status undo(heap_call *call) {
+opal_status opal__heap_undo(const opal_heap *heap, uint64_t progress) {
     heap_log log;
-    opal_status status = opal__heap_read_log(call->heap, call->progress, &log);
+    opal_status status = opal__heap_read_log(heap, progress, &log);
     if (status)
         return status;
     for (unsigned i = log.length; i-- > 0;)
         heap_store(log.entries[i].word, log.entries[i].old);
-    heap_commit(call);
+    heap_store(&heap->header->progress, heap_next_call(progress));
     return OPAL_OK;
 }
 
-/* Waits for as long as the holders keep finishing calls. */
-static opal_status lock_unless_stuck(opal_heap *heap) {
+opal_status opal__heap_lock_unless_stuck(opal_heap *heap) {
     for (;;) {
         uint64_t progress = heap_load(&heap->header->progress);
         opal_status status =
@@ -58,35 +57,17 @@ static opal_status lock_unless_stuck(opal_heap *heap) {
     }
 }
 
-static opal_status refuse_read_only(void) {
+opal_status opal__heap_refuse_read_only(void) {
     return OPAL_FAIL(OPAL_ERR_PERMISSION, "the heap's segment is read-only here; attach it "
                                           "without OPAL_SEGMENT_READ_ONLY to change the heap");
 }
 
-opal_status opal__heap_enter(opal_heap *heap, bool patient, heap_call *call) {
-    if (heap->read_only)
-        return refuse_read_only();
-    opal_status status = patient ? opal__lock_acquire(&heap->lock, -1) : lock_unless_stuck(heap);
-    if (status)
-        return status;
-
-    *call = (heap_call){heap, heap_load(&heap->header->progress)};
-    if (!(call->progress & HEAP_LOG_BITS))
-        return OPAL_OK;
-    status = undo(call);
+opal_status opal__heap_recover(opal_heap *heap) {
+    opal_status status = opal__heap_undo(heap, heap_load(&heap->header->progress));
     if (status)
         opal__lock_release(&heap->lock);
     else
         atomic_fetch_add(&heap->header->recoveries, 1);
-    return status;
-}
-
-opal_status opal__heap_leave(heap_call *call, opal_status status) {
-    if (status == OPAL_OK)
-        heap_commit(call);
-    else if (undo(call))
-        status = OPAL_ERR_DAMAGED;
-    opal__lock_release(&call->heap->lock);
     return status;
 }
 
@@ -195,7 +176,7 @@ static opal_status check_unused(const heap_header *header) {
 
 static opal_status check_fit(const opal_segment *segment, shape of) {
     if (is_read_only(segment))
-        return refuse_read_only();
+        return opal__heap_refuse_read_only();
     if (of.max_roots > HEAP_MAX_ROOTS)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a heap has at most %d roots, not %" PRIu64,
                          HEAP_MAX_ROOTS, of.max_roots);
@@ -220,12 +201,12 @@ static opal_status agree_on_key(heap_header *header, uint64_t *key) {
 static opal_status format(opal_heap *heap, shape of) {
     heap_header *header = heap->header;
     heap_call call;
-    opal_status status = opal__heap_enter(heap, false, &call);
+    opal_status status = heap_enter(heap, false, &call);
     if (status)
         return status;
     status = check_unused(header);
     if (status)
-        return opal__heap_leave(&call, status);
+        return heap_leave(&call, status);
 
     memset(&header->used, 0, (size_t)heap->first - offsetof(heap_header, used));
     opal__heap_fill(&call);
@@ -237,7 +218,7 @@ static opal_status format(opal_heap *heap, shape of) {
     heap_store(&header->debug, of.debug);
     heap_store(&header->checksum, checksum(of));
     heap_store(&header->magic, HEAP_MAGIC);
-    return opal__heap_leave(&call, OPAL_OK);
+    return heap_leave(&call, OPAL_OK);
 }
 
 opal_status opal_heap_create(opal_context *context, opal_segment *segment,
@@ -303,7 +284,7 @@ opal_status opal_heap_attach(opal_context *context, opal_segment *segment, unsig
     if (flags & ~(unsigned)(OPAL_HEAP_QUICK | OPAL_HEAP_RECOVER))
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_heap_attach does not know the flags 0x%x", flags);
     if (flags & OPAL_HEAP_RECOVER && is_read_only(segment))
-        return refuse_read_only();
+        return opal__heap_refuse_read_only();
 
     status = read_settings(context, &with);
     if (!status)

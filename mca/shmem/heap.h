@@ -41,6 +41,11 @@ static inline uint64_t heap_tag(const opal_heap *heap, uint64_t at, uint64_t siz
     return size_and_flags | (heap_fold(at ^ heap->key, size_and_flags) & ~HEAP_VALUE_MASK);
 }
 
+/* What the next block's `before` holds. */
+static inline uint64_t heap_before(heap_span span) {
+    return span.size | (span.flags & HEAP_USED);
+}
+
 /* Whether a block could start at `at`, so that a heap_block there may be read. */
 static inline bool heap_may_hold_block(const opal_heap *heap, uint64_t at) {
     return at >= heap->first && at <= heap->end - HEAP_MIN_BLOCK && at % HEAP_GRAIN == 0;
@@ -74,32 +79,58 @@ static inline bool heap_read_span(const opal_heap *heap, uint64_t at, heap_span 
 
 /* ---- heap.c: calls that hold the lock ---- */
 
+/* All that handles this is inline, so that it stays in registers. */
 typedef struct heap_call {
     opal_heap *heap;
+    heap_header *header;
     uint64_t progress; /* as in the header */
 } heap_call;
 
-/* Takes the lock, and undoes what a dead holder left half done. Unless `patient`, it gives up on a
- * holder that makes no progress. */
-opal_status opal__heap_enter(opal_heap *heap, bool patient, heap_call *call);
+opal_status opal__heap_refuse_read_only(void);
 
-/* Commits the call if `status` is OPAL_OK and else undoes it, then unlocks. Returns `status`. */
-opal_status opal__heap_leave(heap_call *call, opal_status status);
+/* Takes the lock, but gives up on a holder that makes no progress. */
+opal_status opal__heap_lock_unless_stuck(opal_heap *heap);
+
+/* Plays the log backwards. Fails only if the log is damaged. */
+opal_status opal__heap_undo(const opal_heap *heap, uint64_t progress);
+
+/* Undoes what a dead holder left half done. If it cannot, it unlocks. */
+opal_status opal__heap_recover(opal_heap *heap);
+
+/* Takes the lock and starts a call. */
+static inline opal_status heap_enter(opal_heap *heap, bool patient, heap_call *call) {
+    opal_status status = heap->read_only ? opal__heap_refuse_read_only()
+                         : patient       ? opal__lock_acquire(&heap->lock, -1)
+                                         : opal__heap_lock_unless_stuck(heap);
+    if (!status && heap_load(&heap->header->progress) & HEAP_LOG_BITS)
+        status = opal__heap_recover(heap);
+    *call = (heap_call){heap, heap->header, heap_load(&heap->header->progress)};
+    return status;
+}
 
 /* Changes a word so that it can be undone. */
 static inline void heap_put(heap_call *call, heap_word *word, uint64_t value) {
-    heap_header *header = call->heap->header;
-    heap_undo *entry = &header->log[heap_log_length(call->progress)];
-    heap_store(&entry->offset, (uintptr_t)word - (uintptr_t)header);
+    heap_undo *entry = &call->header->log[heap_log_length(call->progress)];
+    heap_store(&entry->offset, (uintptr_t)word - (uintptr_t)call->header);
     heap_store(&entry->old, heap_load(word));
-    heap_store(&header->progress, call->progress += HEAP_LOG_STEP);
+    heap_store(&call->header->progress, call->progress += HEAP_LOG_STEP);
     heap_store(word, value);
 }
 
 /* Makes the changes so far final, and keeps the lock. */
 static inline void heap_commit(heap_call *call) {
-    call->progress = (call->progress | HEAP_LOG_BITS) + 1;
-    heap_store(&call->heap->header->progress, call->progress);
+    call->progress = heap_next_call(call->progress);
+    heap_store(&call->header->progress, call->progress);
+}
+
+/* Commits the call if `status` is OPAL_OK and else undoes it, then unlocks. Returns `status`. */
+static inline opal_status heap_leave(heap_call *call, opal_status status) {
+    if (status == OPAL_OK)
+        heap_commit(call);
+    else if (opal__heap_undo(call->heap, call->progress))
+        status = OPAL_ERR_DAMAGED;
+    opal__lock_release(&call->heap->lock);
+    return status;
 }
 
 /* A private, checked copy of the undo log. */
@@ -143,8 +174,8 @@ typedef struct heap_origin {
     char place[HEAP_PLACE];
 } heap_origin;
 
-/* Writes the record and the guards of a block that `call` is allocating. */
-void opal__heap_mark(heap_call *call, heap_span span, size_t asked, const char *place);
+/* Writes the place and the guards of a block that is being allocated. They need no undoing. */
+void opal__heap_mark(const opal_heap *heap, heap_span span, size_t asked, const char *place);
 
 /* Fills the contents of a block that has just been allocated, or freed. */
 void opal__heap_poison(const opal_heap *heap, heap_span span, bool freed);

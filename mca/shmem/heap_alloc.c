@@ -1,11 +1,16 @@
 /* Allocating and freeing. No loop here depends on the number of blocks. A function that returns
- * false has met damage, and leaves it to the undo log to take its changes back. */
+ * false has met damage, and leaves it to the undo log to take its changes back. The two public
+ * functions are flattened, which keeps a call's state in registers. */
 #include "mca/shmem/heap.h"
+
+#include "opal/util/os.h"
+
+enum { SLIVER = 256 };
 
 /* ---- The lists of free blocks ---- */
 
 static void flip_map(heap_call *call, unsigned bin) {
-    heap_word *word = &call->heap->header->map[bin / 64];
+    heap_word *word = &call->header->map[bin / 64];
     heap_put(call, word, heap_load(word) ^ UINT64_C(1) << bin % 64);
 }
 
@@ -50,7 +55,7 @@ static void put_block(heap_call *call, heap_span span) {
     const opal_heap *heap = call->heap;
     heap_put(call, &heap_block_at(heap, span.at)->tag,
              heap_tag(heap, span.at, span.size | span.flags));
-    heap_put(call, &heap_block_at(heap, span.at + span.size)->before, span.size);
+    heap_put(call, &heap_block_at(heap, span.at + span.size)->before, heap_before(span));
 }
 
 static bool put_free_block(heap_call *call, uint64_t at, uint64_t size) {
@@ -73,7 +78,7 @@ static bool put_free_block(heap_call *call, uint64_t at, uint64_t size) {
 
 void opal__heap_fill(heap_call *call) {
     const opal_heap *heap = call->heap;
-    heap_put(call, &heap_block_at(heap, heap->first)->before, 0);
+    heap_put(call, &heap_block_at(heap, heap->first)->before, HEAP_USED);
     heap_put(call, &heap_block_at(heap, heap->end)->tag, heap_tag(heap, heap->end, HEAP_USED));
     put_free_block(call, heap->first, heap->end - heap->first);
 }
@@ -108,6 +113,11 @@ static uint64_t slack(uint64_t alignment) {
     return alignment > HEAP_GRAIN ? alignment - HEAP_GRAIN + HEAP_MIN_BLOCK : 0;
 }
 
+/* A sliver is seldom used again, and costs a cut now and a merge later. */
+static bool is_worth_cutting(uint64_t rest, uint64_t size) {
+    return rest >= HEAP_MIN_BLOCK && (rest >= size / 4 || rest >= SLIVER);
+}
+
 /* Cuts a used block of at least `size` bytes from a free one, and frees what is left over. */
 static bool carve(heap_call *call, heap_span from, uint64_t size, uint64_t alignment,
                   heap_span *used) {
@@ -115,7 +125,7 @@ static bool carve(heap_call *call, heap_span from, uint64_t size, uint64_t align
     if (gap && gap < HEAP_MIN_BLOCK)
         gap += alignment;
     uint64_t rest = from.size - gap - size;
-    if (rest < HEAP_MIN_BLOCK)
+    if (!is_worth_cutting(rest, size))
         rest = 0;
 
     *used = (heap_span){from.at + gap, from.size - gap - rest, HEAP_USED};
@@ -151,8 +161,17 @@ static opal_status allocate(heap_call *call, uint64_t asked, uint64_t alignment,
     return OPAL_OK;
 }
 
-opal_status opal_heap_alloc_from(opal_heap *heap, size_t size, size_t alignment, const char *place,
-                                 opal_offset *block) {
+static void record_origin(heap_call *call, heap_span used, size_t asked, const char *place) {
+    /* These two may lie where the free block had its links. */
+    heap_debug_block *block = heap_at(call->heap, used.at);
+    heap_put(call, &block->asked, asked);
+    heap_put(call, &block->process, (uint64_t)opal__os_process_id());
+    opal__heap_mark(call->heap, used, asked, place);
+}
+
+__attribute__((flatten)) opal_status opal_heap_alloc_from(opal_heap *heap, size_t size,
+                                                          size_t alignment, const char *place,
+                                                          opal_offset *block) {
     if (!heap || !block)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_heap_alloc needs a heap and a place for the "
                                             "block's offset, not NULL");
@@ -164,13 +183,13 @@ opal_status opal_heap_alloc_from(opal_heap *heap, size_t size, size_t alignment,
 
     heap_call call;
     heap_span used = {0};
-    opal_status status = opal__heap_enter(heap, true, &call);
+    opal_status status = heap_enter(heap, true, &call);
     if (status)
         return status;
     status = allocate(&call, size, alignment ? alignment : 1, &used);
     if (!status && heap->debug)
-        opal__heap_mark(&call, used, size, place);
-    status = opal__heap_leave(&call, status);
+        record_origin(&call, used, size, place);
+    status = heap_leave(&call, status);
 
     if (status == OPAL_ERR_NO_SPACE)
         return OPAL_FAIL(status,
@@ -193,7 +212,8 @@ opal_status opal__heap_used_block(const opal_heap *heap, opal_offset offset, con
     if (tagged && !(span->flags & HEAP_USED))
         return OPAL_FAIL(OPAL_ERR_ARGUMENT,
                          "cannot %s the block at %" PRIu64 ": it is free already", verb, offset);
-    if (!tagged || heap_load(&heap_block_at(heap, span->at + span->size)->before) != span->size)
+    if (!tagged ||
+        heap_load(&heap_block_at(heap, span->at + span->size)->before) != heap_before(*span))
         return OPAL_FAIL(tagged ? OPAL_ERR_DAMAGED : OPAL_ERR_ARGUMENT,
                          "cannot %s the offset %" PRIu64 ": no block of this heap starts there, or "
                          "the bytes around it were overwritten; opal_heap_check tells which",
@@ -201,6 +221,7 @@ opal_status opal__heap_used_block(const opal_heap *heap, opal_offset offset, con
     return OPAL_OK;
 }
 
+/* A used block on the left is not read, which spares a cache miss. */
 static bool read_neighbours(const opal_heap *heap, heap_span span, heap_span *left,
                             heap_span *right) {
     uint64_t after = span.at + span.size;
@@ -208,8 +229,8 @@ static bool read_neighbours(const opal_heap *heap, heap_span span, heap_span *le
         return false;
     uint64_t before = heap_load(&heap_block_at(heap, span.at)->before);
     *left = (heap_span){.flags = HEAP_USED};
-    return span.at == heap->first ||
-           (heap_read_span(heap, span.at - before, left) && left->size == before);
+    return before & HEAP_USED ||
+           (heap_read_span(heap, span.at - before, left) && heap_before(*left) == before);
 }
 
 static bool merge_and_list(heap_call *call, heap_span span) {
@@ -264,12 +285,15 @@ static opal_status release(heap_call *call, opal_offset block) {
     return OPAL_OK;
 }
 
-opal_status opal_heap_free(opal_heap *heap, opal_offset block) {
+__attribute__((flatten)) opal_status opal_heap_free(opal_heap *heap, opal_offset block) {
     if (!heap)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_heap_free needs a heap, not NULL");
     if (!block)
         return OPAL_OK;
+    /* The block's head is seldom in the cache. It can travel while the lock is being taken. */
+    if (heap_may_hold_block(heap, block - heap->prefix))
+        __builtin_prefetch(heap_at(heap, block - heap->prefix), 1);
     heap_call call;
-    opal_status status = opal__heap_enter(heap, true, &call);
-    return status ? status : opal__heap_leave(&call, release(&call, block));
+    opal_status status = heap_enter(heap, true, &call);
+    return status ? status : heap_leave(&call, release(&call, block));
 }

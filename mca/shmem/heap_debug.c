@@ -1,8 +1,6 @@
 /* The debug aids: guards around a block's contents, poison in them, and where it was allocated. */
 #include "mca/shmem/heap.h"
 
-#include "opal/util/os.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -12,12 +10,8 @@ static uint64_t room(const opal_heap *heap, heap_span span) {
     return span.size - heap->prefix - heap->suffix;
 }
 
-void opal__heap_mark(heap_call *call, heap_span span, size_t asked, const char *place) {
-    heap_debug_block *block = heap_at(call->heap, span.at);
-    /* These two may lie where the free block had its links. Nothing else here needs undoing. */
-    heap_put(call, &block->asked, asked);
-    heap_put(call, &block->process, (uint64_t)opal__os_process_id());
-
+void opal__heap_mark(const opal_heap *heap, heap_span span, size_t asked, const char *place) {
+    heap_debug_block *block = heap_at(heap, span.at);
     if (!place)
         place = "an unknown place";
     size_t length = strlen(place);

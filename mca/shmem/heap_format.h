@@ -41,7 +41,7 @@ static inline uint64_t heap_fold(uint64_t sum, uint64_t word) {
 
 typedef struct heap_block {
     heap_word tag;    /* size and flags, under a seal of them and of the block's offset */
-    heap_word before; /* the size of the block before; 0 in the first */
+    heap_word before; /* the size of the block before, and its HEAP_USED; that alone in the first */
     /* Only in a free block: its neighbours in its list, or 0. A used one has its contents here. */
     heap_word next, previous;
 } heap_block;
@@ -96,6 +96,10 @@ enum { HEAP_LOG = 24, HEAP_LOG_STEP = 0x101, HEAP_LOG_BITS = 0xffff };
 
 static inline unsigned heap_log_length(uint64_t progress) {
     return progress & 0xff;
+}
+
+static inline uint64_t heap_next_call(uint64_t progress) {
+    return (progress | HEAP_LOG_BITS) + 1;
 }
 
 /* ---- Roots ----

@@ -46,8 +46,8 @@ static opal_status inspect(opal_heap *heap, bool patient, int64_t effort, inspec
     view seen = {.heap = heap};
     if (!heap->read_only) {
         heap_call call;
-        opal_status status = opal__heap_enter(heap, patient, &call);
-        return status ? status : opal__heap_leave(&call, look(&seen, arg));
+        opal_status status = heap_enter(heap, patient, &call);
+        return status ? status : heap_leave(&call, look(&seen, arg));
     }
 
     int64_t deadline = opal__deadline(effort);
@@ -121,7 +121,7 @@ static opal_status each_block(const view *seen, block_fn *visit, void *arg) {
     heap_span last = {.flags = HEAP_USED}, span;
     for (uint64_t at = heap->first;; at += span.size, last = span) {
         if (!peek_span(seen, at, &span) ||
-            peek(seen, &heap_block_at(heap, at)->before) != last.size ||
+            peek(seen, &heap_block_at(heap, at)->before) != heap_before(last) ||
             !((last.flags | span.flags) & HEAP_USED))
             return HEAP_DAMAGED("the %d bytes at %" PRIu64
                                 ", which end one block and start the next, were overwritten",

@@ -41,6 +41,10 @@ _Static_assert(sizeof(shared) <= sizeof(opal__lock_area), "the lock fits its are
 typedef struct local {
     _Atomic uint64_t namespace_id; /* 0 until it is known */
     _Atomic size_t seat;           /* the last that was ours */
+    struct hold {                  /* of the thread that has the lock through this handle */
+        struct robust_list_head *list;
+        _Atomic uint64_t *seat;
+    } held;
 } local;
 
 /* ---- This thread, as the kernel knows it ---- */
@@ -50,10 +54,12 @@ typedef struct local {
 static _Thread_local struct robust_list_head *robust_list, stand_in;
 
 static struct robust_list_head *thread_list(void) {
+    struct robust_list_head *list = robust_list;
     size_t size;
-    if (!robust_list && (syscall(SYS_get_robust_list, 0, &robust_list, &size) || !robust_list))
-        robust_list = &stand_in;
-    return robust_list;
+    if (list)
+        return list;
+    bool known = syscall(SYS_get_robust_list, 0, &list, &size) == 0 && list;
+    return robust_list = known ? list : &stand_in;
 }
 
 bool opal__lock_survives_death(void) {
@@ -61,16 +67,11 @@ bool opal__lock_survives_death(void) {
 }
 
 /* Names the seat that the kernel is to vacate if this thread dies in it, or none. */
-static void watch(_Atomic uint64_t *seat) {
-    struct robust_list_head *list = thread_list();
+static void watch(struct robust_list_head *list, _Atomic uint64_t *seat) {
     /* The kernel reads this on our own thread, as a signal handler would. */
     atomic_signal_fence(memory_order_seq_cst);
     list->list_op_pending = seat ? (void *)((char *)seat - list->futex_offset) : NULL;
     atomic_signal_fence(memory_order_seq_cst);
-}
-
-static _Atomic uint64_t *watched(void) {
-    return (void *)((char *)robust_list->list_op_pending + robust_list->futex_offset);
 }
 
 /* gettid() without a system call, and right after a fork too: Linux defines a thread's CPU clock
@@ -109,7 +110,7 @@ static uint64_t namespace_id(void) {
 
 /* Seats are given out in rotation, as namespaces come and go. One that loses its seat while it is
  * still in use notices before its next try, and takes another. */
-static size_t claim_seat(shared *area, local *ours) {
+__attribute__((noinline)) static size_t claim_seat(shared *area, local *ours) {
     if (!ours->namespace_id)
         ours->namespace_id = namespace_id();
     uint64_t id = ours->namespace_id;
@@ -130,33 +131,44 @@ static _Atomic uint64_t *our_seat(shared *area, local *ours) {
     return &area->seats[id && area->namespaces[seat] == id ? seat : claim_seat(area, ours)];
 }
 
-static void leave_seat(void) {
-    /* Pairs with the reads of a seat in try_lock(). */
-    atomic_store_explicit(watched(), 0, memory_order_release);
-    watch(NULL);
+static void leave_seat(struct hold hold) {
+    /* Pairs with the reads of a seat in try_lock() and become_owner(). */
+    atomic_store_explicit(hold.seat, 0, memory_order_release);
+    watch(hold.list, NULL);
 }
 
-static bool try_lock(shared *area, local *ours) {
-    _Atomic uint64_t *seat = our_seat(area, ours);
-    uint64_t before = atomic_load(seat);
-    if (is_occupied(before))
-        return false;
-    watch(seat);
-    if (!atomic_compare_exchange_strong(seat, &before, occupant(thread_id()))) {
-        watch(NULL);
-        return false;
-    }
-
-    /* A holder occupies its seat from before it becomes the owner until it is done or dead. So if
-     * the owner's seat is ours or vacant, that turn is over, and the exchange picks one heir. */
+/* A holder occupies its seat from before it becomes the owner until it is done or dead. So if the
+ * owner's seat is ours or vacant, that turn is over, and the exchange picks one heir. */
+static bool become_owner(shared *area, _Atomic uint64_t *seat) {
+    /* The first seat starts as the owner. A second namespace counts itself in before it looks at
+     * that seat, and we sat down before we look at the count, so one of us sees the other. */
+    if (seat == area->seats && atomic_load(&area->arrivals) == 1)
+        return true;
     uint64_t owner = atomic_load(&area->owner);
     _Atomic uint64_t *theirs = &area->seats[owner % SEATS];
     uint64_t next = (owner / SEATS + 1) * SEATS + (uint64_t)(seat - area->seats);
-    if ((theirs == seat || !is_occupied(atomic_load(theirs))) &&
-        atomic_compare_exchange_strong(&area->owner, &owner, next))
-        return true;
-    leave_seat();
-    return false;
+    return (theirs == seat || !is_occupied(atomic_load(theirs))) &&
+           atomic_compare_exchange_strong(&area->owner, &owner, next);
+}
+
+static bool try_lock(shared *area, local *ours) {
+    uint32_t thread = thread_id();
+    struct hold hold = {thread_list(), our_seat(area, ours)};
+    uint64_t before = atomic_load(hold.seat);
+    if (before && is_occupied(before))
+        return false;
+    watch(hold.list, hold.seat);
+    if (!atomic_compare_exchange_strong(hold.seat, &before, occupant(thread))) {
+        watch(hold.list, NULL);
+        return false;
+    }
+
+    if (!become_owner(area, hold.seat)) {
+        leave_seat(hold);
+        return false;
+    }
+    ours->held = hold;
+    return true;
 }
 
 /* ---- Waiting ---- */
@@ -171,7 +183,8 @@ static void nap(long nanoseconds) {
     nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
 }
 
-static opal_status wait_for_lock(shared *area, local *ours, int64_t timeout) {
+__attribute__((noinline)) static opal_status wait_for_lock(shared *area, local *ours,
+                                                           int64_t timeout) {
     /* One who takes the lock again at once would starve those who nap, so it gives way when asked.
      * It also clears the request, which may be that of a waiter who has died since. */
     if (atomic_load(&area->hungry) && atomic_exchange(&area->hungry, 0))
@@ -219,7 +232,7 @@ void opal__lock_reset(opal__lock_area *area) {
     memset(area, 0, sizeof *area);
 }
 
-opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout) {
+__attribute__((flatten)) opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout) {
     shared *area = (shared *)lock->area;
     if (!atomic_load(&area->hungry) && try_lock(area, lock->local))
         return OPAL_OK;
@@ -227,6 +240,5 @@ opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout) {
 }
 
 void opal__lock_release(opal__lock *lock) {
-    (void)lock;
-    leave_seat();
+    leave_seat(((local *)lock->local)->held);
 }

@@ -145,8 +145,8 @@ opal_status opal_heap_publish(opal_heap *heap, const char *name, opal_offset blo
         *replaced = 0;
     opal_status status = pack(heap, name, &packed);
     if (!status)
-        status = opal__heap_enter(heap, true, &call);
-    return status ? status : opal__heap_leave(&call, publish(&call, &packed, block, replaced));
+        status = heap_enter(heap, true, &call);
+    return status ? status : heap_leave(&call, publish(&call, &packed, block, replaced));
 }
 
 opal_status opal_heap_unpublish(opal_heap *heap, const char *name, opal_offset *block) {
@@ -156,18 +156,18 @@ opal_status opal_heap_unpublish(opal_heap *heap, const char *name, opal_offset *
         *block = 0;
     opal_status status = pack(heap, name, &packed);
     if (!status)
-        status = opal__heap_enter(heap, true, &call);
+        status = heap_enter(heap, true, &call);
     if (status)
         return status;
 
     uint64_t target;
     heap_root *root = look_up(heap, &packed, &target);
     if (!root)
-        return opal__heap_leave(&call, not_found(name));
+        return heap_leave(&call, not_found(name));
     set_target(root, 0);
     if (block)
         *block = block_of(target);
-    return opal__heap_leave(&call, OPAL_OK);
+    return heap_leave(&call, OPAL_OK);
 }
 
 /* ---- Finding ---- */
