@@ -132,10 +132,7 @@ static opal_status connect_link(opal_link *base, const void *address, size_t len
 static void describe_link(const opal_link *base, char *text, size_t size) {
     const tcp_link *link = base->state;
     tcp_text own = opal__tcp_text(link->own_end), far = opal__tcp_text(link->far_end);
-    if (link->dial)
-        opal__tcp_dial_describe(link, text, size);
-    else
-        snprintf(text, size, "%s to %s", own.text, far.text);
+    snprintf(text, size, "%s to %s", own.text, far.text);
 }
 
 static const opal_transport_ops ops = {.open = open_endpoint,

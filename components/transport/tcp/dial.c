@@ -146,29 +146,21 @@ static bool is_welcomed(attempt *path) {
     return false;
 }
 
-void opal__tcp_dial_describe(const tcp_link *link, char *text, size_t size) {
-    static const char *const doing[] = {[UNTRIED] = "not tried yet",
-                                        [CONNECTING] = "connecting",
-                                        [GREETED] = "waiting for the peer to call the library"};
-    *text = '\0';
-    for (size_t i = 0; i < link->dial->count; i++) {
-        const attempt *path = &link->dial->attempts[i];
-        char buffer[128];
-        const char *why = path->stage < FAILED ? doing[path->stage] : path->why;
+static opal_status report_failure(const tcp_dial *dial) {
+    char attempts[OPAL_LINE_MAX] = "", buffer[128];
+    bool tried = false;
+    for (size_t i = 0; i < dial->count; i++) {
+        const attempt *path = &dial->attempts[i];
+        const char *why = path->why;
         if (!why && path->error == EMFILE)
             why = "this process has run out of descriptors; raise its limit (ulimit -n)";
         tcp_text place = opal__tcp_text(path->place);
-        opal__append(text, size, "%s%s (%s)", i ? ", " : "", place.text,
+        opal__append(attempts, sizeof attempts, "%s%s (%s)", i ? ", " : "", place.text,
                      why ? why : opal__os_error_text(path->error, buffer, sizeof buffer));
+        tried |= path->stage == FAILED;
     }
-}
-
-static opal_status report_failure(const tcp_dial *dial) {
-    char attempts[OPAL_LINE_MAX];
-    opal__tcp_dial_describe(dial->link, attempts, sizeof attempts);
-    for (size_t i = 0; i < dial->count; i++)
-        if (dial->attempts[i].stage == FAILED)
-            return OPAL_FAIL(OPAL_ERR_PEER_GONE, "no connection could be made: %s", attempts);
+    if (tried)
+        return OPAL_FAIL(OPAL_ERR_PEER_GONE, "no connection could be made: %s", attempts);
     return OPAL_FAIL(OPAL_ERR_UNREACHABLE,
                      "no address is worth a try: %s; set transport_tcp_if_include on both sides to "
                      "a network that they share",

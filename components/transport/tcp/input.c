@@ -8,6 +8,8 @@
  * lands in the link's buffer has to be copied once more. */
 enum { LOOK_AHEAD = 2048 };
 
+enum { READ_AHEAD_ROUNDS = 4 };
+
 /* Returns false, for its callers to pass on. */
 static bool reject(tcp_link *link, const char *what) {
     tcp_text far = opal__tcp_text(link->far_end);
@@ -153,4 +155,25 @@ bool opal__tcp_read(tcp_link *link) {
         continue;
     opal__tcp_buffer_release(link, &link->in);
     return true;
+}
+
+/* The peer may have died since this side last looked, with its last messages still in its kernel,
+ * waiting for an acknowledgement that this kernel delays. That kernel would answer a write with a
+ * reset, and drop them. An acknowledgement lets them out first, and is sent at once only when
+ * nothing is left to read. */
+void opal__tcp_read_ahead(tcp_link *link) {
+    if (!opal__list_empty(&link->fetching) || !opal__tcp_buffer_reserve(link, &link->in, 0))
+        return;
+    tcp_buffer *in = link->in;
+    for (int round = 0; round < READ_AHEAD_ROUNDS && in->end < TCP_BUFFER_SIZE; round++) {
+        ssize_t got = recv(link->watch.fd, in->bytes + in->end, TCP_BUFFER_SIZE - in->end, 0);
+        if (got < 0 && !tcp_would_block(errno))
+            opal__tcp_link_break(link, errno);
+        if (got <= 0)
+            break;
+        in->end += (size_t)got;
+        link->in_paused = true;
+        opal__tcp_acknowledge(link->watch.fd);
+    }
+    opal__tcp_buffer_release(link, &link->in);
 }

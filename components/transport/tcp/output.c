@@ -7,8 +7,16 @@
 /* From this length on, a message costs more to copy than to give a system call of its own. */
 enum { DIRECT_LEAST = 8 << 10 };
 
+/* After this many nanoseconds with no write, the next one reads ahead first. */
+enum { OUT_OF_TOUCH = 50000 };
+
 /* Returns how much the socket took. */
 static size_t transmit(tcp_link *link, struct iovec *parts, size_t count) {
+    int64_t now = opal__now();
+    if (now - link->wrote_at > OUT_OF_TOUCH)
+        opal__tcp_read_ahead(link);
+    link->wrote_at = now;
+
     size_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += parts[i].iov_len;

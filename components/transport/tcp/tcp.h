@@ -104,7 +104,7 @@ typedef struct tcp_link {
     int64_t awaited_since;              /* when an acknowledgement was first missed, or 0 */
 
     tcp_buffer *in;
-    bool in_paused;      /* `in` may hold whole frames */
+    bool in_paused;      /* `in` may hold frames that have not been looked at */
     size_t in_data;      /* what is still to come of a WIRE_DATA frame */
     opal__list fetching; /* transfers that the peer was asked for, in order */
     opal__list unasked;  /* and those whose WIRE_FETCH has found no room yet */
@@ -116,6 +116,7 @@ typedef struct tcp_link {
     size_t out_messages; /* the bytes of `out` up to the end of its last message */
     opal__list serving;
     uint64_t wrote_in_turn;
+    int64_t wrote_at;
     bool blocked;      /* the socket took less than it was given */
     bool owes_drained; /* `send` has answered OPAL_PENDING */
     bool hurried;      /* the last frame was a WIRE_HURRY */
@@ -163,9 +164,6 @@ void opal__tcp_close_watch(tcp_endpoint *tcp, opal_watch *watch);
 
 opal_status opal__tcp_dial(tcp_link *link, const void *address, size_t length);
 void opal__tcp_dial_end(tcp_link *link);
-
-/* Writes how each address has fared. */
-void opal__tcp_dial_describe(const tcp_link *link, char *text, size_t size);
 void opal__tcp_dial_tick(tcp_endpoint *tcp, int64_t now);
 
 /* ---- listen.c ---- */
@@ -209,6 +207,9 @@ bool opal__tcp_arm(opal_endpoint *endpoint);
 
 /* Reads at most once, and calls up with what is whole. Returns whether anything happened. */
 bool opal__tcp_read(tcp_link *link);
+
+/* Takes in what has arrived and acknowledges it, ahead of a write. It never calls up. */
+void opal__tcp_read_ahead(tcp_link *link);
 
 /* ---- output.c ---- */
 
