@@ -1,0 +1,129 @@
+#!/bin/bash
+# Six ranks on three hosts, started by mpirun. The hosts are network namespaces on a bridge, each
+# with a /dev/shm and an IPC namespace of its own. The bridge lies in a namespace too, so no packet
+# can leave the test, and all that the test starts ends with it.
+if [[ ${1-} != inside ]]; then
+    isolate=(unshare --net --mount --pid --fork --kill-child --mount-proc)
+    ((EUID == 0)) || isolate+=(--user --map-root-user)
+    ! "${isolate[@]}" true 2>/dev/null || exec "${isolate[@]}" bash "$0" inside
+fi
+# shellcheck source=test/support.sh
+. "$SOURCE/test/support.sh"
+PATH+=:/usr/sbin:/sbin
+
+[[ ${1-} == inside ]] || skip "this user may not make network, mount and process namespaces"
+for tool in ip nft mpirun; do
+    command -v $tool >/dev/null || skip "$tool is not installed"
+done
+[[ $(mpirun --version 2>&1) == *"Open MPI"* ]] || skip "mpirun is not Open MPI's"
+[[ $(opal_info --parsable) == *mca:job:pmix:* ]] || skip "job/pmix is not built"
+{ ip link add switch type bridge && nft list ruleset; } || skip "the kernel has no bridges or no nftables"
+
+# Host N is 10.77.0.N and fd77::N. Ahead of that, each has a container bridge at one same address.
+mount -t tmpfs tmpfs /run
+ip link set lo up
+ip address add 10.77.0.254/24 dev switch
+ip link set switch up
+for n in 1 2 3; do
+    ip netns add host$n
+    ip -n host$n link add docker0 type bridge
+    ip link add port$n type veth peer name eth0 netns host$n
+    ip link set port$n master switch up
+    ip -n host$n -batch - <<END
+address add 172.17.0.1/16 dev docker0
+address add 10.77.0.$n/24 dev eth0
+address add fd77::$n/64 dev eth0 nodad
+link set lo up
+link set docker0 up
+link set eth0 up
+END
+done
+
+# mpirun calls this in place of ssh.
+cat >enter <<'END'
+#!/bin/sh
+host=host${1##*.}
+shift
+exec ip netns exec "$host" unshare --ipc --uts sh -c \
+    "mount -t tmpfs tmpfs /dev/shm && hostname $host && $*"
+END
+chmod +x enter
+export TMPDIR=$WORK
+
+# job [MPIRUN OPTION...] COMMAND...: runs the ranks, and gathers what they wrote in `pairs`.
+job() {
+    rm -f rank.*
+    expect 0 mpirun --allow-run-as-root --bind-to none -n 6 \
+        --host 10.77.0.1:2,10.77.0.2:2,10.77.0.3:2 --mca plm_rsh_agent "$WORK/enter" \
+        --mca plm_rsh_no_tree_spawn 1 --mca oob_tcp_if_include 10.77.0.0/24 "$@"
+    cat rank.? >pairs
+}
+
+# each_pair NEAR FAR: ranks 2N-2 and 2N-1 share host N, and each pair's line fits its pattern.
+each_pair() {
+    local rank peer pattern
+    for rank in {0..5}; do
+        for peer in {0..5}; do
+            pattern=$2
+            ((rank / 2 != peer / 2)) || pattern=$1
+            ((rank != peer)) || pattern=self
+            grep -Eq "^$rank $peer ($pattern)" pairs ||
+                fail "the pair $rank $peer does not fit '$pattern': $(cat pairs)"
+        done
+    done
+}
+
+# filter HOST RULE: drops the packets from other hosts that fit the rule, and only those.
+filter() {
+    ip netns exec "host$1" nft -f - <<END
+flush ruleset
+table inet test {
+    chain input {
+        type filter hook input priority 0
+        iifname lo accept
+        ip saddr 10.77.0.254 accept
+        $2 drop
+    }
+}
+END
+}
+
+rank=$BUILD/test/tcp_rank
+
+echo "sm within a host and tcp between hosts, though all ranks have one host name"
+job unshare --uts sh -c "hostname same && exec '$rank'"
+each_pair sm 'tcp (10\.77\.0|\[fd77:)'
+lacks pairs failed
+
+echo "ranks that share neither /dev/shm nor a user namespace with their neighbour"
+job unshare --user --map-root-user --mount --ipc sh -c \
+    "mount -t tmpfs -o ro tmpfs /dev/shm && exec '$rank'"
+each_pair 'sm|tcp 127\.0\.0\.1' tcp
+lacks pairs failed
+
+echo "a firewall that opens two ports, and those only for IPv6"
+for n in 1 2 3; do
+    filter $n 'ip6 nexthdr tcp tcp dport 7000-7001 accept; tcp flags == syn'
+done
+job -x OPAL_MCA_transport_tcp_port_min=7000 -x OPAL_MCA_transport_tcp_port_max=7001 "$rank"
+each_pair sm 'tcp .*\[fd77::.\]:700[01]'
+lacks pairs failed
+
+echo "a cut between hosts 1 and 3"
+for n in 1 2 3; do
+    ip netns exec host$n nft flush ruleset
+done
+job -x OPAL_MCA_transport_tcp_if_include=10.77.0.0/24 \
+    -x OPAL_MCA_transport_tcp_partition_timeout=3s "$rank" cut &
+until [[ $(echo ready.?) == *0*1*2*3*4*5 ]]; do
+    kill -0 $! || fail "the job ended before the cut"
+    sleep 0.05
+done
+filter 1 'ip saddr 10.77.0.3'
+filter 3 'ip saddr 10.77.0.1'
+touch cut
+wait $!
+each_pair sm 'tcp 10\.77\.0'
+failures=$(sed -n 's/ failed .*transport_tcp_partition_timeout.*//p' pairs | paste -sd,)
+[[ $failures == '0 4,0 5,1 4,1 5,4 0,4 1,5 0,5 1' && $(grep -c failed pairs) == 8 ]] ||
+    fail "not just the pairs across the cut failed: $(cat pairs)"
