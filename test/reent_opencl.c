@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define POCL "Portable Computing Language"
 #define ASSERT_CL(call) ck_assert_int_eq(call, CL_SUCCESS)
 
 typedef struct runner {
@@ -28,6 +29,17 @@ static bool find_device(const char *platform_name, cl_device_id *device) {
         if (strcmp(name, platform_name) == 0)
             return clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 1, device, NULL) == CL_SUCCESS;
     }
+    return false;
+}
+
+static bool find_usable(const char *platform, cl_device_id *device) {
+    const char *sanitizer = getenv("SANITIZER");
+    if (sanitizer && *sanitizer)
+        test_skip(platform, "its own leaks and threads trip the sanitizers");
+    else if (!find_device(platform, device))
+        test_skip(platform, "this OpenCL platform is not installed");
+    else
+        return true;
     return false;
 }
 
@@ -79,15 +91,8 @@ static void launch_kernel(void *arg, const test_launch *launch) {
 
 static bool run_on(const char *platform) {
     runner r;
-    const char *sanitizer = getenv("SANITIZER");
-    if (sanitizer && *sanitizer) {
-        test_skip(platform, "its own leaks and threads trip the sanitizers");
+    if (!find_usable(platform, &r.device))
         return false;
-    }
-    if (!find_device(platform, &r.device)) {
-        test_skip(platform, "this OpenCL platform is not installed");
-        return false;
-    }
     build(&r);
     test_reent_cases(launch_kernel, &r);
     clReleaseKernel(r.kernel);
@@ -99,7 +104,7 @@ static bool run_on(const char *platform) {
 
 START_TEST(kernels_run_on_pocl) {
     setenv("POCL_CACHE_DIR", test_folder(), 1);
-    run_on("Portable Computing Language");
+    run_on(POCL);
 }
 END_TEST
 
@@ -118,10 +123,51 @@ START_TEST(kernels_run_on_oclgrind_with_no_complaint) {
 }
 END_TEST
 
+START_TEST(the_inventory_sizes_a_buffer_as_the_driver_would) {
+    setenv("POCL_CACHE_DIR", test_folder(), 1);
+    /* POCL's limits otherwise follow the memory that is free at the moment. */
+    setenv("POCL_MEMORY_LIMIT", "1", 1);
+    cl_device_id id;
+    if (!find_usable(POCL, &id))
+        return;
+    cl_uint units;
+    size_t group;
+    cl_ulong most;
+    ASSERT_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof units, &units, NULL));
+    ASSERT_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof group, &group, NULL));
+    ASSERT_CL(clGetDeviceInfo(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof most, &most, NULL));
+
+    opal_context *context = TEST_CONTEXT("device", "opencl");
+    opal_inventory *inventory;
+    ASSERT_OK(opal_inventory_discover(context, NULL, &inventory));
+    opal_reent_options options = {.size = sizeof options};
+    do {
+        options.device = opal_inventory_next(inventory, options.device, OPAL_DEVICE_COMPUTE, NULL);
+        ck_assert_ptr_nonnull(options.device);
+    } while (strcmp(opal_device_text(options.device, "platform_name"), POCL) != 0);
+
+    opal_reent_header header;
+    ASSERT_OK(opal_reent_plan(&options, &header));
+    ck_assert_uint_eq(header.items, units * group);
+    options.stack_size = most / 10;
+    ASSERT_OK(opal_reent_plan(&options, &header));
+    ck_assert_uint_eq(header.items, 9);
+    options.max_bytes = most / 2;
+    ASSERT_OK(opal_reent_plan(&options, &header));
+    ck_assert_uint_eq(header.items, 4);
+    options.max_bytes = 2 * most;
+    options.items = 10;
+    ASSERT_STATUS(opal_reent_plan(&options, &header), OPAL_ERR_NO_SPACE);
+    opal_inventory_destroy(inventory);
+    opal_context_destroy(context);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("reent_opencl");
     TCase *group = test_group(suite, "kernels");
     tcase_add_test(group, kernels_run_on_pocl);
     tcase_add_test(group, kernels_run_on_oclgrind_with_no_complaint);
+    tcase_add_test(group, the_inventory_sizes_a_buffer_as_the_driver_would);
     return suite;
 }

@@ -29,21 +29,39 @@ static uint64_t items_that_fit(uint64_t bytes, uint64_t slice_size) {
     return (bytes - sizeof(opal_reent_header)) / (slice_size + STAMP_SIZE);
 }
 
+/* 0 stands for no limit. */
+static uint64_t lower_limit(uint64_t one, uint64_t other) {
+    return !one || (other && other < one) ? other : one;
+}
+
+/* Lowers `*bytes` to what the device can allocate. Gives the work-items that fill it, or 0. */
+static uint64_t apply_limits(const opal_device *device, uint64_t *bytes) {
+    uint64_t memory = 0, units = 0, group = 0, items;
+    if (!opal_device_number(device, "max_allocation_bytes", &memory))
+        opal_device_number(device, "memory_bytes", &memory);
+    *bytes = lower_limit(*bytes, memory);
+    opal_device_number(device, "compute_units", &units);
+    opal_device_number(device, "max_work_group_size", &group);
+    return __builtin_mul_overflow(units, group, &items) ? 0 : items;
+}
+
 opal_status opal_reent_plan(const opal_reent_options *options, opal_reent_header *header) {
     opal_reent_options wanted;
     opal_status status = OPAL_OPTIONS_COPY(&wanted, options, opal_reent_options);
     if (status)
         return status;
-    if (!header || (!wanted.items && !wanted.max_bytes))
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_reent_plan needs a header to fill, and options "
-                                            "that set `items`, `max_bytes` or both");
+    uint64_t full = wanted.device ? apply_limits(wanted.device, &wanted.max_bytes) : 0;
+    if (!header || (!wanted.items && !wanted.max_bytes && !full))
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                         "opal_reent_plan needs a header to fill, and options that set `items`, "
+                         "`max_bytes` or a `device` whose limits are known");
     if (wanted.stack_size > MAX_PART || wanted.extra_size > MAX_PART)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT,
                          "a work-item's stack and its extra bytes must each be under 4 GiB");
 
     uint64_t stack_size = round_up(wanted.stack_size);
     uint64_t slice_size = stack_size + sizeof(opal_reent_block) + round_up(wanted.extra_size);
-    uint64_t limit = wanted.max_bytes && wanted.max_bytes < SIZE_MAX ? wanted.max_bytes : SIZE_MAX;
+    uint64_t limit = lower_limit(wanted.max_bytes, SIZE_MAX);
     uint64_t fit = items_that_fit(limit, slice_size);
     if (!fit || wanted.items > fit)
         return OPAL_FAIL(OPAL_ERR_NO_SPACE,
@@ -57,7 +75,7 @@ opal_status opal_reent_plan(const opal_reent_options *options, opal_reent_header
     status = opal__os_random(&launch, sizeof launch);
     if (status)
         return status;
-    uint64_t items = wanted.items ? wanted.items : fit;
+    uint64_t items = wanted.items ? wanted.items : lower_limit(full, fit);
     *header = (opal_reent_header){.magic = OPAL_REENT_MAGIC,
                                   .buffer_size = first_slice(items) + items * slice_size,
                                   .items = items,

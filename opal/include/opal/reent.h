@@ -229,23 +229,25 @@ OPAL_REENT_FUNCTION_ opal_reent_u64 opal_reent_random(opal_reent self) {
 /* ---- On the host: these are in libopal, and any thread may call them ---- */
 
 #ifdef OPAL_REENT_HOST_
-#include <opal/status.h>
-
-#include <stddef.h>
+#include <opal/device.h>
 
 OPAL_BEGIN_DECLS
 
 /** Set `size`, and leave zero what is not needed. Sizes are rounded up to a multiple of 16. */
 typedef struct opal_reent_options {
-    size_t size;         /**< sizeof(opal_reent_options) */
-    uint64_t items;      /**< the work-items of the largest launch; 0: all that fit in max_bytes */
+    size_t size; /**< sizeof(opal_reent_options) */
+    /** The work-items of the largest launch. 0 means as many as fit, and with a `device` no more
+     *  than one full work-group for each of its compute units. */
+    uint64_t items;
     uint64_t stack_size; /**< bytes of scratch stack for each; under 4 GiB */
     uint64_t extra_size; /**< bytes of the runtime's own state for each; under 4 GiB */
-    uint64_t max_bytes;  /**< the largest buffer that the device allows; 0: no limit */
+    uint64_t max_bytes;  /**< a limit on the buffer's size; 0 for none */
+    /** An inventory's entry or view, whose largest allocation, or else memory, is a limit too. */
+    const opal_device *device;
 } opal_reent_options;
 
 /** Lays out a scratch buffer, of `header->buffer_size` bytes. It needs no clearing. If it would
- *  pass `max_bytes`, the status is OPAL_ERR_NO_SPACE and the error says what would fit. */
+ *  pass a limit, the status is OPAL_ERR_NO_SPACE and the error says what would fit. */
 OPAL_API opal_status opal_reent_plan(const opal_reent_options *options, opal_reent_header *header);
 
 /** Readies a planned header for a launch of `grid` work-items in each of 1 to 3 `dimensions`. Copy
