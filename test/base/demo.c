@@ -77,11 +77,17 @@ ACTOR(every, three, 10, 0);
 OPAL_FRAMEWORK(typed, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "Only parameters", TYPED_PARAMS, NULL);
 
 opal_context *demo_context(opal_context_options options) {
-    static const opal_declaration *const declarations[] = {
-        OPAL_DECLARATION(demo, gamma), OPAL_DECLARATION(demo, base), OPAL_DECLARATION(demo, beta),
-        OPAL_DECLARATION(demo, alpha), OPAL_DECLARATION(demo, shy),  OPAL_DECLARATION(every, base),
-        OPAL_DECLARATION(every, one),  OPAL_DECLARATION(every, two), OPAL_DECLARATION(every, three),
-        OPAL_DECLARATION(typed, base), NULL};
+    static const opal_declaration *const declarations[] = {OPAL_DECLARATION(demo, gamma),
+                                                           OPAL_DECLARATION(demo, base),
+                                                           OPAL_DECLARATION(demo, beta),
+                                                           OPAL_DECLARATION(demo, alpha),
+                                                           OPAL_DECLARATION(demo, shy),
+                                                           OPAL_DECLARATION(every, base),
+                                                           OPAL_DECLARATION(every, one),
+                                                           OPAL_DECLARATION(every, two),
+                                                           OPAL_DECLARATION(every, three),
+                                                           OPAL_DECLARATION(typed, base),
+                                                           NULL};
     const char **texts[] = {&options.env_prefix, &options.user_file, &options.system_file,
                             &options.override_file, &options.component_path};
     for (size_t i = 0; i < OPAL_COUNT(texts); i++)

@@ -100,6 +100,11 @@ has_lines mca:shmem:{mmap:verdict:excluded,posix:verdict:selected,sysv:verdict:o
 holds out 'mca:shmem:mmap:reason:shmem = ^mmap'
 refuses "$WORK/absent" --mca shmem mmap --mca $folder "$WORK/absent" --explain shmem
 holds out declined
+# Having no device component is an error only if that framework is asked about.
+no_devices=(--mca device '^cuda,hsa,hwloc,opencl' --mca transport self)
+expect 0 opal_info "${no_devices[@]}" --explain --parsable
+has_lines mca:{shmem:mmap,job:singleton,transport:self}:verdict:selected
+refuses 'no device component' "${no_devices[@]}" --explain device
 
 # ---- --changed and --tune ----
 

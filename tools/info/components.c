@@ -164,13 +164,18 @@ static void list_verdicts(info_writer *out, const opal_framework_info *framework
 }
 
 /* Chooses as a program would. */
-static opal_status choose(opal_framework *framework, const char *name) {
+static opal_status choose(const info_run *run, opal_framework *framework, const char *name,
+                          bool by_name) {
     if (opal__span_is(opal__span_of(name), opal__span_of("device"))) {
         /* Only discovery runs the drivers, and so finds which components decline. */
         opal_inventory *inventory = NULL;
-        opal_status status = opal_inventory_discover(framework->base.context, NULL, &inventory);
+        opal_status status = opal_inventory_discover(run->context, NULL, &inventory);
         opal_inventory_destroy(inventory);
-        return status;
+        if (status != OPAL_ERR_NOT_FOUND || by_name)
+            return status;
+        /* Jobs need no device component, and many builds have none that works. */
+        info_findings_log(run->findings, OPAL_LOG_WARNING, opal_last_error());
+        return OPAL_OK;
     }
     opal_module *module = NULL;
     return opal_framework_select(framework, NULL, &module);
@@ -183,7 +188,7 @@ static opal_status explain(const info_run *run, const char *name, bool by_name) 
     opal_status chosen = opal_framework_open(run->context, name, &framework);
     bool foreign = chosen == OPAL_ERR_UNSUPPORTED && !by_name;
     if (chosen == OPAL_OK)
-        chosen = choose(framework, name);
+        chosen = choose(run, framework, name, by_name);
     else if (foreign || (chosen == OPAL_ERR_SETTING && run->findings->errors))
         chosen = OPAL_OK; /* the check has told of each bad setting */
     char cause[OPAL_LINE_MAX];
