@@ -8,18 +8,21 @@
 #include "opal/util/bytes.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct ucx_transfer {
     opal__list node;
     ucx_link *link;
     opal_transfer *fetched; /* NULL on the sender */
+    const char *source;     /* and these two are the sender's */
+    size_t length;
     uint64_t id;
     bool started, moved, vouched_for;
     unsigned char header[UCX_HEADER_SIZE];
 } ucx_transfer;
 
 static ucx_transfer *transfer_create(ucx_link *link, uint64_t id, opal_transfer *fetched) {
-    if (*link->trouble || !opal__ucx_lane_open(link, UCX_DATA))
+    if (*link->trouble)
         return NULL;
     ucx_transfer *made = malloc(sizeof *made);
     if (!made) {
@@ -74,6 +77,35 @@ static void on_moved(void *request, ucs_status_t status, void *arg) {
 
 /* ---- The sender ---- */
 
+/* When a peer ends in the middle of a zero-copy send over TCP, UCX 1.13 completes the send twice
+ * and aborts. So over TCP a transfer is sent as a datatype that UCX can only copy, piece by piece.
+ * The "buffer" of that type is the ucx_transfer. */
+static void *start_copying(void *context, const void *transfer, size_t count) {
+    (void)context;
+    (void)count;
+    return (void *)transfer;
+}
+
+static size_t size_to_copy(void *transfer) {
+    return ((ucx_transfer *)transfer)->length;
+}
+
+static size_t copy_piece(void *state, size_t offset, void *piece, size_t room) {
+    const ucx_transfer *transfer = state;
+    size_t length = transfer->length - offset < room ? transfer->length - offset : room;
+    memcpy(piece, transfer->source + offset, length);
+    return length;
+}
+
+static void finish_copying(void *transfer) {
+    (void)transfer;
+}
+
+const ucp_generic_dt_ops_t opal__ucx_copied_ops = {.start_pack = start_copying,
+                                                   .packed_size = size_to_copy,
+                                                   .pack = copy_piece,
+                                                   .finish = finish_copying};
+
 /* The first word of an offered transfer's scratch is 1 from its UCX_FETCH until its UCX_SENT. */
 void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
     opal_transfer *offered = opal_link_offered(link->front, id);
@@ -85,15 +117,20 @@ void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
     if (!transfer)
         return;
     offered->scratch[0] = 1;
+    transfer->source = offered->data;
+    transfer->length = length;
     opal__ucx_write_header(link, transfer->header, UCX_BULK, id);
-    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                 UCP_OP_ATTR_FIELD_USER_DATA |
-                                                 UCP_OP_ATTR_FIELD_FLAGS,
-                                 .flags = UCP_AM_SEND_FLAG_RNDV,
-                                 .cb.send = on_moved,
-                                 .user_data = transfer};
-    note_started(transfer, ucp_am_send_nbx(link->lanes[UCX_DATA], UCX_BULK_ID, transfer->header,
-                                           UCX_HEADER_SIZE, offered->data, length, &param));
+    ucp_request_param_t param = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_DATATYPE,
+        .datatype = link->over_tcp ? link->endpoint->copied : ucp_dt_make_contig(1),
+        .flags = UCP_AM_SEND_FLAG_RNDV,
+        .cb.send = on_moved,
+        .user_data = transfer};
+    note_started(transfer,
+                 ucp_am_send_nbx(link->lanes[UCX_DATA], UCX_BULK_ID, transfer->header,
+                                 UCX_HEADER_SIZE, link->over_tcp ? transfer : offered->data,
+                                 link->over_tcp ? 1 : length, &param));
 }
 
 /* A sound peer is done only after UCX_SENT. UCX can be made to stop reading only by closing. */

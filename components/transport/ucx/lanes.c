@@ -4,6 +4,7 @@
 #include "opal/util/bytes.h"
 #include "opal/util/clock.h"
 #include "opal/util/os.h"
+#include "opal/util/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -39,26 +40,54 @@ static void on_lane_failure(void *arg, ucp_ep_h lane, ucs_status_t status) {
                       ucs_status_string(status));
 }
 
-bool opal__ucx_lane_open(ucx_link *link, ucx_lane lane) {
-    if (link->lanes[lane])
-        return true;
-    if (*link->trouble)
-        return false;
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
-                                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                            UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                              .address = (const ucp_address_t *)link->peer_address,
-                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                              .err_handler = {on_lane_failure, link}};
-    ucs_status_t status = ucp_ep_create(link->endpoint->worker, &params, &link->lanes[lane]);
-    if (status == UCS_OK)
-        return true;
-    link->lanes[lane] = NULL;
-    opal__ucx_trouble(link, lane != UCX_DATA,
-                      "UCX cannot connect: %s; the peer has gone, or UCX_TLS allows no transport "
-                      "that reaches it and reports failures",
-                      ucs_status_string(status));
-    return false;
+/* UCX's TCP transport frees a connection one progress after it has failed. Until then a new
+ * endpoint can be paired with it, and release 1.13 then aborts. */
+static void let_failures_settle(ucp_worker_h worker) {
+    for (int turn = 0, quiet = 0; turn < 64 && quiet < 2; turn++)
+        quiet = ucp_worker_progress(worker) ? 0 : quiet + 1;
+}
+
+static opal_status open_lanes(ucx_link *link, bool sends_first) {
+    const ucx_lane order[] = {UCX_DATA, sends_first ? UCX_OUT : UCX_IN,
+                              sends_first ? UCX_IN : UCX_OUT};
+    const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                                  UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                                  UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                                    .address = (const ucp_address_t *)link->peer_address,
+                                    .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                                    .err_handler = {on_lane_failure, link}};
+    let_failures_settle(link->endpoint->worker);
+    for (size_t i = 0; i < OPAL_COUNT(order); i++) {
+        ucp_ep_h lane;
+        ucs_status_t status = ucp_ep_create(link->endpoint->worker, &params, &lane);
+        if (status != UCS_OK)
+            return OPAL_FAIL(
+                OPAL_ERR_PEER_GONE,
+                "UCX cannot connect: %s; the peer has gone, or UCX_TLS allows no transport "
+                "that reaches it and reports failures",
+                ucs_status_string(status));
+        link->lanes[order[i]] = lane;
+    }
+    return OPAL_OK;
+}
+
+/* UCX 1.13 tells what an endpoint uses only in print, with lines such as
+ * "lane[0]:  1:tcp/lo.0 md[1] -> md[1]/tcp rma_bw#0 am am_bw#0". */
+static opal_status note_devices(ucx_link *link) {
+    char text[4096] = "", device[64], *rest;
+    FILE *stream = fmemopen(text, sizeof text - 1, "w");
+    if (!stream)
+        return OPAL_FAIL_MEMORY();
+    ucp_ep_print_info(link->lanes[UCX_OUT], stream);
+    fclose(stream);
+    for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        if (sscanf(line, "# lane[%*[0-9]]: %*[0-9]:%63s", device) != 1)
+            continue;
+        link->over_tcp |= strncmp(device, "tcp/", 4) == 0 && strstr(line, "_bw#");
+        opal__append(link->devices, sizeof link->devices, "%s%s", *link->devices ? "," : "",
+                     device);
+    }
+    return OPAL_OK;
 }
 
 /* Slots are not used again: a worker links with a peer once. */
@@ -100,14 +129,14 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
     opal__list_init(&link->early);
     opal__list_init(&link->transfers);
     opal__list_init(&link->finished);
-    if (!opal__ucx_lane_open(link, sends_first ? UCX_OUT : UCX_IN) ||
-        !opal__ucx_lane_open(link, sends_first ? UCX_IN : UCX_OUT)) {
-        status = OPAL_FAIL(OPAL_ERR_PEER_GONE, "%s", link->trouble);
+    status = open_lanes(link, sends_first);
+    if (status == OPAL_OK)
+        status = note_devices(link);
+    if (status == OPAL_OK)
+        *made = link;
+    else
         opal__ucx_link_destroy(link);
-        return status;
-    }
-    *made = link;
-    return OPAL_OK;
+    return status;
 }
 
 /* A forced close needs nothing from the peer, but UCX finishes it only in its own progress. */

@@ -88,6 +88,8 @@ static opal_status start_worker(ucx_endpoint *endpoint, ucp_context_h context) {
     if ((status = set_handler(endpoint, UCX_PACKET_ID, opal__ucx_on_packet)) != UCS_OK ||
         (status = set_handler(endpoint, UCX_BULK_ID, opal__ucx_on_bulk)) != UCS_OK)
         return fail(status, "receive active messages");
+    if ((status = ucp_dt_create_generic(&opal__ucx_copied_ops, NULL, &endpoint->copied)) != UCS_OK)
+        return fail(status, "make a datatype");
     if ((status = ucp_worker_get_efd(worker, &endpoint->watch.fd)) != UCS_OK)
         return fail(status, "give a descriptor to sleep on");
     opal_status published = publish_address(endpoint);
@@ -105,6 +107,8 @@ static void close_endpoint(opal_endpoint *front) {
     opal_watch_set(front, &endpoint->watch, 0);
     if (endpoint->worker && !front->forked)
         ucp_worker_destroy(endpoint->worker);
+    if (endpoint->copied)
+        ucp_dt_destroy(endpoint->copied);
     opal__ucx_free_all(&endpoint->inbox);
     opal__ucx_free_all(&endpoint->hellos);
     free(endpoint->slots);
@@ -134,8 +138,8 @@ static opal_status open_endpoint(opal_endpoint *front) {
 }
 
 static void describe(const opal_link *link, char *text, size_t size) {
-    (void)link;
-    snprintf(text, size, "UCX %s", ucp_get_version_string());
+    snprintf(text, size, "UCX %s over %s", ucp_get_version_string(),
+             ((ucx_link *)link->state)->devices);
 }
 
 /* ---- The component ---- */

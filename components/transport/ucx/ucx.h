@@ -59,6 +59,7 @@ typedef struct ucx_endpoint {
     opal_watch watch;
     unsigned char *address;
     size_t window;
+    ucp_datatype_t copied; /* bytes that UCX must copy out; 0 until it is made */
     struct ucx_link **slots;
     size_t slot_count, slot_capacity;
     opal__list inbox, hellos; /* of packets; a hello waits here while our own attempt goes first */
@@ -67,7 +68,7 @@ typedef struct ucx_endpoint {
 
 /* A link has a UCX endpoint for each direction. When a write fails, UCX drops what that endpoint
  * has not read yet, and a dead peer's last messages must survive our writing to it. Bulk data has a
- * third, made on first use, so that it never fills the way of the other two. UCX pairs the
+ * third, so that it never fills the way of the other two. UCX pairs the
  * endpoints of two workers in the order in which each side made them. */
 typedef enum ucx_lane { UCX_OUT, UCX_IN, UCX_DATA, UCX_LANE_COUNT } ucx_lane;
 
@@ -78,6 +79,8 @@ typedef struct ucx_link {
     unsigned char ticket[UCX_TICKET_SIZE], peer_ticket[UCX_TICKET_SIZE];
     opal__list restless;
     bool up;
+    bool over_tcp;    /* UCX moves bulk data over its TCP transport */
+    char devices[96]; /* UCX's transports and devices, with commas */
 
     /* Why the link is of no more use. It is reported once `ended` says that nothing more comes. */
     char trouble[160];
@@ -122,9 +125,6 @@ void opal__ucx_link_destroy(ucx_link *link);
 /* The link whose ticket a header shows, or NULL. */
 ucx_link *opal__ucx_link_of(const ucx_endpoint *endpoint, const unsigned char *header);
 
-/* Makes a lane unless it is there. A failure ends the link. */
-bool opal__ucx_lane_open(ucx_link *link, ucx_lane lane);
-
 /* Has `progress` look at the link. */
 void opal__ucx_stir(ucx_link *link);
 
@@ -156,6 +156,8 @@ bool opal__ucx_settled(opal_link *front);
 bool opal__ucx_act(ucx_endpoint *endpoint);
 
 /* ---- bulk.c ---- */
+
+extern const ucp_generic_dt_ops_t opal__ucx_copied_ops;
 
 void opal__ucx_fetch(opal_link *front, opal_transfer *transfer);
 void opal__ucx_withdraw(opal_link *front, opal_transfer *transfer);
