@@ -411,8 +411,21 @@ START_TEST(a_large_machine_attaches_within_a_millisecond) {
 }
 END_TEST
 
+static bool has_cuda(void) {
+    opal_context *context;
+    const char *value;
+    bool found = opal_context_create(NULL, &context) == OPAL_OK &&
+                 opal_param_get(context, "device_cuda_priority", &value) == OPAL_OK;
+    opal_context_destroy(context);
+    return found;
+}
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("device host");
+    if (!has_cuda()) {
+        test_skip("discovery and its host", "the cuda component was not built");
+        return suite;
+    }
     TCase *group = test_group(suite, "host");
     tcase_add_test(group, the_host_is_left_as_it_was);
     tcase_add_test(group, probing_in_process_gives_the_same_and_loads_the_driver);
