@@ -4,6 +4,8 @@ AM_CPPFLAGS = -I$(srcdir)/opal/include -I$(srcdir) -D_GNU_SOURCE -D_FILE_OFFSET_
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-plt -ffunction-sections -fdata-sections \
 	-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
 	-Wformat=2 -Wundef -Wvla -Wwrite-strings $(WERROR)
+# Pairing neighbouring stores into vectors costs a small message more instructions than it saves.
+AM_CFLAGS += -fno-tree-slp-vectorize
 
 # The lists that the files in mk/ add to.
 bin_PROGRAMS =

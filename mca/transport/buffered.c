@@ -69,7 +69,7 @@ OPAL_NOINLINE static opal_status bsend(opal_worker *worker, opal_envelope to, co
 }
 
 opal_status opal_bsend(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
-    opal__peer *peer = opal__send_quickly(worker, to, data);
+    opal__peer *peer = opal__send_quickly(worker, to, data, length);
     opal_status status = OPAL_AGAIN;
     if (OPAL_LIKELY(peer && opal__tick() == worker->tick))
         status = opal__send_direct(peer, to, data, length, 0);

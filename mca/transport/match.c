@@ -124,15 +124,15 @@ opal__match_entry *opal__match_message(opal__match_queue *messages, opal_envelop
     if (opal__match_fits(pattern, oldest->key))
         return oldest;
     unsigned shape = shape_of(pattern);
-    return shape == 0 ? look_up(messages, 0, pattern) : look_up(messages, shape, pattern);
+    return look_up(messages, shape, pattern);
 }
 
-OPAL_INLINE void unindex(opal__match_queue *queue, opal__match_entry *entry, unsigned index) {
-    opal__match_node *node = node_of(entry, index);
-    opal__match_node **link = find(queue, index, in_shape(entry->key, index));
+/* `link` leads to the oldest node with the key of `node`. */
+OPAL_INLINE void unlink_node(opal__match_index *table, opal__match_node **link,
+                             opal__match_node *node) {
     if (opal__list_empty(&node->equals)) {
         *link = node->chain;
-        queue->indexes[index].keys--;
+        table->keys--;
         return;
     }
     if (*link == node) {
@@ -143,11 +143,28 @@ OPAL_INLINE void unindex(opal__match_queue *queue, opal__match_entry *entry, uns
 }
 
 void opal__match_unindex(opal__match_queue *queue, opal__match_entry *entry) {
-    if (entry->indexed & 1)
-        unindex(queue, entry, 0);
-    for (unsigned index = 1; entry->indexed >> index; index++)
+    for (unsigned index = 0; entry->indexed >> index; index++)
         if (entry->indexed >> index & 1)
-            unindex(queue, entry, index);
+            unlink_node(&queue->indexes[index], find(queue, index, in_shape(entry->key, index)),
+                        node_of(entry, index));
+}
+
+opal__match_entry *opal__match_take(opal__match_queue *messages, opal_envelope pattern) {
+    opal__match_entry *entry;
+    if (shape_of(pattern) || opal__list_empty(&messages->order) ||
+        !(opal__match_at(messages->order.prev)->indexed & 1)) {
+        if (!(entry = opal__match_message(messages, pattern)))
+            return NULL;
+    } else { /* an exact pattern and a whole index: one search both finds and unlinks */
+        opal__match_node **link = find(messages, 0, pattern);
+        if (!*link)
+            return NULL;
+        entry = entry_of(*link, 0);
+        unlink_node(&messages->indexes[0], link, *link);
+        entry->indexed &= ~1U;
+    }
+    opal__match_remove(messages, entry);
+    return entry;
 }
 
 void opal__match_init(opal__match_queue *queue) {

@@ -61,6 +61,9 @@ void opal__match_free(opal__match_queue *queue);
 opal__match_entry *opal__match_pattern(opal__match_queue *patterns, opal_envelope message);
 opal__match_entry *opal__match_message(opal__match_queue *messages, opal_envelope pattern);
 
+/* opal__match_message(), and removes what it finds. */
+opal__match_entry *opal__match_take(opal__match_queue *messages, opal_envelope pattern);
+
 void opal__match_unindex(opal__match_queue *queue, opal__match_entry *entry);
 
 OPAL_INLINE bool opal__match_fits(opal_envelope pattern, opal_envelope message) {

@@ -18,6 +18,8 @@ static opal_status make_peer(opal_worker *worker, int id, opal__peer **made) {
         free(worker->peers);
         worker->peers = peers;
         worker->capacity = capacity;
+        if (!worker->shared)
+            worker->unlocked_capacity = capacity;
     }
     opal__peer *peer = calloc(1, sizeof *peer);
     if (!peer)

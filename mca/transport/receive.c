@@ -82,23 +82,23 @@ bool opal_link_deliver(opal_link *link, uint64_t header, const void *data, size_
     opal__peer *peer = (opal__peer *)link;
     opal__list *posted = &peer->worker->posted.order, *first = posted->next;
     opal__request *request = opal__request_at(first);
-    opal_envelope envelope = opal__envelope(link->peer, header);
-    int64_t owed = peer->owed + OPAL_MESSAGE_COST + (int64_t)length;
-    if (OPAL_UNLIKELY(header >> 60 != OPAL__EAGER || length > OPAL_TINY || first == posted ||
-                      !opal__match_fits(request->place.entry.key, envelope) ||
-                      request->place.entry.indexed || request->is.has_callback ||
-                      length > request->length || owed >= peer->owed_at ||
-                      peer->phase != OPAL__LINKED))
+    const opal_envelope *key = &request->place.entry.key;
+    if (OPAL_UNLIKELY(
+            length > OPAL_TINY || first == posted || opal__header(OPAL__EAGER, *key) != header ||
+            (key->peer != link->peer && key->peer != OPAL_ANY_PEER) || key->tag == OPAL_ANY_TAG ||
+            request->place.entry.indexed || request->is.has_callback || length > request->length ||
+            peer->owed + OPAL_MESSAGE_COST + OPAL_TINY >= peer->owed_at ||
+            peer->phase != OPAL__LINKED))
         return deliver(peer, header, data, length);
 
+    request->status = OPAL_OK;
+    request->received = (opal_received){{link->peer, key->tag, key->channel}, length};
+    peer->owed += OPAL_MESSAGE_COST + (int64_t)length;
+    peer->messages_received++;
+    peer->bytes_received += length;
     opal__list *next = first->next;
     posted->next = next;
     next->prev = posted;
-    peer->owed = owed;
-    peer->messages_received++;
-    peer->bytes_received += length;
-    request->received = (opal_received){envelope, length};
-    request->status = OPAL_OK;
     opal__copy_tiny(request->data, data, length);
     return next != posted;
 }
@@ -159,9 +159,8 @@ OPAL_INLINE void post(opal_worker *worker, opal__request *request, opal_envelope
 /* Starts any receive, in a request that has been begun. */
 static opal_status start(opal_worker *worker, opal_envelope from, opal__request *request) {
     opal_status status = check_pattern(from, request->data, request->length);
-    opal__match_entry *entry = status ? NULL : opal__match_message(&worker->unexpected, from);
+    opal__match_entry *entry = status ? NULL : opal__match_take(&worker->unexpected, from);
     if (entry) {
-        opal__match_remove(&worker->unexpected, entry);
         take(opal__message_at(&entry->order), request);
         return OPAL_OK;
     }
@@ -176,12 +175,14 @@ static opal_status start(opal_worker *worker, opal_envelope from, opal__request 
 }
 
 /* Whether the arguments are good, and a receive that finds no message has only to be posted. */
-OPAL_INLINE bool is_plain(const opal_worker *worker, opal_envelope from, const void *buffer) {
-    if (OPAL_UNLIKELY(worker->shared || from.tag < OPAL_ANY_TAG ||
-                      (unsigned)from.channel > OPAL_CHANNEL_MAX || !buffer))
+OPAL_INLINE bool is_plain(const opal_worker *worker, opal_envelope from, const void *buffer,
+                          size_t capacity) {
+    if (OPAL_UNLIKELY(from.tag < OPAL_ANY_TAG || (unsigned)from.channel > OPAL_CHANNEL_MAX ||
+                      (!buffer && capacity)))
         return false;
-    const opal__peer *peer = opal__peer_find(worker, from.peer);
-    return peer ? peer->phase == OPAL__LINKED : from.peer == OPAL_ANY_PEER && worker->live;
+    const opal__peer *peer = opal__peer_unlocked(worker, from.peer);
+    return OPAL_LIKELY(peer) ? peer->phase == OPAL__LINKED
+                             : from.peer == OPAL_ANY_PEER && !worker->shared && worker->live;
 }
 
 OPAL_NOINLINE static opal_status irecv(opal_worker *worker, opal_envelope from, void *buffer,
@@ -194,21 +195,23 @@ OPAL_NOINLINE static opal_status irecv(opal_worker *worker, opal_envelope from, 
 
 opal_status opal_irecv(opal_worker *worker, opal_envelope from, void *buffer, size_t capacity,
                        opal_request *public) {
-    if (OPAL_UNLIKELY(!is_plain(worker, from, buffer) || !public ||
+    if (OPAL_UNLIKELY(!is_plain(worker, from, buffer, capacity) || !public ||
                       !opal__list_empty(&worker->unexpected.order)))
         return irecv(worker, from, buffer, capacity, public);
     post(worker, begin(worker, buffer, capacity, public), from);
     return OPAL_OK;
 }
 
-opal_status opal_recv(opal_worker *worker, opal_envelope from, void *buffer, size_t capacity,
-                      opal_received *received) {
+/* `message`: the one that it has matched already, or NULL. */
+OPAL_NOINLINE static opal_status receive_and_wait(opal_worker *worker, opal_envelope from,
+                                                  void *buffer, size_t capacity,
+                                                  opal_received *received, opal_message *message) {
     opal_request storage;
     opal__worker_enter(worker);
     opal__request *request = begin(worker, buffer, capacity, &storage);
     opal_status status = OPAL_OK;
-    if (is_plain(worker, from, buffer) && opal__list_empty(&worker->unexpected.order))
-        post(worker, request, from);
+    if (message)
+        take(message, request);
     else
         status = start(worker, from, request);
     if (!status && request->status != OPAL_OK)
@@ -216,6 +219,34 @@ opal_status opal_recv(opal_worker *worker, opal_envelope from, void *buffer, siz
     if (received)
         *received = request->received;
     return opal__worker_leave(worker, status);
+}
+
+opal_status opal_recv(opal_worker *worker, opal_envelope from, void *buffer, size_t capacity,
+                      opal_received *received) {
+    if (OPAL_UNLIKELY(!is_plain(worker, from, buffer, capacity)))
+        return receive_and_wait(worker, from, buffer, capacity, received, NULL);
+    opal__match_entry *entry = opal__list_empty(&worker->unexpected.order)
+                                   ? NULL
+                                   : opal__match_take(&worker->unexpected, from);
+    if (!entry) {
+        opal_request storage;
+        opal__request *request = begin(worker, buffer, capacity, &storage);
+        post(worker, request, from);
+        opal_status status = opal__request_await(worker, request);
+        if (received)
+            *received = request->received;
+        return opal__worker_leave(worker, status);
+    }
+
+    /* A receive that finds its whole message needs no request. */
+    opal_message *message = opal__message_at(&entry->order);
+    if (message->offer || message->length > capacity)
+        return receive_and_wait(worker, from, buffer, capacity, received, message);
+    opal__copy(buffer, opal__message_bytes(message), message->length);
+    if (received)
+        *received = (opal_received){entry->key, message->length};
+    opal__message_free(message);
+    return opal__worker_leave(worker, OPAL_OK);
 }
 
 opal_status opal_irecv_claimed(opal_worker *worker, opal_message *message, void *buffer,

@@ -85,14 +85,18 @@ static opal_worker *worker_of(const batch *of) {
 
 static bool all_complete(void *arg) {
     batch *all = arg;
-    size_t at = all->at;
-    for (; at < all->count && member(all, at)->status != OPAL_PENDING; at++) {
-        member(all, at)->is.reported = true;
-        if (OPAL_UNLIKELY(member(all, at)->status != OPAL_OK) && !all->failed)
-            all->failed = member(all, at);
+    opal_request *next = all->requests + all->at, *end = all->requests + all->count;
+    for (; next != end; next++) {
+        opal__request *request = (opal__request *)next;
+        if (OPAL_UNLIKELY(request->status != OPAL_OK)) {
+            if (request->status == OPAL_PENDING)
+                break;
+            all->failed = all->failed ? all->failed : request;
+        }
+        request->is.reported = true;
     }
-    all->at = at;
-    return at == all->count;
+    all->at = (size_t)(next - all->requests);
+    return next == end;
 }
 
 static bool is_awaited(const opal__request *request) {
@@ -112,8 +116,8 @@ static bool any_complete(void *arg) {
 
 opal_status opal_request_wait_all(opal_request *requests, size_t count, int64_t timeout) {
     batch all = {.requests = requests, .count = count};
-    if (count && !requests)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the array of requests is NULL");
+    if (!requests)
+        return count ? OPAL_FAIL(OPAL_ERR_ARGUMENT, "the array of requests is NULL") : OPAL_OK;
     opal_worker *worker = worker_of(&all);
     if (!worker)
         return all_complete(&all) && all.failed ? opal__request_result(all.failed) : OPAL_OK;

@@ -154,7 +154,6 @@ static opal_status start(opal_worker *worker, opal_envelope to, const void *data
     if (status == OPAL_AGAIN) {
         opal__send_queue(peer, request, data, length);
     } else if (status == OPAL_PENDING) {
-        request->is.step = OPAL__UNDER_WAY;
         opal__list_append(&peer->held, &request->place.entry.order);
     } else {
         return request->status = status;
@@ -162,8 +161,8 @@ static opal_status start(opal_worker *worker, opal_envelope to, const void *data
     return OPAL_OK;
 }
 
-OPAL_NOINLINE static opal_status isend(opal_worker *worker, opal_envelope to, const void *data,
-                                       size_t length, opal_request *public, bool synchronous) {
+static opal_status isend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
+                         opal_request *public, bool synchronous) {
     if (!public)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a non-blocking send needs a request");
     opal__worker_enter(worker);
@@ -172,24 +171,35 @@ OPAL_NOINLINE static opal_status isend(opal_worker *worker, opal_envelope to, co
     return opal__worker_leave(worker, start(worker, to, data, length, request, OPAL_SEND_MAY_HOLD));
 }
 
+OPAL_NOINLINE static opal_status isend_slowly(opal_worker *worker, opal_envelope to,
+                                              const void *data, size_t length,
+                                              opal_request *public) {
+    return isend(worker, to, data, length, public, false);
+}
+
+/* The rest of a quick opal_isend() that the transport has not held. */
+OPAL_NOINLINE static opal_status isend_not_held(opal__peer *peer, opal__request *request,
+                                                opal_status status) {
+    if (status == OPAL_OK)
+        return request->status = OPAL_OK;
+    opal__send_queue(peer, request, request->data, request->received.length);
+    return opal__worker_leave(peer->worker, OPAL_OK);
+}
+
 opal_status opal_isend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
                        opal_request *public) {
     /* The quick way serves a burst, behind a message that the transport still holds. */
-    opal__peer *peer = opal__send_quickly(worker, to, data);
+    opal__peer *peer = opal__send_quickly(worker, to, data, length);
     if (OPAL_UNLIKELY(!peer || !peer->holding || !public))
-        return isend(worker, to, data, length, public, false);
+        return isend_slowly(worker, to, data, length, public);
     opal__request *request = opal__request_begin(worker, public);
     request->received = (opal_received){to, length};
-    request->is.step = OPAL__UNDER_WAY;
+    request->data = (void *)data;
     opal_status status = opal__send_direct(peer, to, data, length, OPAL_SEND_MAY_HOLD);
-    if (OPAL_LIKELY(status == OPAL_PENDING)) {
-        opal__list_append(&peer->held, &request->place.entry.order);
-        return OPAL_OK;
-    }
-    if (status == OPAL_OK)
-        return request->status = OPAL_OK;
-    opal__send_queue(peer, request, data, length);
-    return opal__worker_leave(worker, OPAL_OK);
+    if (OPAL_UNLIKELY(status != OPAL_PENDING))
+        return isend_not_held(peer, request, status);
+    opal__list_append(&peer->held, &request->place.entry.order);
+    return OPAL_OK;
 }
 
 opal_status opal_issend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
@@ -236,7 +246,7 @@ OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelop
 }
 
 opal_status opal_send(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
-    opal__peer *peer = opal__send_quickly(worker, to, data);
+    opal__peer *peer = opal__send_quickly(worker, to, data, length);
     opal_status status = OPAL_AGAIN;
     if (OPAL_LIKELY(peer && opal__tick() == worker->tick))
         status = opal__send_direct(peer, to, data, length, 0);

@@ -9,7 +9,6 @@
 #include <sched.h>
 
 enum {
-    TURNS_PER_CLOCK = 64,
     CROWD_MEMORY = 4, /* quick yields in a row, after which the core is ours again */
     /* In nanoseconds: */
     LOOK_EVERY = 20000,    /* between looks at the descriptors, while spinning */
@@ -144,10 +143,6 @@ OPAL_INLINE bool take_turns(opal_worker *worker, bool (*ready)(void *), void *ar
     return ready(arg);
 }
 
-OPAL_INLINE int round_length(const opal_worker *worker) {
-    return worker->habits.crowded ? 1 : TURNS_PER_CLOCK;
-}
-
 OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, bool (*ready)(void *), void *arg,
                                            int64_t timeout) {
     vigil wait = {.deadline = timeout < 0 ? INT64_MAX : opal__deadline(timeout)};
@@ -172,7 +167,8 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, bool (*ready)(vo
         pause_between(worker, &wait, now);
         bool stirred = worker->activity != before || worker->shared;
         if ((stirred && take_turns(worker, ready, arg, 0)) ||
-            take_turns(worker, ready, arg, spins_on_watches(worker) ? 1 : round_length(worker)))
+            take_turns(worker, ready, arg,
+                       spins_on_watches(worker) ? 1 : opal__worker_round(worker)))
             return OPAL_OK;
         if (worker->followers && worker->activity != before)
             pthread_cond_broadcast(&worker->changed);
@@ -185,7 +181,8 @@ opal_status opal__worker_wait(opal_worker *worker, bool (*ready)(void *), void *
         return OPAL_OK;
     opal__worker_keep_up(worker);
     if (take_turns(worker, ready, arg, 1) ||
-        (timeout && !worker->shared && take_turns(worker, ready, arg, round_length(worker) - 1)))
+        (timeout && !worker->shared &&
+         take_turns(worker, ready, arg, opal__worker_round(worker) - 1)))
         return OPAL_OK;
     if (worker->shared) { /* those turns may have served another thread */
         opal__worker_leave_slowly(worker);

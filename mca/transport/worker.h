@@ -59,10 +59,10 @@ OPAL_INLINE opal_envelope opal__envelope(int peer, uint64_t header) {
 /* ---- Requests and messages ---- */
 
 typedef enum opal__step {
-    OPAL__QUEUED,   /* a send, in its peer's `queued` */
-    OPAL__OFFERED,  /* a send, in the worker's `offered` */
-    OPAL__POSTED,   /* a receive, in the worker's `posted` */
-    OPAL__UNDER_WAY /* past cancelling, in another list of its peer */
+    OPAL__UNDER_WAY, /* past cancelling, in some list of its peer */
+    OPAL__QUEUED,    /* a send, in its peer's `queued` */
+    OPAL__OFFERED,   /* a send, in the worker's `offered` */
+    OPAL__POSTED     /* a receive, in the worker's `posted` */
 } opal__step;
 
 /* An opal_request, as the library sees it. Its first 128 bytes serve a small message. */
@@ -179,7 +179,7 @@ typedef struct opal__habits {
 
 struct opal_worker {
     opal__peer **peers; /* by id; NULL for one that has not been needed */
-    size_t capacity;
+    size_t capacity, unlocked_capacity;
     bool shared; /* created thread-safe */
     bool fresh_chores;
     bool calling; /* a callback is running */
@@ -247,6 +247,11 @@ OPAL_INLINE size_t opal__peer_eager_most(const opal__peer *peer) {
     return most < SIZE_MAX / 2 ? (size_t)most : SIZE_MAX / 2;
 }
 
+/* The same before the lock is taken: NULL for every id if the worker is thread-safe. */
+OPAL_INLINE opal__peer *opal__peer_unlocked(const opal_worker *worker, int id) {
+    return OPAL_LIKELY((unsigned)id < worker->unlocked_capacity) ? worker->peers[id] : NULL;
+}
+
 OPAL_INLINE void opal__peer_chore(opal__peer *peer) {
     peer->worker->fresh_chores = true;
     if (opal__list_empty(&peer->in_chores))
@@ -304,9 +309,10 @@ opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void
 
 /* The peer if the arguments are good and the worker needs no lock; else NULL, for the long way. */
 OPAL_INLINE opal__peer *opal__send_quickly(const opal_worker *worker, opal_envelope to,
-                                           const void *data) {
-    bool plain = !worker->shared && to.tag >= 0 && (unsigned)to.channel <= OPAL_CHANNEL_MAX && data;
-    return OPAL_LIKELY(plain) ? opal__peer_find(worker, to.peer) : NULL;
+                                           const void *data, size_t length) {
+    if (OPAL_UNLIKELY(to.tag < 0 || (unsigned)to.channel > OPAL_CHANNEL_MAX || (!data && length)))
+        return NULL;
+    return opal__peer_unlocked(worker, to.peer);
 }
 
 /* Hands a message to the transport if nothing is in its way, and else answers OPAL_AGAIN. */
@@ -320,7 +326,8 @@ OPAL_INLINE opal_status opal__send_direct(opal__peer *peer, opal_envelope to, co
         peer->credit -= OPAL_MESSAGE_COST + (int64_t)length;
         peer->messages_sent++;
         peer->bytes_sent += length;
-        peer->holding |= status == OPAL_PENDING;
+        if (status == OPAL_PENDING)
+            peer->holding = true;
     }
     return status;
 }
@@ -439,9 +446,25 @@ void opal__endpoint_use(opal__endpoint *endpoint);
 
 /* ---- waiting.c ---- */
 
+/* How many turns a wait takes before it looks at the clock. */
+OPAL_INLINE int opal__worker_round(const opal_worker *worker) {
+    return worker->habits.crowded ? 1 : 64;
+}
+
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */
 opal_status opal__worker_wait(opal_worker *worker, bool (*ready)(void *arg), void *arg,
                               int64_t timeout);
+
+/* Waits for a request of a worker that is not thread-safe. Most such waits end within the first
+ * round of turns, which is taken here so that nothing stands between a message and the return. */
+OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
+    opal__worker_keep_up(worker);
+    for (int turns = opal__worker_round(worker);
+         turns && request->status == OPAL_PENDING && !opal__worker_has_calls(worker); turns--)
+        opal__worker_turn(worker);
+    return OPAL_LIKELY(request->status == OPAL_OK) ? OPAL_OK
+                                                   : opal__request_wait(request, OPAL_FOREVER);
+}
 
 void opal__worker_enter_shared(opal_worker *worker);
 void opal__worker_leave_slowly(opal_worker *worker);

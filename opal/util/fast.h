@@ -10,7 +10,17 @@
 /* Keeps a rare path out of its caller, which then needs no stack frame. */
 #define OPAL_NOINLINE __attribute__((noinline))
 
-enum { OPAL_TINY = 16 };
+enum { OPAL_TINY = 16, OPAL_CACHE_LINE = 64 };
+
+/* Starts to bring a line to this core for writing. The builtin would fetch it only for reading,
+ * unless the whole library were built for a newer processor; an older one ignores this. */
+OPAL_INLINE void opal__prefetch_to_write(const void *address) {
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
 
 /* memcpy() for at most OPAL_TINY bytes, with no call. With a length of 0 the pointers may be NULL.
  */

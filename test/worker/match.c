@@ -35,11 +35,15 @@ static bool fits(opal_envelope pattern, opal_envelope message) {
     return pattern.channel == message.channel;
 }
 
-static void drop(model *of, size_t place) {
-    opal__match_remove(&of->queue, &of->live[place]->entry);
+static void forget(model *of, size_t place) {
     free(of->live[place]);
     of->count--;
     memmove(of->live + place, of->live + place + 1, (of->count - place) * sizeof(of->live[0]));
+}
+
+static void drop(model *of, size_t place) {
+    opal__match_remove(&of->queue, &of->live[place]->entry);
+    forget(of, place);
 }
 
 /* Returns whether anything fitted. */
@@ -49,12 +53,14 @@ static bool search(model *of, bool holds_patterns) {
     while (place < of->count && !(holds_patterns ? fits(of->live[place]->entry.key, wanted)
                                                  : fits(wanted, of->live[place]->entry.key)))
         place++;
-    const opal__match_entry *found = holds_patterns ? opal__match_pattern(&of->queue, wanted)
-                                                    : opal__match_message(&of->queue, wanted);
+    bool probes = test_random(&of->seed) % 4 == 0;
+    opal__match_entry *found = holds_patterns ? opal__match_pattern(&of->queue, wanted)
+                               : probes       ? opal__match_message(&of->queue, wanted)
+                                              : opal__match_take(&of->queue, wanted);
     if (found != (place < of->count ? &of->live[place]->entry : NULL))
         ck_abort_msg("the queue did not give entry %zu of %zu", place, of->count);
-    if (found && test_random(&of->seed) % 4) /* else it was a probe */
-        drop(of, place);
+    if (found && !probes)
+        (holds_patterns ? drop : forget)(of, place);
     return found != NULL;
 }
 

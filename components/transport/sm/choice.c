@@ -15,7 +15,11 @@ bool opal__sm_choice_splits(sm_choice *choice, size_t length) {
     const struct sm_size_class *class = class_of(choice, length);
     if (class->timed < 2 * TRIAL)
         return class->timed < TRIAL;
-    bool retrial = (class->timed - FIRST_RETRIAL) % RETRIAL_EVERY < TRIAL;
+    uint32_t gap = FIRST_RETRIAL; /* it grows, as the costs become surer */
+    while (gap < RETRIAL_EVERY && class->timed >= 4 * gap)
+        gap *= 4;
+    bool retrial = class->timed >= gap &&
+                   (gap < RETRIAL_EVERY ? class->timed - gap : class->timed % gap) < TRIAL;
     return (class->cost[true] < class->cost[false]) != retrial;
 }
 

@@ -138,8 +138,7 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
     case SM_POOL: /* if it cannot be attached, the peer's chunks come through the ring */
         if (!is_descriptor || !link->segment || link->their_pool)
             return false;
-        if (!opal_segment_attach_unnamed(context, bytes, fd, OPAL_SEGMENT_READ_ONLY,
-                                         &link->their_pool))
+        if (opal__sm_pool_attach(context, bytes, fd, &link->their_pool))
             atomic_store_explicit(&link->rings.ours->has_pool, 1, memory_order_relaxed);
         return true;
     case SM_BELL:

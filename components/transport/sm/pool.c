@@ -1,6 +1,7 @@
 #include "components/transport/sm/pool.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { SIZE_LEAST = 64 * 1024 };
@@ -27,6 +28,19 @@ void opal__sm_pool_init(sm_pool *pool) {
     opal__list_init(&pool->loans);
 }
 
+/* Else the first laps would take a page fault at each step, and be timed as a slow pipeline. */
+static void map_in(const opal_segment *segment, int advice) {
+    madvise(opal_segment_address(segment), opal_segment_size(segment), advice);
+}
+
+bool opal__sm_pool_attach(opal_context *context, const opal_segment_descriptor *descriptor, int fd,
+                          opal_segment **segment) {
+    if (opal_segment_attach_unnamed(context, descriptor, fd, OPAL_SEGMENT_READ_ONLY, segment))
+        return false;
+    map_in(*segment, MADV_POPULATE_READ);
+    return true;
+}
+
 bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
     if (pool->tried)
         return pool->segment != NULL;
@@ -37,6 +51,7 @@ bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
         if ((size /= 4) < SIZE_LEAST)
             return false;
     pool->chunks = opal_segment_address(pool->segment);
+    map_in(pool->segment, MADV_POPULATE_WRITE);
     pool->count = (uint16_t)(size / SM_CHUNK_SIZE);
     for (uint16_t slot = 0; slot < pool->count; slot++)
         put(pool, &pool->free, slot);

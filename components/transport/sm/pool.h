@@ -38,6 +38,10 @@ void opal__sm_pool_close(sm_pool *pool);
 /* Makes the segment the first time, as near to `size` as there is room. False if there is none. */
 bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size);
 
+/* Maps a peer's pool. */
+bool opal__sm_pool_attach(opal_context *context, const opal_segment_descriptor *descriptor, int fd,
+                          opal_segment **segment);
+
 void opal__sm_loan_init(sm_loan *loan);
 
 /* Lends the first free slot until the peer's position has reached `position`. */

@@ -1,7 +1,10 @@
 /* Sending and receiving records: through the box and the rings, or the socket until they exist. */
 #include "components/transport/sm/sm.h"
 
-enum { BATCH = 256 /* records in one progress */ };
+enum {
+    BATCH = 256, /* records in one progress */
+    BURST_AHEAD = 2048
+};
 
 /* Called whenever one of the three counts has changed. */
 OPAL_INLINE void restamp(sm_link *link) {
@@ -107,17 +110,32 @@ bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const vo
     return true;
 }
 
+/* A burst has begun. Its stores would wait for their lines one by one, since the peer has had each
+ * from the last lap; asking for them all now overlaps those waits. */
+OPAL_NOINLINE static opal_status start_holding(sm_link *link) {
+    const sm_rings *rings = &link->rings;
+    size_t room = (size_t)(rings->out_end - rings->out);
+    for (size_t at = OPAL_CACHE_LINE; at < BURST_AHEAD && at < room; at += OPAL_CACHE_LINE)
+        opal__prefetch_to_write(rings->out + at);
+    link->chores |= SM_HELD;
+    sm_wake_if_seen_asleep(link);
+    return OPAL_PENDING;
+}
+
 /* The fence waits for the record to reach the other core, which in a burst would be most of the
  * cost. So the messages behind a burst's first are held: they are published, and nearly always
  * seen, but they count as sent only after the one fence in the next progress. */
 OPAL_INLINE opal_status sent(sm_link *link, unsigned flags) {
-    link->stirred = true;
-    if (flags & OPAL_SEND_MAY_HOLD && link->chores & SM_BURST) {
-        link->chores |= SM_HELD;
-        sm_wake_if_seen_asleep(link);
-        return OPAL_PENDING;
+    if (flags & OPAL_SEND_MAY_HOLD) {
+        if (OPAL_LIKELY(link->chores & SM_HELD)) {
+            sm_wake_if_seen_asleep(link);
+            return OPAL_PENDING;
+        }
+        if (link->chores & SM_BURST)
+            return start_holding(link);
+        link->chores |= SM_BURST;
     }
-    link->chores |= flags & OPAL_SEND_MAY_HOLD ? SM_BURST : 0;
+    link->stirred = true;
     sm_wake(link);
     return OPAL_OK;
 }
