@@ -103,15 +103,15 @@ static void sends_queued_for_room_fail(void) {
         AT(rank_hear_idle(0));
         rank_die();
     }
-    parcel *out;
-    while (out = parcel_send(STANDARD, at(1, 1), 1000, 0),
-           opal_request_wait(&out->request, MOMENT) == OPAL_OK)
-        free(out);
+    parcel *out = fill_link(1, MOMENT);
+    parcel *behind = parcel_send(SYNCHRONOUS, at(1, 1), SMALL, 0);
     parcel *cancelled = parcel_send(SYNCHRONOUS, at(1, 1), SMALL, 0);
     int64_t start = opal__now();
     rank_tell(1);
-    AT(parcel_end(out, OPAL_ERR_PEER_GONE));
+    AT(parcel_end(behind, OPAL_ERR_PEER_GONE));
     AT(check_soon(start, SECOND));
+    CHECK(out->request.status != OPAL_PENDING); /* a socket's buffer may have grown for it */
+    free(out);
     opal_request_cancel(&cancelled->request);
     AT(parcel_end(cancelled, OPAL_ERR_PEER_GONE));
 }

@@ -111,6 +111,15 @@ void link_with(int peer) {
     rank_hear(peer);
 }
 
+parcel *fill_link(int peer, int64_t time) {
+    for (;;) {
+        parcel *sent = parcel_send(STANDARD, at(peer, LINK_TAG), 1000, 0);
+        if (opal_request_wait(&sent->request, time) != OPAL_OK)
+            return sent;
+        free(sent);
+    }
+}
+
 void check_nothing_comes(opal_envelope from) {
     check_status("a probe for what must not come", opal_probe(me.worker, from, MOMENT, NULL, NULL),
                  OPAL_ERR_TIMEOUT);

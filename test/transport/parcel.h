@@ -52,6 +52,10 @@ void parcel_expect(parcel *done, opal_envelope from, size_t length, uint64_t key
 /* Passes a message each way, so that the link to the peer is up. The peer does the same. */
 void link_with(int peer);
 
+/* Sends to a peer that makes no calls until one send has stayed pending for `time`, and gives it.
+ */
+parcel *fill_link(int peer, int64_t time);
+
 /* Checks that no message that fits `from` is there or comes soon. */
 void check_nothing_comes(opal_envelope from);
 

@@ -55,6 +55,8 @@ typedef struct variant {
 bool job_run(const scenario *plan, const variant *over, uint64_t seed);
 void job_skip(const scenario *plan, const variant *over, const char *why);
 
+void prepare_for_ucx(void);
+
 /* ---- Inside a rank ---- */
 
 enum { RANKS_MAX = 8 };

@@ -124,10 +124,7 @@ static opal_description *describe_installation(void) {
 }
 
 Suite *test_suite(void) {
-    setenv("UCX_TLS", "self,sm,tcp", false);
-    setenv("UCX_LOG_LEVEL", "fatal", false); /* it calls each dead peer an error */
-    setenv("UCX_NET_DEVICES", "lo", true);
-
+    prepare_for_ucx();
     Suite *suite = suite_create("transport");
     opal_description *all = describe_installation();
     for (const opal_component_info *at = components_of(all, "transport"); at; at = at->next) {

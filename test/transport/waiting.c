@@ -74,16 +74,14 @@ static void waiting_uses_a_hundredth_of_a_core(void) {
         rank_die();
     }
     AT(link_with(1));
-    parcel *in = parcel_receive(at(1, 1), SMALL), *out;
+    parcel *in = parcel_receive(at(1, 1), SMALL);
     AT(check_waits_cheaply(&in->request, "a receive"));
     AT(link_with(2));
     CHECK_STATUS(opal_recv(me.worker, at(2, 1), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
     AT(check_waits_cheaply(&in->request, "a receive after another peer's death"));
     parcel *first = parcel_send(SYNCHRONOUS, at(3, 1), SMALL, 0);
     AT(check_waits_cheaply(&first->request, "a send over a link that is not up"));
-    while (out = parcel_send(STANDARD, at(1, 1), 1000, 0),
-           opal_request_wait(&out->request, MOMENT) == OPAL_OK)
-        free(out);
+    parcel *out = fill_link(1, SECOND);
     AT(check_waits_cheaply(&out->request, "a send over a full link"));
     CHECK_OK(opal_bsend(me.worker, at(1, 1), "", 1));
     AT(check_waits_cheaply(NULL, "a flush"));
