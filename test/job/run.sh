@@ -20,7 +20,8 @@ done
 refused "give core or none" -n 1 --bind-to socket touch ran
 refused "--timeout is \"soon\"" -n 1 --timeout soon touch ran
 refused "--timeout is \"\"" -n 1 --timeout "" touch ran
-refused "lacks a value" -n 1 --mca shmem
+refused "--mca NAME VALUE" -n 1 --mca shmem
+refused "as two words" -n 1 --mca shmem=sysv touch ran
 refused "--help" -n 1 --frobnicate touch ran
 (ulimit -n 64 && refused "raise ulimit -Hn" -n 100 touch ran)
 
@@ -107,6 +108,10 @@ holds err shmem_posix_priority
 expect 0 opal_run -n 3 --mca shmem ^mmap,posx "$RANK" segment
 counts err 1 posx
 counts out 3 "segment of posix"
+expect 0 opal_run -n 3 --mca shmem_base_hint posx "$RANK" segment
+counts err 1 posx
+expect 0 opal_run -n 1 --mca shmem_base_hint Posix "$RANK" segment
+holds out "segment of posix"
 
 # A wrapped program may have frameworks that opal_run cannot know.
 expect 0 opal_run -n 2 --mca codec_zip_level '9 $x' sh -c 'echo "$OPAL_MCA_codec_zip_level"'

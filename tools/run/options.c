@@ -92,8 +92,9 @@ void options_parse(int argc, char **argv, run_options *options) {
             options->bind = parse_binding(optarg);
             break;
         case 'm':
-            if (optind == argc)
-                REFUSE("--mca %s lacks a value; write --mca NAME VALUE", optarg);
+            if (optind == argc || !*optarg || strchr(optarg, '='))
+                REFUSE("--mca \"%s\" is not complete; write --mca NAME VALUE, as two words",
+                       optarg);
             *setting++ = optarg;
             *setting++ = argv[optind++];
             break;

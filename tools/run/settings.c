@@ -64,6 +64,18 @@ static opal_status export_drops(const opal_framework_info *framework, const opal
     return export(param, kept);
 }
 
+static opal_status export_known(const opal_framework_info *framework, const opal_param_info *param,
+                                const char *value) {
+    if (strcmp(param->type, "selection") == 0 && opal__selection_drops(value))
+        return export_drops(framework, param, value);
+    if (strcmp(param->name + strlen(framework->name), "_base_hint") != 0)
+        return export(param, value);
+    for (const opal_component_info *known = framework->components; known; known = known->next)
+        if (opal__span_is(opal__span_trim(opal__span_of(value)), opal__span_of(known->name)))
+            return export(param, value);
+    return export(param, "");
+}
+
 static const opal_param_info *find_param(const opal_framework_info *framework, opal__span name) {
     for (const opal_param_info *param = framework->params; param; param = param->next)
         if (is_named(param, name))
@@ -82,10 +94,8 @@ static opal_status export_setting(const opal_description *all, const char *text,
     bool judged = false;
     for (const opal_framework_info *known = all->frameworks; known; known = known->next) {
         const opal_param_info *param = find_param(known, name);
-        if (param && strcmp(param->type, "selection") == 0 && opal__selection_drops(value))
-            return export_drops(known, param, value);
         if (param)
-            return export(param, value);
+            return export_known(known, param, value);
         judged |= opal__span_is(start, opal__span_of(known->name));
     }
     /* A framework that is unknown here may be one that the program declares. */
