@@ -15,7 +15,7 @@ for tool in aclocal{,-1.16} auto{conf,header,m4te,reconf} automake{,-1.16} libto
     printf '#!/bin/sh\necho %s was needed >&2\nexit 127\n' "$tool" >"absent/$tool"
 done
 chmod +x absent/*
-export PATH=$WORK/absent:$PATH CC=clang DESTDIR="$WORK/package root"
+export PATH=$WORK/absent:$PATH CC=clang DESTDIR=$WORK/package
 
 libdir=lib/x86_64-linux-gnu
 install_from source --prefix=/opt/opal --libdir="/opt/opal/$libdir" PKG_CONFIG=false \
