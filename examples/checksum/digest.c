@@ -10,7 +10,7 @@
 typedef OPAL_CONFIG(PARAMS) config;
 
 OPAL_FRAMEWORK(checksum, CHECKSUM_ABI, checksum_ops, OPAL_BEST_ONE, "Checksums of a stream", PARAMS,
-               NULL);
+               .open = NULL);
 OPAL_EXTERN_DECLARATION(checksum, adler32);
 
 static opal_status print_sum(const config *settings, const opal_module *module) {

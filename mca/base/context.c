@@ -25,7 +25,7 @@
 #define OPAL_ENVIRONMENT_ONLY "\0e"
 
 OPAL_FRAMEWORK(mca, OPAL_BASE_ABI, char, OPAL_BEST_ONE, "Parameters, manifests and the loader",
-               PARAMS, NULL);
+               PARAMS, .open = NULL);
 
 const char *opal_library_version(void) {
     return OPAL_LIBRARY_VERSION;

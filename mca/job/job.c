@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 OPAL_FRAMEWORK(job, OPAL_JOB_ABI, opal_job_ops, OPAL_BEST_ONE,
-               "Rank, size and address exchange under a launcher", OPAL_NO_PARAMS, NULL);
+               "Rank, size and address exchange under a launcher", OPAL_NO_PARAMS, .open = NULL);
 
 struct opal_job {
     opal_member member;

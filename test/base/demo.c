@@ -63,18 +63,21 @@ static void on_close(opal_component *self) {
     OPAL_COMPONENT(framework, name, DEMO_ABI, "1.2.3", priority, flags, "Follows its script", \
                    SCRIPT, .open = on_open, .query = on_query, .init = on_init, .close = on_close)
 
-OPAL_FRAMEWORK(demo, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "One is chosen", OPAL_NO_PARAMS, NULL);
+OPAL_FRAMEWORK(demo, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "One is chosen", OPAL_NO_PARAMS,
+               .open = NULL);
 ACTOR(demo, alpha, 30, OPAL_THREAD_SAFE);
 ACTOR(demo, beta, 20, 0);
 ACTOR(demo, gamma, 10, 0);
 ACTOR(demo, shy, 90, OPAL_ON_REQUEST);
 
-OPAL_FRAMEWORK(every, DEMO_ABI, demo_ops, OPAL_ALL_THAT_WORK, "All are used", OPAL_NO_PARAMS, NULL);
+OPAL_FRAMEWORK(every, DEMO_ABI, demo_ops, OPAL_ALL_THAT_WORK, "All are used", OPAL_NO_PARAMS,
+               .open = NULL);
 ACTOR(every, one, 30, OPAL_THREAD_SAFE | OPAL_CHECKPOINT_READY);
 ACTOR(every, two, 20, OPAL_THREAD_SAFE | OPAL_HIDDEN_THREADS);
 ACTOR(every, three, 10, 0);
 
-OPAL_FRAMEWORK(typed, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "Only parameters", TYPED_PARAMS, NULL);
+OPAL_FRAMEWORK(typed, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "Only parameters", TYPED_PARAMS,
+               .open = NULL);
 
 opal_context *demo_context(opal_context_options options) {
     static const opal_declaration *const declarations[] = {OPAL_DECLARATION(demo, gamma),

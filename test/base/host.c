@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-OPAL_FRAMEWORK(demo, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "For tests", OPAL_NO_PARAMS, NULL);
+OPAL_FRAMEWORK(demo, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "For tests", OPAL_NO_PARAMS, .open = NULL);
 
 int main(int argc, char **argv) {
     opal_context *context = NULL;

@@ -101,7 +101,7 @@ typedef struct opal_declaration {
                   PARAMS, __VA_ARGS__)
 
 /** Declares a framework whose modules have the table `ops_type`. Its parameters are named
- *  <name>_base_*. The last arguments initialise its opal_calls; give NULL for none. */
+ *  <name>_base_*. The last arguments initialise its opal_calls; `.open = NULL` is none. */
 #define OPAL_FRAMEWORK(name, abi, ops_type, policy, summary, PARAMS, ...)                   \
     OPAL_DECLARE_(opal_manifest_##name##_base, opal_declaration_##name##_base,              \
                   "F" #name "\0Nbase\0S" summary, abi, policy, 0, sizeof(ops_type), PARAMS, \
