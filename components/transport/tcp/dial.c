@@ -82,8 +82,7 @@ static void start(attempt *path) {
     tcp_sockaddr address;
     socklen_t size = opal__tcp_to_sockaddr(path->place, &address);
     do
-        path->watch.fd =
-            socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        path->watch.fd = opal__tcp_socket(&path->place.ip);
     while (path->watch.fd < 0 && errno == EMFILE && opal__tcp_drop_stranger(tcp));
     if (path->watch.fd < 0) {
         give_up(path, NULL, errno);

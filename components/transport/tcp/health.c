@@ -1,4 +1,4 @@
-/* Telling a partition from a busy peer.
+/* Socket options, and telling a partition from a busy peer.
  *
  * A peer that computes for hours says nothing, but its kernel still acknowledges, so silence is
  * judged there. On an idle link the kernel's keepalive does it. That rests while bytes are under
@@ -23,6 +23,16 @@ static void set_option(int fd, int name, int value) {
 
 static int clamp(int value, int least, int most) {
     return value < least ? least : value > most ? most : value;
+}
+
+int opal__tcp_socket(const tcp_ip *ip) {
+    int fd =
+        socket(ip->family == 4 ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* Loopback cannot be congested, and a default that paces, such as BBR, only slows it. Every
+     * kernel has Reno, and lets every user choose it. */
+    if (fd >= 0 && opal__tcp_is_loopback(ip))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
+    return fd;
 }
 
 void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd) {
@@ -70,13 +80,14 @@ void opal__tcp_health_watch(tcp_link *link) {
     opal__list_append(&tcp->unanswered, &link->unanswered);
 }
 
-/* Long silence is not enough: the segment or probe that is unanswered may only just have left. So
- * it must have been missed at an earlier look too. */
+/* Long silence is not enough: an unanswered segment may only just have left, so it must have been
+ * missed at an earlier look too. Probes of a full window can be minutes apart, and one may be lost.
+ */
 static bool is_cut_off(tcp_link *link, int64_t now) {
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
     if (getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
-        (info.tcpi_unacked == 0 && info.tcpi_probes == 0)) {
+        (info.tcpi_unacked == 0 && info.tcpi_probes < 2)) {
         link->awaited_since = 0;
         return false;
     }

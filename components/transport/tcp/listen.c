@@ -241,7 +241,7 @@ void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now) {
 static int listen_at(tcp_place place) {
     tcp_sockaddr address;
     socklen_t size = opal__tcp_to_sockaddr(place, &address);
-    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = opal__tcp_socket(&place.ip);
     if (fd < 0)
         return -1;
     /* The closed connections of an earlier job must not use up a narrow range. */

@@ -228,6 +228,9 @@ bool opal__tcp_settled(opal_link *base);
 
 /* ---- health.c ---- */
 
+/* A non-blocking socket to listen on `ip` or to connect to it; or -1 and errno. */
+int opal__tcp_socket(const tcp_ip *ip);
+
 /* Set the options of a new connection, of one that has sent its hello, and of a link. */
 void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd);
 void opal__tcp_tune_greeted(const tcp_endpoint *tcp, int fd);
