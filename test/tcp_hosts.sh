@@ -50,6 +50,10 @@ END
 chmod +x enter
 export TMPDIR=$WORK
 
+# libpmix leaks a few bytes of its own, which a sanitizer would hold against a rank.
+echo leak:libpmix.so >leaks
+export LSAN_OPTIONS=suppressions=$WORK/leaks:print_suppressions=0
+
 # job [MPIRUN OPTION...] COMMAND...: runs the ranks, and gathers what they wrote in `pairs`.
 job() {
     rm -f rank.*
@@ -99,6 +103,19 @@ echo "ranks that share neither /dev/shm nor a user namespace with their neighbou
 job unshare --user --map-root-user --mount --ipc sh -c \
     "mount -t tmpfs -o ro tmpfs /dev/shm && exec '$rank'"
 each_pair 'sm|tcp 127\.0\.0\.1' tcp
+lacks pairs failed
+
+echo "routed addresses, of which the first is reached from an interface that is not in use"
+for n in 1 2 3; do
+    ip -n host$n address add 10.88.0.$n/32 dev lo
+    ip -n host$n address add 10.99.0.$n/32 dev lo
+    for m in $((n % 3 + 1)) $(((n + 1) % 3 + 1)); do
+        ip -n host$n route add 10.88.0.$m via 10.77.0.$m src 10.77.0.$n
+        ip -n host$n route add 10.99.0.$m via 10.77.0.$m src 10.99.0.$n
+    done
+done
+job -x OPAL_MCA_transport_tcp_if_include=10.88.0.0/24,10.99.0.0/24 "$rank"
+each_pair sm 'tcp 10\.99\.0\..* to 10\.99\.0\.'
 lacks pairs failed
 
 echo "a firewall that opens two ports, and those only for IPv6"

@@ -1,9 +1,10 @@
 /* tcp links that are up: beside sm links, with a busy peer, and across a partition. */
 #include "test/tcp_support.h"
 
+#include "opal/util/clock.h"
+
 #include <poll.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -20,7 +21,9 @@ typedef struct bulk {
 
 /* Gets a huge message moving, and leaves the sender at a full window. */
 static void start_bulk(bulk *self, party *sender, party *receiver) {
-    *self = (bulk){.from = calloc(1, HUGE), .to = calloc(1, HUGE)};
+    static char from_buffer[HUGE], to_buffer[HUGE];
+    *self = (bulk){.from = from_buffer, .to = to_buffer};
+    self->to[0] = self->to[HUGE - 1] = 0;
     self->from[0] = self->from[HUGE - 1] = 'x';
     opal_envelope to = {.peer = receiver->id, .tag = 1}, from = {.peer = sender->id, .tag = 1};
     ASSERT_OK(opal_isend(sender->worker, to, self->from, HUGE, &self->sending));
@@ -34,8 +37,6 @@ static void end_bulk(bulk *self, opal_status status) {
     ASSERT_STATUS(complete(&self->sending), status);
     ASSERT_STATUS(complete(&self->receiving), status);
     ck_assert_int_eq(self->to[HUGE - 1], status == OPAL_OK ? 'x' : 0);
-    free(self->from);
-    free(self->to);
 }
 
 START_TEST(messages_pass_a_huge_one) {
@@ -96,11 +97,14 @@ START_TEST(a_partition_fails_a_link_in_any_state) {
     run_one(a, 10);
 
     set_loopback(false);
+    int64_t cut_at = opal__now();
     ASSERT_OK(opal_issend(a->worker, envelope_of(peers[WRITTEN]), NULL, 0, &written));
     expect_partition(a, peers[IDLE], &idle);
     expect_partition(a, peers[WRITTEN], &written);
     expect_partition(a, peers[FULL], &huge.sending);
     ASSERT_STATUS(opal_request_wait(&unanswered, OPAL_FOREVER), OPAL_ERR_PEER_GONE);
+    if (test_is_long())
+        ck_assert_int_lt(opal__now() - cut_at, OPAL_MILLISECONDS(3500));
     end_bulk(&huge, OPAL_ERR_PEER_GONE);
 }
 END_TEST
