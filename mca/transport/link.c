@@ -125,8 +125,10 @@ static void try_next(opal__peer *peer) {
 
 opal_status opal__peer_use(opal_worker *worker, int id, opal__peer **peer) {
     opal_status status = opal__peer_get(worker, id, peer);
-    if (!status && (*peer)->phase == OPAL__UNUSED)
+    if (!status && (*peer)->phase == OPAL__UNUSED) {
         try_next(*peer);
+        opal__worker_rouse(worker); /* a probe comes here in the middle of its wait */
+    }
     return status;
 }
 

@@ -7,6 +7,11 @@ void opal__endpoint_use(opal__endpoint *endpoint) {
     endpoint->in_use = true;
 }
 
+void opal__worker_rouse(opal_worker *worker) {
+    if (worker->asleep || worker->host_asleep)
+        opal__poller_kick(worker->poller);
+}
+
 static void start_fetches(opal__peer *peer) {
     OPAL_LIST_EACH (node, &peer->to_fetch) {
         opal__list_remove(node);
@@ -108,4 +113,6 @@ void opal__worker_call(opal_worker *worker) {
     while (!opal__list_empty(&worker->news))
         call_gone(worker, OPAL_CONTAINER(worker->news.next, opal__peer, in_news));
     worker->calling = false;
+    /* Another thread may have gone to sleep meanwhile, passing over the callbacks that fell due. */
+    opal__worker_rouse(worker);
 }

@@ -442,6 +442,9 @@ void opal__worker_call(opal_worker *worker);
 /* Has every transport promise a wake-up. False if there is work instead. */
 bool opal__worker_arm(opal_worker *worker);
 
+/* For a thread that has made work and may go on to wait: has the one that sleeps come and see. */
+void opal__worker_rouse(opal_worker *worker);
+
 void opal__endpoint_use(opal__endpoint *endpoint);
 
 /* ---- waiting.c ---- */
