@@ -52,6 +52,22 @@ void opal__worker_tend(opal_worker *worker) {
     }
 }
 
+/* The thread that polls uses up the events and the kicks that other sleepers wait for too. */
+static void pass_on(opal_worker *worker) {
+    bool woken = atomic_load(&worker->woken);
+    if (woken && worker->followers)
+        pthread_cond_broadcast(&worker->changed);
+    if (!worker->host_asleep) {
+        if (worker->host_kicked)
+            opal__poller_dispatch(worker->host_poller, 0);
+        worker->host_kicked = false;
+        worker->host_activity = worker->activity;
+    } else if (!worker->host_kicked && (woken || worker->activity != worker->host_activity)) {
+        opal__poller_kick(worker->host_poller);
+        worker->host_kicked = true;
+    }
+}
+
 bool opal__worker_look(opal_worker *worker, int timeout) {
     uint64_t before = worker->activity;
     bool stirred = opal__poller_dispatch(worker->poller, timeout);
@@ -67,11 +83,15 @@ bool opal__worker_look(opal_worker *worker, int timeout) {
     if (worker->doubted)
         opal__link_end_doubts(worker, !stirred);
     opal__worker_tend(worker);
+    if (worker->shared)
+        pass_on(worker);
     return worker->activity != before;
 }
 
 bool opal__worker_arm(opal_worker *worker) {
     worker->habits.next_look = 0;
+    if (worker->shared)
+        pass_on(worker);
     if (worker->fresh_chores || worker->doubted || opal__worker_has_calls(worker))
         return false;
     for (size_t i = 0; i < worker->self.count; i++)

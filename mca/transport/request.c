@@ -163,6 +163,7 @@ void opal__request_cancel(opal__request *request) {
         request->is.cancelling)
         return;
     request->is.cancelling = true;
+    request->worker->activity++;
     if (request->is.step == OPAL__POSTED) {
         opal__match_remove(&request->worker->posted, &request->place.entry);
         request->received = (opal_received){request->place.entry.key, 0};

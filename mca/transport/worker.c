@@ -100,6 +100,20 @@ static opal_status open_endpoints(opal_worker *worker) {
     return status;
 }
 
+static void ignore(opal_watch *watch, unsigned events) {
+    (void)watch;
+    (void)events;
+}
+
+static opal_status create_pollers(opal_worker *worker) {
+    opal_status status = opal__poller_create(&worker->poller);
+    if (status || !worker->shared || (status = opal__poller_create(&worker->host_poller)))
+        return status;
+    worker->host_watch = (opal_watch){.fd = opal__poller_fd(worker->poller), .ready = ignore};
+    return opal__poller_set(worker->host_poller, &worker->host_watch,
+                            worker->host_watch.fd < 0 ? 0 : OPAL_READABLE);
+}
+
 static opal_status start(opal_worker *worker) {
     opal__address *self = &worker->self;
     self->card =
@@ -108,7 +122,7 @@ static opal_status start(opal_worker *worker) {
     if ((status = opal__os_random(&self->card.instance, sizeof self->card.instance)) ||
         (status = opal__os_random(self->knock, sizeof self->knock)) ||
         (status = opal__os_random(self->answer, sizeof self->answer)) ||
-        (status = opal__poller_create(&worker->poller)) || (status = open_endpoints(worker)) ||
+        (status = create_pollers(worker)) || (status = open_endpoints(worker)) ||
         (status = opal__address_write(self, &worker->address, &worker->address_length)))
         return status;
     return opal_worker_add_peer(worker, worker->address, worker->address_length, NULL);
@@ -149,6 +163,7 @@ static void release(opal_worker *worker) {
     opal__match_free(&worker->posted);
     opal__match_free(&worker->unexpected);
     opal__match_free(&worker->offered);
+    opal__poller_destroy(worker->host_poller);
     opal__poller_destroy(worker->poller);
     if (!forked) {
         pthread_cond_destroy(&worker->changed);
@@ -209,7 +224,7 @@ const void *opal_worker_address(const opal_worker *worker, size_t *length) {
 }
 
 int opal_worker_fd(const opal_worker *worker) {
-    return opal__poller_fd(worker->poller);
+    return opal__poller_fd(worker->host_poller ? worker->host_poller : worker->poller);
 }
 
 opal_status opal_watch_set(opal_endpoint *endpoint, opal_watch *watch, unsigned events) {

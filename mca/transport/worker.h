@@ -219,6 +219,11 @@ struct opal_worker {
     int followers; /* threads that wait on `changed` while one drives */
     bool driving, asleep, host_asleep;
     pthread_t host;
+    /* A thread-safe worker's descriptor: `poller`, and kicks that no waiting thread takes away. */
+    opal__poller *host_poller;
+    opal_watch host_watch;
+    uint64_t host_activity; /* `activity` when the host armed */
+    bool host_kicked;
     atomic_bool woken;
 
     opal_framework *framework;
