@@ -93,7 +93,6 @@ static bool all_complete(void *arg) {
                 break;
             all->failed = all->failed ? all->failed : request;
         }
-        request->is.reported = true;
     }
     all->at = (size_t)(next - all->requests);
     return next == end;
@@ -124,14 +123,11 @@ opal_status opal_request_wait_all(opal_request *requests, size_t count, int64_t 
 
     opal__worker_enter(worker);
     opal_status status = opal__worker_wait(worker, all_complete, &all, timeout);
-    if (status) {
-        for (size_t i = 0; i < all.at; i++)
-            member(&all, i)->is.reported = false;
-        status = timed_out();
-    } else if (all.failed) {
-        status = opal__request_result(all.failed);
-    }
-    return opal__worker_leave(worker, status);
+    if (status)
+        return opal__worker_leave(worker, timed_out());
+    for (size_t i = 0; i < count; i++)
+        ((opal__request *)&requests[i])->is.reported = true;
+    return opal__worker_leave(worker, all.failed ? opal__request_result(all.failed) : OPAL_OK);
 }
 
 opal_status opal_request_wait_any(opal_request *requests, size_t count, int64_t timeout,
