@@ -125,6 +125,8 @@ opal_status opal_worker_add_peer(opal_worker *worker, const void *address, size_
         *id = peer->link.peer;
     if (!status && worker->on_gone)
         status = opal__peer_use(worker, peer->link.peer, &peer);
+    if (!status && worker->live == 0 && !opal__list_empty(&worker->posted.order))
+        worker->wildcards_at_risk = worker->fresh_chores = true;
     return opal__worker_leave(worker, status);
 }
 
