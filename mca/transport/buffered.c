@@ -40,6 +40,7 @@ static opal_status copy_in(opal__peer *peer, opal_envelope to, const void *data,
     request->received = (opal_received){to, length};
     opal__copy(block + 1, data, length);
     worker->buffered++;
+    peer->buffered++;
     opal__send_queue(peer, request, block + 1, length);
     return OPAL_OK;
 }
@@ -81,11 +82,11 @@ opal_status opal_bsend(opal_worker *worker, opal_envelope to, const void *data, 
 
 void opal__buffered_release(opal__request *request, opal_status status) {
     opal_worker *worker = request->worker;
-    if (status) {
-        worker->lost++;
-        worker->lost_peer = request->received.envelope.peer;
-    }
+    opal__peer *peer = worker->peers[request->received.envelope.peer];
+    worker->lost += status != OPAL_OK;
+    peer->lost += status != OPAL_OK;
     worker->buffered--;
+    peer->buffered--;
     opal__space_give(&worker->space, request);
 }
 
@@ -126,32 +127,43 @@ static bool never(void *arg) {
     return false;
 }
 
-static size_t count_buffered(const opal__list *requests, int peer) {
-    size_t count = 0;
-    OPAL_LIST_EACH (node, requests)
-        count += opal__request_at(node)->is.buffered &&
-                 opal__request_at(node)->received.envelope.peer == peer;
-    return count;
+/* Lists the peers' lost or waiting messages, and gives the last rank that it has listed. */
+static int list_counts(const opal_worker *worker, bool lost, char *text, size_t size) {
+    int last = 0;
+    for (size_t id = 0; id < worker->capacity; id++) {
+        const opal__peer *peer = worker->peers[id];
+        if (!peer || !(lost ? peer->lost : peer->buffered))
+            continue;
+        opal__append(text, size, "%s%zu to rank %zu", *text ? ", " : "",
+                     lost ? peer->lost : peer->buffered, id);
+        last = (int)id;
+    }
+    return last;
 }
 
+static opal_status report_losses(const opal_worker *worker) {
+    char counts[256] = "";
+    opal__peer_failure(worker, list_counts(worker, true, counts, sizeof counts));
+    return OPAL_FAIL(OPAL_ERR_PEER_GONE, "%zu buffered messages were lost (%s); %s", worker->lost,
+                     counts, opal_last_error());
+}
+
+/* A close has no later flush to tell of the losses, so they are told here too. */
 static opal_status report_waiting(const opal_worker *worker) {
-    if (!worker->buffered)
-        return OPAL_FAIL(OPAL_ERR_TIMEOUT, "messages to rank %d have not reached it in time",
-                         first_unsettled(worker));
-    char peers[256] = "";
-    for (size_t id = 0; id < worker->capacity && strlen(peers) < sizeof peers - 1; id++) {
-        const opal__peer *peer = worker->peers[id];
-        size_t count = !peer ? 0
-                             : count_buffered(&peer->queued, (int)id) +
-                                   count_buffered(&peer->held, (int)id) +
-                                   count_buffered(&worker->offered.order, (int)id);
-        if (count)
-            opal__append(peers, sizeof peers, "%s%zu to rank %zu", *peers ? ", " : "", count, id);
+    char counts[256] = "";
+    opal_last_error_set("%s", "");
+    if (worker->lost) {
+        report_losses(worker);
+        opal_last_error_set("; %s", opal_last_error());
     }
+    if (!worker->buffered)
+        return OPAL_FAIL(OPAL_ERR_TIMEOUT, "messages to rank %d have not reached it in time%s",
+                         first_unsettled(worker), opal_last_error());
+    list_counts(worker, false, counts, sizeof counts);
     return OPAL_FAIL(OPAL_ERR_TIMEOUT,
                      "%zu buffered messages were not delivered in time (%s); they wait for their "
-                     "receives",
-                     worker->buffered, peers);
+                     "receives%s",
+                     worker->buffered, counts, opal_last_error());
 }
 
 opal_status opal__buffered_flush(opal_worker *worker, int64_t timeout) {
@@ -165,13 +177,14 @@ opal_status opal__buffered_flush(opal_worker *worker, int64_t timeout) {
         opal__worker_wait(worker, never, NULL, OPAL_MILLISECONDS(1));
     }
 
-    size_t lost = worker->lost;
-    if (lost == 0)
+    if (worker->lost == 0)
         return OPAL_OK;
+    opal_status status = report_losses(worker);
     worker->lost = 0;
-    opal__peer_failure(worker, worker->lost_peer);
-    return OPAL_FAIL(OPAL_ERR_PEER_GONE, "%zu buffered messages were lost; %s", lost,
-                     opal_last_error());
+    for (size_t id = 0; id < worker->capacity; id++)
+        if (worker->peers[id])
+            worker->peers[id]->lost = 0;
+    return status;
 }
 
 opal_status opal_worker_flush(opal_worker *worker, int64_t timeout) {

@@ -174,8 +174,7 @@ void opal__peer_bury(opal__peer *peer, opal_status failure) {
     peer->holding = false;
     peer->owed_at = INT64_MAX;
     worker->activity++;
-    if (peer->held_buffered)
-        worker->lost_peer = peer->link.peer;
+    peer->lost += peer->held_buffered;
     worker->lost += peer->held_buffered;
     peer->held_buffered = 0;
     fail_requests(peer);

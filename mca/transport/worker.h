@@ -153,11 +153,12 @@ typedef struct opal__peer {
     opal__list in_chores, in_news;
 
     size_t eager_limit;
-    int64_t kept;      /* what its unexpected messages take of our window */
-    bool said_stalled; /* we have, and no credit has come since */
-    size_t held_buffered;
-    uint64_t barrier_out; /* 0, or 1 more than the number to send */
-    uint64_t barrier_in;  /* likewise, as received */
+    int64_t kept;          /* what its unexpected messages take of our window */
+    bool said_stalled;     /* we have, and no credit has come since */
+    size_t held_buffered;  /* buffered sends that the transport holds */
+    size_t buffered, lost; /* its share of the worker's */
+    uint64_t barrier_out;  /* 0, or 1 more than the number to send */
+    uint64_t barrier_in;   /* likewise, as received */
 
     opal__card card; /* its window is 0 until the peer is known by address or greeting */
     void *address;
@@ -212,7 +213,6 @@ struct opal_worker {
     void *own_buffer;
     bool has_space;
     size_t buffered, lost; /* messages in the buffer, and those lost since the last flush */
-    int lost_peer;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
