@@ -171,10 +171,13 @@ opal_status opal__buffered_flush(opal_worker *worker, int64_t timeout) {
     opal__worker_turn(worker);
     if (opal__worker_wait(worker, is_empty, worker, timeout))
         return report_waiting(worker);
-    while (first_unsettled(worker) >= 0) {
-        if (opal__now() >= deadline)
+    /* No event tells that a link has settled. Each wait starts by spinning, so they grow. */
+    for (int64_t pause = OPAL_MILLISECONDS(1); first_unsettled(worker) >= 0;
+         pause += pause < OPAL_MILLISECONDS(50) ? pause / 4 : 0) {
+        int64_t left = deadline - opal__now();
+        if (left <= 0)
             return report_waiting(worker);
-        opal__worker_wait(worker, never, NULL, OPAL_MILLISECONDS(1));
+        opal__worker_wait(worker, never, NULL, pause < left ? pause : left);
     }
 
     if (worker->lost == 0)

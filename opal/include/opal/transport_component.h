@@ -109,7 +109,7 @@ typedef struct opal_transport_ops {
     bool (*arm)(opal_endpoint *endpoint);
 
     /** Optional. Whether all that has left would still arrive if the link closed now. A flush
-     *  asks every millisecond until it is so. */
+     *  asks again, at growing intervals, until it is so. */
     bool (*settled)(opal_link *link);
     /** Optional. A few words on the link for opal_worker_peer_info(), such as its addresses. */
     void (*describe)(const opal_link *link, char *text, size_t size);
