@@ -3,14 +3,17 @@
 
 #include "opal/util/bytes.h"
 
-bool opal__control_send(opal__peer *peer, opal__kind kind, uint64_t number) {
+static bool send_number(opal__peer *peer, uint64_t header, uint64_t number) {
     unsigned char bytes[8];
     opal__put64(bytes, number);
-    opal_status status =
-        peer->send(&peer->link, opal__header(kind, (opal_envelope){0}), bytes, sizeof bytes, 0);
+    opal_status status = peer->send(&peer->link, header, bytes, sizeof bytes, 0);
     peer->holding |= status == OPAL_PENDING;
     peer->worker->activity += status != OPAL_AGAIN;
     return status != OPAL_AGAIN;
+}
+
+bool opal__control_send(opal__peer *peer, opal__kind kind, uint64_t number) {
+    return send_number(peer, opal__header(kind, (opal_envelope){0}), number);
 }
 
 /* A receive is complete only when its sender has been told, since the program may then make no
@@ -31,8 +34,9 @@ static bool confirm(opal__peer *peer) {
 
 static bool tell_cancels(opal__peer *peer) {
     OPAL_LIST_EACH (node, &peer->to_cancel) {
-        uint64_t id = OPAL_CONTAINER(node, opal__request, to_cancel)->transfer.id;
-        if (!opal__control_send(peer, OPAL__CANCEL, id))
+        const opal__request *request = OPAL_CONTAINER(node, opal__request, to_cancel);
+        if (!send_number(peer, opal__header(OPAL__CANCEL, request->received.envelope),
+                         request->transfer.id))
             return false;
         opal__list_leave(node);
     }
@@ -65,16 +69,26 @@ bool opal__control_tend(opal__peer *peer) {
     return peer->barrier_out == 0;
 }
 
-/* If the offer has been matched, its FETCHED is the answer. */
-static void cancel_offer(opal__peer *peer, uint64_t id) {
+/* The offer if it is still kept. It is mostly the oldest with its envelope or among the newest of
+ * all; only else does the search take long. A peer's ids rise in the order of arrival. */
+static opal_message *find_kept_offer(opal__peer *peer, opal_envelope envelope, uint64_t id) {
     opal__match_queue *unexpected = &peer->worker->unexpected;
-    for (opal__list *node = unexpected->order.prev; node != &unexpected->order; node = node->prev) {
-        opal_message *message = opal__message_at(node);
-        if (message->peer == peer && message->offer == id) {
-            opal__match_remove(unexpected, &message->place.entry);
-            opal__list_append(&peer->cancelled, node);
-            return;
-        }
+    opal__match_entry *first = opal__match_message(unexpected, envelope);
+    opal_message *oldest = first ? opal__message_at(&first->order) : NULL;
+    if (!oldest || oldest->offer >= id)
+        return oldest && oldest->offer == id ? oldest : NULL;
+    for (opal__list *node = unexpected->order.prev; node != &first->order; node = node->prev)
+        if (opal__message_at(node)->peer == peer && opal__message_at(node)->offer == id)
+            return opal__message_at(node);
+    return NULL;
+}
+
+/* If the offer has been matched, its FETCHED is the answer. */
+static void cancel_offer(opal__peer *peer, opal_envelope envelope, uint64_t id) {
+    opal_message *message = find_kept_offer(peer, envelope, id);
+    if (message) {
+        opal__match_remove(&peer->worker->unexpected, &message->place.entry);
+        opal__list_append(&peer->cancelled, &message->place.entry.order);
     }
 }
 
@@ -92,15 +106,15 @@ static void note_stall(opal__peer *peer, int64_t wanted) {
 }
 
 /* Returns false for a message that no front end would send. */
-static bool obey(opal__peer *peer, opal__kind kind, uint64_t number) {
-    switch (kind) {
+static bool obey(opal__peer *peer, uint64_t header, uint64_t number) {
+    switch (opal__kind_of(header)) {
     case OPAL__FETCHED:
         return opal__offer_close(peer, number, OPAL_OK);
     case OPAL__CANCELLED:
         return opal__offer_close(peer, number, OPAL_ERR_CANCELLED);
     case OPAL__CANCEL:
         if (number)
-            cancel_offer(peer, number);
+            cancel_offer(peer, opal__envelope(peer->link.peer, header), number);
         return number != 0;
     case OPAL__CREDIT:
         if (number > (uint64_t)(peer->card.window - peer->credit))
@@ -123,12 +137,13 @@ static bool obey(opal__peer *peer, opal__kind kind, uint64_t number) {
     }
 }
 
-bool opal__control_receive(opal__peer *peer, opal__kind kind, const void *data, size_t length) {
-    if (length != 8 || !obey(peer, kind, opal__get64(data))) {
+bool opal__control_receive(opal__peer *peer, uint64_t header, const void *data, size_t length) {
+    if (length != 8 || !obey(peer, header, opal__get64(data))) {
         opal__link_break(peer, "a damaged control message");
         return false;
     }
     opal__peer_chore(peer);
     /* The program most likely goes on to receive what follows the end of its send. */
-    return kind != OPAL__FETCHED || !opal__list_empty(&peer->worker->offered.order);
+    return opal__kind_of(header) != OPAL__FETCHED ||
+           !opal__list_empty(&peer->worker->offered.order);
 }

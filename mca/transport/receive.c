@@ -63,13 +63,13 @@ OPAL_NOINLINE static bool arrive(opal__peer *peer, uint64_t header, size_t lengt
 
 OPAL_NOINLINE static bool deliver(opal__peer *peer, uint64_t header, const unsigned char *data,
                                   size_t length) {
-    opal__kind kind = (opal__kind)(header >> 60);
+    opal__kind kind = opal__kind_of(header);
     if (peer->phase != OPAL__LINKED)
         return false;
     if (kind == OPAL__EAGER)
         return arrive(peer, header, length, 0, data);
     if (kind != OPAL__OFFER)
-        return opal__control_receive(peer, kind, data, length);
+        return opal__control_receive(peer, header, data, length);
     uint64_t id = length == OPAL_OFFER_SIZE ? opal__get64(data) : 0;
     if (id)
         return arrive(peer, header, (size_t)opal__get64(data + 8), id, data + 16);

@@ -28,14 +28,14 @@ typedef OPAL_CONFIG(OPAL_WORKER_PARAMS) opal__worker_config;
 
 /* ---- The protocol between front ends ----
  *
- * A header is a kind (4 bits), a channel (28) and a tag (32). Only the first two kinds have an
- * envelope, keep their order, and use up the window; the rest pass them by, with one number each.
+ * A header is a kind (4 bits), a channel (28) and a tag (32). Only the first two kinds are
+ * matched, keep their order, and use up the window; the rest pass them by, with one number each.
  */
 typedef enum opal__kind {
     OPAL__EAGER,     /* the message itself */
     OPAL__OFFER,     /* id, length, key: a message to fetch */
     OPAL__FETCHED,   /* id: the offer was received */
-    OPAL__CANCEL,    /* id: drop the offer unless it is matched */
+    OPAL__CANCEL,    /* id, under the offer's envelope: drop the offer unless it is matched */
     OPAL__CANCELLED, /* id: it was dropped */
     OPAL__CREDIT,    /* bytes of the window that are free again */
     OPAL__STALLED,   /* bytes that the next message needs, and the window lacks */
@@ -50,6 +50,10 @@ enum {
 OPAL_INLINE uint64_t opal__header(opal__kind kind, opal_envelope envelope) {
     return (uint64_t)kind << 60 | (uint64_t)(unsigned)envelope.channel << 32 |
            (unsigned)envelope.tag;
+}
+
+OPAL_INLINE opal__kind opal__kind_of(uint64_t header) {
+    return (opal__kind)(header >> 60);
 }
 
 OPAL_INLINE opal_envelope opal__envelope(int peer, uint64_t header) {
@@ -369,7 +373,7 @@ OPAL_INLINE void opal__peer_owe(opal__peer *peer, int64_t cost) {
 
 /* ---- control.c ---- */
 
-bool opal__control_receive(opal__peer *peer, opal__kind kind, const void *data, size_t length);
+bool opal__control_receive(opal__peer *peer, uint64_t header, const void *data, size_t length);
 
 /* Sends one control message; false if there is no room. */
 bool opal__control_send(opal__peer *peer, opal__kind kind, uint64_t number);
