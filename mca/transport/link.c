@@ -117,7 +117,7 @@ static void try_next(opal__peer *peer) {
     /* A peer may have connected, sent and exited: its messages come before the news of its end. */
     set_text(&peer->reason, status || !peer->attempts ? opal_last_error() : peer->attempts);
     peer->phase = OPAL__DOUBTED;
-    peer->doubted_since = opal__now();
+    peer->doubted_since = 0;
     peer->worker->doubted++;
     peer->worker->habits.next_look = 0;
     opal__peer_chore(peer);
@@ -151,7 +151,10 @@ void opal__link_end_doubts(opal_worker *worker, bool quiet) {
     int64_t now = opal__now();
     OPAL_LIST_EACH (node, &worker->chores) {
         opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_chores);
-        if (peer->phase == OPAL__DOUBTED && (quiet || now - peer->doubted_since > DOUBT_MAX)) {
+        if (peer->phase != OPAL__DOUBTED)
+            continue;
+        peer->doubted_since = peer->doubted_since ? peer->doubted_since : now;
+        if (quiet || now - peer->doubted_since > DOUBT_MAX) {
             worker->doubted--;
             opal__peer_bury(peer, OPAL_ERR_PEER_GONE);
         }

@@ -169,7 +169,7 @@ typedef struct opal__peer {
     size_t address_length;
     unsigned tried;               /* bit i: endpoint i */
     const opal__endpoint *chosen; /* the one that links it, or did */
-    int64_t doubted_since;
+    int64_t doubted_since;        /* the first look while in doubt, or 0 */
     opal_status failure;
     bool announced;
     char *attempts, *reason; /* why transports failed to connect, and why it is gone; or NULL */
