@@ -304,6 +304,8 @@ void opal__sm_disconnect(opal_link *base) {
     close_watch(endpoint, &link->exit);
     opal_segment_detach(link->segment);
     opal_segment_detach(link->their_pool);
+    endpoint->unshared -= link->stays_on_socket;
+    endpoint->base->spin_on_watches = endpoint->unshared != 0;
     free(link->unshared);
     free(link);
 }

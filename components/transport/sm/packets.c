@@ -63,7 +63,8 @@ static void stay_on_socket(sm_link *link, const char *reason, size_t length) {
     opal__sm_rings_init(link, NULL);
     free(link->unshared);
     link->unshared = strndup(reason, length < REASON_MAX ? length : REASON_MAX);
-    link->endpoint->base->spin_on_watches = true;
+    link->endpoint->unshared += !link->stays_on_socket;
+    link->stays_on_socket = link->endpoint->base->spin_on_watches = true;
 }
 
 static void give_up_sharing(sm_link *link) {

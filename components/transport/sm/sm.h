@@ -85,8 +85,9 @@ typedef struct sm_link {
     sm_socket *sockets[2];
     opal_watch exit; /* a pidfd, since a child of the peer may keep its socket open */
     opal_segment *segment;
-    unsigned due;   /* bit p: a packet of kind p that the socket had no room for */
-    char *unshared; /* why the link stays on its socket, or NULL */
+    unsigned due; /* bit p: a packet of kind p that the socket had no room for */
+    bool stays_on_socket;
+    char *unshared; /* why, or NULL */
 
     opal__list fetches, pushes; /* transfers in and out, oldest first */
     opal__list *to_ask;         /* the first fetch whose request may not have left, or NULL */
@@ -110,6 +111,7 @@ typedef struct sm_endpoint {
     const sm_config *config;
     opal_watch listener;
     bool warned_unshared;
+    size_t unshared;      /* links that stay on their sockets */
     opal__list strangers; /* sockets that have not greeted */
     sm_address address;
     sm_pool pool;
