@@ -67,7 +67,8 @@ OPAL_API opal_status opal_worker_create(opal_context *context, const opal_worker
 
 /** Flushes for at most transport_base_close_timeout, cancels the requests that are still pending
  *  without running their callbacks, and frees the worker whatever the result, which is that of the
- *  flush. No other thread may be in a call on it. Accepts NULL. */
+ *  flush. No other thread may be in a call on it. Its requests' public fields may still be read,
+ *  but no call may be made on them. Accepts NULL. */
 OPAL_API opal_status opal_worker_destroy(opal_worker *worker);
 
 /** Gives the bytes that another worker needs to reach this one; they live as long as the worker.
@@ -111,7 +112,8 @@ OPAL_API opal_status opal_probe(opal_worker *worker, opal_envelope from, int64_t
                                 opal_received *received, opal_message **claimed);
 
 /** Returns when every worker with an id from 0 to the highest known has called it. If one of them
- *  has gone, it fails on all that are left. One thread of a worker calls it at a time. */
+ *  has gone, it fails on all that are left; each of those must still call it or end. One thread of
+ * a worker calls it at a time, and no callback meanwhile. */
 OPAL_API opal_status opal_barrier(opal_worker *worker);
 
 /* ---- Requests ---- */
