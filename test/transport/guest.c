@@ -74,9 +74,7 @@ static bool survives_exec(int fd) {
 }
 
 static void join_and_exchange(void) {
-    rank_open(NULL, NULL);
-    rank_swap_addresses();
-    rank_add_peers();
+    rank_join(NULL);
     exchange(1);
     AT(rank_meet());
 }

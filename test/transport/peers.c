@@ -49,9 +49,7 @@ static void open_with_list(const char *before, bool with_tested) {
     char list[80] = "";
     opal__append(list, sizeof list, "%s%s%s", before, with_tested ? "," : "",
                  with_tested ? me.over->transport : "");
-    rank_open(list, NULL);
-    rank_swap_addresses();
-    rank_add_peers();
+    rank_join(list);
 }
 
 /* Only one of the two has another transport. The seed says which, and who speaks first. */

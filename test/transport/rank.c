@@ -200,6 +200,12 @@ void rank_add_peers(void) {
                                             me.address[other].length, NULL));
 }
 
+void rank_join(const char *transports) {
+    rank_open(transports, NULL);
+    rank_swap_addresses();
+    rank_add_peers();
+}
+
 opal_status rank_close(void) {
     /* The context goes first: the worker must keep it alive. */
     opal_context_destroy(me.context);
@@ -224,11 +230,8 @@ void rank_main(void) {
     signal(SIGPIPE, SIG_DFL);
     if (me.over->restrict_rank)
         me.over->restrict_rank();
-    if (!(me.plan->flags & MANUAL)) {
-        rank_open(NULL, NULL);
-        rank_swap_addresses();
-        rank_add_peers();
-    }
+    if (!(me.plan->flags & MANUAL))
+        rank_join(NULL);
     me.plan->run();
 
     rank_place = "its end";

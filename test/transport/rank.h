@@ -17,7 +17,7 @@ enum {
     ALONE = 1 << 0,     /* it also runs as a ring of one, which is how `self` is tested */
     DATA_PATH = 1 << 1, /* it also runs over each variant of a transport */
     KILLS = 1 << 2,     /* a rank may end by SIGKILL */
-    MANUAL = 1 << 3,    /* it calls rank_open() and rank_swap_addresses() itself */
+    MANUAL = 1 << 3,    /* it calls rank_join(), or its parts, itself */
     THREADS = 1 << 4,   /* its workers are thread-safe */
     WARNS = 1 << 5,     /* the log need not stay empty */
     LONG_ONLY = 1 << 6
@@ -91,6 +91,9 @@ void rank_open(const char *transports, const opal_worker_options *options);
 /* Fills me.address from all ranks, and adds none. rank_add_peers() adds all the others. */
 void rank_swap_addresses(void);
 void rank_add_peers(void);
+
+/* All three of those. */
+void rank_join(const char *transports);
 
 /* Destroys the worker and the context, and returns the worker's status. */
 opal_status rank_close(void);

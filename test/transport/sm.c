@@ -14,12 +14,6 @@ static void exchange_with(int peer, size_t length) {
     AT(parcel_end(out, OPAL_OK));
 }
 
-static void join(const char *transports) {
-    rank_open(transports, NULL);
-    rank_swap_addresses();
-    rank_add_peers();
-}
-
 static void skip_unless_peer_is_readable(void) {
     struct {
         pid_t pid;
@@ -213,7 +207,7 @@ static void lack_of_room_is_explained(void) {
 }
 
 static void no_shared_memory_falls_back(void) {
-    join("self,sm,tcp");
+    rank_join("self,sm,tcp");
     exchange_with_all();
     CHECK(strcmp(info_on(me.next).transport, "tcp") == 0);
     const char *log = test_log();
@@ -221,7 +215,7 @@ static void no_shared_memory_falls_back(void) {
 }
 
 static void no_shared_memory_is_an_error(void) {
-    join("self,sm");
+    rank_join("self,sm");
     CHECK_STATUS(opal_send(me.worker, at(me.next, 1), "", 1), OPAL_ERR_UNREACHABLE);
     const char *log = test_log();
     CHECK_CONTAINS(log, "/dev/shm");

@@ -1,0 +1,29 @@
+/* What the suite must know of UCX. */
+#include "test/transport/rank.h"
+
+#include "opal/util/text.h"
+
+void prepare_for_ucx(void) {
+    setenv("UCX_TLS", "self,sm,tcp", false);
+    setenv("UCX_NET_DEVICES", "lo", true);
+    setenv("UCX_LOG_LEVEL", "fatal", false); /* it calls each dead peer an error */
+}
+
+/* Stands in for the function through which UCX aborts. Release 1.13 fails one of three assertions,
+ * now and then, when a peer ends while UCX is connecting to it. Nothing above UCX can prevent that,
+ * so these three are a skip. Any other is a failure. */
+OPAL_EXPORT void ucs_fatal_error_format(const char *file, unsigned line, const char *function,
+                                        const char *format, ...) OPAL_PRINTF(4, 5);
+
+void ucs_fatal_error_format(const char *file, unsigned line, const char *function,
+                            const char *format, ...) {
+    char text[OPAL_LINE_MAX];
+    va_list args;
+    va_start(args, format);
+    opal__format_line(text, format, args);
+    va_end(args);
+    if (strstr(text, "wireup_ep->pending_count == 0") || strstr(text, "got REP message") ||
+        strstr(text, "`!(ep->flags & UCT_TCP_EP_FLAG_CTX_TYPE_TX)'"))
+        rank_skip("UCX aborted over a peer that ended while connecting; docs/ucx.md says so");
+    rank_fail("UCX aborts at %s:%u, in %s(): %s", file, line, function, text);
+}
