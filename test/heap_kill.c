@@ -287,9 +287,11 @@ static uint64_t inheritance(const test_heap *a, test_heap *copy, test_heap *read
     memset(&((heap_header *)copy->bytes)->lock, 0, sizeof(opal__lock_area));
     opal_heap *seen, *heap;
     uint64_t digest = NO_HEAP;
-    if (opal_heap_attach(reader->context, reader->segment, 0, &seen) == OPAL_ERR_NOT_FOUND) {
+    opal_status status = opal_heap_attach(reader->context, reader->segment, 0, &seen);
+    if (status == OPAL_ERR_NOT_FOUND) {
         ASSERT_OK(opal_heap_create(copy->context, copy->segment, NULL, &heap));
     } else {
+        ASSERT_OK(status);
         digest = test_heap_digest(seen);
         ASSERT_OK(opal_heap_attach(copy->context, copy->segment, 0, &heap));
         ck_assert_uint_eq(test_heap_digest(heap), digest);
