@@ -178,16 +178,19 @@ START_TEST(wake_reaches_a_second_waiting_thread) {
 }
 END_TEST
 
-static void send_tag_one(opal_request *request, void *arg) {
-    (void)request;
-    (void)arg;
-    ASSERT_OK(opal_send(workers[0], (opal_envelope){0, 1, 0}, NULL, 0));
-}
-
+/* Makes itself due again, and lets the sleeper pass that over; in the end it sends tag 1. */
 static void chain_to_send(opal_request *request, void *arg) {
+    int call = ++*(int *)arg;
+    if (call == 4) {
+        ASSERT_OK(opal_send(workers[0], (opal_envelope){0, 1, 0}, NULL, 0));
+        return;
+    }
     ASSERT_OK(opal_isend(workers[0], (opal_envelope){OPAL_NULL_PEER, 0, 0}, NULL, 0, request));
-    opal_request_on_done(request, send_tag_one, arg);
-    start_sleeper();
+    opal_request_on_done(request, chain_to_send, arg);
+    if (call == 1)
+        start_sleeper();
+    else
+        let_others_settle();
 }
 
 static void *cancel_soon(void *request) {
@@ -201,7 +204,8 @@ START_TEST(callback_that_a_callback_makes_due_runs) {
     create_workers(OPAL_WORKER_THREAD_SAFE);
     opal_request request;
     ASSERT_OK(opal_irecv(workers[0], (opal_envelope){0, 2, 0}, NULL, 0, &request));
-    opal_request_on_done(&request, chain_to_send, NULL);
+    int calls = 0;
+    opal_request_on_done(&request, chain_to_send, &calls);
     pthread_t canceller;
     ck_assert_int_eq(pthread_create(&canceller, NULL, cancel_soon, &request), 0);
     int64_t deadline = opal__deadline(PATIENCE);
