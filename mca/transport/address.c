@@ -55,6 +55,11 @@ opal_status opal__address_write(const opal__address *address, void **bytes, size
     *length = HEAD_SIZE;
     for (size_t i = 0; i < address->count; i++)
         *length += ROUTE_NUMBERS + address->routes[i].name.length + address->routes[i].bytes.length;
+    if (*length > OPAL_ADDRESS_MAX)
+        return OPAL_FAIL(OPAL_ERR_NO_SPACE,
+                         "the worker's address would have %zu bytes, and may have %d; use fewer "
+                         "transports or interfaces",
+                         *length, OPAL_ADDRESS_MAX);
     unsigned char *at = *bytes = malloc(*length);
     if (!at)
         return OPAL_FAIL_MEMORY();

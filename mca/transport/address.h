@@ -11,13 +11,7 @@
 
 #include <opal/transport_component.h>
 
-enum {
-    OPAL_CARD_SIZE = 24,
-    OPAL_SECRET_SIZE = 16,
-    OPAL_ROUTES_MAX = 16,
-    OPAL_ROUTE_BYTES_MAX = 65535,
-    OPAL_WINDOW_LEAST = 4096
-};
+enum { OPAL_CARD_SIZE = 24, OPAL_SECRET_SIZE = 16, OPAL_ROUTES_MAX = 16, OPAL_WINDOW_LEAST = 4096 };
 
 /* What a worker tells anyone about itself. */
 typedef struct opal__card {

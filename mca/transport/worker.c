@@ -61,10 +61,9 @@ static opal_status open_endpoint(opal_worker *worker, opal_module *module) {
     opal_status status = ops->open(&endpoint->base);
     if (status)
         return status;
-    if (endpoint->base.address_length > OPAL_ROUTE_BYTES_MAX ||
-        endpoint->base.eager_limit < OPAL_EAGER_LEAST) {
+    if (endpoint->base.eager_limit < OPAL_EAGER_LEAST) {
         ops->close(&endpoint->base);
-        return OPAL_FAIL(OPAL_ERR_DAMAGED, "its address is too long, or its eager limit too low");
+        return OPAL_FAIL(OPAL_ERR_DAMAGED, "its eager limit is too low");
     }
     worker->self.routes[worker->self.count++] =
         (opal__route){.name = opal__span_of(module->component->name),

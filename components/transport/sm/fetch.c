@@ -106,9 +106,16 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
         return opal__sm_link_break(link, "a part of a message that was not asked for");
     sm_copy((char *)transfer_of(node)->data + job->front, bytes, length);
     job->front += length;
-    bool more = job->front < job->back;
-    finish_if_whole(link, job);
-    return more;
+    if (job->front < job->back)
+        return true;
+    /* [7] opal__sm_bulk_stop: if a chunk was overwritten, we see why, and the link's end fails it.
+     */
+    atomic_thread_fence(memory_order_acquire);
+    if (atomic_load_explicit(&link->rings.theirs->closed, memory_order_relaxed) == 0)
+        finish_if_whole(link, job);
+    else
+        opal__sm_link_stir(link, SM_ENDING);
+    return false;
 }
 
 static bool store_chunk(sm_link *link, uint64_t id, const sm_chunk *chunk) {
@@ -251,7 +258,8 @@ bool opal__sm_bulk_may_sleep(const sm_link *link) {
 
 void opal__sm_bulk_stop(sm_link *link) {
     *(volatile uint64_t *)&link->cookie = 0; /* the peer reads it from outside */
-    atomic_thread_fence(memory_order_seq_cst);
+    atomic_store_explicit(&link->rings.ours->closed, link->segment != NULL, memory_order_relaxed);
+    atomic_thread_fence(memory_order_seq_cst); /* [7] store */
     while (link->round_size && close_claim(link) == SM_WRITING && !opal__sm_link_has_ended(link, 1))
         continue;
 }

@@ -208,7 +208,9 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
     sm_kind kind = (uint8_t)(word >> SM_KIND_SHIFT);
     size_t length = (uint16_t)word, left = (size_t)(rings->in_ring + SM_RING_SIZE - rings->in);
-    if (word >> SM_POSITION_SHIFT || (kind != SM_WRAP && sm_record_size(length) >= left))
+    bool in_place =
+        kind == SM_WRAP ? left <= sm_record_size(SM_PAYLOAD_MAX) : sm_record_size(length) < left;
+    if (word >> SM_POSITION_SHIFT || !in_place)
         return opal__sm_link_break(link, "a damaged record");
     if ((uint8_t)(word >> SM_BOXED_SHIFT) != rings->unboxed)
         return take_boxed(link, sm_box_peek(rings));

@@ -41,8 +41,9 @@ typedef struct sm_side {
     /* Not 0 while it wants a bell for a message, and odd while it wants one for room too. The value
      * changes with each sleep, so that one sleep costs one bell. */
     alignas(SM_APART) _Atomic uint64_t asleep;
-    _Atomic uint64_t has_pool;                   /* it has mapped the other's pool */
-    _Atomic uint64_t cookie_at, cookie;          /* a word in its own memory, and what that holds */
+    _Atomic uint64_t closed;            /* it has ended the link, and may use its slots again */
+    _Atomic uint64_t has_pool;          /* it has mapped the other's pool */
+    _Atomic uint64_t cookie_at, cookie; /* a word in its own memory, and what that holds */
     alignas(SM_APART) _Atomic uint64_t consumed; /* bytes of the other's ring, since the start */
     alignas(SM_APART) _Atomic uint64_t claim;    /* of its split transfer: see fetch.c */
 } sm_side;

@@ -34,7 +34,7 @@ typedef struct opal_endpoint {
 
     /* The transport sets these in `open`. */
     void *state;
-    const void *address; /**< at most 65,535 bytes, valid until `close` */
+    const void *address; /**< valid until `close`; see OPAL_ADDRESS_MAX */
     size_t address_length;
     size_t eager_limit; /**< the longest message that `send` is given */
     /** While true, a spinning worker looks at the watches on every turn and not only now and then.

@@ -21,7 +21,8 @@ enum {
     OPAL_NULL_PEER = -2, /**< nobody: the call completes at once, with no data */
     OPAL_ANY_TAG = -1,   /**< in a receive or a probe */
     OPAL_PEER_MAX = (1 << 24) - 1,
-    OPAL_CHANNEL_MAX = (1 << 28) - 1
+    OPAL_CHANNEL_MAX = (1 << 28) - 1,
+    OPAL_ADDRESS_MAX = 65535 /**< bytes; most addresses have a few hundred */
 };
 
 /** Time-outs are in nanoseconds. Zero looks once and returns. */
@@ -128,7 +129,7 @@ typedef struct opal_request {
 } opal_request;
 
 /** Start an opal_send(), opal_ssend() or opal_recv(). When one of these fails, its request is
- *  complete with the same status. */
+ *  complete with the same status, and a wait reports it like any other. */
 OPAL_API opal_status opal_isend(opal_worker *worker, opal_envelope to, const void *data,
                                 size_t length, opal_request *request);
 OPAL_API opal_status opal_issend(opal_worker *worker, opal_envelope to, const void *data,
