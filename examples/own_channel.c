@@ -27,7 +27,7 @@ static int swap_addresses(opal_worker *worker, int channel) {
     if (send(channel, mine, length, MSG_NOSIGNAL) < 0)
         check(OPAL_FAIL_ERRNO("cannot send the address"));
 
-    char theirs[1 << 16];
+    char theirs[OPAL_ADDRESS_MAX];
     ssize_t got = recv(channel, theirs, sizeof theirs, 0);
     if (got <= 0)
         check(OPAL_FAIL(OPAL_ERR_PEER_GONE, "the other side sent no address"));
