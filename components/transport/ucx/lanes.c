@@ -185,14 +185,19 @@ ucx_link *opal__ucx_link_of(const ucx_endpoint *endpoint, const unsigned char *h
 
 /* ---- Packets ---- */
 
-static ucx_packet *packet_create(const void *body, size_t length) {
-    ucx_packet *packet = malloc(sizeof *packet + length);
+enum { SPARE_ROOM = 8192 };
+
+static ucx_packet *packet_fill(ucx_packet *packet, const void *body, size_t length) {
     if (!packet)
         return NULL;
     packet->length = length;
     if (length > 0)
         memcpy(packet->body, body, length);
     return packet;
+}
+
+static ucx_packet *packet_create(const void *body, size_t length) {
+    return packet_fill(malloc(sizeof(ucx_packet) + length), body, length);
 }
 
 void opal__ucx_write_header(const ucx_link *link, unsigned char *header, ucx_kind kind,
@@ -252,19 +257,44 @@ void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *b
         finish_packet(packet, UCS_PTR_STATUS(request));
 }
 
+/* Losing a hello would leave its sender waiting, with no link here to fail. */
+bool opal__ucx_keep_spare(ucx_endpoint *endpoint) {
+    if (!endpoint->spare)
+        endpoint->spare = malloc(sizeof *endpoint->spare + SPARE_ROOM);
+    return endpoint->spare != NULL;
+}
+
+static ucx_packet *use_spare(ucx_endpoint *endpoint, const void *body, size_t length) {
+    ucx_packet *packet = length <= SPARE_ROOM ? endpoint->spare : NULL;
+    if (packet)
+        endpoint->spare = NULL;
+    return packet_fill(packet, body, length);
+}
+
+/* Ends the packet's link, and those that may be waiting for it if it was a hello. */
+static void lose_packet(ucx_endpoint *endpoint, const unsigned char *header) {
+    const ucx_link *owner = opal__ucx_link_of(endpoint, header);
+    for (size_t slot = 0; slot < endpoint->slot_count; slot++) {
+        ucx_link *link = endpoint->slots[slot];
+        if (link && (owner ? link == owner : !link->up))
+            opal__ucx_trouble(link, true, "out of memory");
+    }
+}
+
 ucs_status_t opal__ucx_on_packet(void *arg, const void *header, size_t header_length, void *data,
                                  size_t length, const ucp_am_recv_param_t *param) {
     ucx_endpoint *endpoint = arg;
     if (header_length != UCX_HEADER_SIZE || param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)
         return UCS_OK;
+    opal__ucx_keep_spare(endpoint);
     ucx_packet *packet = packet_create(data, length);
+    if (!packet)
+        packet = use_spare(endpoint, data, length);
     if (packet) {
         memcpy(packet->header, header, UCX_HEADER_SIZE);
         opal__list_append(&endpoint->inbox, &packet->node);
-        return UCS_OK;
+    } else {
+        lose_packet(endpoint, header);
     }
-    ucx_link *link = opal__ucx_link_of(endpoint, header);
-    if (link)
-        opal__ucx_trouble(link, true, "out of memory");
     return UCS_OK;
 }

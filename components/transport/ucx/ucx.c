@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #define PARAMS(P)                                                                            \
@@ -13,6 +14,8 @@
       "Bytes of short messages that may be on their way to one peer; over TCP, keep it "     \
       "within a socket's buffers" OPAL_RANGE("4k", "1g"))
 typedef OPAL_CONFIG(PARAMS) config;
+
+enum { FRUITLESS_MAX = 32 };
 
 typedef struct ucx_state {
     ucp_context_h context;
@@ -30,16 +33,47 @@ static opal_status fail(ucs_status_t status, const char *what) {
 static bool progress(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
     bool moved = ucp_worker_progress(endpoint->worker) > 0;
-    return opal__ucx_act(endpoint) || moved;
+    moved |= opal__ucx_act(endpoint);
+    if (moved)
+        endpoint->fruitless = 0;
+    return moved;
 }
 
-/* Only arming clears a signal that UCX has sent itself, and a descriptor that stays ready would
- * keep the worker from sleeping. */
+/* If the other watch cannot be started, the one in use stays. */
+static void swap_watches(ucx_endpoint *endpoint, opal_watch *from, opal_watch *to) {
+    epoll_wait(endpoint->edges.fd, &(struct epoll_event){0}, 1, 0);
+    if (opal_watch_set(endpoint->front, to, OPAL_READABLE) == OPAL_OK)
+        opal_watch_set(endpoint->front, from, 0);
+    endpoint->fruitless = 0;
+    progress(endpoint->front);
+}
+
+/* A descriptor that stays ready keeps the worker from sleeping. Only arming clears a signal that
+ * UCX has sent itself, and nothing clears its TCP's wish to write to a peer that has yet to make
+ * its first call. In that state the worker waits for the next new event instead. */
 static void on_ready(opal_watch *watch, unsigned events) {
     (void)events;
     ucx_endpoint *endpoint = OPAL_CONTAINER(watch, ucx_endpoint, watch);
-    if (!progress(endpoint->front))
-        ucp_worker_arm(endpoint->worker);
+    if (progress(endpoint->front))
+        return;
+    ucp_worker_arm(endpoint->worker);
+    if (++endpoint->fruitless == FRUITLESS_MAX)
+        swap_watches(endpoint, watch, &endpoint->edges);
+}
+
+static void on_edge(opal_watch *edges, unsigned events) {
+    (void)events;
+    ucx_endpoint *endpoint = OPAL_CONTAINER(edges, ucx_endpoint, edges);
+    swap_watches(endpoint, edges, &endpoint->watch);
+}
+
+static opal_status start_watching(ucx_endpoint *endpoint) {
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+    endpoint->edges.fd = epoll_create1(EPOLL_CLOEXEC);
+    if (endpoint->edges.fd < 0 ||
+        epoll_ctl(endpoint->edges.fd, EPOLL_CTL_ADD, endpoint->watch.fd, &event) != 0)
+        return OPAL_FAIL_ERRNO("cannot watch UCX's descriptor (see `ulimit -n`)");
+    return opal_watch_set(endpoint->front, &endpoint->watch, OPAL_READABLE);
 }
 
 /* UCX's descriptor tells only of events that come after its progress has found nothing. */
@@ -93,8 +127,7 @@ static opal_status start_worker(ucx_endpoint *endpoint, ucp_context_h context) {
     if ((status = ucp_worker_get_efd(worker, &endpoint->watch.fd)) != UCS_OK)
         return fail(status, "give a descriptor to sleep on");
     opal_status published = publish_address(endpoint);
-    return published != OPAL_OK ? published
-                                : opal_watch_set(endpoint->front, &endpoint->watch, OPAL_READABLE);
+    return published != OPAL_OK ? published : start_watching(endpoint);
 }
 
 /* A forked child leaves UCX's objects as they are: destroying them would take the parent's sockets
@@ -105,12 +138,16 @@ static void close_endpoint(opal_endpoint *front) {
         if (endpoint->slots[slot])
             opal__ucx_link_destroy(endpoint->slots[slot]);
     opal_watch_set(front, &endpoint->watch, 0);
+    opal_watch_set(front, &endpoint->edges, 0);
+    if (endpoint->edges.fd >= 0)
+        close(endpoint->edges.fd);
     if (endpoint->worker && !front->forked)
         ucp_worker_destroy(endpoint->worker);
     if (endpoint->copied)
         ucp_dt_destroy(endpoint->copied);
     opal__ucx_free_all(&endpoint->inbox);
     opal__ucx_free_all(&endpoint->hellos);
+    free(endpoint->spare);
     free(endpoint->slots);
     free(endpoint->address);
     free(endpoint);
@@ -125,13 +162,20 @@ static opal_status open_endpoint(opal_endpoint *front) {
     ucx_endpoint *endpoint = malloc(sizeof *endpoint);
     if (!endpoint)
         return OPAL_FAIL_MEMORY();
-    *endpoint = (ucx_endpoint){.front = front, .watch.ready = on_ready, .window = settings->window};
+    *endpoint = (ucx_endpoint){.front = front,
+                               .watch.ready = on_ready,
+                               .edges = {.fd = -1, .ready = on_edge},
+                               .window = settings->window};
     opal__list_init(&endpoint->inbox);
     opal__list_init(&endpoint->hellos);
     opal__list_init(&endpoint->restless);
     front->state = endpoint;
     front->eager_limit = settings->eager_limit;
-    opal_status status = start_worker(endpoint, state->context);
+    opal_status status = OPAL_OK;
+    if (opal__ucx_keep_spare(endpoint))
+        status = start_worker(endpoint, state->context);
+    else
+        status = OPAL_FAIL_MEMORY();
     if (status != OPAL_OK)
         close_endpoint(front);
     return status;

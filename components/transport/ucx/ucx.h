@@ -56,10 +56,13 @@ enum { UCX_PACKET_COST = 64 };
 typedef struct ucx_endpoint {
     opal_endpoint *front;
     ucp_worker_h worker;
-    opal_watch watch;
+    opal_watch watch; /* UCX's descriptor */
+    opal_watch edges; /* an epoll set that tells only of new events on that one */
+    int fruitless;    /* times in a row that it was ready for nothing */
     unsigned char *address;
     size_t window;
-    ucp_datatype_t copied; /* bytes that UCX must copy out; 0 until it is made */
+    struct ucx_packet *spare; /* for when memory has run out; or NULL */
+    ucp_datatype_t copied;    /* bytes that UCX must copy out; 0 until it is made */
     struct ucx_link **slots;
     size_t slot_count, slot_capacity;
     opal__list inbox, hellos; /* of packets; a hello waits here while our own attempt goes first */
@@ -136,6 +139,9 @@ void opal__ucx_write_header(const ucx_link *link, unsigned char *header, ucx_kin
 
 /* Sends a copy of a packet. A failure becomes the link's trouble. */
 void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *body, size_t length);
+
+/* Makes the endpoint's spare packet unless it is there. */
+bool opal__ucx_keep_spare(ucx_endpoint *endpoint);
 
 /* UCX's handler for UCX_PACKET_ID; `arg` is the endpoint. */
 ucs_status_t opal__ucx_on_packet(void *arg, const void *header, size_t header_length, void *data,
