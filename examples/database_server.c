@@ -1,6 +1,7 @@
 /* A server in the shape of a database: it discovers the devices once, publishes the inventory in a
- * shared heap, and forks workers. Each worker maps the heap read-only, takes a core, and picks the
- * compute device nearest to it. No driver has run in the server, so a worker is free to start one.
+ * shared heap, and forks workers. Each worker maps the heap read-only, picks a core, and finds the
+ * compute device nearest to it; a real one would also bind itself to that core. No driver has run
+ * in the server, so a worker is free to start one.
  *
  *     cc database_server.c $(pkg-config --cflags --libs opal) -o server && ./server 4
  */
