@@ -7,6 +7,7 @@ void prepare_for_ucx(void) {
     setenv("UCX_TLS", "self,sm,tcp", false);
     setenv("UCX_NET_DEVICES", "lo", true);
     setenv("UCX_LOG_LEVEL", "fatal", false); /* it calls each dead peer an error */
+    setenv("UCX_MEM_EVENTS", "no", false);   /* its hooks on mmap() crash under TSan */
 }
 
 /* Stands in for the function through which UCX aborts. Release 1.13 fails one of three assertions,
