@@ -48,6 +48,8 @@ int main(void) {
         status = opal_framework_open(context, "checksum", &framework);
     if (status == OPAL_OK)
         status = opal_framework_select(framework, NULL, &module);
+    if (status == OPAL_OK) /* only the host knows that no other framework is to come */
+        status = opal_context_check(context, 0);
     if (status == OPAL_OK)
         status = print_sum((const config *)framework->base.config, module);
     if (status != OPAL_OK)

@@ -29,6 +29,8 @@ echo 'checksum_crc32_polynomial = castagnoli' >.digest/params.conf
 sums_to 'crc32 e3069283'
 DIGEST_checksum_base_block=1g expect 1 ./digest <input
 holds err checksum_base_block 'from 1 to 16m'
+DIGEST_cheksum=adler32 expect 0 ./digest <input
+holds err 'did you mean checksum?'
 
 # opal_info lists a framework that it has never heard of, and all of it once it has the host.
 embedder=(--env-prefix DIGEST_ --user-file .digest/params.conf --component-path .digest/plugins)
