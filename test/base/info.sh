@@ -83,6 +83,7 @@ refuses sysconfdir --path etc
 refuses '1 to 9' --level 10
 refuses 'needs an argument' --search
 refuses 'needs a value' --mca shmem
+refuses 'as two words' --mca shmem=posix --explain shmem
 refuses 'belongs to no option' shmem
 refuses 'not both' --json --parsable
 refuses 'with --segments' --clean

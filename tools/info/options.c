@@ -134,6 +134,8 @@ static opal_status take_level(info_options *options, const char *text) {
 }
 
 static opal_status take_setting(parser *p, const char *name) {
+    if (strchr(name, '='))
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "--mca %s: write --mca NAME VALUE, as two words", name);
     if (optind >= p->argc)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "--mca %s needs a value: --mca NAME VALUE", name);
     *p->next_setting++ = name;
