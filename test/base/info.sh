@@ -77,6 +77,8 @@ done
 
 refuses 'did you mean shmem?' --param shmen all
 refuses 'did you mean posix?' --param shmem psoix
+refuses "no shmem component 'self'" --param shmem self
+holds err 'there are: base, mmap, posix'
 refuses 'did you mean shmem?' --explain shem
 refuses 'did you mean --changed?' --chagned
 refuses sysconfdir --path etc

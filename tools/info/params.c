@@ -142,19 +142,23 @@ static void show_param(info_writer *out, const opal_param_info *param) {
     tell_rules(out, param, "      ");
 }
 
-static opal_status require_component(const opal_description *description, opal__span name) {
+static opal_status require_component(const opal_description *description, const char *within,
+                                     opal__span name) {
     opal__nearest nearest = {.wanted = name};
+    char names[1024] = "base";
     opal__nearest_offer(&nearest, "base");
     INFO_EACH (opal_framework_info, framework, description->frameworks) {
-        INFO_EACH (opal_component_info, component, framework->components)
+        INFO_EACH (opal_component_info, component, framework->components) {
             opal__nearest_offer(&nearest, component->name);
+            if (!component->shadowed_by)
+                opal__append(names, sizeof names, ", %s", component->name);
+        }
     }
     if (opal__span_is(name, opal__span_of(nearest.best)))
         return OPAL_OK;
     return OPAL_FAIL(OPAL_ERR_NOT_FOUND,
-                     "there is no component \"%.*s\"; did you mean %s? opal_info with no option "
-                     "lists them",
-                     OPAL_SPAN(name), nearest.best);
+                     "there is no %s%scomponent '%.*s' (did you mean %s?); there are: %s",
+                     within ? within : "", within ? " " : "", OPAL_SPAN(name), nearest.best, names);
 }
 
 opal_status info_params(const info_run *run, const char *framework, const char *components) {
@@ -162,7 +166,7 @@ opal_status info_params(const info_run *run, const char *framework, const char *
     opal_status status = opal_context_describe(run->context, framework, &description);
     opal__span rest = opal__span_of(components ? components : ""), name;
     while (status == OPAL_OK && opal__span_next(&rest, ',', &name))
-        status = require_component(description, name);
+        status = require_component(description, framework, name);
     if (status == OPAL_OK) {
         walk state = {.run = run, .components = components, .head = head_owner, .show = show_param};
         walk_all(&state, description);
