@@ -137,6 +137,7 @@ holds out '3 errors and 1 warning.'
 refuses faulty:1 --mca shmem_posix_priority 1 --check=faulty
 refuses absent --tune absent --check left
 refuses 'not a regular file' --check /dev/zero
+holds out '1 error and 0 warnings'
 refuses binary --check "$PREFIX/bin/opal_info"
 
 # Open MPI's site file, as Debian ships it, does no harm.

@@ -44,24 +44,34 @@ static opal_status forget_variables(const char *prefix, opal__arena *arena) {
     return OPAL_OK;
 }
 
-static opal_status check_file(const info_options *options, const opal_context_options *settings,
-                              info_findings *findings) {
+/* The library at most warns of a user's file that it cannot read. Here that is one error. */
+static opal_status require_readable(opal_context_options settings) {
+    settings.log = ignore;
     opal_context *context = NULL;
     opal_description *description = NULL;
-    opal_status status = create_context(settings, options->hosts, &context);
-    if (status == OPAL_OK) {
-        judge(context, OPAL_CHECK_STRICT, findings);
+    opal_status status = opal_context_create(&settings, &context);
+    if (status == OPAL_OK)
         status = opal_context_describe(context, "mca", &description);
-    }
-    /* The library does not mind a user's file that is absent. */
     const opal_file_info *file = description ? description->files : NULL;
     while (file && strcmp(file->role, "user") != 0)
         file = file->next;
     if (status == OPAL_OK && (!file || file->problem))
-        status = OPAL_FAIL(OPAL_ERR_ARGUMENT, "cannot check \"%s\": %s", settings->user_file,
+        status = OPAL_FAIL(OPAL_ERR_ARGUMENT, "cannot check \"%s\": %s", settings.user_file,
                            file ? file->problem
                                 : "the name is empty, or mca_base_param_files replaces it");
     opal_description_destroy(description);
+    opal_context_destroy(context);
+    return status;
+}
+
+static opal_status check_file(const info_options *options, const opal_context_options *settings,
+                              info_findings *findings) {
+    opal_context *context = NULL;
+    opal_status status = require_readable(*settings);
+    if (status == OPAL_OK)
+        status = create_context(settings, options->hosts, &context);
+    if (status == OPAL_OK)
+        judge(context, OPAL_CHECK_STRICT, findings);
     opal_context_destroy(context);
     return status;
 }
