@@ -104,6 +104,8 @@ static void judge_selection(inquiry *trial, opal__framework *framework) {
             continue;
         missing++;
         opal__component_missing(framework, name);
+        if (strcspn(name.at, "!~; ") < name.length)
+            opal_last_error_set("%s; write a,b to keep and ^a,b to drop", opal_last_error());
         if (!opal__selection_drops(selection.text)) {
             opal_last_error_set("%s = \"%.200s\" (from %s) is refused: %s", framework->name,
                                 selection.text, selection.setting->source, opal_last_error());

@@ -80,6 +80,8 @@ refuses 'did you mean posix?' --param shmem psoix
 refuses "no shmem component 'self'" --param shmem self
 holds err 'there are: base, mmap, posix'
 refuses 'did you mean shmem?' --explain shem
+refuses '^a,b to drop' --mca shmem '!sysv'
+refuses 'a,b to keep' --mca shmem 'posix sysv'
 refuses 'did you mean --changed?' --chagned
 refuses sysconfdir --path etc
 refuses '1 to 9' --level 10
