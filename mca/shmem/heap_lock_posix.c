@@ -40,6 +40,7 @@ _Static_assert(sizeof(shared) <= sizeof(opal__lock_area), "the lock fits its are
 /* This lies in a page that fork() clears, since the child may be in another namespace. */
 typedef struct local {
     _Atomic uint64_t namespace_id; /* 0 until it is known */
+    _Atomic int64_t since;         /* when it became known; so it differs after a fork */
     _Atomic size_t seat;           /* the last that was ours */
     struct hold {                  /* of the thread that has the lock through this handle */
         struct robust_list_head *list;
@@ -49,21 +50,35 @@ typedef struct local {
 
 /* ---- This thread, as the kernel knows it ---- */
 
-/* The list that the C library registered for this thread, or a stand-in that nobody reads. We use
- * only list_op_pending, which the C library needs only while it locks or unlocks a robust mutex. */
-static _Thread_local struct robust_list_head *robust_list, stand_in;
-
-static struct robust_list_head *thread_list(void) {
-    struct robust_list_head *list = robust_list;
+/* The list that the C library registered for this thread, or NULL. We use only list_op_pending,
+ * which the C library needs only while it locks or unlocks a robust mutex. */
+static struct robust_list_head *registered_list(void) {
+    struct robust_list_head *list;
     size_t size;
-    if (list)
-        return list;
-    bool known = syscall(SYS_get_robust_list, 0, &list, &size) == 0 && list;
-    return robust_list = known ? list : &stand_in;
+    return syscall(SYS_get_robust_list, 0, &list, &size) == 0 ? list : NULL;
 }
 
 bool opal__lock_survives_death(void) {
-    return thread_list() != &stand_in;
+    return registered_list() != NULL;
+}
+
+static _Thread_local struct thread {
+    struct robust_list_head *list, stand_in; /* nobody reads the stand-in */
+    uint32_t id;
+    int64_t since; /* that of the handle for which `id` was last found */
+} this_thread;
+
+__attribute__((noinline)) static void identify(struct thread *thread, int64_t since) {
+    if (!thread->list)
+        thread->list = registered_list();
+    if (!thread->list)
+        thread->list = &thread->stand_in;
+    /* gettid() without a system call, for a thread that goes between heaps: Linux defines a
+     * thread's CPU clock as the complement of its id, above three bits for the kind of clock. */
+    clockid_t clock = 0;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    thread->id = ~(uint32_t)clock >> 3;
+    thread->since = since;
 }
 
 /* Names the seat that the kernel is to vacate if this thread dies in it, or none. */
@@ -72,14 +87,6 @@ static void watch(struct robust_list_head *list, _Atomic uint64_t *seat) {
     atomic_signal_fence(memory_order_seq_cst);
     list->list_op_pending = seat ? (void *)((char *)seat - list->futex_offset) : NULL;
     atomic_signal_fence(memory_order_seq_cst);
-}
-
-/* gettid() without a system call, and right after a fork too: Linux defines a thread's CPU clock
- * as the complement of its id, above three bits for the kind of clock. */
-static uint32_t thread_id(void) {
-    clockid_t clock = 0;
-    pthread_getcpuclockid(pthread_self(), &clock);
-    return ~(uint32_t)clock >> 3;
 }
 
 /* ---- Seats ---- */
@@ -111,8 +118,10 @@ static uint64_t namespace_id(void) {
 /* Seats are given out in rotation, as namespaces come and go. One that loses its seat while it is
  * still in use notices before its next try, and takes another. */
 __attribute__((noinline)) static size_t claim_seat(shared *area, local *ours) {
-    if (!ours->namespace_id)
+    if (!ours->namespace_id) {
+        ours->since = opal__now();
         ours->namespace_id = namespace_id();
+    }
     uint64_t id = ours->namespace_id;
     size_t seat = 0;
     while (seat < SEATS && area->namespaces[seat] != id)
@@ -152,13 +161,18 @@ static bool become_owner(shared *area, _Atomic uint64_t *seat) {
 }
 
 static bool try_lock(shared *area, local *ours) {
-    uint32_t thread = thread_id();
-    struct hold hold = {thread_list(), our_seat(area, ours)};
+    _Atomic uint64_t *seat = our_seat(area, ours);
+    struct thread *thread = &this_thread;
+    __asm__("" : "+r"(thread)); /* or GCC calls __tls_get_addr() for each use */
+    if (thread->since != ours->since)
+        identify(thread, ours->since);
+
+    struct hold hold = {thread->list, seat};
     uint64_t before = atomic_load(hold.seat);
     if (before && is_occupied(before))
         return false;
     watch(hold.list, hold.seat);
-    if (!atomic_compare_exchange_strong(hold.seat, &before, occupant(thread))) {
+    if (!atomic_compare_exchange_strong(hold.seat, &before, occupant(thread->id))) {
         watch(hold.list, NULL);
         return false;
     }
