@@ -17,7 +17,7 @@ struct Suite {
 
 /* A program has one suite, so its tests can be numbered. */
 static Suite only_suite;
-static TCase groups[64];
+static TCase groups[512];
 static size_t group_count;
 static struct test {
     const TCase *group;

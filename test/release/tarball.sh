@@ -23,7 +23,7 @@ install_from source --prefix=/opt/opal --libdir="/opt/opal/$libdir" PKG_CONFIG=f
 ls "$DESTDIR/opt/opal/$libdir/opal" >plugins
 holds plugins mca_transport_tcp.so mca_job_local.so
 lacks plugins hwloc opencl hsa ucx pmix
-! grep -rlF "$WORK" "$DESTDIR" || fail "these files name the folder of the build"
+! grep -rlF -e "$DESTDIR" -e "$WORK/build" "$DESTDIR" || fail "those files name a folder of the build"
 
 cp -a "$DESTDIR/opt/opal" "moved here"
 main_job "$WORK/moved here"
