@@ -29,6 +29,11 @@ build "$SOURCE/test/segment_maker.c" maker
 expect 0 opal_info --segments
 holds out "There are none."
 
+head -c 1M /dev/zero >/dev/shm/filler
+expect 0 opal_info --explain shmem --parsable
+holds out "mca:shmem:sysv:verdict:selected" "its query lowered it" "/dev/shm"
+rm /dev/shm/filler
+
 for component in mmap posix sysv; do
     OPAL_MCA_shmem=$component expect 0 ./segment put greeting "hello, $component"
     expect 0 ./segment attach "$(cat out)"

@@ -26,7 +26,7 @@ opal_status opal__shmem_try(opal_component *self, const opal_shmem_ops *ops, opa
         .component = self, .kind = kind, .fd = -1, .length = opal__shmem_page_size()};
     opal_status status = ops->create(&trial);
     if (status == OPAL_ERR_NO_SPACE) {
-        opal_log(self, OPAL_LOG_STEP, "has no room now: %s", opal_last_error());
+
         if (*priority > 0)
             *priority = 0;
         return OPAL_OK;

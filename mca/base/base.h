@@ -80,7 +80,7 @@ typedef struct opal__component {
     opal_calls calls;
     void *library;
     opal_module *modules;
-    const char *reason;
+    const char *reason, *lowered; /* for its verdict; and why its query lowered its priority */
     opal_verdict verdict;
     opal__stage stage;
     int priority;

@@ -108,7 +108,11 @@ static void query(opal__component *component) {
         stop(component);
         return;
     }
-    component->priority = priority < component->priority ? priority : component->priority;
+    if (priority < component->priority) {
+        component->priority = priority;
+        component->lowered = opal__arena_printf(&self->context->arena, "; its query lowered it%s%s",
+                                                *opal_last_error() ? ": " : "", opal_last_error());
+    }
     component->stage = OPAL__QUERIED;
     opal_log(self, OPAL_LOG_STEP, "its query gives priority %d", component->priority);
 }
@@ -154,9 +158,10 @@ static void outrank_the_rest(const opal__component *winner) {
         if (is_hinted(winner))
             record(each, OPAL_VERDICT_OUTRANKED, "the hint names %s", winner->self.name);
         else
-            record(each, OPAL_VERDICT_OUTRANKED, "its priority is %d, and that of %s is %d%s",
+            record(each, OPAL_VERDICT_OUTRANKED, "its priority is %d, and that of %s is %d%s%s",
                    each->priority, winner->self.name, winner->priority,
-                   each->priority == winner->priority ? "; a tie goes by name" : "");
+                   each->priority == winner->priority ? "; a tie goes by name" : "",
+                   each->lowered ? each->lowered : "");
     }
 }
 

@@ -69,7 +69,10 @@ static opal_status create_worker(opal_job *job, unsigned flags) {
         .peers = job->member.size,
         .lookup = lookup,
         .lookup_arg = job};
-    return opal_worker_create(job->context, &options, &job->worker);
+    /* A bad shmem setting would only make sm decline, and the job would crawl over tcp. */
+    opal_framework *shmem = NULL;
+    opal_status status = opal_framework_open(job->context, "shmem", &shmem);
+    return status ? status : opal_worker_create(job->context, &options, &job->worker);
 }
 
 /* Frees a job in any state. The sentence that explains `status` outlasts the teardown. */

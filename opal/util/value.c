@@ -321,7 +321,7 @@ void opal__domain_describe(const opal__domain *domain, char *text, size_t size) 
     static const char *const words[] = {
         [OPAL__INT] = "a 32-bit integer (such as 40, 0x28 or 2k)",
         [OPAL__SIZE] = "a size in bytes (such as 4096, 64k or 1.5 MiB)",
-        [OPAL__DURATION] = "a time with its unit (such as 20us, 5ms or 2s)",
+        [OPAL__DURATION] = "a time with its unit (such as 20us, 5ms, 2s or 10min)",
         [OPAL__DOUBLE] = "a number (such as 0.5 or 1e-3)",
         [OPAL__BOOL] = "true, yes, on or enabled, their opposites, or an integer",
         [OPAL__VERBOSITY] = "none, error, component, warn, info, trace, debug, max, or a number",

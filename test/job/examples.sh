@@ -19,6 +19,8 @@ echo "shmem = posix" >.opal/mca-params.conf
 expect 0 opal_run -n 2 ./hello
 holds out "hello from rank 1, over sm" "shmem/posix: selected"
 rm -r .opal
+OPAL_MCA_shmem=psix expect 1 opal_run -n 2 ./hello
+holds err "did you mean posix?"
 
 # A reply comes while the loop sleeps with its input still open; then, much input.
 mkfifo keys

@@ -63,8 +63,8 @@ typedef struct opal_component opal_component;
 typedef struct opal_calls {
     /** Adds the component's modules with opal_module_add(). */
     opal_status (*init)(opal_component *self);
-    /** Proves that the component can work here, and may lower `*priority`. `hint` is the
-     *  framework's <framework>_base_hint, perhaps "". */
+    /** Proves that the component can work here, and may lower `*priority`, with the reason in
+     * opal_last_error_set(). `hint` is the framework's <framework>_base_hint, perhaps "". */
     opal_status (*query)(opal_component *self, const char *hint, int *priority);
     opal_status (*open)(opal_component *self);
     /** Runs once open has succeeded, however far query and init came. */
