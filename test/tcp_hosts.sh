@@ -102,7 +102,7 @@ lacks pairs failed
 echo "ranks that share neither /dev/shm nor a user namespace with their neighbour"
 job unshare --user --map-root-user --mount --ipc sh -c \
     "mount -t tmpfs -o ro tmpfs /dev/shm && exec '$rank'"
-each_pair 'sm|tcp 127\.0\.0\.1' tcp
+each_pair sm tcp
 lacks pairs failed
 
 echo "routed addresses, of which the first is reached from an interface that is not in use"
