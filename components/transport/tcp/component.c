@@ -70,7 +70,7 @@ static opal_status start_endpoint(tcp_endpoint *tcp, const tcp_network *network)
 
     tcp->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     if (tcp->timer.fd < 0)
-        return OPAL_FAIL_ERRNO("cannot create a timer");
+        return OPAL_FAIL_ERRNO("cannot create a timer%s", tcp_remedy(errno));
     opal_status status = opal_watch_set(tcp->base, &tcp->timer, OPAL_READABLE);
     return status == OPAL_OK ? opal__tcp_listen(tcp) : status;
 }

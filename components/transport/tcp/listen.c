@@ -282,12 +282,12 @@ static opal_status listen_on(const tcp_endpoint *tcp, tcp_ip ip, int *fd) {
                          least, most, name.text);
     if (error == EADDRNOTAVAIL)
         return OPAL_FAIL(OPAL_DECLINED, "this host's address %s is not ready, or gone", name.text);
-    return OPAL_FAIL_ERRNO("cannot listen on %s", name.text);
+    return OPAL_FAIL_ERRNO("cannot listen on %s%s", name.text, tcp_remedy(error));
 }
 
 opal_status opal__tcp_listen(tcp_endpoint *tcp) {
     if (!hold_reserve(tcp))
-        return OPAL_FAIL_ERRNO("cannot reserve a descriptor");
+        return OPAL_FAIL_ERRNO("cannot reserve a descriptor%s", tcp_remedy(errno));
     tcp_place places[WIRE_PLACES_MAX];
     for (size_t i = 0; i < tcp->network.usable; i++) {
         int fd = -1;

@@ -114,7 +114,7 @@ static bool read_local(const struct ifaddrs *entry, tcp_local *local) {
 opal_status opal__tcp_network_scan(tcp_network *network) {
     struct ifaddrs *entries;
     if (getifaddrs(&entries) != 0)
-        return OPAL_FAIL_ERRNO("cannot list the network interfaces");
+        return OPAL_FAIL_ERRNO("cannot list the network interfaces%s", tcp_remedy(errno));
     size_t room = 1;
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
         room++;

@@ -8,6 +8,11 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
+/* Words for the error of a call that needed a descriptor. */
+static inline const char *tcp_remedy(int error) {
+    return error == EMFILE ? " (raise `ulimit -n`)" : "";
+}
+
 typedef union tcp_sockaddr {
     struct sockaddr any;
     struct sockaddr_in v4;

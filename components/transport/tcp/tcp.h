@@ -18,7 +18,7 @@
 #define TCP_PARAMS(P)                                                                            \
     P(string, if_include, "", 1,                                                                 \
       "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "   \
-      "loopback alone when the whole job is on one host")                                        \
+      "loopback alone under opal_run and with no launcher")                                      \
     P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")     \
     P(int, port_min, "0", 2,                                                                     \
       "The lowest port to listen on. With both bounds 0 the system chooses" OPAL_RANGE("0",      \
