@@ -6,6 +6,7 @@
 #include "opal/util/os.h"
 #include "opal/util/text.h"
 
+#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -139,6 +140,15 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
     return status;
 }
 
+void opal__ucx_await(ucp_worker_h worker, void *request, int64_t deadline) {
+    if (!UCS_PTR_IS_PTR(request))
+        return;
+    while (ucp_request_check_status(request) == UCS_INPROGRESS && opal__now() < deadline)
+        if (ucp_worker_progress(worker) == 0)
+            sched_yield();
+    ucp_request_free(request);
+}
+
 /* A forced close needs nothing from the peer, but UCX finishes it only in its own progress. */
 bool opal__ucx_close_lanes(ucx_link *link) {
     const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
@@ -148,11 +158,7 @@ bool opal__ucx_close_lanes(ucx_link *link) {
     for (int lane = UCX_LANE_COUNT - 1; lane >= 0; lane--) {
         void *closing = link->lanes[lane] ? ucp_ep_close_nbx(link->lanes[lane], &forced) : NULL;
         link->lanes[lane] = NULL;
-        if (!UCS_PTR_IS_PTR(closing))
-            continue;
-        while (ucp_request_check_status(closing) == UCS_INPROGRESS && opal__now() < deadline)
-            ucp_worker_progress(worker);
-        ucp_request_free(closing);
+        opal__ucx_await(worker, closing, deadline);
     }
     while (link->unsent + link->moving > 0 && opal__now() < deadline)
         ucp_worker_progress(worker);

@@ -1,6 +1,8 @@
 /* transport/ucx: one UCX context for the component, and a UCX worker for each of ours. */
 #include "components/transport/ucx/ucx.h"
 
+#include "opal/util/clock.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -130,6 +132,14 @@ static opal_status start_worker(ucx_endpoint *endpoint, ucp_context_h context) {
     return published != OPAL_OK ? published : start_watching(endpoint);
 }
 
+/* UCX 1.13 can abort if it is destroyed while it answers a peer's connection, so that gets a moment
+ * to finish. */
+static void stop_worker(ucp_worker_h worker) {
+    opal__ucx_await(worker, ucp_worker_flush_nbx(worker, &(ucp_request_param_t){0}),
+                    opal__deadline(OPAL_MILLISECONDS(100)));
+    ucp_worker_destroy(worker);
+}
+
 /* A forked child leaves UCX's objects as they are: destroying them would take the parent's sockets
  * out of the epoll sets that the two share, and wait for a thread that only the parent has. */
 static void close_endpoint(opal_endpoint *front) {
@@ -142,7 +152,7 @@ static void close_endpoint(opal_endpoint *front) {
     if (endpoint->edges.fd >= 0)
         close(endpoint->edges.fd);
     if (endpoint->worker && !front->forked)
-        ucp_worker_destroy(endpoint->worker);
+        stop_worker(endpoint->worker);
     if (endpoint->copied)
         ucp_dt_destroy(endpoint->copied);
     opal__ucx_free_all(&endpoint->inbox);

@@ -119,6 +119,9 @@ typedef struct ucx_packet {
 opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *address,
                                   size_t length, bool sends_first, ucx_link **made);
 
+/* Drives UCX until the result of one of its calls is done or the time has come, and frees it. */
+void opal__ucx_await(ucp_worker_h worker, void *request, int64_t deadline);
+
 /* Closes every lane, and returns whether UCX has let go of all buffers. */
 bool opal__ucx_close_lanes(ucx_link *link);
 
