@@ -24,7 +24,9 @@ ALL_SIZES = (1, 64 << 20)
 TCP_SCALE = 10
 # A library that spins needs a scheduler slice for each hop of the ring, and so gets fewer laps.
 SLOW_HOP_NS, SLOW_RING_SCALE = 100_000, 100
-TIME_LIMIT = 120
+# In seconds. Some libraries now and then hang while they finalise over tcp, so a run has two tries.
+TIME_LIMITS = {"tcp": 15, "sweep": 120}
+USUAL_TIME_LIMIT = 60
 
 
 @dataclass
@@ -85,9 +87,10 @@ def isolate() -> None:
                               "-B", *sys.argv])
 
 
-def measure(command: list[str]) -> dict[str, float]:
+def measure(command: list[str], group: str) -> dict[str, float]:
     """The figures that a command prints, or none after saying why it failed."""
-    limit = ["timeout", "--foreground", "--kill-after=5", str(TIME_LIMIT)]
+    seconds = TIME_LIMITS.get(group, USUAL_TIME_LIMIT)
+    limit = ["timeout", "--foreground", "--kill-after=5", str(seconds)]
     result = subprocess.run([*limit, *command], stdin=subprocess.DEVNULL, capture_output=True,
                             text=True)
     if result.returncode != 0:
@@ -113,7 +116,8 @@ def plan(entrant: Contestant, options: argparse.Namespace) -> list[Run]:
             command = [*entrant.launch[group], *bench, str(TCP_SCALE if group == "tcp" else 1)]
         if group == "ring":
             brief = [*command[:-1], str(SLOW_RING_SCALE)]
-            command = brief if measure(brief).get("ring_8_ns", 0) > SLOW_HOP_NS else command
+            if measure(brief, group).get("ring_8_ns", 0) > SLOW_HOP_NS:
+                command = brief
         runs.append(Run(entrant.name, group, command))
     return runs
 
@@ -129,7 +133,7 @@ def compete(runs: list[Run], rounds: int, figures: tables.Figures) -> list[Run]:
                 continue
             start, first = time.monotonic(), number % len(heat)  # nobody always goes first
             for run in heat[first:] + heat[:first]:
-                values = measure(run.command)
+                values = measure(run.command, group) or measure(run.command, group)
                 failed += [] if values else [run]
                 for figure, value in values.items():
                     figures.add(group, figure, run.who, value)
