@@ -130,7 +130,7 @@ struct opal_context {
 /* ---- context.c ---- */
 
 /* A context that knows no framework but "mca". opal_context_create() adds libopal's own. */
-opal_status opal__context_create(const opal_context_options *options, opal_context **context);
+opal_status opal__context_create(const opal_context_options *given, opal_context **created);
 
 /* Locks the context and makes sure that its files are read and its plugins listed. Whatever the
  * result, opal__context_leave() must follow. */
@@ -204,7 +204,7 @@ opal_status opal__judge_framework(opal__framework *framework);
 opal_status opal__manifest_next(opal__arena *arena, opal__span *rest, opal__manifest *manifest);
 
 /* Copies the manifest section of a binary into the arena, running none of its code. */
-opal_status opal__manifest_section(opal__arena *arena, const char *file, opal__span *section);
+opal_status opal__manifest_section(opal__arena *arena, const char *path, opal__span *section);
 
 /* Whether something built against `theirs` works with `ours`; if not, sets the error. */
 bool opal__abi_fits(const char *interface, uint32_t theirs, uint32_t ours);

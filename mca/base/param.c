@@ -39,8 +39,8 @@ static const char *refusal(opal__arena *arena, const opal__param *param,
     return text ? text : "out of memory";
 }
 
-opal__resolved opal__param_read(const opal_context *context, opal__arena *arena,
-                                const opal__param *param, const opal__setting *setting) {
+static opal__resolved parse(const opal_context *context, opal__arena *arena,
+                            const opal__param *param, const opal__setting *setting) {
     char buffer[1024];
     opal__resolved result = {.setting = setting};
     const char *text =
@@ -53,9 +53,14 @@ opal__resolved opal__param_read(const opal_context *context, opal__arena *arena,
         text = text == buffer ? opal__arena_copy(arena, buffer) : text;
         result.text = text ? text : "";
     }
+    return result;
+}
 
+opal__resolved opal__param_read(const opal_context *context, opal__arena *arena,
+                                const opal__param *param, const opal__setting *setting) {
+    opal__resolved result = parse(context, arena, param, setting);
     if (setting && (result.error || param->read_only)) {
-        opal__resolved declared = opal__param_read(context, arena, param, NULL);
+        opal__resolved declared = parse(context, arena, param, NULL);
         if (param->read_only && (result.error || strcmp(result.text, declared.text) != 0))
             result.error =
                 refusal(arena, param, setting, "it is read-only, and is ", declared.text);

@@ -53,7 +53,7 @@ void opal__settings_take_environment(opal_context *context) {
     for (char **variable = opal__os_environment(); *variable; variable++) {
         const char *equals = strchr(*variable, '=');
         opal__span name = {*variable, equals ? (size_t)(equals - *variable) : 0};
-        if (opal__span_skip(&name, context->options.env_prefix))
+        if (equals && opal__span_skip(&name, context->options.env_prefix))
             add_setting(context, name, opal__span_of(equals + 1), OPAL__ENVIRONMENT, 0,
                         "environment");
     }

@@ -10,12 +10,12 @@ struct opal__poller {
     HANDLE kicks; /* an event that stays set until a dispatch resets it */
 };
 
-opal_status opal__poller_create(opal__poller **poller) {
-    *poller = calloc(1, sizeof **poller);
-    if (!*poller)
+opal_status opal__poller_create(opal__poller **created) {
+    opal__poller *poller = *created = calloc(1, sizeof *poller);
+    if (!poller)
         return OPAL_FAIL_MEMORY();
-    (*poller)->kicks = CreateEventA(NULL, TRUE, FALSE, NULL);
-    return (*poller)->kicks ? OPAL_OK : opal__windows_fail("cannot make a worker's event");
+    poller->kicks = CreateEventA(NULL, TRUE, FALSE, NULL);
+    return poller->kicks ? OPAL_OK : opal__windows_fail("cannot make a worker's event");
 }
 
 void opal__poller_destroy(opal__poller *poller) {
