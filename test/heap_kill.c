@@ -35,7 +35,7 @@ typedef struct worker {
     atomic_bool calling;
     _Atomic uint64_t calls;
     _Atomic opal_offset slots[SLOTS];
-    char root[16];
+    char root[24];
 } worker;
 
 static worker *new_workers(void) {

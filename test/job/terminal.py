@@ -19,7 +19,8 @@ class Session:
         self.shown = b""
         self.pid, self.terminal = pty.fork()
         if self.pid == 0:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a test in the background ignores it
+            for number in signal.SIGINT, signal.SIGHUP:  # ignored under `&` and under nohup
+                signal.signal(number, signal.SIG_DFL)
             os.execvp("opal_run", ["opal_run", "-n", "2", "--grace", "60", *arguments])
 
     def await_text(self, text: bytes, times: int) -> None:
