@@ -180,8 +180,9 @@ opal__resolved opal__param_read(const opal_context *context, opal__arena *arena,
 opal__resolved opal__param_resolve(const opal_context *context, opal__arena *arena,
                                    const opal__param *param);
 
-/* The value of the parameter <framework>[_<name>], which the base knows to exist. */
+/* The value of <framework>[_<name>], which the base knows to exist; 0 or "" without memory. */
 opal__value opal__param_value(opal_context *context, const char *framework, const char *name);
+const char *opal__param_text(opal_context *context, const char *framework, const char *name);
 
 /* The config struct of a component or framework whose settings have been judged. */
 const void *opal__param_config(opal__component *component);

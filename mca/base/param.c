@@ -82,9 +82,13 @@ opal__value opal__param_value(opal_context *context, const char *framework, cons
     const char *key =
         *name ? opal__arena_printf(&context->arena, "%s_%s", framework, name) : framework;
     const opal__param *param = key ? opal__table_get(&context->params, key) : NULL;
-    if (!param) /* memory has run out */
-        return (opal__value){.text = ""};
-    return opal__param_resolve(context, &context->arena, param).value;
+    return param ? opal__param_resolve(context, &context->arena, param).value
+                 : (opal__value){.text = NULL};
+}
+
+const char *opal__param_text(opal_context *context, const char *framework, const char *name) {
+    const char *text = opal__param_value(context, framework, name).text;
+    return text ? text : "";
 }
 
 const void *opal__param_config(opal__component *component) {

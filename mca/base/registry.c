@@ -223,8 +223,7 @@ static void scan_usual_folders(opal_context *context) {
 }
 
 void opal__registry_scan(opal_context *context) {
-    opal__span rest = opal__span_of(opal__param_value(context, "mca", "base_component_path").text),
-               item;
+    opal__span rest = opal__span_of(opal__param_text(context, "mca", "base_component_path")), item;
     while (opal__span_next(&rest, OPAL_OS_PATH_SEPARATOR, &item))
         if (is_default(item))
             scan_usual_folders(context);

@@ -333,8 +333,8 @@ static opal_status open_framework(opal__framework *framework) {
     if (status)
         return status;
     if (framework != context->frameworks) {
-        framework->selection = opal__param_value(context, framework->name, "").text;
-        framework->hint = opal__param_value(context, framework->name, "base_hint").text;
+        framework->selection = opal__param_text(context, framework->name, "");
+        framework->hint = opal__param_text(context, framework->name, "base_hint");
         framework->verbosity = opal__param_value(context, framework->name, "base_verbose").integer;
     }
     base->self.config = opal__param_config(base);

@@ -145,8 +145,8 @@ static void read_listed_files(opal_context *context, const char *list, const cha
 }
 
 void opal__settings_read_files(opal_context *context) {
-    const char *tune = opal__param_value(context, "mca", "base_tune_files").text;
-    const char *listed = opal__param_value(context, "mca", "base_param_files").text;
+    const char *tune = opal__param_text(context, "mca", "base_tune_files");
+    const char *listed = opal__param_text(context, "mca", "base_param_files");
     read_usual_file(context, context->options.override_file, "override", OPAL__OVERRIDE_FILE);
     read_listed_files(context, tune, "tune", OPAL__TUNE_FILES);
     if (*listed) {
