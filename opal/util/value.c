@@ -319,7 +319,7 @@ const char *opal__value_format(const opal__domain *domain, opal__value value, ch
 
 void opal__domain_describe(const opal__domain *domain, char *text, size_t size) {
     static const char *const words[] = {
-        [OPAL__INT] = "a 32-bit integer (such as 40, 0x28 or 2k)",
+        [OPAL__INT] = "a 32-bit integer (such as 40, 2k, 0x28 or octal 050)",
         [OPAL__SIZE] = "a size in bytes (such as 4096, 64k or 1.5 MiB)",
         [OPAL__DURATION] = "a time with its unit (such as 20us, 5ms, 2s or 10min)",
         [OPAL__DOUBLE] = "a number (such as 0.5 or 1e-3)",
