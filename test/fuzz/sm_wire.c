@@ -1,0 +1,130 @@
+/* Fuzzes what a peer can put in an sm link: packets, records, the box and any shared word, and in
+ * them the messages between front ends. Two real workers trade messages, and an input is a script
+ * that mixes such forgeries into their traffic. */
+#include "components/transport/sm/sm.h"
+#include "mca/transport/worker.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+enum { REQUESTS = 16, FORGED_MAX = 64 };
+
+typedef struct script {
+    const uint8_t *next, *end;
+} script;
+
+typedef struct side {
+    opal_worker *worker;
+    int peer;
+    size_t count;
+    opal_request requests[REQUESTS];
+    void *buffers[REQUESTS];
+} side;
+
+static void require(bool truth) {
+    if (!truth)
+        abort();
+}
+
+/* Past its end a script reads as zeros. */
+static void take_bytes(script *from, void *to, size_t length) {
+    for (uint8_t *byte = to; length; length--)
+        *byte++ = from->next < from->end ? *from->next++ : 0;
+}
+
+static uint64_t take(script *from, size_t length) {
+    uint64_t number = 0;
+    take_bytes(from, &number, length);
+    return number;
+}
+
+/* Each buffer is a block of its own, so that ASan sees a write past it. */
+static void post(side *self, script *from, bool sends) {
+    size_t scale = take(from, 1), length = scale * scale * scale / 128;
+    opal_envelope envelope = {.peer = self->peer, .tag = (int)take(from, 1) % 4};
+    if (self->count == REQUESTS)
+        return;
+    void *buffer = self->buffers[self->count] = calloc(length + !length, 1);
+    opal_request *request = &self->requests[self->count++];
+    if (sends)
+        opal_isend(self->worker, envelope, buffer, length, request);
+    else
+        opal_irecv(self->worker, envelope, buffer, length, request);
+}
+
+static void forge(sm_link *link, script *from) {
+    unsigned char bytes[sizeof(sm_packet) + FORGED_MAX];
+    uint64_t way = take(from, 1) % 4, header = take(from, 8);
+    size_t length = take(from, 1) % FORGED_MAX;
+    take_bytes(from, bytes, length);
+    if (way == 0) {
+        send(link->sockets[0]->watch.fd, bytes, length, MSG_NOSIGNAL);
+    } else if (way == 1 && link->segment) {
+        size_t at = header % (sizeof(sm_shared) - FORGED_MAX);
+        memcpy((char *)opal_segment_address(link->segment) + at, bytes, length);
+    } else if (way == 2 && link->writes_ring && length <= OPAL_TINY) {
+        sm_box_put(&link->rings, header, bytes, length);
+    } else if (link->writes_ring && sm_ring_fits(&link->rings, length)) {
+        memcpy(link->rings.out + SM_RECORD_HEAD, bytes, length);
+        sm_ring_publish(&link->rings, SM_MESSAGE + take(from, 1) % 8, header, length);
+    }
+}
+
+static void step(side sides[2], script *from) {
+    uint64_t word = take(from, 1), action = word / 2 % 8;
+    side *self = &sides[word % 2];
+    const opal__peer *peer = opal__peer_find(self->worker, self->peer);
+    if (action < 2)
+        post(self, from, action);
+    else if (action == 2 && self->count)
+        opal_request_cancel(&self->requests[take(from, 1) % self->count]);
+    else if (action == 3 && peer->phase == OPAL__LINKED)
+        forge(peer->link.state, from);
+    else if (opal_worker_arm(self->worker) == OPAL_OK || action % 2)
+        opal_worker_progress(self->worker, 0);
+}
+
+/* Both workers are in one process, so process_vm_writev() would let a forgery write anywhere. */
+static opal_context *create_context(void) {
+    static const char *const settings[][2] = {{"transport", "self,sm"},
+                                              {"transport_sm_process_vm", "false"},
+                                              {"transport_sm_pool_size", "64k"},
+                                              {"transport_base_close_timeout", "0s"},
+                                              {"transport_base_verbose", "none"}};
+    opal_context *context;
+    require(opal_context_create(NULL, &context) == OPAL_OK);
+    for (size_t i = 0; i < OPAL_COUNT(settings); i++)
+        require(opal_param_set(context, settings[i][0], settings[i][1]) == OPAL_OK);
+    return context;
+}
+
+static void close_side(side *self) {
+    opal_worker_destroy(self->worker);
+    for (size_t i = 0; i < self->count; i++) {
+        require(self->requests[i].status != OPAL_PENDING);
+        free(self->buffers[i]);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static opal_context *context;
+    context = context ? context : create_context();
+    side sides[2] = {{.peer = 1}, {.peer = 0}};
+    for (int id = 0; id < 2; id++) {
+        opal_worker_options options = {.size = sizeof options, .id = id};
+        require(opal_worker_create(context, &options, &sides[id].worker) == OPAL_OK);
+    }
+    for (int id = 0; id < 2; id++) {
+        size_t length;
+        const void *address = opal_worker_address(sides[!id].worker, &length);
+        require(opal_worker_add_peer(sides[id].worker, address, length, NULL) == OPAL_OK);
+    }
+    script from = {data, data + size};
+    while (from.next < from.end)
+        step(sides, &from);
+    close_side(&sides[0]);
+    close_side(&sides[1]);
+    return 0;
+}
