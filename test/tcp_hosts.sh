@@ -105,6 +105,16 @@ job unshare --user --map-root-user --mount --ipc sh -c \
 each_pair sm tcp
 lacks pairs failed
 
+if [[ $(opal_info --parsable) == *mca:transport:ucx:* ]]; then
+    echo "ucx between hosts, when it is named"
+    job -x OPAL_MCA_transport=self,sm,ucx,tcp -x UCX_TLS=self,tcp -x UCX_NET_DEVICES=eth0 \
+        -x UCX_MEM_EVENTS=no "$rank"
+    each_pair sm 'ucx .*tcp/eth0'
+    lacks pairs failed
+else
+    echo "skipped: ucx between hosts: transport/ucx is not built"
+fi
+
 echo "routed addresses, of which the first is reached from an interface that is not in use"
 for n in 1 2 3; do
     ip -n host$n address add 10.88.0.$n/32 dev lo
