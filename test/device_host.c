@@ -191,6 +191,7 @@ START_TEST(a_killed_host_leaves_no_driver_running) {
     path started = mock("hang-for-good");
     opal__append(started.text, PATH_MAX, ".pids");
     pid_t host = fork();
+    ck_assert_int_ge(host, 0);
     if (host == 0)
         _exit((int)discover_mock("hang-for-good"));
     while (access(started.text, F_OK) != 0)
