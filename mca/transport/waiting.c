@@ -3,17 +3,20 @@
  * Spinning is the quickest while each process has a core. When they have not, the one that we wait
  * for may need ours, and sched_yield() hands it over faster than a sleep and a wake-up. But a yield
  * to a process that only computes costs a whole scheduler slice, which a sleeper would cut short.
- * How long a yield takes tells the three cases apart. */
+ * How long a yield takes, and whether another process ran, tells the three cases apart. */
 #include "mca/transport/worker.h"
+
+#include "opal/util/os.h"
 
 #include <sched.h>
 
 enum {
     CROWD_MEMORY = 4, /* quick yields in a row, after which the core is ours again */
+    CENSUS_EVERY = 32, /* slow yields, after which a crowd is proved again */
     /* In nanoseconds: */
     LOOK_EVERY = 20000,    /* between looks at the descriptors, while spinning */
     YIELD_EVERY = 8000,    /* between yields, while the core seems to be ours */
-    YIELD_SHARED = 1000,   /* a longer yield has let another process run */
+    YIELD_SHARED = 1000,   /* a shorter yield has let no other process run */
     YIELD_HOGGED = 600000, /* a longer yield has cost a slice */
     NO_YIELD_MOST = 1000000000
 };
@@ -58,17 +61,29 @@ static void step_in(opal_worker *worker) {
     }
 }
 
-/* Yields, and learns from it. */
-static void yield(opal_worker *worker, int64_t before) {
+/* Whether a slow yield has let another process run. On some machines the call alone is that slow. */
+static bool is_crowded(opal__habits *habits) {
+    if (habits->crowded && ++habits->slow_yields % CENSUS_EVERY)
+        return true;
+    long before = habits->preemptions;
+    habits->preemptions = opal__os_preemptions();
+    return habits->preemptions != before || habits->preemptions < 0;
+}
+
+/* Yields, and learns from it. Returns how long others have had the core. */
+static int64_t yield(opal_worker *worker, int64_t before) {
     step_out(worker);
     sched_yield();
     int64_t after = opal__now(), took = after - before;
     step_in(worker);
 
     opal__habits *habits = &worker->habits;
-    habits->crowded = took > YIELD_SHARED ? CROWD_MEMORY : habits->crowded - (habits->crowded > 0);
+    if (took > YIELD_SHARED)
+        habits->crowded = is_crowded(habits) ? CROWD_MEMORY : 0;
+    else if (habits->crowded)
+        habits->crowded--;
     if (took < YIELD_HOGGED)
-        return;
+        return habits->crowded == CROWD_MEMORY ? took - YIELD_SHARED : 0;
     /* One long yield may be a neighbour's start-up. Each that follows soon buys a longer pause. */
     bool again = before - habits->no_yield_until < 2 * took;
     int64_t span = again ? 8 * habits->no_yield_span : 0;
@@ -76,6 +91,7 @@ static void yield(opal_worker *worker, int64_t before) {
     habits->no_yield_span = span < NO_YIELD_MOST ? span : NO_YIELD_MOST;
     habits->no_yield_until = after + habits->no_yield_span;
     habits->crowded = 0;
+    return 0;
 }
 
 static void doze(opal_worker *worker, int64_t deadline) {
@@ -125,7 +141,7 @@ static void pause_between(opal_worker *worker, vigil *wait, int64_t now) {
             return;
     }
     if (yield_due) {
-        yield(worker, now);
+        wait->idle_since += yield(worker, now); /* their time is not our spinning */
         wait->next_yield = now + YIELD_EVERY;
     } else if (worker->shared) {
         step_out(worker);

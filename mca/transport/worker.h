@@ -180,6 +180,8 @@ typedef struct opal__habits {
     int64_t next_look;
     int64_t no_yield_until, no_yield_span;
     int crowded; /* above 0: others want this core */
+    unsigned slow_yields;
+    long preemptions; /* as last counted */
 } opal__habits;
 
 struct opal_worker {

@@ -24,6 +24,9 @@ opal_status opal__os_random(void *bytes, size_t size);
 
 long opal__os_process_id(void);
 
+/* How often this thread has left its core while it could still run, or -1 if that is not known. */
+long opal__os_preemptions(void);
+
 /* Whether the process has more rights than its user, and so must not trust that user's input. */
 bool opal__os_privileged(void);
 

@@ -60,6 +60,10 @@ long opal__os_process_id(void) {
     return (long)GetCurrentProcessId();
 }
 
+long opal__os_preemptions(void) {
+    return -1;
+}
+
 bool opal__os_privileged(void) {
     return false; /* Windows has no set-user-ID programs */
 }
