@@ -58,7 +58,8 @@ OPAL_NOINLINE static bool arrive(opal__peer *peer, uint64_t header, size_t lengt
     else
         opal__request_complete(request, store(request->data, request->length, bytes, length));
     opal__peer_owe(peer, OPAL_MESSAGE_COST + (offer ? 0 : (int64_t)length));
-    return !opal__list_empty(&worker->posted.order);
+    /* An offer's data may be right behind it, and needs its fetch to have begun. */
+    return !offer && !opal__list_empty(&worker->posted.order);
 }
 
 OPAL_NOINLINE static bool deliver(opal__peer *peer, uint64_t header, const unsigned char *data,

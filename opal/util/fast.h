@@ -10,7 +10,7 @@
 /* Keeps a rare path out of its caller, which then needs no stack frame. */
 #define OPAL_NOINLINE __attribute__((noinline))
 
-enum { OPAL_TINY = 16, OPAL_CACHE_LINE = 64 };
+enum { OPAL_TINY = 16, OPAL_CACHE_LINE = 64, OPAL_WIDE_LEAST = 2048, OPAL_WIDE_MOST = 16384 };
 
 /* Starts to bring a line to this core for writing. The builtin would fetch it only for reading,
  * unless the whole library were built for a newer processor; an older one ignores this. */
@@ -40,9 +40,15 @@ OPAL_INLINE void opal__copy_tiny(void *to, const void *from, size_t length) {
     }
 }
 
+/* memcpy() for some kilobytes that another core has just used. From 2 KiB on the C library takes
+ * `rep movsb`, which on AMD's processors is up to three times slower if the two are out of line. */
+void opal__copy_wide(void *to, const void *from, size_t length);
+
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)
         opal__copy_tiny(to, from, length);
+    else if (length - OPAL_WIDE_LEAST <= OPAL_WIDE_MOST - OPAL_WIDE_LEAST)
+        opal__copy_wide(to, from, length);
     else
         memcpy(to, from, length);
 }

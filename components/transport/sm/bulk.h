@@ -4,7 +4,11 @@
 
 #include "components/transport/sm/sm.h"
 
-/* SM_FETCH: send these bytes of the message, as chunks and pieces. */
+/* A sender may send this much of a message before it is asked. */
+enum { SM_HEAD_START = 2 * SM_CHUNK_SIZE };
+
+/* SM_FETCH: send these bytes of the message, as chunks and pieces. SM_GO_ON: the same from the
+ * message's start, but what you have sent unasked will be kept. */
 typedef struct sm_range {
     uint64_t from, to;
 } sm_range;
@@ -42,12 +46,8 @@ static inline uint64_t sm_claim(uint64_t round, sm_claim_state state) {
     return round << 3 | state;
 }
 
-static inline void sm_copy(void *to, const void *from, size_t length) {
-    memcpy(to, from, length);
-}
-
 /* These return false for a record that no receiver would send. */
-bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range);
+bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range, bool go_on);
 bool opal__sm_push_half(sm_link *link, uint64_t id, const sm_half *half);
 
 /* Sends a bounded number of parts, and returns whether it did any. */

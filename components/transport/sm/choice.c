@@ -13,8 +13,8 @@ static struct sm_size_class *class_of(sm_choice *choice, size_t length) {
 
 bool opal__sm_choice_splits(sm_choice *choice, size_t length) {
     const struct sm_size_class *class = class_of(choice, length);
-    if (class->timed < 2 * TRIAL)
-        return class->timed < TRIAL;
+    if (class->timed < 6) /* two each, and the split's again, since its first met new buffers */
+        return class->timed / 2 != 1;
     uint32_t gap = FIRST_RETRIAL; /* it grows, as the costs become surer */
     while (gap < RETRIAL_EVERY && class->timed >= 4 * gap)
         gap *= 4;

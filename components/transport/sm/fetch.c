@@ -2,11 +2,13 @@
  *
  * Pipeline: the sender copies chunks into its pool while we copy earlier ones out. If it falls
  * silent, being busy elsewhere, we read the message from its memory, from the end backwards, until
- * the two meet.
+ * the two meet. The first chunks come right behind the offer, unasked. If their receive was
+ * waiting, that hides the round trip; if not, we drop them and ask for all.
  *
  * Split: in rounds, we read one half from the sender's memory while it writes the other into ours.
  * It must first win the round's claim; if it has not by the time we are done, we close the claim
- * and read that half too. While it holds the claim, the receive cannot end in any way. */
+ * and read that half too. While it holds the claim, the receive cannot end in any way. If the
+ * sender has as much to fetch from us, its core is busy anyway, and we read both halves at once. */
 #include "components/transport/sm/bulk.h"
 
 #include "opal/util/clock.h"
@@ -26,6 +28,7 @@ typedef struct __attribute__((may_alias)) fetch {
     size_t front, back; /* the bytes between them are missing */
     int64_t started;    /* 0 unless its time says something about its way */
     way way;
+    bool duplex;
 } fetch;
 
 _Static_assert(sizeof(fetch) <= sizeof((opal_transfer *)NULL)->scratch, "it fits the scratch");
@@ -46,12 +49,17 @@ static bool read_part(sm_link *link, const opal_transfer *transfer, size_t from,
 
 static bool ask(sm_link *link, fetch *job) {
     sm_range range = {job->front, job->back};
-    if (!opal__sm_record_send(link, SM_FETCH, transfer_of(&job->in_fetches)->id, &range,
-                              sizeof range, NULL, 0))
+    uint64_t id = transfer_of(&job->in_fetches)->id;
+    sm_kind kind = job->front == 0 && id > link->passed_over ? SM_GO_ON : SM_FETCH;
+    if (!opal__sm_record_send(link, kind, id, &range, sizeof range, NULL, 0))
         return false;
     sm_wake(link);
     job->way = ASKED;
     return true;
+}
+
+static sm_choice *choice_for(const sm_link *link, const fetch *job) {
+    return &link->endpoint->choices[job->duplex];
 }
 
 /* A split starts when it is the link's oldest fetch. Only a fetch that is alone is timed. */
@@ -59,8 +67,9 @@ static void decide(sm_link *link, fetch *job) {
     int setting = link->endpoint->config->bulk;
     bool may_split = job->back >= SM_SPLIT_LEAST && setting != SM_BULK_PIPELINE &&
                      !link->no_split && link->writes_ring && opal__sm_remote_usable(link);
+    job->duplex = link->on_offer >= job->back;
     bool splits = may_split && (setting == SM_BULK_SPLIT ||
-                                opal__sm_choice_splits(&link->endpoint->choice, job->back));
+                                opal__sm_choice_splits(choice_for(link, job), job->back));
     job->way = splits ? SPLIT : TO_ASK;
     bool alone = link->fetches.next == link->fetches.prev;
     if (!splits && link->to_ask == NULL && !ask(link, job))
@@ -84,7 +93,7 @@ static void finish_if_whole(sm_link *link, fetch *job) {
     if (job->front < job->back)
         return;
     if (job->started)
-        opal__sm_choice_learn(&link->endpoint->choice, transfer->length, job->way == SPLIT,
+        opal__sm_choice_learn(choice_for(link, job), transfer->length, job->way == SPLIT,
                               opal__now() - job->started);
     if (link->to_ask == &job->in_fetches)
         link->to_ask = job->in_fetches.next == &link->fetches ? NULL : job->in_fetches.next;
@@ -98,13 +107,17 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
     opal__list *node = link->fetches.next;
     while (node != &link->fetches && transfer_of(node)->id != id)
         node = node->next;
-    if (node == &link->fetches) /* we have finished it alone */
+    fetch *job = node == &link->fetches ? NULL : fetch_at(node);
+    if (!job || job->way != ASKED || offset != job->front) {
+        if (job && offset >= SM_HEAD_START)
+            return opal__sm_link_break(link, "a part of a message that was not asked for");
+        /* It is a head start that is of no use, or we have finished alone. */
+        link->passed_over = id > link->passed_over ? id : link->passed_over;
         return true;
-    fetch *job = fetch_at(node);
-    if (job->way != ASKED || offset != job->front ||
-        length > transfer_of(node)->length - job->front)
-        return opal__sm_link_break(link, "a part of a message that was not asked for");
-    sm_copy((char *)transfer_of(node)->data + job->front, bytes, length);
+    }
+    size_t room = transfer_of(node)->length - job->front;
+    length = length < room ? length : room; /* a head start knows of no truncation */
+    opal__copy_wide((char *)transfer_of(node)->data + job->front, bytes, length);
     job->front += length;
     if (job->front < job->back)
         return true;
@@ -140,8 +153,8 @@ bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *by
     if (kind == SM_PIECE && length >= sizeof copy.chunk.offset)
         return store(link, id, copy.chunk.offset, (const char *)bytes + sizeof copy.chunk.offset,
                      length - sizeof copy.chunk.offset);
-    if ((kind == SM_FETCH && length == sizeof copy.range &&
-         opal__sm_push_asked(link, id, &copy.range)) ||
+    if (((kind == SM_FETCH || kind == SM_GO_ON) && length == sizeof copy.range &&
+         opal__sm_push_asked(link, id, &copy.range, kind == SM_GO_ON)) ||
         (kind == SM_SPLIT && length == sizeof copy.half &&
          opal__sm_push_half(link, id, &copy.half)))
         return true;
@@ -153,10 +166,9 @@ static size_t middle_of_round(const sm_link *link, const fetch *job) {
 }
 
 /* Offers the sender the second half of a round, and reads the first. */
-static void start_round(sm_link *link, fetch *job) {
+static void start_round(sm_link *link, fetch *job, size_t size) {
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
-    size_t left = job->back - job->front;
-    link->round_size = left < ROUND_MOST ? left : ROUND_MOST;
+    link->round_size = size;
     size_t middle = middle_of_round(link, job);
     sm_half half = {.range = {middle, job->front + link->round_size},
                     .address = (uintptr_t)transfer->data + middle,
@@ -182,9 +194,28 @@ static bool is_being_written(const sm_link *link) {
            atomic_load(&link->rings.ours->claim) == sm_claim(link->round, SM_WRITING);
 }
 
+/* `whole`: the bytes up to `end` have arrived. Else the calls are forbidden after all. */
+static bool end_round(sm_link *link, fetch *job, size_t end, bool whole) {
+    if (whole) {
+        job->front = end;
+        finish_if_whole(link, job);
+    } else {
+        job->way = TO_ASK;
+        job->started = 0;
+        link->to_ask = &job->in_fetches;
+    }
+    return true;
+}
+
 static bool move_split(sm_link *link, fetch *job) {
-    if (!link->round_size)
-        start_round(link, job);
+    const opal_transfer *transfer = transfer_of(&job->in_fetches);
+    if (!link->round_size) {
+        size_t left = job->back - job->front, size = left < ROUND_MOST ? left : ROUND_MOST;
+        if (link->on_offer >= transfer->length)
+            return end_round(link, job, job->front + size,
+                             read_part(link, transfer, job->front, job->front + size));
+        start_round(link, job, size);
+    }
     sm_claim_state state = is_being_written(link) ? SM_WRITING : close_claim(link);
     if (state == SM_WRITING)
         return false;
@@ -194,16 +225,9 @@ static bool move_split(sm_link *link, fetch *job) {
     size_t middle = middle_of_round(link, job), end = job->front + link->round_size;
     link->round_size = 0;
     link->no_split |= state == SM_UNWRITTEN;
-    if (link->round_read &&
-        (state == SM_WRITTEN || read_part(link, transfer_of(&job->in_fetches), middle, end))) {
-        job->front = end;
-        finish_if_whole(link, job);
-    } else { /* the calls are forbidden after all */
-        job->way = TO_ASK;
-        job->started = 0;
-        link->to_ask = &job->in_fetches;
-    }
-    return true;
+    return end_round(link, job, end,
+                     link->round_read &&
+                         (state == SM_WRITTEN || read_part(link, transfer, middle, end)));
 }
 
 static bool go_on_alone(sm_link *link, fetch *job) {

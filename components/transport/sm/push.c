@@ -5,12 +5,33 @@ enum { CHUNKS_PER_TURN = 16 };
 
 /* In a sent transfer's scratch. */
 typedef struct __attribute__((may_alias)) push {
-    opal__list in_pushes; /* all zeros unless it has been asked for */
+    opal__list in_pushes; /* all zeros unless it has parts to send */
     size_t next, end;
+    bool asked;
 } push;
 
 static push *push_of(opal_transfer *transfer) {
     return (push *)transfer->scratch;
+}
+
+static void rest(push *job) {
+    if (job->in_pushes.next)
+        opal__list_remove(&job->in_pushes);
+    job->in_pushes = (opal__list){NULL, NULL};
+}
+
+static void push_until(sm_link *link, push *job, size_t end) {
+    rest(job);
+    job->end = end;
+    if (job->next >= end)
+        return;
+    opal__list_append(&link->pushes, &job->in_pushes);
+    opal__sm_link_stir(link, SM_BULK);
+}
+
+static bool is_pooled(const sm_link *link) {
+    return link->pool_shown &&
+           atomic_load_explicit(&link->rings.theirs->has_pool, memory_order_relaxed);
 }
 
 void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
@@ -18,33 +39,43 @@ void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
     sm_endpoint *endpoint = link->endpoint;
     uint64_t address = (uintptr_t)transfer->data;
     memcpy(transfer->key, &address, sizeof address);
+    link->on_offer += transfer->length;
     if (!link->pool_shown && link->writes_ring && transfer->length > SM_CHUNK_SIZE &&
         opal__sm_pool_open(&endpoint->pool, endpoint->component->context,
                            endpoint->config->pool_size))
         link->pool_shown = opal__sm_packet_send(link, (sm_packet){.kind = SM_POOL},
                                                 opal_segment_describe(endpoint->pool.segment),
                                                 sizeof(opal_segment_descriptor), endpoint->pool.fd);
+    if (!link->ahead && is_pooled(link) && opal__list_empty(&link->pushes) &&
+        (transfer->length < SM_SPLIT_LEAST || !link->peer_splits)) {
+        link->ahead = transfer;
+        push_until(link, push_of(transfer),
+                   transfer->length < SM_HEAD_START ? transfer->length : SM_HEAD_START);
+    }
 }
 
 void opal__sm_withdraw(opal_link *base, opal_transfer *transfer) {
-    (void)base;
-    push *job = push_of(transfer);
-    if (job->in_pushes.next)
-        opal__list_remove(&job->in_pushes);
-    *job = (push){.next = 0};
+    sm_link *link = base->state;
+    if (link->ahead == transfer)
+        link->ahead = NULL;
+    if (transfer->length >= SM_SPLIT_LEAST)
+        link->peer_splits = !push_of(transfer)->asked;
+    link->on_offer -= transfer->length;
+    rest(push_of(transfer));
 }
 
 static bool is_within(const opal_transfer *transfer, const sm_range *range) {
     return range->from < range->to && range->to <= transfer->length;
 }
 
-bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range) {
+bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range, bool go_on) {
     opal_transfer *transfer = opal_link_offered(link->base, id);
-    if (!transfer || !is_within(transfer, range) || push_of(transfer)->in_pushes.next)
+    if (!transfer || !is_within(transfer, range) || push_of(transfer)->asked)
         return false;
-    *push_of(transfer) = (push){.next = (size_t)range->from, .end = (size_t)range->to};
-    opal__list_append(&link->pushes, &push_of(transfer)->in_pushes);
-    opal__sm_link_stir(link, SM_BULK);
+    push *job = push_of(transfer);
+    job->asked = true;
+    job->next = go_on ? job->next : (size_t)range->from;
+    push_until(link, job, (size_t)range->to);
     return true;
 }
 
@@ -86,17 +117,19 @@ static bool may_borrow(sm_link *link) {
     return pool->free.count && link->loan.slots.count < pool->count / 2;
 }
 
+static unsigned char *next_slot(const sm_pool *pool) {
+    return pool->chunks + (size_t)pool->free.first * SM_CHUNK_SIZE;
+}
+
 /* Sends the next part: through the pool, or in the ring itself if this link can have none of it. */
 static bool send_part(sm_link *link, const opal_transfer *transfer, push *job) {
     sm_pool *pool = &link->endpoint->pool;
     const char *data = (const char *)transfer->data + job->next;
     size_t length = job->end - job->next < SM_CHUNK_SIZE ? job->end - job->next : SM_CHUNK_SIZE;
     sm_chunk chunk = {.offset = job->next, .length = (uint32_t)length};
-    bool pooled = link->pool_shown &&
-                  atomic_load_explicit(&link->rings.theirs->has_pool, memory_order_relaxed);
-    if (pooled && may_borrow(link)) {
+    if (is_pooled(link) && may_borrow(link)) {
         chunk.slot = pool->free.first;
-        sm_copy(pool->chunks + (size_t)chunk.slot * SM_CHUNK_SIZE, data, length);
+        opal__copy_wide(next_slot(pool), data, length);
         if (!opal__sm_record_send(link, SM_CHUNK, transfer->id, &chunk, sizeof chunk, NULL, 0))
             return false;
         opal__sm_loan_take(pool, &link->loan, sm_out_position(&link->rings));
@@ -111,18 +144,29 @@ static bool send_part(sm_link *link, const opal_transfer *transfer, push *job) {
     return true;
 }
 
+/* Brings the next message's first slot to this core, which has only to wait just now. */
+static void warm_next_slot(const sm_pool *pool) {
+    for (size_t at = 0; pool->free.count && at < SM_CHUNK_SIZE; at += OPAL_CACHE_LINE)
+        opal__prefetch_to_write(next_slot(pool) + at);
+}
+
 bool opal__sm_push_progress(sm_link *link) {
     int sent = 0;
+    bool whole = false;
     while (!(link->chores & SM_WANTS_ROOM) && sent < CHUNKS_PER_TURN &&
            !opal__list_empty(&link->pushes)) {
         opal_transfer *transfer = OPAL_CONTAINER(link->pushes.next, opal_transfer, scratch);
-        if (!send_part(link, transfer, push_of(transfer)))
+        push *job = push_of(transfer);
+        if (!send_part(link, transfer, job))
             break;
-        if (push_of(transfer)->next == push_of(transfer)->end)
-            opal__sm_withdraw(link->base, transfer);
+        if (job->next == job->end)
+            rest(job);
+        whole = job->next == transfer->length;
         sent++;
     }
     if (sent)
         sm_wake(link);
+    if (whole && opal__list_empty(&link->pushes) && opal__list_empty(&link->fetches))
+        warm_next_slot(&link->endpoint->pool);
     return sent != 0;
 }

@@ -60,7 +60,8 @@ _Static_assert(sizeof(sm_box) == 32 && sizeof(sm_shared) <= 56 * (size_t)1024, "
 typedef enum sm_kind {
     SM_MESSAGE = 0xa1, /* for the front end */
     SM_WRAP,           /* the next record is at the ring's start */
-    SM_FETCH,          /* these four are in bulk.h; their header is a transfer's id */
+    SM_FETCH,          /* these five are in bulk.h; their header is a transfer's id */
+    SM_GO_ON,
     SM_SPLIT,
     SM_CHUNK,
     SM_PIECE

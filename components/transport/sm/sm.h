@@ -92,6 +92,10 @@ typedef struct sm_link {
     opal__list fetches, pushes; /* transfers in and out, oldest first */
     opal__list *to_ask;         /* the first fetch whose request may not have left, or NULL */
     int64_t quiet_since;        /* when a fetch last moved; 0 if it has just now */
+    uint64_t passed_over;       /* the highest id of which we have dropped a part */
+    opal_transfer *ahead;       /* the one transfer out that has a head start, or NULL */
+    size_t on_offer;            /* the bytes of all transfers out */
+    bool peer_splits;           /* as it last did; a head start would only delay that */
     sm_loan loan;
     opal_segment *their_pool;
     bool pool_shown;
@@ -115,7 +119,7 @@ typedef struct sm_endpoint {
     opal__list strangers; /* sockets that have not greeted */
     sm_address address;
     sm_pool pool;
-    sm_choice choice;
+    sm_choice choices[2]; /* while a link is used one way, and both */
     sm_side nobody[2]; /* ours and theirs, for the links that have no rings */
 } sm_endpoint;
 
