@@ -39,10 +39,7 @@ static void log_to_stderr(void *arg, opal_log_level level, const char *message) 
 
 void opal__context_log(const opal_context *context, opal_log_level level, const char *format, ...) {
     char line[OPAL_LINE_MAX];
-    va_list args;
-    va_start(args, format);
-    opal__format_line(line, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(line, format);
     context->options.log(context->options.log_arg, level, line);
 }
 
@@ -54,10 +51,7 @@ void opal_log(const opal_component *self, opal_log_level level, const char *form
 
     int error = errno;
     char line[OPAL_LINE_MAX];
-    va_list args;
-    va_start(args, format);
-    opal__format_line(line, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(line, format);
     bool own = component == &framework->base;
     opal__context_log(self->context, level, "%s%s%s: %s", framework->name, own ? "" : "/",
                       own ? "" : self->name, line);

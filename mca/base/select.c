@@ -10,10 +10,7 @@ const char *opal_verdict_name(opal_verdict verdict) {
 OPAL_PRINTF(3, 4)
 static void record(opal__component *component, opal_verdict verdict, const char *format, ...) {
     char reason[OPAL_LINE_MAX];
-    va_list args;
-    va_start(args, format);
-    opal__format_line(reason, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(reason, format);
     const char *kept = opal__arena_copy(&component->self.context->arena, reason);
     component->reason = kept ? kept : "out of memory";
     component->verdict = verdict;

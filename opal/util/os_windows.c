@@ -33,10 +33,7 @@ static opal_status status_of(DWORD error) {
 opal_status opal__windows_fail(const char *format, ...) {
     DWORD error = GetLastError();
     char what[OPAL_LINE_MAX];
-    va_list args;
-    va_start(args, format);
-    opal__format_line(what, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(what, format);
 
     char why[256];
     DWORD length = FormatMessageA(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS |

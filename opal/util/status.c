@@ -19,19 +19,13 @@ const char *opal_last_error(void) {
 
 void opal_last_error_set(const char *format, ...) {
     int error = errno;
-    va_list args;
-    va_start(args, format);
-    opal__format_line(last_error, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(last_error, format);
     errno = error;
 }
 
 int opal_last_error_set_errno(const char *format, ...) {
     int error = errno;
-    va_list args;
-    va_start(args, format);
-    opal__format_line(last_error, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(last_error, format);
 
     char buffer[128];
     opal__append(last_error, sizeof last_error, ": %s",

@@ -53,6 +53,15 @@ enum { OPAL_LINE_MAX = 4096 };
 void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list args)
     OPAL_PRINTF(2, 0);
 
+/* The same inside a variadic function, whose last named parameter is `format`. */
+#define OPAL_FORMAT_LINE(line, format)          \
+    do {                                        \
+        va_list rest_;                          \
+        va_start(rest_, format);                \
+        opal__format_line(line, format, rest_); \
+        va_end(rest_);                          \
+    } while (0)
+
 /* Finds the name nearest to `wanted` among those offered; `best` is NULL before the first. */
 typedef struct opal__nearest {
     opal__span wanted;

@@ -18,10 +18,7 @@ char rank_note[64];
 
 void rank_fail(const char *format, ...) {
     char line[OPAL_LINE_MAX];
-    va_list args;
-    va_start(args, format);
-    opal__format_line(line, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(line, format);
     dprintf(me.report, "rank %d, at %s %s: %.1500s\n%.1000s", me.id, rank_place, rank_note, line,
             test_log());
     _exit(EXIT_FAILURE);

@@ -19,10 +19,7 @@ OPAL_EXPORT void ucs_fatal_error_format(const char *file, unsigned line, const c
 void ucs_fatal_error_format(const char *file, unsigned line, const char *function,
                             const char *format, ...) {
     char text[OPAL_LINE_MAX];
-    va_list args;
-    va_start(args, format);
-    opal__format_line(text, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(text, format);
     if (strstr(text, "wireup_ep->pending_count == 0") || strstr(text, "got REP message") ||
         strstr(text, "`!(ep->flags & UCT_TCP_EP_FLAG_CTX_TYPE_TX)'"))
         rank_skip("UCX aborted over a peer that ended while connecting; docs/ucx.md says so");

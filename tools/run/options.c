@@ -26,10 +26,7 @@ static const char help[] =
 
 void complain(const char *format, ...) {
     char line[OPAL_LINE_MAX];
-    va_list args;
-    va_start(args, format);
-    opal__format_line(line, format, args);
-    va_end(args);
+    OPAL_FORMAT_LINE(line, format);
     fprintf(stderr, "opal_run: %s\n", line);
 }
 
