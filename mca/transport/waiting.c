@@ -11,7 +11,7 @@
 #include <sched.h>
 
 enum {
-    CROWD_MEMORY = 4, /* quick yields in a row, after which the core is ours again */
+    CROWD_MEMORY = 4,  /* quick yields in a row, after which the core is ours again */
     CENSUS_EVERY = 32, /* slow yields, after which a crowd is proved again */
     /* In nanoseconds: */
     LOOK_EVERY = 20000,    /* between looks at the descriptors, while spinning */
@@ -61,7 +61,8 @@ static void step_in(opal_worker *worker) {
     }
 }
 
-/* Whether a slow yield has let another process run. On some machines the call alone is that slow. */
+/* Whether a slow yield has let another process run. On some machines the call alone is that slow.
+ */
 static bool is_crowded(opal__habits *habits) {
     if (habits->crowded && ++habits->slow_yields % CENSUS_EVERY)
         return true;

@@ -1,9 +1,12 @@
 /* Sending and receiving records: through the box and the rings, or the socket until they exist. */
 #include "components/transport/sm/sm.h"
 
+#include "opal/util/clock.h"
+
 enum {
-    BATCH = 256, /* records in one progress */
-    BURST_AHEAD = 2048
+    BATCH = 256,     /* records in one progress */
+    BURST_LEAST = 3, /* records in a row */
+    BURST_LEAD = 200 /* nanoseconds */
 };
 
 /* Called whenever one of the three counts has changed. */
@@ -110,13 +113,8 @@ bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const vo
     return true;
 }
 
-/* A burst has begun. Its stores would wait for their lines one by one, since the peer has had each
- * from the last lap; asking for them all now overlaps those waits. */
 OPAL_NOINLINE static opal_status start_holding(sm_link *link) {
-    const sm_rings *rings = &link->rings;
-    size_t room = (size_t)(rings->out_end - rings->out);
-    for (size_t at = OPAL_CACHE_LINE; at < BURST_AHEAD && at < room; at += OPAL_CACHE_LINE)
-        opal__prefetch_to_write(rings->out + at);
+    sm_ring_warm(&link->rings);
     link->chores |= SM_HELD;
     sm_wake_if_seen_asleep(link);
     return OPAL_PENDING;
@@ -232,11 +230,19 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     return opal__sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
 }
 
+/* A reader at the heels of a burst takes each line from the writer while that is still filling it.
+ */
+static void fall_behind(void) {
+    for (int64_t until = opal__now() + BURST_LEAD; opal__now() < until;)
+        continue;
+}
+
 OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
     const unsigned char *end = rings->in_ring + SM_RING_SIZE;
     bool go_on = true;
-    for (int left = BATCH; word && go_on && left; left--, word = go_on ? sm_ring_peek(rings) : 0) {
+    int left = BATCH;
+    for (; word && go_on && left; left--, word = go_on ? sm_ring_peek(rings) : 0) {
         unsigned char *record = rings->in;
         uint64_t length = word ^ rings->expected, header;
         if (OPAL_UNLIKELY(length > SM_PAYLOAD_MAX ||
@@ -251,6 +257,8 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
     }
     if (rings->in >= rings->return_at)
         return_space(link);
+    if (go_on && !word && left <= BATCH - BURST_LEAST)
+        fall_behind();
 }
 
 void opal__sm_ring_receive(sm_link *link) {

@@ -24,6 +24,7 @@ enum {
     SM_RING_SIZE = 27 * 1024,
     SM_PAYLOAD_MAX = 8192 + 8,
     SM_RECORD_HEAD = 16,
+    SM_BURST_BYTES = 2048,
     SM_RETURN_BATCH = SM_RING_SIZE / 4
 };
 
@@ -115,6 +116,14 @@ OPAL_INLINE uint64_t sm_in_position(const sm_rings *rings) {
 /* Whether a record fits without asking the peer. The word after it needs room too. */
 OPAL_INLINE bool sm_ring_fits(const sm_rings *rings, size_t length) {
     return sm_record_size(length) < (size_t)(rings->out_end - rings->out);
+}
+
+/* A burst's stores would wait for their lines one by one, since the peer has had each from the last
+ * lap. This asks for them all at once; not for the first, which the peer polls. */
+OPAL_INLINE void sm_ring_warm(const sm_rings *rings) {
+    size_t room = (size_t)(rings->out_end - rings->out);
+    for (size_t at = OPAL_CACHE_LINE; at < SM_BURST_BYTES && at < room; at += OPAL_CACHE_LINE)
+        opal__prefetch_to_write(rings->out + at);
 }
 
 /* Publishes the record at `out`, which fits and whose bytes are in place. */

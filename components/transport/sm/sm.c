@@ -77,6 +77,7 @@ OPAL_NOINLINE static bool do_chores(sm_link *link) {
         atomic_store_explicit(&link->rings.ours->asleep, 0, memory_order_relaxed);
     if (chores & SM_HELD) {
         sm_wake(link);
+        sm_ring_warm(&link->rings); /* one burst is often followed by another */
         opal_link_drained(link->base);
         worked = true;
     }

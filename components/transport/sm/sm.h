@@ -120,7 +120,7 @@ typedef struct sm_endpoint {
     sm_address address;
     sm_pool pool;
     sm_choice choices[2]; /* while a link is used one way, and both */
-    sm_side nobody[2]; /* ours and theirs, for the links that have no rings */
+    sm_side nobody[2];    /* ours and theirs, for the links that have no rings */
 } sm_endpoint;
 
 /* ---- sm.c ---- */
