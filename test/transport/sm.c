@@ -42,6 +42,37 @@ static void busy_sender_delays_no_receiver(void) {
     }
 }
 
+/* The start of a long message follows its offer unasked. That may find the receive waiting, or come
+ * before it, in whole or in part; and the receive may be shorter, or the send cancelled. */
+static void head_start_meets_any_receive(void) {
+    exchange_with(me.next, LARGE);
+    for (int i = 0; i < 300; i++) {
+        size_t length = 8193 + test_random(&me.seed) % 50000;
+        size_t capacity = test_random(&me.seed) % 2 ? length : test_random(&me.seed) % length;
+        bool waiting = test_random(&me.seed) % 2, cancels = test_random(&me.seed) % 4 == 0;
+        if (me.id == 0) {
+            AT(rank_hear(1));
+            parcel *lost = cancels ? parcel_send(STANDARD, at(1, 2), length, 0) : NULL;
+            if (lost) {
+                CHECK_STATUS(opal_request_test(&lost->request), OPAL_PENDING);
+                opal_request_cancel(&lost->request);
+            }
+            PUT(at(1, 1), length, i);
+            if (lost)
+                AT(parcel_end(lost, OPAL_ERR_CANCELLED));
+            continue;
+        }
+        parcel *in = waiting ? parcel_receive(at(0, 1), capacity) : NULL;
+        rank_tell(0);
+        if (!in) {
+            CHECK_OK(opal_probe(me.worker, at(0, 1), OPAL_FOREVER, NULL, NULL));
+            in = parcel_receive(at(0, 1), capacity);
+        }
+        AT(parcel_expect(in, at(0, 1), length, i));
+    }
+    AT(rank_meet());
+}
+
 /* A host may drop its rights after its links are made. The seed says on which side. */
 static void process_vm_forbidden_later(void) {
     exchange_with(me.next, 4 * LARGE);
@@ -227,6 +258,7 @@ static void no_shared_memory_is_an_error(void) {
 
 const scenario sm_scenarios[] = {
     SCENARIO(busy_sender_delays_no_receiver, 2, SM),
+    SCENARIO(head_start_meets_any_receive, 2, DATA_PATH, SM, .long_jobs = 50),
     SCENARIO(process_vm_forbidden_later, 2, DATA_PATH, SM, .jobs = 3, .long_jobs = 3),
     SCENARIO(scribbling_peer_breaks_only_its_link, 3, KILLS | DATA_PATH, SM, .jobs = 6,
              .long_jobs = 600),
