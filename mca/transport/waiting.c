@@ -11,8 +11,8 @@
 #include <sched.h>
 
 enum {
-    CROWD_MEMORY = 4,  /* quick yields in a row, after which the core is ours again */
-    CENSUS_EVERY = 32, /* slow yields, after which a crowd is proved again */
+    CROWD_MEMORY = 4,      /* quick yields in a row, after which the core is ours again */
+    CENSUS_GAP_MOST = 512, /* slow yields, after which a crowd is proved again */
     /* In nanoseconds: */
     LOOK_EVERY = 20000,    /* between looks at the descriptors, while spinning */
     YIELD_EVERY = 8000,    /* between yields, while the core seems to be ours */
@@ -64,7 +64,8 @@ static void step_in(opal_worker *worker) {
 /* Whether a slow yield has let another process run. On some machines the call alone is that slow.
  */
 static bool is_crowded(opal__habits *habits) {
-    if (habits->crowded && ++habits->slow_yields % CENSUS_EVERY)
+    unsigned count = habits->slow_yields = habits->crowded ? habits->slow_yields + 1 : 0;
+    if (count & (count - 1) && count % CENSUS_GAP_MOST) /* the gaps double */
         return true;
     long before = habits->preemptions;
     habits->preemptions = opal__os_preemptions();
@@ -137,7 +138,7 @@ static void pause_between(opal_worker *worker, vigil *wait, int64_t now) {
     }
     if (now >= habits->next_look || spins_on_watches(worker)) {
         /* A crowded core has no time for looks that find nothing; a sleep follows soon enough. */
-        habits->next_look = now + (int64_t)LOOK_EVERY * (habits->crowded ? 10 : 1);
+        habits->next_look = now + (int64_t)LOOK_EVERY * (habits->crowded ? 25 : 1);
         if (opal__worker_look(worker, 0))
             return;
     }
