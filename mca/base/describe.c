@@ -53,8 +53,9 @@ static opal_param_info describe_param(const opal_context *context, opal__arena *
         if (!param->environment_only || !(*settings)->file)
             APPEND(arena, tail, setting);
     }
-    info.default_value =
-        opal__arena_copy(arena, opal__param_read(context, arena, param, *settings).text);
+    if (resolved.setting != *settings)
+        resolved = opal__param_read(context, arena, param, *settings);
+    info.default_value = opal__arena_copy(arena, resolved.text);
     return info;
 }
 

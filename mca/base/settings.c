@@ -189,8 +189,9 @@ opal__setting **opal__settings_of(const opal_context *context, opal__arena *aren
                                   const opal__param *param) {
     static opal__setting *const none[] = {NULL};
     size_t count = gather(context, arena, param, NULL);
-    opal__setting **found = opal__arena_alloc(arena, (count + 1) * sizeof(opal__setting *));
-    if (arena->exhausted)
+    opal__setting **found =
+        count ? opal__arena_alloc(arena, (count + 1) * sizeof(opal__setting *)) : NULL;
+    if (!found || arena->exhausted)
         return (opal__setting **)none;
     qsort(found, gather(context, arena, param, found), sizeof(opal__setting *), strongest_first);
     return found;
