@@ -57,5 +57,6 @@ diff <(./frozen) <(./today) || fail "those constants have changed"
 if [[ -n $SANITIZER ]] || ! has_baseline_form "$library"; then
     skip "the library's baseline is for x86-64, with -g and no sanitizer"
 fi
-describe_library "$library" "$PREFIX/include" >today.abi
+describe_library "$library" >today.abi
+! grep -m1 "name='opal__" today.abi || fail "a private type would count as part of the ABI"
 compare "$abi/libopal.abi" today.abi

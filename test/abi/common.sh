@@ -7,9 +7,9 @@ declared_functions() {
         grep -oP '\bOPAL_API\b[^;(]*\b\Kopal_\w+(?=\()' | LC_ALL=C sort -u
 }
 
-# describe_library LIBRARY INCLUDEDIR: libabigail's account of a library, free of this machine.
+# describe_library LIBRARY: libabigail's account of a library, free of this machine.
 describe_library() {
-    abidw --headers-dir "$2" --drop-private-types --drop-undefined-syms --no-corpus-path \
+    abidw --suppressions "$SOURCE/test/abi/private.suppr" --drop-undefined-syms --no-corpus-path \
         --no-comp-dir-path --no-show-locs --no-elf-needed --no-parameter-names --short-locs \
         --type-id-style hash "$1"
 }
