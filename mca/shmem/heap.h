@@ -100,7 +100,7 @@ opal_status opal__heap_recover(opal_heap *heap);
 /* Takes the lock and starts a call. */
 static inline opal_status heap_enter(opal_heap *heap, bool patient, heap_call *call) {
     opal_status status = heap->read_only ? opal__heap_refuse_read_only()
-                         : patient       ? opal__lock_acquire(&heap->lock, -1)
+                         : patient       ? opal__lock_acquire(&heap->lock, INT64_MAX)
                                          : opal__heap_lock_unless_stuck(heap);
     if (!status && heap_load(&heap->header->progress) & HEAP_LOG_BITS)
         status = opal__heap_recover(heap);

@@ -30,7 +30,7 @@ bool opal__lock_survives_death(void);
 /* Frees a lock whose holder the system cannot know of. Nobody else may be using the area. */
 void opal__lock_reset(opal__lock_area *area);
 
-/* `timeout` is in nanoseconds, or negative for none. OPAL_ERR_TIMEOUT sets no error text. */
+/* `timeout` is in nanoseconds, or INT64_MAX for none. OPAL_ERR_TIMEOUT sets no error text. */
 opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout);
 void opal__lock_release(opal__lock *lock);
 

@@ -31,7 +31,8 @@ void opal__lock_reset(opal__lock_area *area) {
 }
 
 opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout) {
-    switch (WaitForSingleObject(lock->local, timeout < 0 ? INFINITE : (DWORD)(timeout / 1000000))) {
+    switch (WaitForSingleObject(lock->local,
+                                timeout == INT64_MAX ? INFINITE : (DWORD)(timeout / 1000000))) {
     case WAIT_OBJECT_0:
     case WAIT_ABANDONED:
         return OPAL_OK;

@@ -163,7 +163,7 @@ OPAL_INLINE bool take_turns(opal_worker *worker, bool (*ready)(void *), void *ar
 
 OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, bool (*ready)(void *), void *arg,
                                            int64_t timeout) {
-    vigil wait = {.deadline = timeout < 0 ? INT64_MAX : opal__deadline(timeout)};
+    vigil wait = {.deadline = timeout == OPAL_FOREVER ? INT64_MAX : opal__deadline(timeout)};
     for (;;) {
         int64_t now = opal__now();
         if (now >= wait.deadline) {
@@ -199,7 +199,7 @@ opal_status opal__worker_wait(opal_worker *worker, bool (*ready)(void *), void *
         return OPAL_OK;
     opal__worker_keep_up(worker);
     if (take_turns(worker, ready, arg, 1) ||
-        (timeout && !worker->shared &&
+        (timeout > 0 && !worker->shared &&
          take_turns(worker, ready, arg, opal__worker_round(worker) - 1)))
         return OPAL_OK;
     if (worker->shared) { /* those turns may have served another thread */

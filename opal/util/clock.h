@@ -23,12 +23,11 @@ static inline int64_t opal__tick(void) {
 #endif
 }
 
-/* When a time-out that starts now ends; a negative one never does, which is INT64_MAX. */
+/* When a time-out that starts now ends. INT64_MAX, in either, is never. */
 static inline int64_t opal__deadline(int64_t timeout) {
     int64_t deadline;
-    if (timeout < 0 || __builtin_add_overflow(opal__now(), timeout, &deadline))
-        return INT64_MAX;
-    return deadline;
+    return __builtin_add_overflow(opal__now(), timeout > 0 ? timeout : 0, &deadline) ? INT64_MAX
+                                                                                     : deadline;
 }
 
 /* The time left until a deadline, as poll() takes it: in milliseconds, rounded up, or -1. */

@@ -61,6 +61,20 @@ START_TEST(time_out_of_wait_all_repeats_no_report) {
 }
 END_TEST
 
+START_TEST(a_deadline_in_the_past_ends_a_wait) {
+    create_workers(0);
+    opal_request request;
+    ASSERT_OK(opal_irecv(workers[0], (opal_envelope){0}, NULL, 0, &request));
+    const int64_t left[] = {-1, -OPAL_MILLISECONDS(5), INT64_MIN};
+    for (size_t i = 0; i < OPAL_COUNT(left); i++) {
+        ASSERT_STATUS(opal_request_wait(&request, left[i]), OPAL_ERR_TIMEOUT);
+        ASSERT_STATUS(opal_probe(workers[0], (opal_envelope){0}, left[i], NULL, NULL),
+                      OPAL_ERR_TIMEOUT);
+    }
+    destroy_workers();
+}
+END_TEST
+
 START_TEST(flush_counts_the_losses_of_each_rank) {
     create_workers(0);
     for (int id = 1; id <= 2; id++) {
@@ -288,6 +302,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("corners");
     TCase *group = test_group(suite, "one thread");
     tcase_add_test(group, time_out_of_wait_all_repeats_no_report);
+    tcase_add_test(group, a_deadline_in_the_past_ends_a_wait);
     tcase_add_test(group, flush_counts_the_losses_of_each_rank);
     tcase_add_test(group, flush_that_times_out_tells_of_losses_too);
     tcase_add_test(group, wildcard_notices_the_end_of_a_peer_added_later);

@@ -25,8 +25,9 @@ enum {
     OPAL_ADDRESS_MAX = 65535 /**< bytes; most addresses have a few hundred */
 };
 
-/** Time-outs are in nanoseconds. Zero looks once and returns. */
-#define OPAL_FOREVER ((int64_t)-1)
+/** Time-outs are in nanoseconds. Zero looks once and returns, and so does less: the time left until
+ *  a deadline that has passed. */
+#define OPAL_FOREVER INT64_MAX
 #define OPAL_MILLISECONDS(n) ((int64_t)(n)*1000000)
 
 typedef struct opal_envelope {
