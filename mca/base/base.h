@@ -100,11 +100,11 @@ typedef struct opal__framework {
     bool warned;
 } opal__framework;
 
-/* A remark on a file that only a strict check makes. */
-typedef struct opal__remark {
-    struct opal__remark *next;
+/* What only opal_context_check() looks at. */
+typedef struct opal__note {
+    struct opal__note *next;
     const char *text;
-} opal__remark;
+} opal__note;
 
 enum { OPAL_PATH_COUNT = 8 };
 
@@ -121,7 +121,8 @@ struct opal_context {
     opal__setting *settings, *last_setting;
     opal_file_info *files, *last_file;
     size_t file_count;
-    opal__remark *remarks;
+    opal__note *remarks;         /* on the parameter files */
+    opal__note *strays;          /* libraries in the plugin path that are not named as plugins */
     opal__framework *frameworks; /* "mca", and then by name */
     opal__list closing;          /* open frameworks; the last is closed first */
     bool files_read;             /* and the plugins listed */
@@ -187,6 +188,9 @@ const char *opal__param_text(opal_context *context, const char *framework, const
 /* The config struct of a component or framework whose settings have been judged. */
 const void *opal__param_config(opal__component *component);
 
+/* The framework that a name starts with, or NULL. */
+opal__framework *opal__framework_of(const opal_context *context, const char *key);
+
 /* The parameter of that name or synonym, or NULL. Reads as few manifests as it can. */
 opal__param *opal__param_find(opal_context *context, const char *key);
 
@@ -194,6 +198,8 @@ opal__param *opal__param_find(opal_context *context, const char *key);
 void opal__param_suggest(opal_context *context, const char *key, char *text, size_t size);
 
 /* ---- judge.c ---- */
+
+void opal__judge_later(opal_context *context, opal__note **notes, const char *text);
 
 /* Warns of what is doubtful in a framework's settings, and fails on what is wrong. */
 opal_status opal__judge_framework(opal__framework *framework);

@@ -8,20 +8,11 @@ typedef struct snapshot {
     opal__arena arena; /* holds all that the description points to */
 } snapshot;
 
-static const void *keep(opal__arena *arena, const void *value, size_t size) {
-    void *copy = opal__arena_alloc(arena, size);
-    return copy ? memcpy(copy, value, size) : NULL;
-}
-
-static const char *text_or_empty(opal__arena *arena, const char *text) {
-    return opal__arena_copy(arena, text ? text : "");
-}
-
 /* Appends a copy of `value` to a list, whose `tail` points to the last `next`. */
-#define APPEND(arena, tail, value)                            \
-    do {                                                      \
-        if ((*(tail) = keep(arena, &(value), sizeof(value)))) \
-            (tail) = (void *)&(*(tail))->next;                \
+#define APPEND(arena, tail, value)                                                         \
+    do {                                                                                   \
+        if ((*(tail) = (void *)opal__arena_slice(arena, (char *)&(value), sizeof(value)))) \
+            (tail) = (void *)&(*(tail))->next;                                             \
     } while (0)
 
 static opal_param_info describe_param(const opal_context *context, opal__arena *arena,
@@ -73,12 +64,12 @@ static opal_component_info describe_component(opal__arena *arena, opal__componen
     const opal__manifest *manifest = &component->manifest;
     return (opal_component_info){
         .name = opal__arena_copy(arena, component->self.name),
-        .summary = text_or_empty(arena, manifest->summary),
-        .version = text_or_empty(arena, manifest->version),
+        .summary = opal__arena_copy(arena, manifest->summary ? manifest->summary : ""),
+        .version = opal__arena_copy(arena, manifest->version ? manifest->version : ""),
         .file = opal__arena_copy(arena, component->file),
         .shadowed_by = opal__arena_copy(arena, component->shadowed_by),
         .problem = opal__arena_copy(arena, component->problem),
-        .reason = text_or_empty(arena, component->reason),
+        .reason = opal__arena_copy(arena, component->reason ? component->reason : ""),
         .params = component->shadowed_by ? NULL : describe_params(arena, component),
         .base_abi = manifest->head.base_abi,
         .framework_abi = manifest->head.framework_abi,

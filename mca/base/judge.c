@@ -1,6 +1,8 @@
 /* Finding what is wrong or without effect among the settings, so that none is silently ignored. */
 #include "mca/base/base.h"
 
+#include "opal/util/os.h"
+
 /* Each unknown name costs a search for the nearest known one, so their number is bounded. */
 enum { UNKNOWN_NAMES_MAX = 100 };
 
@@ -79,15 +81,11 @@ static void judge_unknown(inquiry *trial, opal__setting *setting) {
     warn(trial, setting, "names no parameter", suggestion);
 }
 
-static opal__span first_word(const opal__setting *setting) {
-    return (opal__span){setting->name, strcspn(setting->name, "_")};
-}
-
 /* Judges the names that start with `framework`, or all names if it is NULL. That also reads the
  * manifests that they belong to. */
 static void judge_names(inquiry *trial, const opal__framework *framework) {
     for (opal__setting *each = trial->context->settings; each; each = each->next) {
-        if ((!framework || opal__span_is(first_word(each), opal__span_of(framework->name))) &&
+        if ((!framework || opal__framework_of(trial->context, each->name) == framework) &&
             !opal__param_find(trial->context, each->name))
             judge_unknown(trial, each);
     }
@@ -147,7 +145,7 @@ static opal_status conclude(inquiry *trial) {
 /* A name of no framework may be a candidate's synonym, which only its manifest can tell. */
 static void read_for_synonyms(inquiry *trial, const opal__framework *framework) {
     const opal__setting *stray = trial->context->settings;
-    while (stray && opal__framework_find(trial->context, first_word(stray)))
+    while (stray && opal__framework_of(trial->context, stray->name))
         stray = stray->next;
     const opal__param *list = opal__table_get(&trial->context->params, framework->name);
     if (!stray || !list)
@@ -182,6 +180,28 @@ static void check_plugin(opal__component *component, unsigned flags) {
         opal__component_report(component, flags & OPAL_CHECK_STRICT);
 }
 
+void opal__judge_later(opal_context *context, opal__note **notes, const char *text) {
+    opal__note *note = opal__arena_alloc(&context->arena, sizeof *note);
+    if (note && text) {
+        *note = (opal__note){*notes, text};
+        *notes = note;
+    }
+}
+
+/* Another library is no fault, and neither is a second name of an installed plugin. */
+static void check_stray(inquiry *trial, const char *file) {
+    opal__span section;
+    opal__manifest found;
+    if (opal__manifest_section(&trial->scratch, file, &section) ||
+        opal__manifest_next(&trial->scratch, &section, &found) || strcmp(found.name, "base") == 0)
+        return;
+    opal__framework *known = opal__framework_find(trial->context, opal__span_of(found.framework));
+    if (!known || !opal__component_find(known, opal__span_of(found.name)))
+        opal__context_log(trial->context, OPAL_LOG_WARNING,
+                          "%s is never used: its name must be mca_%s_%s" OPAL_OS_PLUGIN_SUFFIX,
+                          file, found.framework, found.name);
+}
+
 opal_status opal_context_check(opal_context *context, unsigned flags) {
     if (!context || flags & ~(unsigned)(OPAL_CHECK_STRICT | OPAL_CHECK_LOAD))
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_check was given NULL or an unknown flag");
@@ -197,6 +217,8 @@ opal_status opal_context_check(opal_context *context, unsigned flags) {
             judge_values(&trial, framework);
     }
     judge_names(&trial, NULL);
+    for (; flags && context->strays; context->strays = context->strays->next)
+        check_stray(&trial, context->strays->text);
     for (; flags & OPAL_CHECK_STRICT && context->remarks; context->remarks = context->remarks->next)
         opal__context_log(context, OPAL_LOG_WARNING, "%s", context->remarks->text);
     return opal__context_leave(context, conclude(&trial));

@@ -104,12 +104,8 @@ const void *opal__param_config(opal__component *component) {
     return config;
 }
 
-/* The framework that a name starts with, or NULL; `*rest` gets what follows its `_`. */
-static opal__framework *framework_of(const opal_context *context, const char *key,
-                                     opal__span *rest) {
-    size_t length = strcspn(key, "_");
-    *rest = opal__span_of(key + length + (key[length] != '\0'));
-    return opal__framework_find(context, (opal__span){key, length});
+opal__framework *opal__framework_of(const opal_context *context, const char *key) {
+    return opal__framework_find(context, (opal__span){key, strcspn(key, "_")});
 }
 
 static void read_manifests(const opal__framework *framework) {
@@ -118,17 +114,17 @@ static void read_manifests(const opal__framework *framework) {
             opal__component_read(component);
 }
 
-static bool starts_with_component(opal__span rest, const opal__component *component) {
-    return !component->shadowed_by && opal__span_skip(&rest, component->self.name) &&
-           opal__span_skip(&rest, "_");
+static bool is_named_for(const char *key, const opal__component *component) {
+    opal__span rest = opal__span_of(key + strcspn(key, "_"));
+    return !component->shadowed_by && opal__span_skip(&rest, "_") &&
+           opal__span_skip(&rest, component->self.name) && opal__span_skip(&rest, "_");
 }
 
 opal__param *opal__param_find(opal_context *context, const char *key) {
-    opal__span rest;
-    const opal__framework *framework = framework_of(context, key, &rest);
+    const opal__framework *framework = opal__framework_of(context, key);
     if (framework) {
         for (opal__component *each = framework->components; each; each = each->next)
-            if (starts_with_component(rest, each))
+            if (is_named_for(key, each))
                 opal__component_read(each);
         if (!opal__table_get(&context->params, key))
             read_manifests(framework); /* it may be a synonym */
@@ -145,15 +141,14 @@ static void offer_names(opal__nearest *nearest, const opal__component *component
 }
 
 void opal__param_suggest(opal_context *context, const char *key, char *text, size_t size) {
-    opal__span rest;
-    const opal__framework *own = framework_of(context, key, &rest);
+    const opal__framework *own = opal__framework_of(context, key);
     opal__nearest nearest = {.wanted = opal__span_of(key)};
     for (const opal__framework *each = context->frameworks; each; each = each->next) {
         if (own && each != own)
             continue;
         offer_names(&nearest, &each->base);
         for (const opal__component *part = each->components; part; part = part->next) {
-            if (own && part->problem && starts_with_component(rest, part)) {
+            if (own && part->problem && is_named_for(key, part)) {
                 opal__append(text, size, "; %s cannot be used: %s", part->self.name, part->problem);
                 return;
             }
@@ -209,10 +204,9 @@ opal_status opal_param_set(opal_context *context, const char *name, const char *
     if (!key)
         return opal__context_leave(context, OPAL_ERR_NO_MEMORY);
 
-    opal__span rest;
     const opal__param *param = opal__table_get(&context->params, key);
     const opal__framework *framework =
-        param ? param->owner->framework : framework_of(context, key, &rest);
+        param ? param->owner->framework : opal__framework_of(context, key);
     opal_status status = OPAL_OK;
     if (framework == context->frameworks && context->files_read)
         status = OPAL_FAIL(OPAL_ERR_STATE,

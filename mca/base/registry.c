@@ -177,20 +177,23 @@ static opal__component *add_component(opal__framework *framework, const char *na
     return *place = component;
 }
 
-/* Takes note of a file if its name is mca_<framework>_<component> and a plugin's suffix. */
+/* A plugin's name is mca_<framework>_<component> and a suffix. */
 static void consider_file(opal_context *context, const char *folder, const char *file) {
-    opal__span stem = opal__span_of(file), suffix = opal__span_of(OPAL_OS_PLUGIN_SUFFIX);
-    if (!opal__span_skip(&stem, "mca_") || stem.length < suffix.length ||
-        !opal__span_is(opal__span_after(stem, stem.length - suffix.length), suffix))
+    const char *suffix = strrchr(file, '.');
+    bool is_library =
+        suffix && opal__span_is(opal__span_of(suffix), opal__span_of(OPAL_OS_PLUGIN_SUFFIX));
+    if (!is_library && !strstr(file, OPAL_OS_PLUGIN_SUFFIX "."))
         return;
-    stem.length -= suffix.length;
-    size_t length = strcspn(stem.at, "_");
-    if (length == 0 || length + 1 >= stem.length)
-        return;
-    opal__framework *framework = get_framework(context, (opal__span){stem.at, length});
-    const char *name = opal__settings_key(&context->arena, opal__span_after(stem, length + 1));
     const char *slash = opal__os_is_slash(folder[strlen(folder) - 1]) ? "" : "/";
     const char *path = opal__arena_printf(&context->arena, "%s%s%s", folder, slash, file);
+    opal__span stem = {file, is_library ? (size_t)(suffix - file) : 0};
+    size_t length = opal__span_skip(&stem, "mca_") ? strcspn(stem.at, "_") : 0;
+    if (length == 0 || length + 1 >= stem.length) {
+        opal__judge_later(context, &context->strays, path);
+        return;
+    }
+    opal__framework *framework = get_framework(context, (opal__span){stem.at, length});
+    const char *name = opal__settings_key(&context->arena, opal__span_after(stem, length + 1));
     if (!context->arena.exhausted)
         add_component(framework, name, path);
 }
@@ -209,26 +212,21 @@ static void scan_folder(opal_context *context, const char *path, bool usual) {
     }
 }
 
-static bool is_default(opal__span item) {
-    return opal__span_is(item, opal__span_of("SYSTEM_DEFAULT"));
-}
-
-static void scan_usual_folders(opal_context *context) {
-    opal__span rest = opal__span_of(context->options.component_path), item;
+/* In a user's path SYSTEM_DEFAULT stands for the host's `usual` one, and in that for ours. */
+/* NOLINTNEXTLINE(misc-no-recursion): one level deep */
+static void scan_path(opal_context *context, const char *path, bool usual) {
+    opal__span rest = opal__span_of(path), item;
     while (opal__span_next(&rest, OPAL_OS_PATH_SEPARATOR, &item))
-        scan_folder(context,
-                    is_default(item) ? opal__path(context, "pkglibdir")
-                                     : opal__path_expand(context, &context->arena, item),
-                    true);
+        if (!opal__span_is(item, opal__span_of("SYSTEM_DEFAULT")))
+            scan_folder(context, opal__path_expand(context, &context->arena, item), usual);
+        else if (usual)
+            scan_folder(context, opal__path(context, "pkglibdir"), true);
+        else
+            scan_path(context, context->options.component_path, true);
 }
 
 void opal__registry_scan(opal_context *context) {
-    opal__span rest = opal__span_of(opal__param_text(context, "mca", "base_component_path")), item;
-    while (opal__span_next(&rest, OPAL_OS_PATH_SEPARATOR, &item))
-        if (is_default(item))
-            scan_usual_folders(context);
-        else
-            scan_folder(context, opal__arena_slice(&context->arena, item.at, item.length), false);
+    scan_path(context, opal__param_text(context, "mca", "base_component_path"), false);
 }
 
 static opal_status read_plugin(opal__component *component) {

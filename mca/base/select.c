@@ -125,6 +125,8 @@ static void init(opal__component *component) {
         return;
     }
     component->stage = OPAL__ACTIVE;
+    if (component->verdict == OPAL_VERDICT_OUTRANKED)
+        record(component, OPAL_VERDICT_OUTRANKED, "%s; started later on demand", component->reason);
     /* Frameworks that the component has opened by now must outlast it. */
     opal__list_remove(&component->framework->closing);
     opal__list_append(&component->self.context->closing, &component->framework->closing);
@@ -163,8 +165,8 @@ static void outrank_the_rest(const opal__component *winner) {
 }
 
 /* Starts candidates until one more has a rank. After its query each goes back into the queue, in
- * case it has lowered its priority. */
-static opal__component *rank_next(opal__framework *framework) {
+ * case it has lowered its priority. Unless it `wins`, it stays outranked. */
+static opal__component *rank_next(opal__framework *framework, bool wins) {
     opal__component *best;
     while ((best = best_unranked(framework)) && best->stage != OPAL__ACTIVE)
         (best->stage == OPAL__WAITING ? query : init)(best);
@@ -175,11 +177,9 @@ static opal__component *rank_next(opal__framework *framework) {
     bool all = framework->base.manifest.head.priority == OPAL_ALL_THAT_WORK;
     if (is_hinted(best))
         record(best, OPAL_VERDICT_SELECTED, "it works here, and the hint names it");
-    else
+    else if (wins)
         record(best, OPAL_VERDICT_SELECTED, "it works here, with priority %d%s", best->priority,
-               all               ? ""
-               : best->rank == 1 ? ", the highest that does"
-                                 : ", and a second was needed");
+               all ? "" : ", the highest that does");
     if (!all)
         outrank_the_rest(best);
     return best;
@@ -200,14 +200,15 @@ static opal_status select_after(opal__framework *framework, const opal_module *a
                                 opal_module **module) {
     if (after && (*module = after->sibling))
         return OPAL_OK;
-    while (framework->base.manifest.head.priority == OPAL_ALL_THAT_WORK && rank_next(framework))
+    while (framework->base.manifest.head.priority == OPAL_ALL_THAT_WORK &&
+           rank_next(framework, true))
         continue;
     int rank = after ? ((const opal__component *)after->component)->rank : 0;
     opal__component *next = NULL;
     for (opal__component *each = framework->components; each; each = each->next)
         if (each->stage == OPAL__ACTIVE && each->rank > rank && (!next || each->rank < next->rank))
             next = each;
-    if (next || (next = rank_next(framework)))
+    if (next || (next = rank_next(framework, !after)))
         *module = next->modules;
     return next || after ? OPAL_OK : none_works(framework);
 }
@@ -224,7 +225,7 @@ static opal_status require(opal__framework *framework, const char *name, opal_mo
     if (component->stage == OPAL__QUERIED)
         init(component);
     if (component->stage == OPAL__ACTIVE) {
-        if (component->verdict != OPAL_VERDICT_SELECTED)
+        if (!component->verdict)
             record(component, OPAL_VERDICT_SELECTED, "it works here");
         *module = component->modules;
         return OPAL_OK;
@@ -296,7 +297,7 @@ opal_status opal_module_add(opal_component *self, const char *name, const void *
                             .name = name,
                             .ops = memcpy(table, ops, ops_size < size ? ops_size : size),
                             .state = state,
-                            .priority = component->priority};
+                            .priority = is_hinted(component) ? INT32_MAX : component->priority};
     opal_module **place = &component->modules;
     while (*place)
         place = &(*place)->sibling;

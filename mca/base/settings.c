@@ -77,14 +77,10 @@ static void on_setting(void *arg, size_t line, opal__span name, opal__span value
 static void on_variable(void *arg, size_t line, opal__span text) {
     file_reading *reading = arg;
     opal_context *context = reading->context;
-    opal__remark *remark = opal__arena_alloc(&context->arena, sizeof *remark);
-    if (!remark)
-        return;
-    remark->text = opal__arena_printf(
+    const char *remark = opal__arena_printf(
         &context->arena, "%s:%zu: -x %.*s is skipped, since libopal sets no environment variable",
         reading->file->path, line, OPAL_SPAN(text));
-    remark->next = context->remarks;
-    context->remarks = remark;
+    opal__judge_later(context, &context->remarks, remark);
 }
 
 static void on_unreadable(void *arg, size_t line, const char *why) {

@@ -103,6 +103,20 @@ holds err "$WORK/good/mca_demo_good.so"
 
 OPAL_MCA_mca_base_component_path=$WORK/good/:$WORK/good expect 0 opal_info --check
 
+# A plugin under a name of another shape is reported; other libraries and second names are not.
+mkdir strays
+compile strays/libhelper.so -shared -fPIC helper.c
+for name in libmca_demo_good.so good.so mca_demo_good.so.1; do
+    cp good/mca_demo_good.so "strays/$name"
+done
+export OPAL_MCA_mca_base_component_path=$WORK/strays
+expect 1 opal_info --check
+holds out "0 errors and 3 warnings"
+expect 0 opal_info --show-failed
+holds err {/libmca_demo_good.so,/good.so,/mca_demo_good.so.1}" is never used: its name must be mca_demo_good.so"
+ln -s mca_demo_good.so.1 strays/mca_demo_good.so
+expect 0 opal_info --check
+
 # Listing loads nothing.
 rm marks
 export OPAL_MCA_mca_base_component_path=$WORK/good

@@ -10,10 +10,17 @@ done
 
 expect 0 ./hello
 holds out "hello from rank 0, over self" "job/singleton: selected"
+# Looking for orphans starts every shmem component, but one has won.
+holds out "shmem/mmap: selected" "shmem/posix: outranked" "started later on demand"
 expect 0 opal_run -n 2 ./hello
 holds out "hello from rank 1, over sm" "job/local: selected" "shmem/mmap: selected"
 OPAL_MCA_shmem=sysv expect 0 opal_run -n 2 ./hello
 holds out "hello from rank 1, over sm" "shmem/sysv: selected" "shmem/mmap: excluded"
+expect 0 opal_run -n 2 --mca transport_base_hint tcp ./hello
+holds out "hello from rank 1, over tcp"
+# shellcheck disable=SC2016 # the rank expands it
+expect 0 opal_run -n 2 sh -c '[ $OPAL_RANK = 0 ] || export OPAL_MCA_transport_base_hint=tcp; ./hello'
+holds out "hello from rank 1, over tcp"
 mkdir .opal
 echo "shmem = posix" >.opal/mca-params.conf
 expect 0 opal_run -n 2 ./hello

@@ -32,7 +32,7 @@ typedef struct opal_module {
     const void *ops;
     void *state;                 /**< the component's own */
     struct opal_module *sibling; /**< the same component's next module, or NULL */
-    int priority;                /**< the component's, after its query */
+    int priority;                /**< the component's, after its query; INT32_MAX under a hint */
 } opal_module;
 
 /** Adds a module, from a component's init. `name` may be NULL for the component's own. The name and

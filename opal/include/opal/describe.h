@@ -124,11 +124,11 @@ OPAL_API void opal_description_destroy(opal_description *description);
 OPAL_API const char *opal_verdict_name(opal_verdict verdict);
 
 enum {
-    /** Also warn of what does no harm: skipped `-x` options, plugins that are shadowed, and
-     *  damaged ones whatever mca_base_component_show_load_errors says. */
+    /** Also warn of what does no harm: skipped `-x` options, plugins that are shadowed or
+     *  misnamed, and damaged ones whatever mca_base_component_show_load_errors says. */
     OPAL_CHECK_STRICT = 1 << 0,
     /** Also load and unload every plugin, which runs its constructors but none of its operations,
-     *  so that a missing dependency or symbol becomes its `problem`. */
+     *  so that a missing dependency or symbol becomes its `problem`. It warns of misnamed ones. */
     OPAL_CHECK_LOAD = 1 << 1
 };
 
