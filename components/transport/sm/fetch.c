@@ -2,8 +2,8 @@
  *
  * Pipeline: the sender copies chunks into its pool while we copy earlier ones out. If it falls
  * silent, being busy elsewhere, we read the message from its memory, from the end backwards, until
- * the two meet. The first chunks come right behind the offer, unasked. If their receive was
- * waiting, that hides the round trip; if not, we drop them and ask for all.
+ * the two meet. On a quiet link the first chunks come right behind the offer, unasked. If their
+ * receive was waiting, that hides the round trip; if not, we drop them and ask for all.
  *
  * Split: in rounds, we read one half from the sender's memory while it writes the other into ours.
  * It must first win the round's claim; if it has not by the time we are done, we close the claim
@@ -29,6 +29,7 @@ typedef struct __attribute__((may_alias)) fetch {
     int64_t started;    /* 0 unless its time says something about its way */
     way way;
     bool duplex;
+    bool went_on; /* asked with SM_GO_ON, so that every part is of use */
 } fetch;
 
 _Static_assert(sizeof(fetch) <= sizeof((opal_transfer *)NULL)->scratch, "it fits the scratch");
@@ -55,6 +56,7 @@ static bool ask(sm_link *link, fetch *job) {
         return false;
     sm_wake(link);
     job->way = ASKED;
+    job->went_on = kind == SM_GO_ON;
     return true;
 }
 
@@ -109,13 +111,15 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
         node = node->next;
     fetch *job = node == &link->fetches ? NULL : fetch_at(node);
     if (!job || job->way != ASKED || offset != job->front) {
-        if (job && offset >= SM_HEAD_START)
+        if (job && (job->went_on || offset >= SM_HEAD_START))
             return opal__sm_link_break(link, "a part of a message that was not asked for");
         /* It is a head start that is of no use, or we have finished alone. */
         link->passed_over = id > link->passed_over ? id : link->passed_over;
         return true;
     }
     size_t room = transfer_of(node)->length - job->front;
+    if (length > room && offset >= SM_HEAD_START)
+        return opal__sm_link_break(link, "a part that runs past its message");
     length = length < room ? length : room; /* a head start knows of no truncation */
     opal__copy_wide((char *)transfer_of(node)->data + job->front, bytes, length);
     job->front += length;

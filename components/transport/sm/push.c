@@ -46,6 +46,7 @@ void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
         link->pool_shown = opal__sm_packet_send(link, (sm_packet){.kind = SM_POOL},
                                                 opal_segment_describe(endpoint->pool.segment),
                                                 sizeof(opal_segment_descriptor), endpoint->pool.fd);
+    /* A head start would only delay a split. */
     if (!link->ahead && is_pooled(link) && opal__list_empty(&link->pushes) &&
         (transfer->length < SM_SPLIT_LEAST || !link->peer_splits)) {
         link->ahead = transfer;

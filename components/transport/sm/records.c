@@ -241,7 +241,7 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
     const unsigned char *end = rings->in_ring + SM_RING_SIZE;
     bool go_on = true;
-    int left = BATCH;
+    int left = BATCH, burst_at = BATCH - BURST_LEAST;
     for (; word && go_on && left; left--, word = go_on ? sm_ring_peek(rings) : 0) {
         unsigned char *record = rings->in;
         uint64_t length = word ^ rings->expected, header;
@@ -249,6 +249,7 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
                           sm_record_size(length) >= (size_t)(end - record))) {
             go_on = take_any(link, word);
             left = left > 16 ? left - 15 : 1; /* it may have been a whole chunk */
+            burst_at -= 15;                   /* but is only one record of a burst */
             continue;
         }
         rings->in = record + sm_record_size(length);
@@ -257,7 +258,7 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
     }
     if (rings->in >= rings->return_at)
         return_space(link);
-    if (go_on && !word && left <= BATCH - BURST_LEAST)
+    if (go_on && !word && left <= burst_at)
         fall_behind();
 }
 

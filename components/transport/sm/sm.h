@@ -95,7 +95,7 @@ typedef struct sm_link {
     uint64_t passed_over;       /* the highest id of which we have dropped a part */
     opal_transfer *ahead;       /* the one transfer out that has a head start, or NULL */
     size_t on_offer;            /* the bytes of all transfers out */
-    bool peer_splits;           /* as it last did; a head start would only delay that */
+    bool peer_splits;           /* it asked for no chunk of our last long message */
     sm_loan loan;
     opal_segment *their_pool;
     bool pool_shown;

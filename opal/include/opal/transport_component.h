@@ -146,7 +146,8 @@ OPAL_API void opal_link_down(opal_link *link);
 /* ---- Moving data ---- */
 
 /** Hands up a message; `data` need stay valid only during the call. Returns false when it is best
- *  to deliver no more in this `progress`, since nothing else is awaited; doing so is no fault. */
+ *  to deliver no more in this `progress`: nothing else is awaited, or a fetch should begin first.
+ *  Going on is no fault. */
 OPAL_API bool opal_link_deliver(opal_link *link, uint64_t header, const void *data, size_t length);
 
 /** Every message for which `send` answered OPAL_PENDING has left. */
