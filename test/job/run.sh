@@ -96,6 +96,9 @@ counts out 2 "segment of posix"
 echo "shmem = posix" >tuned.conf
 expect 0 opal_run -n 1 --tune tuned.conf "$RANK" segment
 holds out "segment of posix"
+echo "--mca shmem sysv --mca shmem_sysv_priority 7" >more.conf
+expect 0 opal_run -n 1 --tune tuned.conf --tune more.conf sh -c 'cd / && opal_info --all --parsable'
+holds out :shmem:value:posix :shmem_sysv_priority:value:7
 
 # A mistake in it is told once, and a bad value starts nothing.
 refused shmem_posix_priority -n 3 --mca shmem_posix_priority high touch ran

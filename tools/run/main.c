@@ -106,5 +106,6 @@ int main(int argc, char **argv) {
     options_parse(argc, argv, &options);
     int status = settings_export(&options) ? run(&options) : EXIT_FAILURE;
     free(options.settings);
+    free(options.tune_files);
     return status;
 }

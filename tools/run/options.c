@@ -59,6 +59,23 @@ static int64_t parse_time(const char *option, const char *text) {
     return value.duration;
 }
 
+/* Adds files to a list, by full paths where it can, since a rank may change its directory. */
+static char *add_files(char *list, const char *files) {
+    char *here = get_current_dir_name();
+    opal__span rest = opal__span_of(files), file;
+    while (opal__span_next(&rest, ',', &file)) {
+        bool as_given = !here || strchr(here, ',') || strchr("/~", *file.at) ||
+                        opal__span_is(file, opal__span_of("none"));
+        char *earlier = list;
+        if (asprintf(&list, "%s%s%s%s%.*s", earlier ? earlier : "", earlier ? "," : "",
+                     as_given ? "" : here, as_given ? "" : "/", OPAL_SPAN(file)) < 0)
+            REFUSE("out of memory");
+        free(earlier);
+    }
+    free(here);
+    return list;
+}
+
 static _Noreturn void print_and_exit(const char *text) {
     fputs(text, stdout);
     exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
@@ -96,8 +113,7 @@ void options_parse(int argc, char **argv, run_options *options) {
             *setting++ = argv[optind++];
             break;
         case 'f':
-            *setting++ = "mca_base_tune_files";
-            *setting++ = optarg;
+            options->tune_files = add_files(options->tune_files, optarg);
             break;
         case 'k':
             options->keep_going = true;
@@ -118,8 +134,12 @@ void options_parse(int argc, char **argv, run_options *options) {
             REFUSE("see opal_run --help");
         }
     }
+    if (options->tune_files) {
+        *setting++ = "mca_base_tune_files";
+        *setting++ = options->tune_files;
+    }
     options->command = argv + optind;
     if (options->size == 0 || optind == argc)
-        REFUSE("%s is missing; write opal_run -n N PROGRAM, or see opal_run --help",
+        REFUSE("%s is missing; write opal_run -n N [--mca NAME VALUE] PROGRAM, or see --help",
                options->size ? "the program" : "the number of ranks");
 }

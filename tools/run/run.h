@@ -30,10 +30,11 @@ typedef struct run_options {
     bool keep_going;
     int64_t timeout, grace;
     const char **settings; /* name, value, ..., NULL */
+    char *tune_files;      /* the value of one of them, or NULL */
     char **command;
 } run_options;
 
-/* Exits after --help, --version or a mistake. `settings` is the caller's to free. */
+/* Exits after --help, --version or a mistake. The caller frees `settings` and `tune_files`. */
 void options_parse(int argc, char **argv, run_options *options);
 
 /* Prints one line on stderr, in one piece. */
