@@ -131,8 +131,8 @@ install-exec-hook:
 uninstall-hook:
 	rm -f '$(DESTDIR)$(libdir)'/libopal.so* '$(DESTDIR)$(libdir)'/libopal.a \
 		'$(DESTDIR)$(libdir)'/libopal.dll.a '$(DESTDIR)$(bindir)'/libopal-*.dll
-	for folder in '$(componentdir)' '$(helperdir)' '$(opalincludedir)' '$(cmakedir)'; \
-		do rmdir '$(DESTDIR)'"$$folder" 2>/dev/null || :; done
+	for folder in '$(componentdir)' '$(helperdir)' '$(opalincludedir)' '$(cmakedir)' \
+		'$(manualdir)' '$(docdir)'; do rmdir '$(DESTDIR)'"$$folder" 2>/dev/null || :; done
 
 # ---- Tests ----
 

@@ -67,6 +67,11 @@ AS_IF([test "$included_ltdl" = yes],
              [AC_MSG_ERROR([libltdl is missing; install libltdl-dev, or pass --disable-dlopen])])])
 AM_CONDITIONAL([INCLUDED_LTDL], [test "$included_ltdl" = yes])
 
+AS_IF([test "$windows" = yes], [components="shmem-windows transport-self job-singleton"],
+      [components="shmem-mmap shmem-posix shmem-sysv transport-self transport-sm transport-tcp"
+       components="$components job-local job-singleton"])
+OPAL_BUILT_IN_OPTION([$components])
+
 # ---- Optional dependencies ----
 
 PKG_PROG_PKG_CONFIG
@@ -93,16 +98,13 @@ AM_CONDITIONAL([INCLUDED_CHECK], [test "$included_check" = yes])
 
 # ---- Built-in components ----
 
-AS_IF([test "$windows" = yes],
-      [plain="shmem-windows transport-self job-singleton" others=],
-      [plain="shmem-mmap shmem-posix shmem-sysv transport-self transport-sm transport-tcp"
-       plain="$plain job-local job-singleton"
-       others=device-cuda
-       test "$have_hwloc" = no || others="$others device-hwloc"
-       test "$have_opencl" = no || others="$others device-opencl"
-       test "$have_hsa" = no || others="$others device-hsa"
-       test "$have_pmix" = no || others="$others job-pmix"])
-OPAL_BUILT_IN([$plain], [$others], [$plugins])
+AS_IF([test "$windows" = no],
+      [components="$components device-cuda"
+       test "$have_hwloc" = no || components="$components device-hwloc"
+       test "$have_opencl" = no || components="$components device-opencl"
+       test "$have_hsa" = no || components="$components device-hsa"
+       test "$have_pmix" = no || components="$components job-pmix"])
+OPAL_BUILT_IN([$components])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
