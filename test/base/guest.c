@@ -98,8 +98,15 @@ static const char *use(opal_context *context) {
     return component;
 }
 
+/* TSan does not see shmat(), so it would charge a new segment with another thread's accesses to a
+ * plugin that had that address before. */
+#ifdef __SANITIZE_THREAD__
+static const char *const components[] = {"mmap", "posix"};
+#else
+static const char *const components[] = {"mmap", "posix", "sysv"};
+#endif
+
 static void *rounds(void *count) {
-    static const char *const components[] = {"mmap", "posix", "sysv"};
     for (size_t round = 0; round < *(const size_t *)count; round++) {
         const char *wanted = components[round % OPAL_COUNT(components)];
         opal_context *context = host_context(wanted);
