@@ -1,5 +1,6 @@
 #include "opal/util/fast.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #ifdef __x86_64__
@@ -29,11 +30,19 @@ __attribute__((target("avx2"))) static void copy_steps(char *to, const char *fro
     }
     copy_step(to + length - STEP, from + length - STEP);
 }
+
+/* From Zen 5 on, `rep movsb` wins in every alignment: it writes a line without fetching it first.
+ */
+static bool prefers_vectors(void) {
+    return __builtin_cpu_supports("avx2") &&
+           (!__builtin_cpu_is("amd") || __builtin_cpu_is("amdfam17h") ||
+            __builtin_cpu_is("amdfam19h"));
+}
 #endif
 
 void opal__copy_wide(void *to, const void *from, size_t length) {
 #ifdef __x86_64__
-    if (length >= STEP && __builtin_cpu_supports("avx2")) {
+    if (length >= STEP && prefers_vectors()) {
         copy_steps(to, from, length);
         return;
     }

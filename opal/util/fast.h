@@ -41,7 +41,8 @@ OPAL_INLINE void opal__copy_tiny(void *to, const void *from, size_t length) {
 }
 
 /* memcpy() for some kilobytes that another core has just used. From 2 KiB on the C library takes
- * `rep movsb`, which on AMD's processors is up to three times slower if the two are out of line. */
+ * `rep movsb`, which on AMD's before Zen 5 is up to three times slower if the two are out of line.
+ */
 void opal__copy_wide(void *to, const void *from, size_t length);
 
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
