@@ -80,7 +80,7 @@ OPAL_NOINLINE static void catch_up(opal__match_queue *queue, unsigned index) {
         opal__match_node *node = node_of(entry, index);
         opal__match_node **link = find(queue, index, in_shape(entry->key, index));
         entry->indexed |= 1U << index;
-        entry->age = queue->age++;
+        entry->age = queue->age++ & (UINT64_MAX >> 8);
         queue->shapes |= 1U << shape_of(entry->key);
         if (*link) {
             opal__list_append(&(*link)->equals, &node->equals);
@@ -161,7 +161,7 @@ opal__match_entry *opal__match_take(opal__match_queue *messages, opal_envelope p
             return NULL;
         entry = entry_of(*link, 0);
         unlink_node(&messages->indexes[0], link, *link);
-        entry->indexed &= ~1U;
+        entry->indexed &= 0xfe;
     }
     opal__match_remove(messages, entry);
     return entry;

@@ -25,8 +25,8 @@ typedef struct opal__match_node {
 typedef struct opal__match_entry {
     opal__list order;
     opal_envelope key;
-    unsigned indexed; /* bit i: it is in index i */
-    uint64_t age;     /* a pattern's place in the order, once it is indexed */
+    uint64_t indexed : 8; /* bit i: it is in index i */
+    uint64_t age : 56;    /* a pattern's place in the order, once it is indexed */
 } opal__match_entry;
 
 /* A pattern is indexed under its own key. A message is indexed once for each shape that has been
