@@ -47,7 +47,7 @@ static void busy_sender_delays_no_receiver(void) {
 static void head_start_meets_any_receive(void) {
     exchange_with(me.next, LARGE);
     for (int i = 0; i < 300; i++) {
-        size_t length = 8193 + test_random(&me.seed) % 50000;
+        size_t length = 8193 + test_random(&me.seed) % 120000;
         size_t capacity = test_random(&me.seed) % 2 ? length : test_random(&me.seed) % length;
         bool waiting = test_random(&me.seed) % 2, cancels = test_random(&me.seed) % 4 == 0;
         if (me.id == 0) {

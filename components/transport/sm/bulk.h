@@ -4,8 +4,8 @@
 
 #include "components/transport/sm/sm.h"
 
-/* A sender may send this much of a message before it is asked. */
-enum { SM_HEAD_START = 2 * SM_CHUNK_SIZE };
+/* A sender may send this much of a message before it is asked: enough to outlast a round trip. */
+enum { SM_HEAD_START = 8 * SM_CHUNK_SIZE };
 
 /* SM_FETCH: send these bytes of the message, as chunks and pieces. SM_GO_ON: the same from the
  * message's start, but what you have sent unasked will be kept. */

@@ -9,6 +9,7 @@
 
 #include <opal/context.h>
 
+#include <stdalign.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -30,8 +31,10 @@ enum {
 #define OPAL_FOREVER INT64_MAX
 #define OPAL_MILLISECONDS(n) ((int64_t)(n)*1000000)
 
+/** It fills two words so that a compiler builds it in registers. At 12 bytes gcc goes through the
+ *  stack, which stalls every call. */
 typedef struct opal_envelope {
-    int peer;
+    alignas(8) int peer;
     int tag;     /**< 0 to INT_MAX */
     int channel; /**< 0 to OPAL_CHANNEL_MAX; no wildcard crosses channels */
 } opal_envelope;
