@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Building against the installation, as an outsider would.
 
-read -ra compiler <<<"$CC"
+read -ra compiler <<<"${CC/ --coverage/}" # only the library is measured
 read -ra opal_flags <<<"$(pkg-config --cflags --libs opal)"
 
 # compile OUTPUT ARGUMENT...

@@ -2,6 +2,7 @@
 # Every exported name starts with opal_, and Open MPI exports none of them: in a process that has
 # both, each library would call the other's function.
 . "$SOURCE/test/support.sh"
+[[ $CC != *--coverage* ]] || skip "libgcov exports names of its own"
 
 exports() {
     nm --dynamic --defined-only "$@" | awk 'NF == 3 && $2 != "A" { sub(/@.*/, "", $3); print $3 }' |

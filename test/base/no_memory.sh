@@ -3,6 +3,7 @@
 . "$SOURCE/test/support.sh"
 . "$SOURCE/test/base/build.sh"
 [[ -z $SANITIZER ]] || skip "a sanitizer has its own malloc"
+[[ $CC != *--coverage* ]] || skip "libgcov crashes when an allocation of its own fails"
 
 compile no_memory.so -shared -fPIC -D_GNU_SOURCE "$SOURCE/test/base/no_memory.c"
 printf '%s\n' 'shmem = posix,sysv' $'shmem_mmap_backing_file_base_dir = ~/caf\xc3\xa9' >settings

@@ -5,6 +5,14 @@ import pty
 import signal
 import sys
 
+# A shell can lose an interrupt while it starts a command, so the command itself says when it is up.
+ECHO_AND_SLEEP = """
+import os, signal, sys, time
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.write(1, f"{os.environ['OPAL_RANK']} read [{sys.stdin.readline().strip()}]\\n".encode())
+time.sleep(600)
+"""
+
 COUNT_INTERRUPTS = """
 import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -38,7 +46,7 @@ class Session:
 
 def main() -> None:
     signal.alarm(120)
-    session = Session("sh", "-c", 'read -r line; echo "$OPAL_RANK read [$line]"; sleep 600; true')
+    session = Session("sh", "-c", '"$@"; true', "sh", sys.executable, "-c", ECHO_AND_SLEEP)
     os.write(session.terminal, b"words\n")
     session.await_text(b"0 read [words]", 1)
     session.await_text(b"1 read []", 1)

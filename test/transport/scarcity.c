@@ -161,6 +161,15 @@ STAND_IN int epoll_ctl(int set, int action, int fd, struct epoll_event *event) {
     return real(set, action, fd, event);
 }
 
+/* In a coverage build a plugin writes its counts as it is unloaded, and that bears no failure. */
+STAND_IN int dlclose(void *handle) {
+    bool active = state.active;
+    state.active = false;
+    int result = ((__typeof__(dlclose) *)dlsym(RTLD_NEXT, "dlclose"))(handle);
+    state.active = active;
+    return result;
+}
+
 STAND_IN int open64(const char *path, int flags, ...) {
     ENTER(open64, EMFILE, -1);
     va_list args;
