@@ -151,7 +151,8 @@ fi
 
 # A host with more rights than its user ignores that user's environment and files.
 cp "$(command -v id)" id
-if [[ -z $SANITIZER ]] && chgrp 65534 id host 2>/dev/null && chmod g+s id && [[ $(./id -g) == 65534 ]]; then
+if [[ -z $SANITIZER ]] && chgrp 65534 id host 2>/dev/null && chmod g+s id &&
+    [[ $(./id -g) != "$(id -g)" ]]; then
     mkdir .opal
     echo "mca_base_component_path = $WORK/good" >.opal/mca-params.conf
     expect 0 ./host p200
