@@ -43,6 +43,9 @@ drivers plain-meet1 plain-meet2
 list
 device_count 4
 
+OCL_ICD_VENDORS=$WORK/absent/ OPAL_MCA_device=opencl,hwloc list
+holds err OCL_ICD_VENDORS "$WORK/absent"
+
 # Every bad driver is named, and costs only its own devices.
 drivers plain plain-print plain-flood plain-close plain-partly crash exit fails foreign empty
 echo junk >junk.so

@@ -9,12 +9,6 @@
 
 enum { SIZE = 256 * 1024 };
 
-#define ASSERT_REFUSED(call, status, words)        \
-    do {                                           \
-        ASSERT_STATUS(call, status);               \
-        ASSERT_CONTAINS(opal_last_error(), words); \
-    } while (0)
-
 /* ---- Making and attaching ---- */
 
 START_TEST(a_segment_holds_one_heap) {

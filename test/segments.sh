@@ -56,6 +56,14 @@ for component in mmap posix sysv; do
     nothing_is_left "the example over $component"
 done
 
+# A segment whose label was overwritten is listed with its problem, and can be removed.
+OPAL_MCA_shmem=mmap expect 0 ./maker heap
+dd if=/dev/zero of="$(find /dev/shm -type f)" bs=64 count=1 conv=notrunc status=none
+expect 0 opal_info --segments --parsable
+holds out :name:heap :problem:
+expect 0 ./segment remove heap
+nothing_is_left "removing a damaged segment"
+
 for component in mmap posix; do
     OPAL_MCA_shmem=$component expect 0 ./maker orphan
     for _ in 1 2; do # listing removes nothing

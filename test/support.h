@@ -26,6 +26,11 @@ TCase *test_group(Suite *suite, const char *name);
 #define ASSERT_OK(call) ASSERT_STATUS(call, OPAL_OK)
 #define ASSERT_CONTAINS(text, part) \
     ck_assert_msg(strstr(text, part), "\"%.1500s\" lacks \"%s\"", text, part)
+#define ASSERT_REFUSED(call, expected, cause)      \
+    do {                                           \
+        ASSERT_STATUS(call, expected);             \
+        ASSERT_CONTAINS(opal_last_error(), cause); \
+    } while (0)
 
 /* A context that reads no file and no environment. `settings` is name, value, ..., NULL, or NULL.
  * tcp keeps to loopback in it. Its log is kept for test_log(). */

@@ -82,6 +82,13 @@ START_TEST(ports_come_from_the_range) {
 }
 END_TEST
 
+START_TEST(one_end_of_the_range_is_enough) {
+    ck_assert_int_ge(party_on_ports(0, 65000, 0)->places[0].port, 65000);
+    int port = party_on_ports(1, 0, 1100)->places[0].port;
+    ck_assert(port >= 1024 && port <= 1100);
+}
+END_TEST
+
 /* ---- Strangers ---- */
 
 START_TEST(junk_is_dropped_and_blocks_nothing) {
@@ -342,6 +349,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, one_host_keeps_to_loopback);
     tcase_add_loop_test(group, a_setting_that_misses_is_a_warning, 0, OPAL_COUNT(warnings));
     tcase_add_test(group, ports_come_from_the_range);
+    tcase_add_test(group, one_end_of_the_range_is_enough);
     tcase_add_test(group, junk_is_dropped_and_blocks_nothing);
     tcase_add_test(group, a_silent_connection_is_dropped_by_a_sleeping_worker);
     tcase_add_test(group, a_crowd_of_silent_connections_holds_few_descriptors);

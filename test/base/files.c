@@ -121,7 +121,8 @@ static void put_line(document *doc) {
         break;
     case 2:
         put(doc, PICK(doc, "typed_base_text no", "typed_base_text = 'no", "--mca typed_base_text",
-                      "-mca typed_base_text no -x", "[typed]"));
+                      "-mca typed_base_text no -x", "[typed]", "typed base_text = no",
+                      "--mca typed_base_text 'no"));
         doc->unreadable++;
         break;
     case 3:

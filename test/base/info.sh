@@ -34,8 +34,11 @@ quiet --path sysconfdir --parsable
 quiet --path all --arch --hostname --parseable
 has_lines "path:prefix:$root" "path:pkglibdir:$root/lib/opal" "config:host:$(uname -n)"
 holds out "config:arch:$(uname -m)"
-quiet --config
+quiet -c
 holds out compiler
+quiet -V
+holds out "libopal $version"
+refuses 'no other listing' --check /dev/null --all
 OPAL_MCA_shmem_posix_priority=high quiet --version
 quiet --help
 mapfile -t options < <(grep -o -- '--[a-z-]*[a-z]' out)

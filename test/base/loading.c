@@ -153,6 +153,21 @@ START_TEST(damage_anywhere_is_described_and_runs_no_code) {
 }
 END_TEST
 
+START_TEST(a_plugin_replaced_after_its_manifest_was_read_is_not_used) {
+    install();
+    opal_context *context = plugged(NULL);
+    ck_assert_str_eq(demo_value(context, "demo_plug_priority"), "50");
+    for (size_t at = 0; at + strlen("Leaves marks") < original_size; at++)
+        if (memcmp(original + at, "Leaves marks", strlen("Leaves marks")) == 0)
+            original[at] = 'W';
+    demo_bytes(PLUGIN, original, original_size);
+    ck_assert_str_eq(winner(context)->component->name, "alpha");
+    const char *log = test_log();
+    ASSERT_CONTAINS(log, "it was replaced while this process ran");
+    opal_context_destroy(context);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("loading");
     TCase *group = test_group(suite, "loading");
@@ -161,5 +176,6 @@ Suite *test_suite(void) {
     tcase_add_test(group, an_old_name_of_no_framework_is_judged_too);
     tcase_add_test(group, a_plugin_cut_short_at_any_byte_is_named_and_passed_over);
     tcase_add_test(group, damage_anywhere_is_described_and_runs_no_code);
+    tcase_add_test(group, a_plugin_replaced_after_its_manifest_was_read_is_not_used);
     return suite;
 }

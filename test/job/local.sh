@@ -63,6 +63,12 @@ expect 0 opal_run -n 3 opal_bench --scale 100
 holds out "3 ranks over sm" "round a ring"
 expect 1 opal_bench
 holds err "opal_run -n 2 opal_bench"
+expect 0 opal_bench --version
+holds out "$(pkg-config --modversion opal)"
+for mistake in --fast fast; do
+    expect 1 opal_bench $mistake
+    holds err fast 'opal_bench --help'
+done
 expect 1 opal_bench --scale 0
 holds err '--scale is "0"'
 expect 1 opal_run -n 2 --mca transport self opal_bench --parsable
