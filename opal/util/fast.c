@@ -19,16 +19,26 @@ __attribute__((target("avx2"))) OPAL_INLINE void copy_step(char *to, const char 
 }
 
 /* The first and the last step overlap their neighbours, so that all others store whole lines. */
-__attribute__((target("avx2"))) static void copy_steps(char *to, const char *from, size_t length) {
+__attribute__((target("avx2"))) OPAL_INLINE void copy_steps(char *to, const char *from,
+                                                            size_t length, bool ahead) {
     copy_step(to, from);
     for (size_t at = STEP - (uintptr_t)to % OPAL_CACHE_LINE; at < length - STEP; at += STEP) {
-        for (size_t line = at; line < at + STEP; line += OPAL_CACHE_LINE) {
+        for (size_t line = at; ahead && line < at + STEP; line += OPAL_CACHE_LINE) {
             __builtin_prefetch(from + line + READ_AHEAD, 0, 2);
             opal__prefetch_to_write(to + line + WRITE_AHEAD);
         }
         copy_step(to + at, from + at);
     }
     copy_step(to + length - STEP, from + length - STEP);
+}
+
+/* Asking for lines ahead only slows AMD's, by up to a sixth. */
+__attribute__((target("avx2"))) static void copy_vectors(char *to, const char *from,
+                                                         size_t length) {
+    if (__builtin_cpu_is("amd"))
+        copy_steps(to, from, length, false);
+    else
+        copy_steps(to, from, length, true);
 }
 
 /* From Zen 5 on, `rep movsb` wins in every alignment: it writes a line without fetching it first.
@@ -43,7 +53,7 @@ static bool prefers_vectors(void) {
 void opal__copy_wide(void *to, const void *from, size_t length) {
 #ifdef __x86_64__
     if (length >= STEP && prefers_vectors()) {
-        copy_steps(to, from, length);
+        copy_vectors(to, from, length);
         return;
     }
 #endif
