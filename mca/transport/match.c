@@ -79,7 +79,7 @@ OPAL_NOINLINE static void catch_up(opal__match_queue *queue, unsigned index) {
         opal__match_entry *entry = opal__match_at(at);
         opal__match_node *node = node_of(entry, index);
         opal__match_node **link = find(queue, index, in_shape(entry->key, index));
-        entry->indexed |= 1U << index;
+        entry->indexed |= (uint8_t)(1U << index);
         entry->age = queue->age++ & (UINT64_MAX >> 8);
         queue->shapes |= 1U << shape_of(entry->key);
         if (*link) {
