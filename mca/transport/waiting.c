@@ -3,7 +3,8 @@
  * Spinning is the quickest while each process has a core. When they have not, the one that we wait
  * for may need ours, and sched_yield() hands it over faster than a sleep and a wake-up. But a yield
  * to a process that only computes costs a whole scheduler slice, which a sleeper would cut short.
- * How long a yield takes, and whether another process ran, tells the three cases apart. */
+ * How long a yield takes, and whether another process ran, tells the three cases apart. Workers
+ * that share a core can do better than yield blindly: see crowd.h. */
 #include "mca/transport/worker.h"
 
 #include "opal/util/os.h"
@@ -13,6 +14,7 @@
 enum {
     CROWD_MEMORY = 4,      /* quick yields in a row, after which the core is ours again */
     CENSUS_GAP_MOST = 512, /* slow yields, after which a crowd is proved again */
+    FIRST_LOOK = 4,        /* yields into a wait */
     /* In nanoseconds: */
     LOOK_EVERY = 20000,    /* between looks at the descriptors, while spinning */
     YIELD_EVERY = 8000,    /* between yields, while the core seems to be ours */
@@ -61,11 +63,16 @@ static void step_in(opal_worker *worker) {
     }
 }
 
+/* Or zero. */
+static bool is_power_of_two(unsigned count) {
+    return (count & (count - 1)) == 0;
+}
+
 /* Whether a slow yield has let another process run. On some machines the call alone is that slow.
  */
 static bool is_crowded(opal__habits *habits) {
     unsigned count = habits->slow_yields = habits->crowded ? habits->slow_yields + 1 : 0;
-    if (count & (count - 1) && count % CENSUS_GAP_MOST) /* the gaps double */
+    if (!is_power_of_two(count) && count % CENSUS_GAP_MOST) /* the gaps double */
         return true;
     long before = habits->preemptions;
     habits->preemptions = opal__os_preemptions();
@@ -80,6 +87,7 @@ static int64_t yield(opal_worker *worker, int64_t before) {
     step_in(worker);
 
     opal__habits *habits = &worker->habits;
+    habits->crowd.back_at = after;
     if (took > YIELD_SHARED)
         habits->crowded = is_crowded(habits) ? CROWD_MEMORY : 0;
     else if (habits->crowded)
@@ -115,10 +123,33 @@ static bool spins_on_watches(const opal_worker *worker) {
     return false;
 }
 
+/* This core's place on the roster, or NULL if no transport has one. */
+static opal__core_note *core_note(const opal_worker *worker) {
+    for (size_t i = 0; i < worker->polled_count; i++) {
+        opal__endpoint *each = worker->polled[i];
+        opal__core_note *roster = each->ops->roster ? each->ops->roster(&each->base) : NULL;
+        if (roster)
+            return &roster[opal__os_core() % (OPAL_ROSTER_SIZE / sizeof *roster)];
+    }
+    return NULL;
+}
+
+static opal__move move_in_crowd(opal_worker *worker, int64_t now) {
+    opal__core_note *note = core_note(worker);
+    return note ? opal__crowd_move(&worker->habits.crowd, note, now) : OPAL__YIELD;
+}
+
+static void note_work(opal_worker *worker) {
+    opal__core_note *note = worker->habits.crowded ? core_note(worker) : NULL;
+    if (note)
+        opal__crowd_worked(&worker->habits.crowd, note);
+}
+
 typedef struct vigil {
     int64_t deadline;
     uint64_t activity; /* the worker's, when `idle_since` was set */
     int64_t idle_since, next_yield;
+    unsigned yields;
 } vigil;
 
 /* What a wait does between rounds of turns: one look, yield or sleep, as the case may be. */
@@ -130,19 +161,24 @@ static void pause_between(opal_worker *worker, vigil *wait, int64_t now) {
         wait->idle_since = now;
         wait->next_yield = now + YIELD_EVERY;
     }
-    bool may_yield = now >= habits->no_yield_until;
-    bool yield_due = habits->crowded || now >= wait->next_yield;
-    if (now - wait->idle_since >= worker->config->spin || (yield_due && !may_yield)) {
+    opal__move move = now >= wait->next_yield ? OPAL__YIELD : OPAL__STAY;
+    if (habits->crowded)
+        move = move_in_crowd(worker, now);
+    if (move == OPAL__SLEEP || now - wait->idle_since >= worker->config->spin ||
+        (move == OPAL__YIELD && now < habits->no_yield_until)) {
         doze(worker, wait->deadline);
         return;
     }
-    if (now >= habits->next_look || spins_on_watches(worker)) {
-        /* A crowded core has no time for looks that find nothing; a sleep follows soon enough. */
+    /* A crowded core has no time for looks that find nothing. But when a wait drags on, its message
+     * may be on a link that is not polled, and only a descriptor tells of that. */
+    bool drags_on =
+        move == OPAL__YIELD && ++wait->yields >= FIRST_LOOK && is_power_of_two(wait->yields);
+    if (drags_on || now >= habits->next_look || spins_on_watches(worker)) {
         habits->next_look = now + (int64_t)LOOK_EVERY * (habits->crowded ? 25 : 1);
         if (opal__worker_look(worker, 0))
             return;
     }
-    if (yield_due) {
+    if (move == OPAL__YIELD) {
         wait->idle_since += yield(worker, now); /* their time is not our spinning */
         wait->next_yield = now + YIELD_EVERY;
     } else if (worker->shared) {
@@ -186,8 +222,10 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, bool (*ready)(vo
         bool stirred = worker->activity != before || worker->shared;
         if ((stirred && take_turns(worker, ready, arg, 0)) ||
             take_turns(worker, ready, arg,
-                       spins_on_watches(worker) ? 1 : opal__worker_round(worker)))
+                       spins_on_watches(worker) ? 1 : opal__worker_round(worker))) {
+            note_work(worker);
             return OPAL_OK;
+        }
         if (worker->followers && worker->activity != before)
             pthread_cond_broadcast(&worker->changed);
     }

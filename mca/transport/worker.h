@@ -7,6 +7,7 @@
 #define OPAL_MCA_TRANSPORT_WORKER_H
 
 #include "mca/transport/address.h"
+#include "mca/transport/crowd.h"
 #include "mca/transport/match.h"
 #include "mca/transport/poller.h"
 #include "mca/transport/space.h"
@@ -182,6 +183,7 @@ typedef struct opal__habits {
     int crowded; /* above 0: others want this core */
     unsigned slow_yields;
     long preemptions; /* as last counted */
+    opal__crowd crowd;
 } opal__habits;
 
 struct opal_worker {

@@ -27,6 +27,9 @@ long opal__os_process_id(void);
 /* How often this thread has left its core while it could still run, or -1 if that is not known. */
 long opal__os_preemptions(void);
 
+/* The number of the core that this thread runs on. */
+unsigned opal__os_core(void);
+
 /* Whether the process has more rights than its user, and so must not trust that user's input. */
 bool opal__os_privileged(void);
 

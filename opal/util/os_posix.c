@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <iconv.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -25,6 +26,10 @@ long opal__os_process_id(void) {
 long opal__os_preemptions(void) {
     struct rusage usage;
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : -1;
+}
+
+unsigned opal__os_core(void) {
+    return (unsigned)sched_getcpu();
 }
 
 bool opal__os_privileged(void) {

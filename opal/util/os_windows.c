@@ -61,6 +61,10 @@ long opal__os_preemptions(void) {
     return -1;
 }
 
+unsigned opal__os_core(void) {
+    return GetCurrentProcessorNumber();
+}
+
 bool opal__os_privileged(void) {
     return false; /* Windows has no set-user-ID programs */
 }

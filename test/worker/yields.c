@@ -1,13 +1,25 @@
-/* Waiting on a machine whose system calls are slow, which a stand-in for sched_yield() mimics. */
+/* Waiting among slow system calls and in a crowd, which stand-ins for two of libc's calls mimic. */
 #include "opal/util/clock.h"
 #include "opal/util/os.h"
 #include "test/support.h"
 
 #include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { YIELDS = 2000, SLOW = 2000, CLOSE = 6000 /* nanoseconds */, AFTER_A_PREEMPTION = 40 };
+enum { SEND_AT = 20 };
 
 static long yields, close_yields;
+static bool crowded;        /* each yield counts as a switch to another process */
+static opal_worker *sender; /* sends to peer 0 in yield number SEND_AT */
+
+__attribute__((visibility("default"))) int getrusage(__rusage_who_t who, struct rusage *usage) {
+    int result = (int)syscall(SYS_getrusage, who, usage);
+    usage->ru_nivcsw += crowded ? yields : 0;
+    return result;
+}
 
 __attribute__((visibility("default"))) int sched_yield(void) {
     static int64_t last;
@@ -15,6 +27,11 @@ __attribute__((visibility("default"))) int sched_yield(void) {
     yields++;
     close_yields += start - last < CLOSE;
     last = start;
+    if (sender && yields == SEND_AT) {
+        opal_worker *once = sender;
+        sender = NULL;
+        ASSERT_OK(opal_send(once, (opal_envelope){.peer = 0}, "", 1));
+    }
     while (opal__now() - start < SLOW)
         continue;
     return 0;
@@ -33,8 +50,42 @@ START_TEST(a_slow_yield_is_not_taken_for_a_crowd) {
 }
 END_TEST
 
+/* Only descriptors tell of a link's first message. */
+START_TEST(a_crowded_worker_soon_looks_at_its_descriptors) {
+    opal_context *context = TEST_CONTEXT("transport", "self,sm", "transport_base_spin", "1s");
+    opal_worker *workers[2];
+    for (int id = 0; id < 2; id++) {
+        opal_worker_options options = {.size = sizeof options, .id = id};
+        ASSERT_OK(opal_worker_create(context, &options, &workers[id]));
+    }
+    size_t length;
+    const void *address = opal_worker_address(workers[0], &length);
+    ASSERT_OK(opal_worker_add_peer(workers[1], address, length, NULL));
+    crowded = true;
+    for (yields = 0; yields < 10;)
+        opal_worker_progress(workers[0], OPAL_MILLISECONDS(1));
+
+    sender = workers[1];
+    yields = 0;
+    opal_envelope any = {.peer = OPAL_ANY_PEER};
+    opal_status status;
+    do /* a real preemption can end the yielding for a while */
+        status = opal_probe(workers[0], any, OPAL_MILLISECONDS(100), NULL, NULL);
+    while (status == OPAL_ERR_TIMEOUT);
+    ASSERT_OK(status);
+    ck_assert_int_le(yields, 3 * SEND_AT);
+
+    crowded = false;
+    for (int id = 0; id < 2; id++)
+        ASSERT_OK(opal_worker_destroy(workers[id]));
+    opal_context_destroy(context);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("yields");
-    tcase_add_test(test_group(suite, "waiting"), a_slow_yield_is_not_taken_for_a_crowd);
+    TCase *group = test_group(suite, "waiting");
+    tcase_add_test(group, a_slow_yield_is_not_taken_for_a_crowd);
+    tcase_add_test(group, a_crowded_worker_soon_looks_at_its_descriptors);
     return suite;
 }

@@ -128,6 +128,7 @@ static void sm_close(opal_endpoint *base) {
     sm_endpoint *endpoint = base->state;
     opal__sm_stop_listening(endpoint);
     opal__sm_pool_close(&endpoint->pool);
+    opal__sm_roster_close(&endpoint->roster);
     free(endpoint);
 }
 
@@ -174,7 +175,8 @@ static opal_status init(opal_component *self) {
                                            .withdraw = opal__sm_withdraw,
                                            .progress = sm_progress,
                                            .arm = sm_arm,
-                                           .describe = sm_describe};
+                                           .describe = sm_describe,
+                                           .roster = opal__sm_roster};
     return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
 }
 

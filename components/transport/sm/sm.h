@@ -9,7 +9,8 @@
  *     link.c     making and ending links
  *     packets.c  what travels over the socket
  *     records.c  what travels through the rings
- *     fetch.c    large messages, with push.c, pool.c, remote.c and choice.c */
+ *     fetch.c    large messages, with push.c, pool.c, remote.c and choice.c
+ *     roster.c   the memory that the workers of a crowded machine share */
 #ifndef OPAL_SM_H
 #define OPAL_SM_H
 
@@ -87,7 +88,8 @@ typedef struct sm_link {
     opal_segment *segment;
     unsigned due; /* bit p: a packet of kind p that the socket had no room for */
     bool stays_on_socket;
-    char *unshared; /* why, or NULL */
+    char *unshared;        /* why, or NULL */
+    uint64_t roster_shown; /* the name of the last that we sent */
 
     opal__list fetches, pushes; /* transfers in and out, oldest first */
     opal__list *to_ask;         /* the first fetch whose request may not have left, or NULL */
@@ -107,9 +109,18 @@ typedef struct sm_link {
     bool no_split;
 } sm_link;
 
+typedef struct sm_roster {
+    opal_segment *segment;
+    void *memory; /* its address, or NULL */
+    int fd;
+    uint64_t name; /* 0 while there is none */
+    uint64_t calls;
+} sm_roster;
+
 typedef struct sm_endpoint {
     opal__list active; /* links */
     unsigned turns;
+    sm_roster roster;
     opal_endpoint *base;
     const opal_component *component;
     const sm_config *config;
@@ -153,7 +164,8 @@ typedef enum sm_packet_kind {
     SM_RINGS,     /* the sender's records are in its ring from now on */
     SM_POOL,      /* as SM_SEGMENT */
     SM_BELL,
-    SM_RECORD /* as in a ring */
+    SM_RECORD, /* as in a ring */
+    SM_ROSTER  /* as SM_SEGMENT, with its name for a header */
 } sm_packet_kind;
 
 typedef struct sm_packet {
@@ -233,6 +245,16 @@ bool opal__sm_bulk_may_sleep(const sm_link *link);
 
 /* Returns when the peer can no longer write to a buffer of ours. */
 void opal__sm_bulk_stop(sm_link *link);
+
+/* ---- roster.c ---- */
+
+void *opal__sm_roster(opal_endpoint *base);
+
+/* Moves to a peer's roster if its name is the greater, and then takes `*fd` over. Returns false if
+ * that segment is no roster. */
+bool opal__sm_roster_take(sm_link *link, uint64_t name, const opal_segment_descriptor *descriptor,
+                          int *fd);
+void opal__sm_roster_close(sm_roster *roster);
 
 /* ---- remote.c ---- */
 

@@ -20,6 +20,7 @@ enum {
     OPAL_GREETING_SIZE = 40,
     OPAL_ANSWER_SIZE = 16,
     OPAL_KEY_SIZE = 16,
+    OPAL_ROSTER_SIZE = 16384,
     OPAL_EAGER_LEAST = 64 /**< no eager limit is lower */
 };
 
@@ -113,6 +114,10 @@ typedef struct opal_transport_ops {
     bool (*settled)(opal_link *link);
     /** Optional. A few words on the link for opal_worker_peer_info(), such as its addresses. */
     void (*describe)(const opal_link *link, char *text, size_t size);
+    /** Optional. OPAL_ROSTER_SIZE bytes, aligned to 64, that are shared with as many workers on
+     *  this machine as possible; or NULL. Workers that compete for a core count their turns there.
+     *  It is asked for before each use, and may differ each time. It never calls up. */
+    void *(*roster)(opal_endpoint *endpoint);
 } opal_transport_ops;
 
 /* ---- Making links ---- */

@@ -1,0 +1,70 @@
+/* A note is written from its own core, so plain loads and stores do: a count that is lost to a
+ * preemption costs one wrong guess. */
+#include "mca/transport/crowd.h"
+
+enum { IN_VAIN = 1, TURN = 2 };
+
+/* A turn that comes when it was expected earns 1. */
+enum { TRUSTED = 8, TRUST_MOST = 32, SURPRISE_COST = 4, VAIN_STAY_COST = 8 };
+
+/* The rest after a sleep doubles with every fourth that was of no use. */
+enum { SLEEPS_MOST = 32 };
+
+static uint32_t turns_of(uint32_t note) {
+    return note & ~(uint32_t)IN_VAIN;
+}
+
+static void distrust(opal__crowd *crowd, int cost) {
+    crowd->trust = crowd->trust > cost ? crowd->trust - cost : 0;
+}
+
+opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t now) {
+    uint32_t turns = turns_of(atomic_load_explicit(&note->turns, memory_order_relaxed));
+    if (turns - crowd->own == crowd->gap && crowd->trust >= TRUSTED &&
+        crowd->stay != OPAL__STAYED_IN_VAIN && now - crowd->back_at < OPAL__STAY_MOST) {
+        crowd->stay = OPAL__STAYING;
+        return OPAL__STAY;
+    }
+    if (crowd->stay == OPAL__STAYING) {
+        crowd->stay = OPAL__STAYED_IN_VAIN;
+        distrust(crowd, VAIN_STAY_COST);
+    }
+    if (turns != crowd->own) /* the yield that ends our own turn wastes nothing */
+        atomic_store_explicit(&note->turns, turns | IN_VAIN, memory_order_relaxed);
+    crowd->yields += crowd->yields < 2;
+    if (crowd->yields < 2 || !crowd->late)
+        return OPAL__YIELD;
+
+    crowd->late = false;
+    if (now / 100 % 2) /* a coin, or all that are late would move at once and gain nothing */
+        return OPAL__YIELD;
+    crowd->sleeps += crowd->sleeps < SLEEPS_MOST;
+    crowd->rest = (1 << crowd->sleeps / 4) - 1;
+    return OPAL__SLEEP;
+}
+
+void opal__crowd_worked(opal__crowd *crowd, opal__core_note *note) {
+    uint32_t seen = atomic_load_explicit(&note->turns, memory_order_relaxed);
+    uint32_t gap = turns_of(seen) - crowd->own;
+    bool expected = gap == crowd->gap, wasteful = crowd->yields > 1;
+
+    /* Where one yield is enough anyway, there is nothing to gain by starting to guess. */
+    if (!expected)
+        distrust(crowd, SURPRISE_COST);
+    else if (wasteful || crowd->trust >= TRUSTED)
+        crowd->trust += crowd->trust < TRUST_MOST;
+
+    if (expected && !wasteful)
+        crowd->sleeps -= crowd->sleeps > 0;
+    crowd->late = expected && wasteful && seen & IN_VAIN && crowd->trust >= TRUSTED;
+    if (crowd->late && crowd->rest > 0) {
+        crowd->rest--;
+        crowd->late = false;
+    }
+
+    crowd->gap = gap;
+    crowd->own = turns_of(seen) + TURN;
+    crowd->yields = 0;
+    crowd->stay = OPAL__NOT_STAYED;
+    atomic_store_explicit(&note->turns, crowd->own, memory_order_relaxed);
+}

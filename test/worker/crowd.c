@@ -1,0 +1,136 @@
+/* Taking turns on a core, against a model of a scheduler: it runs the workers in a fixed circle,
+ * and one that is woken cuts in. Each worker's turn causes, by way of another core, the next
+ * one's. */
+#include "test/support.h"
+
+#include "mca/transport/crowd.h"
+
+enum { WORKERS = 4, TURNS = 4000, SEEDS = 24 };
+enum { POLL = 100, SWITCH = 1500, WAKE = 4000, DETOUR = 1000 }; /* nanoseconds */
+
+typedef struct core {
+    opal__core_note note;
+    opal__crowd crowds[WORKERS];
+    int circle[WORKERS]; /* the first runs */
+    bool asleep[WORKERS];
+    int64_t now;
+    uint64_t seed;
+    long moves[OPAL__SLEEP + 1];
+} core;
+
+static void move_in_circle(core *model, int from, int to) {
+    int worker = model->circle[from];
+    for (int step = to > from ? 1 : -1; from != to; from += step)
+        model->circle[from] = model->circle[from + step];
+    model->circle[to] = worker;
+}
+
+static core shuffled(uint64_t seed) {
+    core model = {.circle = {0, 1, 2, 3}, .seed = seed};
+    for (int i = 1; i < WORKERS; i++)
+        move_in_circle(&model, i, (int)(test_random(&model.seed) % (unsigned)(i + 1)));
+    return model;
+}
+
+static void switch_to_next(core *model) {
+    for (int tried = 0; tried == 0 || (tried < WORKERS && model->asleep[model->circle[0]]); tried++)
+        move_in_circle(model, 0, WORKERS - 1);
+    model->now += SWITCH + (int64_t)(test_random(&model->seed) % 200);
+    model->crowds[model->circle[0]].back_at = model->now;
+}
+
+static void wake(core *model, int worker) {
+    model->asleep[worker] = false;
+    model->now += WAKE;
+    for (int place = 1; place < WORKERS; place++)
+        if (model->circle[place] == worker)
+            move_in_circle(model, place, 0);
+    model->crowds[worker].back_at = model->now;
+}
+
+/* Runs the core until `due` has had its message, and returns how long that took. */
+static int64_t take_turn(core *model, int due, bool only_yield) {
+    int64_t start = model->now;
+    for (;; model->now += POLL) {
+        bool arrived = model->now >= start + DETOUR;
+        if (arrived && model->asleep[due])
+            wake(model, due);
+        int running = model->circle[0];
+        if (arrived && running == due) {
+            opal__crowd_worked(&model->crowds[due], &model->note);
+            return model->now - start;
+        }
+        opal__move move = only_yield || model->asleep[running]
+                              ? OPAL__YIELD
+                              : opal__crowd_move(&model->crowds[running], &model->note, model->now);
+        model->moves[move]++;
+        model->asleep[running] |= move == OPAL__SLEEP;
+        if (move != OPAL__STAY)
+            switch_to_next(model);
+    }
+}
+
+START_TEST(a_repeated_order_comes_to_one_switch_a_turn) {
+    core model = shuffled((uint64_t)_i);
+    for (int turn = 0; turn < TURNS; turn++)
+        take_turn(&model, turn % WORKERS, false);
+    memset(model.moves, 0, sizeof model.moves);
+    for (int turn = 0; turn < TURNS; turn++)
+        take_turn(&model, turn % WORKERS, false);
+    ck_assert_int_eq(model.moves[OPAL__YIELD], TURNS);
+    ck_assert_int_eq(model.moves[OPAL__SLEEP], 0);
+}
+END_TEST
+
+START_TEST(a_random_order_costs_no_more_than_yielding) {
+    int64_t times[2] = {0};
+    for (int only_yield = 0; only_yield < 2; only_yield++) {
+        core model = shuffled((uint64_t)_i);
+        uint64_t seed = (uint64_t)_i;
+        for (int turn = 0; turn < TURNS; turn++)
+            times[only_yield] += take_turn(&model, (int)(test_random(&seed) % WORKERS), only_yield);
+    }
+    ck_assert_int_le(times[0], times[1] + times[1] / 50);
+}
+END_TEST
+
+/* A peer writes what would keep the worker on the core, or anything at all. */
+START_TEST(no_roster_makes_a_long_stay_or_a_second_sleep) {
+    uint64_t seed = (uint64_t)_i;
+    opal__core_note note = {0};
+    opal__crowd crowd = {0};
+    long stays = 0, all_sleeps = 0;
+    int64_t now = 0;
+    for (int turn = 0; turn < TURNS; turn++) {
+        int sleeps = 0;
+        for (uint64_t moves = test_random(&seed) % (turn % 50 ? 8 : 100); moves > 0; moves--) {
+            uint64_t chance = test_random(&seed);
+            note.turns = chance % 64 ? crowd.own + (chance % 2 ? 6 : 2) : (uint32_t)(chance >> 32);
+            now += (int64_t)(test_random(&seed) % (turn % 50 ? 1000 : 30000));
+            opal__move move = opal__crowd_move(&crowd, &note, now);
+            if (move != OPAL__STAY)
+                crowd.back_at = now;
+            else if (now - crowd.back_at >= OPAL__STAY_MOST)
+                ck_abort_msg("a stay of %lld ns", (long long)(now - crowd.back_at));
+            stays += move == OPAL__STAY;
+            sleeps += move == OPAL__SLEEP;
+        }
+        if (sleeps > 1)
+            ck_abort_msg("%d sleeps in one wait", sleeps);
+        all_sleeps += sleeps;
+        note.turns = crowd.own + 7;
+        opal__crowd_worked(&crowd, &note);
+    }
+    ck_assert_int_gt(stays, 0);
+    ck_assert_int_gt(all_sleeps, 0);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("crowd");
+    TCase *group = test_group(suite, "model");
+    tcase_add_loop_test(group, a_repeated_order_comes_to_one_switch_a_turn, 0, SEEDS);
+    tcase_add_loop_test(group, a_random_order_costs_no_more_than_yielding, 0, SEEDS);
+    tcase_add_loop_test(group, no_roster_makes_a_long_stay_or_a_second_sleep, 0, SEEDS);
+    return suite;
+}

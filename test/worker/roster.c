@@ -1,0 +1,147 @@
+/* How sm's roster spreads along a chain of workers, which all live in this process. */
+#include "test/support.h"
+
+#include "components/transport/sm/sm.h"
+#include "mca/transport/worker.h"
+
+#include <glob.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { WORKERS = 5, ROUNDS = 64 + 32 * WORKERS };
+
+static const char *const sharers[] = {"mmap", "posix", "sysv"};
+static opal_context *context;
+static opal_worker *workers[WORKERS];
+
+static size_t count_descriptors(void) {
+    glob_t found;
+    ck_assert_int_eq(glob("/proc/self/fd/*", 0, NULL, &found), 0);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+static void progress_all(void) {
+    for (int id = 0; id < WORKERS; id++) {
+        opal_worker_wake(workers[id]); /* so that it looks at its descriptors */
+        opal_worker_progress(workers[id], 0);
+    }
+}
+
+static sm_link *link_of(int id, int peer) {
+    return opal__peer_find(workers[id], peer)->link.state;
+}
+
+static opal_status pass(int from, int to) {
+    opal_request request;
+    opal_status status = opal_irecv(workers[to], (opal_envelope){.peer = from}, NULL, 0, &request);
+    if (status || (status = opal_bsend(workers[from], (opal_envelope){.peer = to}, "", 0)))
+        return status;
+    while ((status = opal_request_test(&request)) == OPAL_PENDING)
+        progress_all();
+    return status;
+}
+
+static void make_chain(const char *sharer) {
+    context =
+        TEST_CONTEXT("transport", "sm", "shmem", sharer, "transport_base_close_timeout", "0s");
+    for (int id = 0; id < WORKERS; id++) {
+        opal_worker_options options = {.size = sizeof options, .id = id};
+        ASSERT_OK(opal_worker_create(context, &options, &workers[id]));
+    }
+    for (int id = 1; id < WORKERS; id++) {
+        for (int back = 0; back < 2; back++) {
+            size_t length;
+            const void *address = opal_worker_address(workers[id - back], &length);
+            ASSERT_OK(opal_worker_add_peer(workers[id - !back], address, length, NULL));
+        }
+        ASSERT_OK(pass(id - 1, id));
+        while (!link_of(id - 1, id)->reads_ring || !link_of(id, id - 1)->reads_ring)
+            progress_all();
+    }
+}
+
+static void end_chain(void) {
+    for (int id = 0; id < WORKERS; id++)
+        opal_worker_destroy(workers[id]);
+    opal_context_destroy(context);
+}
+
+static int *ask_for_roster(int id) {
+    opal__endpoint *endpoint = workers[id]->polled[0];
+    return endpoint->ops->roster(&endpoint->base);
+}
+
+START_TEST(all_come_to_share_one_and_leave_nothing) {
+    size_t before = count_descriptors();
+    make_chain(sharers[_i]);
+    size_t linked = count_descriptors();
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int id = 0; id < WORKERS; id++)
+            if (ask_for_roster(id) && round == 0)
+                ck_abort_msg("the first call has made a roster");
+        progress_all();
+    }
+    for (int id = 0; id < WORKERS; id++)
+        ck_assert_int_eq(ask_for_roster(id)[OPAL_ROSTER_SIZE / sizeof(int) - 1]++, id);
+    ck_assert_uint_le(count_descriptors(), linked + WORKERS);
+    end_chain();
+    ck_assert_uint_eq(count_descriptors(), before);
+    ck_assert_str_eq(test_log(), "");
+}
+END_TEST
+
+START_TEST(a_peer_that_reads_nothing_is_sent_one_at_most) {
+    make_chain("mmap");
+    for (int round = 0; round < ROUNDS; round++)
+        ask_for_roster(0);
+    int packets = 0;
+    while (recv(link_of(1, 0)->sockets[0]->watch.fd, &(char){0}, 1, MSG_DONTWAIT) > 0)
+        packets++;
+    ck_assert_int_eq(packets, 1);
+    end_chain();
+}
+END_TEST
+
+static void forge_roster(const sm_link *link, const opal_segment *segment, int fd) {
+    struct iovec parts[] = {
+        {&(sm_packet){.kind = SM_ROSTER, .header = 1}, sizeof(sm_packet)},
+        {(void *)opal_segment_describe(segment), sizeof(opal_segment_descriptor)}};
+    union {
+        struct cmsghdr head;
+        char bytes[CMSG_SPACE(sizeof fd)];
+    } control = {.bytes = {0}};
+    control.head = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.head), &fd, sizeof fd);
+    struct msghdr message = {.msg_iov = parts,
+                             .msg_iovlen = OPAL_COUNT(parts),
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    ck_assert_int_gt(sendmsg(link->sockets[0]->watch.fd, &message, 0), 0);
+}
+
+START_TEST(one_of_another_size_ends_the_link) {
+    make_chain("mmap");
+    opal_segment *segment;
+    int fd;
+    ASSERT_OK(opal_segment_create_unnamed(context, OPAL_ROSTER_SIZE / 2, &segment, &fd));
+    forge_roster(link_of(0, 1), segment, fd);
+    close(fd);
+    opal_segment_detach(segment);
+    ASSERT_REFUSED(opal_recv(workers[1], (opal_envelope){.peer = 0}, NULL, 0, NULL),
+                   OPAL_ERR_PEER_GONE, "a damaged packet");
+    ck_assert_ptr_null(ask_for_roster(1));
+    ASSERT_OK(pass(1, 2));
+    end_chain();
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("roster");
+    TCase *group = test_group(suite, "chain");
+    tcase_add_loop_test(group, all_come_to_share_one_and_leave_nothing, 0, OPAL_COUNT(sharers));
+    tcase_add_test(group, a_peer_that_reads_nothing_is_sent_one_at_most);
+    tcase_add_test(group, one_of_another_size_ends_the_link);
+    return suite;
+}
