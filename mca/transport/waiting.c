@@ -189,9 +189,8 @@ static void pause_between(opal_worker *worker, vigil *wait, int64_t now) {
 
 /* Takes one turn, or while the core is ours and all is quiet a round of them. */
 OPAL_INLINE bool take_turns(opal_worker *worker, bool (*ready)(void *), void *arg, int turns) {
-    bool worked = false;
-    while (turns-- > 0 && !worked)
-        worked = opal__worker_turn(worker);
+    while (turns > 0 && !opal__worker_turn(worker) && --turns > 0)
+        opal__relax();
     if (OPAL_UNLIKELY(opal__worker_has_calls(worker)))
         opal__worker_call(worker);
     return ready(arg);

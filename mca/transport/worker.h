@@ -477,7 +477,8 @@ OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *
     opal__worker_keep_up(worker);
     for (int turns = opal__worker_round(worker);
          turns && request->status == OPAL_PENDING && !opal__worker_has_calls(worker); turns--)
-        opal__worker_turn(worker);
+        if (!opal__worker_turn(worker))
+            opal__relax();
     return OPAL_LIKELY(request->status == OPAL_OK) ? OPAL_OK
                                                    : opal__request_wait(request, OPAL_FOREVER);
 }

@@ -22,6 +22,16 @@ OPAL_INLINE void opal__prefetch_to_write(const void *address) {
 #endif
 }
 
+/* Between two polls that found nothing. Without it the processor runs many polls ahead, keeps a
+ * sibling thread from its share of the core, and must undo them all when the message comes. */
+OPAL_INLINE void opal__relax(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined __aarch64__
+    __asm__ volatile("yield");
+#endif
+}
+
 /* memcpy() for at most OPAL_TINY bytes, with no call. With a length of 0 the pointers may be NULL.
  */
 OPAL_INLINE void opal__copy_tiny(void *to, const void *from, size_t length) {
