@@ -73,6 +73,17 @@ static void head_start_meets_any_receive(void) {
     AT(rank_meet());
 }
 
+/* A split goes in rounds of 8 MiB, and its halves depend on which id is the lower. */
+static void last_round_of_a_split_may_be_tiny(void) {
+    AT(link_with(me.next));
+    for (size_t rest = 1; rest < 100000; rest *= 200)
+        for (int sender = 0; sender < 2; sender++)
+            if (me.id == sender)
+                PUT(at(me.next, 1), (8 << 20) + rest, rest);
+            else
+                GET(at(me.next, 1), (8 << 20) + rest, rest);
+}
+
 /* A host may drop its rights after its links are made. The seed says on which side. */
 static void process_vm_forbidden_later(void) {
     exchange_with(me.next, 4 * LARGE);
@@ -259,6 +270,7 @@ static void no_shared_memory_is_an_error(void) {
 const scenario sm_scenarios[] = {
     SCENARIO(busy_sender_delays_no_receiver, 2, SM),
     SCENARIO(head_start_meets_any_receive, 2, DATA_PATH, SM, .long_jobs = 50),
+    SCENARIO(last_round_of_a_split_may_be_tiny, 2, 0, {"transport_sm_bulk", "split"}, SM),
     SCENARIO(process_vm_forbidden_later, 2, DATA_PATH, SM, .jobs = 3, .long_jobs = 3),
     SCENARIO(scribbling_peer_breaks_only_its_link, 3, KILLS | DATA_PATH, SM, .jobs = 6,
              .long_jobs = 600),

@@ -42,10 +42,11 @@ static fetch *fetch_at(const opal__list *node) {
     return (fetch *)transfer_of(node)->scratch;
 }
 
-static bool read_part(sm_link *link, const opal_transfer *transfer, size_t from, size_t to) {
+static bool read_part(sm_link *link, const opal_transfer *transfer, sm_range part) {
     uint64_t address;
     memcpy(&address, transfer->key, sizeof address);
-    return opal__sm_remote_read(link, (char *)transfer->data + from, address + from, to - from);
+    return opal__sm_remote_read(link, (char *)transfer->data + part.from, address + part.from,
+                                (size_t)(part.to - part.from));
 }
 
 static bool ask(sm_link *link, fetch *job) {
@@ -165,23 +166,28 @@ bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *by
     return opal__sm_link_break(link, "a damaged record");
 }
 
-static size_t middle_of_round(const sm_link *link, const fetch *job) {
-    return job->front + link->round_size / 2 / PAGE * PAGE;
+/* The lower id copies the first half, whoever sends. So a buffer that goes to and fro keeps each
+ * half in one core's cache. */
+static sm_range half_of_round(const sm_link *link, const fetch *job, bool ours) {
+    size_t middle = job->front + link->round_size / 2 / PAGE * PAGE;
+    return ours == (link->base->endpoint->id < link->base->peer)
+               ? (sm_range){job->front, middle}
+               : (sm_range){middle, job->front + link->round_size};
 }
 
-/* Offers the sender the second half of a round, and reads the first. */
+/* Offers the sender its half of a round, and reads the other. */
 static void start_round(sm_link *link, fetch *job, size_t size) {
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
     link->round_size = size;
-    size_t middle = middle_of_round(link, job);
-    sm_half half = {.range = {middle, job->front + link->round_size},
-                    .address = (uintptr_t)transfer->data + middle,
+    sm_range theirs = half_of_round(link, job, false);
+    sm_half half = {.range = theirs,
+                    .address = (uintptr_t)transfer->data + theirs.from,
                     .round = ++link->round};
     half.check = sm_half_check(transfer->id, &half);
     atomic_store(&link->rings.ours->claim, sm_claim(link->round, SM_OPEN));
     if (opal__sm_record_send(link, SM_SPLIT, transfer->id, &half, sizeof half, NULL, 0))
         sm_wake(link);
-    link->round_read = read_part(link, transfer, job->front, middle);
+    link->round_read = read_part(link, transfer, half_of_round(link, job, true));
 }
 
 /* Closes the round's claim if the sender has not taken it, and tells what became of it. */
@@ -215,9 +221,9 @@ static bool move_split(sm_link *link, fetch *job) {
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
     if (!link->round_size) {
         size_t left = job->back - job->front, size = left < ROUND_MOST ? left : ROUND_MOST;
-        if (link->on_offer >= transfer->length)
+        if (link->on_offer >= transfer->length || size < SM_SPLIT_LEAST)
             return end_round(link, job, job->front + size,
-                             read_part(link, transfer, job->front, job->front + size));
+                             read_part(link, transfer, (sm_range){job->front, job->front + size}));
         start_round(link, job, size);
     }
     sm_claim_state state = is_being_written(link) ? SM_WRITING : close_claim(link);
@@ -226,12 +232,13 @@ static bool move_split(sm_link *link, fetch *job) {
     if (state != SM_OPEN && state != SM_WRITTEN && state != SM_UNWRITTEN)
         return !opal__sm_link_break(link, "a damaged claim");
 
-    size_t middle = middle_of_round(link, job), end = job->front + link->round_size;
+    sm_range theirs = half_of_round(link, job, false);
+    size_t end = job->front + link->round_size;
     link->round_size = 0;
     link->no_split |= state == SM_UNWRITTEN;
     return end_round(link, job, end,
                      link->round_read &&
-                         (state == SM_WRITTEN || read_part(link, transfer, middle, end)));
+                         (state == SM_WRITTEN || read_part(link, transfer, theirs)));
 }
 
 static bool go_on_alone(sm_link *link, fetch *job) {
@@ -241,7 +248,7 @@ static bool go_on_alone(sm_link *link, fetch *job) {
     link->quiet_since = link->quiet_since ? link->quiet_since : now;
     size_t from = job->back - job->front > ALONE_STEP ? job->back - ALONE_STEP : job->front;
     if (now - link->quiet_since < PATIENCE ||
-        !read_part(link, transfer_of(&job->in_fetches), from, job->back))
+        !read_part(link, transfer_of(&job->in_fetches), (sm_range){from, job->back}))
         return false;
     job->back = from;
     finish_if_whole(link, job);
