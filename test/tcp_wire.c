@@ -1,4 +1,5 @@
 /* tcp's wire format, byte for byte, and its framing over sockets that take little at a time. */
+#include "opal/util/fast.h"
 #include "test/support.h"
 #include "test/tcp_rig.h"
 
@@ -90,7 +91,36 @@ START_TEST(frames_have_a_fixed_form) {
 
     near.offered[5] = (opal_transfer){.id = 5, .data = buffer, .length = 3};
     feed(BYTES("\2\x08\0\0" WORD("\5") WORD("\2")));
+    char gap[WIRE_HEAD_SIZE + 104];
+    ck_assert_int_eq(read(far, gap, sizeof gap), sizeof gap);
+    ck_assert_mem_eq(gap, (char[sizeof gap]){"\5\x68"}, sizeof gap);
     expect_bytes(BYTES("\3\2\0\0" WORD("\5") "xy"));
+}
+END_TEST
+
+START_TEST(a_gap_delivers_nothing) {
+    feed(BYTES("\5\x0c\0\0" WORD("\0") "\1\0\0\0" WORD("\0") "\5\0\0\0" WORD("\0")));
+    ck_assert_uint_eq(near.delivered, 0);
+    feed(BYTES("\1\0\0\0" WORD("\0")));
+    ck_assert(!near.down && near.delivered == 1);
+}
+END_TEST
+
+/* As a message, and as data. Such buffers come from mmap(), malloc() and aligned_alloc(). */
+START_TEST(a_long_body_is_not_askew_to_the_usual_buffers) {
+    static char body[16 << 10], got[2 * sizeof body];
+    memset(body, 'x', sizeof body);
+    near.offered[5] = (opal_transfer){.id = 5, .data = body, .length = sizeof body};
+    if (_i)
+        feed(BYTES("\2\x08\0\0" WORD("\5") "\0\x40\0\0\0\0\0\0"));
+    else
+        ASSERT_OK(opal__tcp_send(&near.link, 0, body, sizeof body, 0));
+    ssize_t size = read(far, got, sizeof got);
+    ck_assert_int_gt(size, sizeof body);
+    uintptr_t start = (size_t)size - sizeof body;
+    ck_assert_mem_eq(got + start, body, sizeof body);
+    for (uintptr_t buffer = 0; buffer <= 64; buffer += 16)
+        ck_assert(!opal__is_askew(start, buffer) && !opal__is_askew(buffer, start));
 }
 END_TEST
 
@@ -102,11 +132,12 @@ static const struct {
     const char *reason;
 } offences[] = {
     {BYTES("\0\0\0\0" WORD("\0")), "unknown kind"},
-    {BYTES("\5\0\0\0" WORD("\0")), "unknown kind"},
+    {BYTES("\6\0\0\0" WORD("\0")), "unknown kind"},
     {BYTES("\1\1\0\4" WORD("\0")), "impossible length"},
     {BYTES("\2\7\0\0" WORD("\5")), "impossible length"},
     {BYTES("\3\0\0\0" WORD("\7")), "impossible length"},
     {BYTES("\4\1\0\0" WORD("\0")), "impossible length"},
+    {BYTES("\5\1\x10\0" WORD("\0")), "impossible length"},
     {BYTES("\3\1\0\0" WORD("\6") "x"), "not asked for"},
     {BYTES("\3\4\0\0" WORD("\7") "wxyz"), "more data than"},
     {BYTES("\3\3\0\0" WORD("\7") "xyz\3\1\0\0" WORD("\7") "!"), "not asked for"},
@@ -265,6 +296,8 @@ Suite *test_suite(void) {
     TCase *frames = test_group(suite, "frames");
     tcase_add_checked_fixture(frames, start_near, end_near);
     tcase_add_test(frames, frames_have_a_fixed_form);
+    tcase_add_test(frames, a_gap_delivers_nothing);
+    tcase_add_loop_test(frames, a_long_body_is_not_askew_to_the_usual_buffers, 0, 2);
     tcase_add_loop_test(frames, a_bad_frame_ends_the_link, 0, OPAL_COUNT(offences));
     tcase_add_test(frames, a_transfer_that_is_withdrawn_early_is_read_no_more);
     tcase_add_test(frames, sends_behind_the_first_share_a_system_call);

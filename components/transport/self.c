@@ -73,6 +73,14 @@ static opal_status self_send(opal_link *link, uint64_t header, const void *data,
     return OPAL_OK;
 }
 
+/* A worker may receive into the very buffer that it sends. */
+static void move(void *to, const void *from, size_t length) {
+    if ((uintptr_t)to - (uintptr_t)from < length || (uintptr_t)from - (uintptr_t)to < length)
+        memmove(to, from, length);
+    else
+        opal__copy(to, from, length);
+}
+
 static void self_fetch(opal_link *link, opal_transfer *transfer) {
     loop *self = link->endpoint->state;
     opal__list_append(&self->fetches, (opal__list *)transfer->scratch);
@@ -102,8 +110,7 @@ static bool self_progress(opal_endpoint *endpoint) {
 
     OPAL_LIST_EACH (node, &self->fetches) {
         opal_transfer *transfer = OPAL_CONTAINER(node, opal_transfer, scratch);
-        memmove(transfer->data, opal_link_offered(self->link, transfer->id)->data,
-                transfer->length);
+        move(transfer->data, opal_link_offered(self->link, transfer->id)->data, transfer->length);
         opal_transfer_done(self->link, transfer);
     }
     opal__list_init(&self->fetches);

@@ -1,8 +1,5 @@
 #include "opal/util/fast.h"
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #ifdef __x86_64__
 #include <immintrin.h>
 

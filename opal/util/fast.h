@@ -2,6 +2,8 @@
 #ifndef OPAL_UTIL_FAST_H
 #define OPAL_UTIL_FAST_H
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 
 #define OPAL_LIKELY(condition) __builtin_expect(!!(condition), 1)
@@ -50,6 +52,12 @@ OPAL_INLINE void opal__copy_tiny(void *to, const void *from, size_t length) {
     }
 }
 
+/* Whether a copy's target lies 1 to 31 bytes further into its page than the source. On AMD's Zen 3,
+ * `rep movsb` is then twenty times slower, and both the C library and the kernel copy with it. */
+OPAL_INLINE bool opal__is_askew(uintptr_t to, uintptr_t from) {
+    return (to - from - 1) % 4096 < 31;
+}
+
 /* memcpy() for some kilobytes that another core has just used. From 2 KiB on the C library takes
  * `rep movsb`, which on AMD's before Zen 5 is up to three times slower if the two are out of line.
  */
@@ -58,7 +66,8 @@ void opal__copy_wide(void *to, const void *from, size_t length);
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)
         opal__copy_tiny(to, from, length);
-    else if (length - OPAL_WIDE_LEAST <= OPAL_WIDE_MOST - OPAL_WIDE_LEAST)
+    else if (length >= OPAL_WIDE_LEAST &&
+             (length <= OPAL_WIDE_MOST || opal__is_askew((uintptr_t)to, (uintptr_t)from)))
         opal__copy_wide(to, from, length);
     else
         memcpy(to, from, length);

@@ -48,6 +48,23 @@ static void let_others_settle(void) {
 
 /* ---- One thread ---- */
 
+/* The receive's buffer lies just before the send's, at it, or just after. */
+START_TEST(a_worker_may_receive_over_what_it_sends) {
+    static unsigned char bytes[LARGE + 32], sent[LARGE];
+    unsigned char *from = bytes + 16, *to = &bytes[(size_t)_i * 16];
+    uint64_t seed = (uint64_t)_i;
+    for (size_t i = 0; i < LARGE; i++)
+        from[i] = sent[i] = (unsigned char)test_random(&seed);
+    create_workers(0);
+    opal_request request;
+    ASSERT_OK(opal_irecv(workers[0], (opal_envelope){0}, to, LARGE, &request));
+    ASSERT_OK(opal_send(workers[0], (opal_envelope){0}, from, LARGE));
+    ASSERT_OK(opal_request_wait(&request, PATIENCE));
+    ck_assert(memcmp(to, sent, LARGE) == 0);
+    destroy_workers();
+}
+END_TEST
+
 START_TEST(time_out_of_wait_all_repeats_no_report) {
     create_workers(0);
     opal_request requests[2];
@@ -301,6 +318,7 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("corners");
     TCase *group = test_group(suite, "one thread");
+    tcase_add_loop_test(group, a_worker_may_receive_over_what_it_sends, 0, 3);
     tcase_add_test(group, time_out_of_wait_all_repeats_no_report);
     tcase_add_test(group, a_deadline_in_the_past_ends_a_wait);
     tcase_add_test(group, flush_counts_the_losses_of_each_rank);

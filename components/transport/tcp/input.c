@@ -2,6 +2,8 @@
  * buffer. Nothing that the peer wrote is trusted. */
 #include "components/transport/tcp/tcp.h"
 
+#include "opal/util/fast.h"
+
 #include <sys/uio.h>
 
 /* While bulk data is due, a read takes no more than this beyond the frame at hand, since data that
@@ -58,7 +60,7 @@ static bool take_data(tcp_link *link, wire_head head) {
         return reject(link, "more data than was asked for");
     tcp_buffer *in = link->in;
     size_t here = tcp_least(head.length, tcp_buffered(in));
-    memcpy(data_target(link), in->bytes + in->start, here);
+    opal__copy(data_target(link), in->bytes + in->start, here);
     in->start += here;
     link->in_data = head.length;
     data_arrived(link, here);
@@ -98,7 +100,8 @@ static bool take_frame(tcp_link *link) {
         return take_fetch(link, head.word, opal__get64(body));
     if (head.kind == WIRE_HURRY)
         opal__tcp_acknowledge(link->watch.fd);
-    else if (!opal_link_deliver(link->base, head.word, body, head.length))
+    else if (head.kind == WIRE_MESSAGE &&
+             !opal_link_deliver(link->base, head.word, body, head.length))
         link->in_paused = tcp_buffered(in) >= WIRE_HEAD_SIZE;
     return !link->in_paused;
 }

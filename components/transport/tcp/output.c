@@ -2,10 +2,17 @@
  * its buffer, in frames between which messages pass. */
 #include "components/transport/tcp/tcp.h"
 
+#include "opal/util/fast.h"
+
 #include <sys/uio.h>
 
 /* From this length on, a message costs more to copy than to give a system call of its own. */
 enum { DIRECT_LEAST = 8 << 10 };
+
+/* The bytes ahead of a body that leaves from the user's memory. The kernel often copies a write to
+ * the start of a page, and large buffers begin at or just after the start of theirs. With a mere
+ * head between, its copy in or its copy out would be askew: see opal__is_askew(). */
+enum { LEAD = 128 };
 
 /* After this many nanoseconds with no write, the next one reads ahead first. */
 enum { OUT_OF_TOUCH = 50000 };
@@ -35,19 +42,29 @@ static size_t transmit(tcp_link *link, struct iovec *parts, size_t count) {
     return (size_t)sent;
 }
 
-/* Puts a frame in the buffer, but for the body of a WIRE_DATA. Room is always left for the head of
- * one of those, so that a flood of messages cannot keep bulk data out. */
+/* Puts a frame in the buffer. Room is always left for a lead, so that a flood of messages cannot
+ * keep bulk data out. */
 static bool append(tcp_link *link, wire_head head, const void *body) {
-    bool bulk = head.kind == WIRE_DATA;
-    size_t size = WIRE_HEAD_SIZE + (bulk ? 0 : head.length);
-    if (!opal__tcp_buffer_reserve(link, &link->out, size + (bulk ? 0 : WIRE_HEAD_SIZE)))
+    size_t size = WIRE_HEAD_SIZE + head.length;
+    if (!opal__tcp_buffer_reserve(link, &link->out, size + LEAD))
         return false;
     unsigned char *at = link->out->bytes + link->out->end;
     wire_head_write(at, head);
-    if (body)
-        memcpy(at + WIRE_HEAD_SIZE, body, head.length);
+    opal__copy(at + WIRE_HEAD_SIZE, body, head.length);
     link->out->end += size;
     link->hurried = head.kind == WIRE_HURRY;
+    return true;
+}
+
+/* Puts a gap and a head in the buffer, for a body that leaves from the user's memory. */
+static bool append_lead(tcp_link *link, wire_head head) {
+    if (!opal__tcp_buffer_reserve(link, &link->out, LEAD))
+        return false;
+    unsigned char *at = memset(link->out->bytes + link->out->end, 0, LEAD);
+    wire_head_write(at, (wire_head){.kind = WIRE_GAP, .length = LEAD - 2 * WIRE_HEAD_SIZE});
+    wire_head_write(at + LEAD - WIRE_HEAD_SIZE, head);
+    link->out->end += LEAD;
+    link->hurried = false;
     return true;
 }
 
@@ -68,7 +85,7 @@ static void begin_data(tcp_link *link) {
     opal_transfer *transfer = tcp_first_transfer(&link->serving);
     const tcp_transfer *state = tcp_transfer_of(transfer);
     size_t length = tcp_least(state->wanted - state->moved, WIRE_DATA_MAX);
-    if (append(link, (wire_head){WIRE_DATA, length, transfer->id}, NULL)) {
+    if (append_lead(link, (wire_head){WIRE_DATA, length, transfer->id})) {
         link->out_ahead = tcp_buffered(link->out);
         link->out_data = length;
     }
@@ -121,14 +138,13 @@ bool opal__tcp_write(tcp_link *link) {
 
 /* Sends from the caller's memory when nothing is ahead, and holds only what the socket refuses. */
 static bool send_direct(tcp_link *link, wire_head head, const void *data) {
-    if (!append(link, (wire_head){.kind = head.kind, .word = head.word}, NULL))
+    if (!append_lead(link, head))
         return false;
     tcp_buffer *out = link->out;
-    wire_head_write(out->bytes, head);
-    struct iovec parts[] = {{out->bytes, WIRE_HEAD_SIZE}, {(void *)data, head.length}};
+    struct iovec parts[] = {{out->bytes, LEAD}, {(void *)data, head.length}};
     size_t sent = transmit(link, parts, 2);
-    size_t gone = sent > WIRE_HEAD_SIZE ? sent - WIRE_HEAD_SIZE : 0;
-    memcpy(out->bytes + WIRE_HEAD_SIZE, (const char *)data + gone, head.length - gone);
+    size_t gone = sent > LEAD ? sent - LEAD : 0;
+    opal__copy(out->bytes + LEAD, (const char *)data + gone, head.length - gone);
     out->start = sent - gone;
     out->end += head.length - gone;
     link->out_messages = tcp_buffered(out);

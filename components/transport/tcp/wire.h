@@ -21,7 +21,8 @@ enum {
     WIRE_REPLY_SIZE = WIRE_OPENING_SIZE + OPAL_ANSWER_SIZE,
     WIRE_HEAD_SIZE = 12,
     WIRE_MESSAGE_MAX = 256 << 10,
-    WIRE_DATA_MAX = 1 << 20
+    WIRE_DATA_MAX = 1 << 20,
+    WIRE_GAP_MAX = 4096
 };
 
 /* An IP address. One of version 4 fills the first four bytes, and the rest are zero. */
@@ -58,7 +59,8 @@ typedef enum wire_kind {
     WIRE_MESSAGE = 1, /* word: the front end's header */
     WIRE_FETCH,       /* word: a transfer's id; 8 bytes: how much of it to send */
     WIRE_DATA,        /* word: the id of the oldest unfinished fetch; its next bytes */
-    WIRE_HURRY        /* asks for the TCP acknowledgement that the kernel may be delaying */
+    WIRE_HURRY,       /* asks for the TCP acknowledgement that the kernel may be delaying */
+    WIRE_GAP          /* bytes that mean nothing */
 } wire_kind;
 
 typedef struct wire_head {
@@ -84,6 +86,8 @@ static inline bool wire_head_read(const unsigned char bytes[WIRE_HEAD_SIZE], wir
         return head->length > 0 && head->length <= WIRE_DATA_MAX;
     case WIRE_HURRY:
         return head->length == 0;
+    case WIRE_GAP:
+        return head->length <= WIRE_GAP_MAX;
     }
     return false;
 }

@@ -6,6 +6,7 @@
 #include "components/transport/ucx/ucx.h"
 
 #include "opal/util/bytes.h"
+#include "opal/util/fast.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -93,7 +94,7 @@ static size_t size_to_copy(void *transfer) {
 static size_t copy_piece(void *state, size_t offset, void *piece, size_t room) {
     const ucx_transfer *transfer = state;
     size_t length = transfer->length - offset < room ? transfer->length - offset : room;
-    memcpy(piece, transfer->source + offset, length);
+    opal__copy(piece, transfer->source + offset, length);
     return length;
 }
 

@@ -3,6 +3,7 @@
 
 #include "opal/util/bytes.h"
 #include "opal/util/clock.h"
+#include "opal/util/fast.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"
 
@@ -198,7 +199,7 @@ static ucx_packet *packet_fill(ucx_packet *packet, const void *body, size_t leng
         return NULL;
     packet->length = length;
     if (length > 0)
-        memcpy(packet->body, body, length);
+        opal__copy(packet->body, body, length);
     return packet;
 }
 
