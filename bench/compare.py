@@ -20,6 +20,7 @@ import tables
 from contestants import FLOOR, OURS, Contestant
 
 GROUPS = ["sm", "ring", "tcp", "sweep"]
+TRANSPORTS = {"sm": "shared memory", "tcp": "tcp on loopback"}
 ALL_SIZES = (1, 64 << 20)
 TCP_SCALE = 10
 # A library that spins needs a scheduler slice for each hop of the ring, and so gets fewer laps.
@@ -59,6 +60,7 @@ def parse_options() -> argparse.Namespace:
                             help="some of " + ",".join(known))
     parser.add_argument("--sizes", type=size_range, default=ALL_SIZES, metavar="LEAST:MOST",
                         help="the part of the sweep to run, such as 4k:1m")
+    parser.add_argument("--over", choices=TRANSPORTS, default="sm", help="the sweep's transport")
     parser.add_argument("--rounds", type=int, default=5, help="five by default")
     parser.add_argument("--ompi5", type=Path, metavar="PREFIX",
                         help="an installation of Open MPI 5 with UCX")
@@ -110,7 +112,7 @@ def plan(entrant: Contestant, options: argparse.Namespace) -> list[Run]:
     runs = []
     for group in options.rows:
         if group == "sweep":
-            command = [*entrant.launch["sm"], *entrant.build("sweep.c", options.out),
+            command = [*entrant.launch[options.over], *entrant.build("sweep.c", options.out),
                        *map(str, options.sizes), *options.ways]
         else:
             command = [*entrant.launch[group], *bench, str(TCP_SCALE if group == "tcp" else 1)]
@@ -175,10 +177,11 @@ def main() -> int:
     (options.out / "rounds.json").write_text(json.dumps(figures.rounds, indent=1))
     if "sweep" in figures.rounds:
         whole = (not failed and not absent and options.rounds >= 5 and options.sizes == ALL_SIZES
+                 and options.over == "sm"
                  and {*options.ways, *options.who} >= {*tables.WAYS, *plot.COLOURS})
         copies = [options.plot] if whole and options.plot else []
         for path in [options.out / "sweep.svg", *copies]:
-            path.write_text(plot.draw(figures, caption))
+            path.write_text(plot.draw(figures, TRANSPORTS[options.over], caption))
             print(f"Drew {path}")
     return int(any(run.who == OURS for run in failed))
 

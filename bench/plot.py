@@ -76,13 +76,13 @@ def cell(title: str, sweep: dict[int, dict[str, float]]) -> list[str]:
     return parts + times_panel(sweep, x) + ratio_panel(sweep, x, ratio_top)
 
 
-def draw(figures: Figures, caption: str) -> str:
+def draw(figures: Figures, transport: str, caption: str) -> str:
     sweeps = {title: sweep for way, title in WAYS.items() if (sweep := figures.sweep(way))}
     width, height = 2 * CELL_WIDTH + 30, TOP + CELL_HEIGHT * math.ceil(len(sweeps) / 2) - 40
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
              'font-family="sans-serif" font-size="12">',
              f'<rect width="{width}" height="{height}" fill="white"/>',
-             text(LEFT, 20, f"Time of a message over shared memory; lower is better. {caption}")]
+             text(LEFT, 20, f"Time of a message over {transport}; lower is better. {caption}")]
     for i, who in enumerate(who for who in figures.titles if who != FLOOR):
         left = LEFT + 165 * i
         parts += [curve(who, [(left, 40), (left + 24, 40)]),

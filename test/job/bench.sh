@@ -34,4 +34,6 @@ holds out "8 ranks on 2 cores"
 compare --who "$who" --rows sweep --sizes 12m:16m
 holds out "12 MiB" "16 MiB" "Unaligned buffers"
 python3 -c 'import xml.dom.minidom as x; x.parse("results/sweep.svg")'
+compare --who libopal --rows sweep --sizes 1m:1m --ways oneway --over tcp
+holds results/sweep.svg "over tcp"
 [[ ! -e kept.svg ]] || fail "a partial run replaced the manual's plot"
