@@ -73,9 +73,10 @@ static int *ask_for_roster(int id) {
     return endpoint->ops->roster(&endpoint->base);
 }
 
+/* Their names are random, so it runs many times. */
 START_TEST(all_come_to_share_one_and_leave_nothing) {
     size_t before = count_descriptors();
-    make_chain(sharers[_i]);
+    make_chain(sharers[_i % OPAL_COUNT(sharers)]);
     size_t linked = count_descriptors();
     for (int round = 0; round < ROUNDS; round++) {
         for (int id = 0; id < WORKERS; id++)
@@ -140,7 +141,8 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("roster");
     TCase *group = test_group(suite, "chain");
-    tcase_add_loop_test(group, all_come_to_share_one_and_leave_nothing, 0, OPAL_COUNT(sharers));
+    tcase_add_loop_test(group, all_come_to_share_one_and_leave_nothing, 0,
+                        20 * OPAL_COUNT(sharers));
     tcase_add_test(group, a_peer_that_reads_nothing_is_sent_one_at_most);
     tcase_add_test(group, one_of_another_size_ends_the_link);
     return suite;

@@ -29,13 +29,16 @@ static void create(sm_endpoint *endpoint) {
 }
 
 /* Descriptors that lie unread in sockets count against their user's limit, which the links' own
- * segments need. So a peer gets one only while it is awake, and has taken the last. */
+ * segments need. So a peer gets one only while it is awake, and has read the last. That need not
+ * have been of use: a System V segment ends when its last user gives it up for a better one. */
 static void show(sm_link *link, const sm_roster *roster) {
-    uint64_t theirs = atomic_load_explicit(&link->rings.theirs->roster, memory_order_relaxed);
+    const sm_side *theirs = link->rings.theirs;
     if (atomic_load_explicit(&link->rings.ours->roster, memory_order_relaxed) != roster->name)
         atomic_store_explicit(&link->rings.ours->roster, roster->name, memory_order_relaxed);
-    if (theirs < roster->name && theirs >= link->roster_shown &&
-        !atomic_load_explicit(&link->rings.theirs->asleep, memory_order_relaxed) &&
+    if (link->roster_shown < roster->name &&
+        atomic_load_explicit(&theirs->roster, memory_order_relaxed) < roster->name &&
+        atomic_load_explicit(&theirs->roster_read, memory_order_relaxed) == link->roster_shown &&
+        !atomic_load_explicit(&theirs->asleep, memory_order_relaxed) &&
         opal__sm_packet_send(link, (sm_packet){.kind = SM_ROSTER, .header = roster->name},
                              opal_segment_describe(roster->segment),
                              sizeof(opal_segment_descriptor), roster->fd))
@@ -70,6 +73,7 @@ bool opal__sm_roster_take(sm_link *link, uint64_t name, const opal_segment_descr
         *fd = -1;
     }
     atomic_store_explicit(&link->rings.ours->roster, roster->name, memory_order_relaxed);
+    atomic_store_explicit(&link->rings.ours->roster_read, name, memory_order_relaxed);
     return true;
 }
 
