@@ -29,30 +29,39 @@ __attribute__((target("avx2"))) OPAL_INLINE void copy_steps(char *to, const char
     copy_step(to + length - STEP, from + length - STEP);
 }
 
-/* Asking for lines ahead only slows AMD's, by up to a sixth. */
-__attribute__((target("avx2"))) static void copy_vectors(char *to, const char *from,
-                                                         size_t length) {
-    if (__builtin_cpu_is("amd"))
-        copy_steps(to, from, length, false);
-    else
+__attribute__((target("avx2"))) static void copy_vectors(char *to, const char *from, size_t length,
+                                                         bool ahead) {
+    if (ahead)
         copy_steps(to, from, length, true);
-}
-
-/* From Zen 5 on, `rep movsb` wins in every alignment: it writes a line without fetching it first.
- */
-static bool prefers_vectors(void) {
-    return __builtin_cpu_supports("avx2") &&
-           (!__builtin_cpu_is("amd") || __builtin_cpu_is("amdfam17h") ||
-            __builtin_cpu_is("amdfam19h"));
+    else
+        copy_steps(to, from, length, false);
 }
 #endif
 
-void opal__copy_wide(void *to, const void *from, size_t length) {
+/* On AMD's, asking for lines ahead costs up to a sixth. From Zen 5 on, `rep movsb` wins in every
+ * alignment: it writes a line without fetching it first. */
+static opal__copy_way best_way(void) {
 #ifdef __x86_64__
-    if (length >= STEP && prefers_vectors()) {
-        copy_vectors(to, from, length);
+    if (!__builtin_cpu_is("amd"))
+        return OPAL__COPY_VECTORS_AHEAD;
+    if (__builtin_cpu_is("amdfam17h") || __builtin_cpu_is("amdfam19h"))
+        return OPAL__COPY_VECTORS;
+#endif
+    return OPAL__COPY_PLAIN;
+}
+
+void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length) {
+#ifdef __x86_64__
+    if (way != OPAL__COPY_PLAIN && length >= STEP && __builtin_cpu_supports("avx2")) {
+        copy_vectors(to, from, length, way == OPAL__COPY_VECTORS_AHEAD);
         return;
     }
+#else
+    (void)way;
 #endif
     memcpy(to, from, length);
+}
+
+void opal__copy_wide(void *to, const void *from, size_t length) {
+    opal__copy_by(best_way(), to, from, length);
 }

@@ -63,6 +63,15 @@ OPAL_INLINE bool opal__is_askew(uintptr_t to, uintptr_t from) {
  */
 void opal__copy_wide(void *to, const void *from, size_t length);
 
+/* The ways among which that chooses. All work on every processor. */
+typedef enum opal__copy_way {
+    OPAL__COPY_PLAIN,
+    OPAL__COPY_VECTORS,
+    OPAL__COPY_VECTORS_AHEAD
+} opal__copy_way;
+
+void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length);
+
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)
         opal__copy_tiny(to, from, length);
