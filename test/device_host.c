@@ -60,8 +60,7 @@ static void assert_mock_fails(const char *name, const char *timeout, const char 
     opal_context *context = TEST_CONTEXT("device_base_timeout", timeout, "device", "cuda",
                                          "device_cuda_library", mock(name).text);
     opal_inventory *inventory;
-    ASSERT_STATUS(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), reason);
+    ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND, reason);
     const char *log = test_log();
     ASSERT_CONTAINS(log, reason);
     opal_context_destroy(context);
@@ -210,8 +209,8 @@ START_TEST(a_failed_driver_is_not_tried_again) {
     opal_inventory *inventory;
     ASSERT_STATUS(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND);
     ck_assert_str_ne(test_log(), "");
-    ASSERT_STATUS(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "cuda failed (broken driver: ");
+    ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND,
+                   "cuda failed (broken driver: ");
     ck_assert_str_eq(test_log(), "");
     opal_context_destroy(context);
 }
@@ -326,8 +325,8 @@ START_TEST(a_component_of_the_hosts_own_is_not_run_unasked) {
     opal_context *context = TEST_CONTEXT(PATIENT, "device", "inner");
     ASSERT_OK(opal_context_declare(context, OPAL_DECLARATION(device, inner)));
     opal_inventory *inventory;
-    ASSERT_STATUS(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "device_base_isolate=false");
+    ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND,
+                   "device_base_isolate=false");
     opal_context_destroy(context);
 }
 END_TEST

@@ -36,13 +36,15 @@ holds err "$WORK/moved/libexec/opal/opal_device_probe" device_base_isolate=false
 expect 0 moved/bin/opal_info --devices --mca device_base_isolate false
 
 # So does one whose helper ends at once, answers junk, or hangs.
-for case in 'true:no answer that can be read' 'exec yes >&0:no answer that can be read' \
-    'exec sleep 600:raise device_base_timeout'; do
-    printf '#!/bin/sh\n%s\n' "${case%%:*}" >moved/libexec/opal/opal_device_probe
+broken_helper() {
+    printf '#!/bin/sh\n%s\n' "$1" >moved/libexec/opal/opal_device_probe
     chmod +x moved/libexec/opal/opal_device_probe
-    expect 1 moved/bin/opal_info --devices --mca device hwloc --mca device_base_timeout 300ms
-    holds err "${case#*:}"
-done
+    expect 1 moved/bin/opal_info --devices --mca device hwloc "${@:3}"
+    holds err "$2"
+}
+broken_helper true 'no answer that can be read'
+broken_helper 'exec yes >&0' 'no answer that can be read'
+broken_helper 'exec sleep 600' 'raise device_base_timeout' --mca device_base_timeout 300ms
 expect 1 "$PREFIX/libexec/opal/opal_device_probe"
 holds err 'opal_info --devices'
 

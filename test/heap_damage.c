@@ -77,8 +77,8 @@ START_TEST(a_call_that_meets_damage_changes_nothing) {
     /* A write after a free hits the links, which this free meets after its first changes. */
     a.bytes[blocks[7]] ^= 0x10;
     ASSERT_STATUS(opal_heap_free(a.heap, blocks[6]), OPAL_ERR_DAMAGED);
-    ASSERT_STATUS(opal_heap_alloc(a.heap, 96, 0, &block), OPAL_ERR_DAMAGED);
-    ASSERT_CONTAINS(opal_last_error(), "shmem_base_heap_debug");
+    ASSERT_REFUSED(opal_heap_alloc(a.heap, 96, 0, &block), OPAL_ERR_DAMAGED,
+                   "shmem_base_heap_debug");
     a.bytes[blocks[7]] ^= 0x10;
     ASSERT_OK(opal_heap_check(a.heap));
     ck_assert_uint_eq(test_heap_digest(a.heap), before);
@@ -105,8 +105,7 @@ START_TEST(a_looping_list_or_a_wild_log_is_refused) {
     uint64_t offsets[] = {0, offsetof(heap_header, progress), blocks[0] + 1, SIZE, UINT64_MAX - 7};
     for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++) {
         header->log[0].offset = offsets[i];
-        ASSERT_STATUS(try_attach(&a, OPAL_HEAP_QUICK), OPAL_ERR_DAMAGED);
-        ASSERT_CONTAINS(opal_last_error(), "undo log");
+        ASSERT_REFUSED(try_attach(&a, OPAL_HEAP_QUICK), OPAL_ERR_DAMAGED, "undo log");
     }
     test_heap_close(&a);
 }
@@ -115,11 +114,9 @@ END_TEST
 START_TEST(another_version_or_a_part_is_refused) {
     test_heap a = test_heap_new(2 * SIZE, false), part = test_heap_blank(SIZE, false);
     memcpy(part.bytes, a.bytes, SIZE);
-    ASSERT_STATUS(try_attach(&part, 0), OPAL_ERR_DAMAGED);
-    ASSERT_CONTAINS(opal_last_error(), "cut short");
+    ASSERT_REFUSED(try_attach(&part, 0), OPAL_ERR_DAMAGED, "cut short");
     ((heap_header *)a.bytes)->version = 2;
-    ASSERT_STATUS(try_attach(&a, 0), OPAL_ERR_VERSION);
-    ASSERT_CONTAINS(opal_last_error(), "format 2");
+    ASSERT_REFUSED(try_attach(&a, 0), OPAL_ERR_VERSION, "format 2");
     test_heap_close(&part);
     test_heap_close(&a);
 }

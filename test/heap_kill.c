@@ -240,8 +240,8 @@ START_TEST(only_the_holders_death_frees_the_lock) {
         ASSERT_OK(opal_heap_check(reader.heap));
         uint64_t before = test_heap_digest(reader.heap);
         opal_heap *late;
-        ASSERT_STATUS(opal_heap_attach(a.context, a.segment, 0, &late), OPAL_ERR_TIMEOUT);
-        ASSERT_CONTAINS(opal_last_error(), "OPAL_HEAP_RECOVER");
+        ASSERT_REFUSED(opal_heap_attach(a.context, a.segment, 0, &late), OPAL_ERR_TIMEOUT,
+                       "OPAL_HEAP_RECOVER");
 
         end(holder);
         ck_assert_uint_eq(test_heap_digest(a.heap), before);

@@ -253,8 +253,8 @@ static void silent(opal_device_report *report, int driver) {
 
 START_TEST(bad_calls_and_no_survivor_are_errors) {
     opal_inventory *inventory;
-    ASSERT_STATUS(try_script(silent, 0, &inventory), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "scripted declined (no device: ");
+    ASSERT_REFUSED(try_script(silent, 0, &inventory), OPAL_ERR_NOT_FOUND,
+                   "scripted declined (no device: ");
     ck_assert_ptr_null(inventory);
     ck_assert_str_eq(test_log(), "");
     ASSERT_STATUS(try_script(silent, 1U << 20, &inventory), OPAL_ERR_ARGUMENT);

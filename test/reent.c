@@ -70,13 +70,12 @@ START_TEST(impossible_plans_and_launches_are_refused) {
     ASSERT_STATUS(PLAN(&header, .items = 1, .stack_size = UINT32_MAX), OPAL_ERR_ARGUMENT);
     ASSERT_STATUS(PLAN(&header, .items = UINT64_MAX / 8), OPAL_ERR_NO_SPACE);
     ASSERT_STATUS(PLAN(&header, .max_bytes = 100), OPAL_ERR_NO_SPACE);
-    ASSERT_STATUS(PLAN(&header, .items = 100, .stack_size = 960, .max_bytes = 10000),
-                  OPAL_ERR_NO_SPACE);
-    ASSERT_CONTAINS(opal_last_error(), "room for 9 work-items");
+    ASSERT_REFUSED(PLAN(&header, .items = 100, .stack_size = 960, .max_bytes = 10000),
+                   OPAL_ERR_NO_SPACE, "room for 9 work-items");
 
     ASSERT_OK(PLAN(&header, .items = 100));
-    ASSERT_STATUS(opal_reent_begin(&header, 2, (size_t[]){10, 11}, 0), OPAL_ERR_NO_SPACE);
-    ASSERT_CONTAINS(opal_last_error(), "10 x 11 x 1");
+    ASSERT_REFUSED(opal_reent_begin(&header, 2, (size_t[]){10, 11}, 0), OPAL_ERR_NO_SPACE,
+                   "10 x 11 x 1");
     size_t half = SIZE_MAX / 2 + 1;
     ASSERT_STATUS(opal_reent_begin(&header, 3, (size_t[]){half, half, 4}, 0), OPAL_ERR_NO_SPACE);
     ASSERT_STATUS(opal_reent_begin(&header, 2, (size_t[]){10, 0}, 0), OPAL_ERR_ARGUMENT);

@@ -81,8 +81,7 @@ static void faults_name_their_work_item(rig *r) {
     launch.culprit = 3 + 4 * (2 + 6 * 7);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
         launch.deed = faults[i].deed;
-        ASSERT_STATUS(run(r, launch, launch.grid, 0), faults[i].status);
-        ASSERT_CONTAINS(opal_last_error(), "work-item (3, 2, 7)");
+        ASSERT_REFUSED(run(r, launch, launch.grid, 0), faults[i].status, "work-item (3, 2, 7)");
         expect_fault(r, faults[i].kind, 3, 2, 7);
         ck_assert_uint_eq(r->fault.count, 1);
         ck_assert_int_eq(!(r->results[launch.culprit].findings & STILL_SOUND),

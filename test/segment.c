@@ -96,8 +96,8 @@ START_TEST(an_unnamed_segment_is_shared_and_verified) {
     ASSERT_OK(opal_segment_create_unnamed(context, SIZE, &made, &fd));
     ASSERT_OK(opal_segment_create_unnamed(context, SIZE, &other, &other_fd));
     opal_segment_descriptor descriptor = *opal_segment_describe(made);
-    ASSERT_STATUS(opal_segment_attach(context, &descriptor, 0, &attached), OPAL_ERR_ARGUMENT);
-    ASSERT_CONTAINS(opal_last_error(), "opal_segment_attach_unnamed");
+    ASSERT_REFUSED(opal_segment_attach(context, &descriptor, 0, &attached), OPAL_ERR_ARGUMENT,
+                   "opal_segment_attach_unnamed");
     if (fd >= 0) {
         ASSERT_STATUS(opal_segment_attach_unnamed(context, &descriptor, other_fd, 0, &attached),
                       OPAL_ERR_NOT_FOUND);
@@ -195,8 +195,8 @@ START_TEST(a_persistent_segment_lasts_until_it_is_unlinked) {
     opal_context_destroy(context);
 
     context = test_context(NULL); /* whichever component is best here, the name is one name */
-    ASSERT_STATUS(opal_segment_create(context, own_name('p'), 1, &again), OPAL_ERR_EXISTS);
-    ASSERT_CONTAINS(opal_last_error(), own_name('p'));
+    ASSERT_REFUSED(opal_segment_create(context, own_name('p'), 1, &again), OPAL_ERR_EXISTS,
+                   own_name('p'));
     ASSERT_STATUS(opal_segment_open(context, own_name('P'), 0, &again), OPAL_ERR_NOT_FOUND);
     ASSERT_OK(opal_segment_attach(context, &descriptor, OPAL_SEGMENT_READ_ONLY, &again));
     ASSERT_OK(opal_segment_open(context, own_name('p'), 0, &segment));

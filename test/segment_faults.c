@@ -134,8 +134,8 @@ START_TEST(full_tables_are_a_lack_of_space) {
     opal_context *context = context_for(_i);
     opal_segment *first, *second;
     ASSERT_OK(opal_segment_create(context, NULL, SIZE, &first));
-    ASSERT_STATUS(opal_segment_create(context, NULL, SIZE, &second), OPAL_ERR_NO_SPACE);
-    ASSERT_CONTAINS(opal_last_error(), _i == SYSV ? "kernel.shmmni" : "/dev/shm");
+    ASSERT_REFUSED(opal_segment_create(context, NULL, SIZE, &second), OPAL_ERR_NO_SPACE,
+                   _i == SYSV ? "kernel.shmmni" : "/dev/shm");
     opal_segment_detach(first);
     opal_context_destroy(context);
 }
@@ -176,9 +176,8 @@ START_TEST(more_than_the_machine_has_is_not_tried) {
     opal_context *context = context_for(_i);
     opal_segment *segment;
     int fd;
-    ASSERT_STATUS(opal_segment_create_unnamed(context, (size_t)1 << 50, &segment, &fd),
-                  OPAL_ERR_NO_SPACE);
-    ASSERT_CONTAINS(opal_last_error(), "of memory and swap");
+    ASSERT_REFUSED(opal_segment_create_unnamed(context, (size_t)1 << 50, &segment, &fd),
+                   OPAL_ERR_NO_SPACE, "of memory and swap");
     ck_assert_int_eq(fd, -1);
     opal_context_destroy(context);
 }
@@ -269,8 +268,8 @@ START_TEST(a_descriptor_holds_the_whole_path_or_is_not_made) {
     opal_context *relative = context_in("a b"), *other = test_context(NULL),
                  *far = context_in(deep);
     opal_segment *segment, *attached;
-    ASSERT_STATUS(opal_segment_create(far, NULL, SIZE, &segment), OPAL_ERR_SETTING);
-    ASSERT_CONTAINS(opal_last_error(), "shorter path");
+    ASSERT_REFUSED(opal_segment_create(far, NULL, SIZE, &segment), OPAL_ERR_SETTING,
+                   "shorter path");
 
     ASSERT_OK(opal_segment_create(relative, NULL, SIZE, &segment));
     ck_assert_int_eq(chdir("/"), 0);
@@ -301,9 +300,8 @@ START_TEST(attaching_loads_a_loser_but_not_what_is_excluded) {
     opal_context *without = TEST_CONTEXT("shmem", "^sysv");
     opal_segment *segment, *attached;
     ASSERT_OK(opal_segment_create(sysv, NULL, SIZE, &segment));
-    ASSERT_STATUS(opal_segment_attach(without, opal_segment_describe(segment), 0, &attached),
-                  OPAL_ERR_SETTING);
-    ASSERT_CONTAINS(opal_last_error(), "excluded");
+    ASSERT_REFUSED(opal_segment_attach(without, opal_segment_describe(segment), 0, &attached),
+                   OPAL_ERR_SETTING, "excluded");
     ASSERT_OK(opal_segment_attach(any, opal_segment_describe(segment), 0, &attached));
     expect_component(any, SIZE, "mmap");
     opal_segment_detach(attached);
@@ -366,10 +364,9 @@ START_TEST(a_descriptor_from_another_container_is_refused) {
         contexts[i] = context_for(_i);
         ASSERT_OK(opal_segment_create(contexts[i], "same", SIZE, &segments[i]));
     }
-    ASSERT_STATUS(
+    ASSERT_REFUSED(
         opal_segment_attach(contexts[1], opal_segment_describe(segments[0]), 0, &attached),
-        OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "another segment is in its place");
+        OPAL_ERR_NOT_FOUND, "another segment is in its place");
     for (int i = 0; i < 2; i++) {
         opal_segment_detach(segments[i]);
         opal_context_destroy(contexts[i]);
@@ -389,8 +386,8 @@ START_TEST(a_link_or_a_pipe_under_a_name_is_not_used) {
     opal_segment *segment;
     ck_assert(chdir(test_folder()) == 0 && symlink("target", path_of("link")) == 0);
     ASSERT_STATUS(opal_segment_create(context, "link", SIZE, &segment), OPAL_ERR_PERMISSION);
-    ASSERT_STATUS(opal_segment_open(context, "link", 0, &segment), OPAL_ERR_PERMISSION);
-    ASSERT_CONTAINS(opal_last_error(), "symbolic link");
+    ASSERT_REFUSED(opal_segment_open(context, "link", 0, &segment), OPAL_ERR_PERMISSION,
+                   "symbolic link");
     ck_assert_int_ne(access("target", F_OK), 0);
 
     ck_assert_int_eq(mkfifo(path_of("pipe"), 0600), 0);
@@ -422,8 +419,8 @@ START_TEST(a_short_or_damaged_file_is_refused_and_can_be_removed) {
         ck_assert_int_eq(pwrite(fd, "\xff", 1, 17), 1); /* in the size */
     close(fd);
     ASSERT_STATUS(opal_segment_attach(context, &descriptor, 0, &segment), OPAL_ERR_DAMAGED);
-    ASSERT_STATUS(opal_segment_open(context, "cut", 0, &segment), OPAL_ERR_DAMAGED);
-    ASSERT_CONTAINS(opal_last_error(), _i < 2 ? "cut short" : "label is damaged");
+    ASSERT_REFUSED(opal_segment_open(context, "cut", 0, &segment), OPAL_ERR_DAMAGED,
+                   _i < 2 ? "cut short" : "label is damaged");
     ck_assert_uint_eq(reclaim(context), 0);
     ASSERT_OK(opal_segment_remove(context, "cut"));
     opal_context_destroy(context);
@@ -459,8 +456,8 @@ START_TEST(the_samples_of_format_1_open) {
     ASSERT_OK(opal_segment_descriptor_parse(text, &descriptor));
     ck_assert_mem_eq(descriptor.bytes + 12, opal_segment_describe(segment)->bytes + 12, 52);
     opal_segment_detach(segment);
-    ASSERT_STATUS(opal_segment_attach(context, &descriptor, 0, &segment), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "shmem/mmap, /tmp/libopal-sample/opal-mmap-p0-sample");
+    ASSERT_REFUSED(opal_segment_attach(context, &descriptor, 0, &segment), OPAL_ERR_NOT_FOUND,
+                   "shmem/mmap, /tmp/libopal-sample/opal-mmap-p0-sample");
     opal_context_destroy(context);
 }
 END_TEST
@@ -476,8 +473,8 @@ START_TEST(sysv_keys_stay_put_and_a_collision_loses_nothing) {
     opal_segment_detach(segment);
     ASSERT_STATUS(opal_segment_open(context, "n379192", 0, &segment), OPAL_ERR_NOT_FOUND);
     ASSERT_STATUS(opal_segment_remove(context, "n379192"), OPAL_ERR_NOT_FOUND);
-    ASSERT_STATUS(opal_segment_create(context, "n379192", SIZE, &segment), OPAL_ERR_EXISTS);
-    ASSERT_CONTAINS(opal_last_error(), "use another name");
+    ASSERT_REFUSED(opal_segment_create(context, "n379192", SIZE, &segment), OPAL_ERR_EXISTS,
+                   "use another name");
     ck_assert_int_ge(shmget(0x68c04ccb, 0, 0), 0);
     opal_context_destroy(context);
 }

@@ -59,8 +59,8 @@ START_TEST(an_address_has_a_fixed_form) {
     bytes[2] = 5;
     ASSERT_STATUS(opal__tcp_address_read(bytes, size, places, &count), OPAL_ERR_DAMAGED);
     bytes[0] = 2;
-    ASSERT_STATUS(opal__tcp_address_read(bytes, size, places, &count), OPAL_ERR_VERSION);
-    ASSERT_CONTAINS(opal_last_error(), "version 2");
+    ASSERT_REFUSED(opal__tcp_address_read(bytes, size, places, &count), OPAL_ERR_VERSION,
+                   "version 2");
 }
 END_TEST
 

@@ -34,8 +34,10 @@ quiet --path sysconfdir --parsable
 quiet --path all --arch --hostname --parseable
 has_lines "path:prefix:$root" "path:pkglibdir:$root/lib/opal" "config:host:$(uname -n)"
 holds out "config:arch:$(uname -m)"
-quiet -c
-holds out compiler
+for option in --config -c; do
+    quiet "$option"
+    holds out compiler
+done
 quiet -V
 holds out "libopal $version"
 refuses 'no other listing' --check /dev/null --all

@@ -95,8 +95,7 @@ START_TEST(an_old_name_of_no_framework_is_judged_too) {
 
     context = plugged(DEMO_LIST("legacy_size", "huge"));
     opal_framework *framework = NULL;
-    ASSERT_STATUS(opal_framework_open(context, "demo", &framework), OPAL_ERR_SETTING);
-    ASSERT_CONTAINS(opal_last_error(), "huge");
+    ASSERT_REFUSED(opal_framework_open(context, "demo", &framework), OPAL_ERR_SETTING, "huge");
     opal_context_destroy(context);
 }
 END_TEST

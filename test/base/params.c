@@ -170,8 +170,7 @@ START_TEST(a_bad_value_keeps_its_framework_shut) {
     ASSERT_CONTAINS(opal_last_error(), "user:1");
     const char *value = NULL;
     ASSERT_STATUS(opal_param_get(context, refused[_i][0], &value), OPAL_ERR_SETTING);
-    ASSERT_STATUS(opal_context_check(context, 0), OPAL_ERR_SETTING);
-    ASSERT_CONTAINS(opal_last_error(), refused[_i][2]);
+    ASSERT_REFUSED(opal_context_check(context, 0), OPAL_ERR_SETTING, refused[_i][2]);
     opal_context_destroy(context);
 }
 END_TEST
@@ -232,8 +231,8 @@ START_TEST(unknown_names_wait_for_their_framework_or_the_check) {
     ASSERT_CONTAINS(log, "no framework 'btl'");
     ck_assert_uint_eq(demo_count(log, "\n"), 2);
     const char *value = NULL;
-    ASSERT_STATUS(opal_param_get(context, "typed_base_txet", &value), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "typed_base_text");
+    ASSERT_REFUSED(opal_param_get(context, "typed_base_txet", &value), OPAL_ERR_NOT_FOUND,
+                   "typed_base_text");
     opal_context_destroy(context);
 }
 END_TEST
@@ -283,8 +282,7 @@ START_TEST(bad_arguments_are_refused) {
     ASSERT_STATUS(opal_context_create(NULL, NULL), OPAL_ERR_ARGUMENT);
     ASSERT_STATUS(opal_context_create(&(opal_context_options){0}, &context), OPAL_ERR_ARGUMENT);
     opal_context_options odd = {.size = sizeof odd, .defaults = DEMO_LIST("lonely")};
-    ASSERT_STATUS(opal_context_create(&odd, &context), OPAL_ERR_ARGUMENT);
-    ASSERT_CONTAINS(opal_last_error(), "lonely");
+    ASSERT_REFUSED(opal_context_create(&odd, &context), OPAL_ERR_ARGUMENT, "lonely");
     opal_context_destroy(context);
 
     context = DEMO_CONTEXT(NULL);

@@ -193,14 +193,12 @@ START_TEST(a_request_tells_why_it_fails) {
                      "demo_gamma_stop_as", "system");
     opal_framework *framework = demo_open(context, "demo");
     opal_module *module = NULL;
-    ASSERT_STATUS(opal_framework_require(framework, "gama", &module), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "gamma");
-    ASSERT_STATUS(opal_framework_require(framework, "alpha", &module), OPAL_ERR_SETTING);
-    ASSERT_CONTAINS(opal_last_error(), "^alpha");
-    ASSERT_STATUS(opal_framework_require(framework, "beta", &module), OPAL_DECLINED);
-    ASSERT_CONTAINS(opal_last_error(), "beta stumbled");
-    ASSERT_STATUS(opal_framework_require(framework, "gamma", &module), OPAL_ERR_DAMAGED);
-    ASSERT_CONTAINS(opal_last_error(), "gamma stumbled");
+    ASSERT_REFUSED(opal_framework_require(framework, "gama", &module), OPAL_ERR_NOT_FOUND, "gamma");
+    ASSERT_REFUSED(opal_framework_require(framework, "alpha", &module), OPAL_ERR_SETTING, "^alpha");
+    ASSERT_REFUSED(opal_framework_require(framework, "beta", &module), OPAL_DECLINED,
+                   "beta stumbled");
+    ASSERT_REFUSED(opal_framework_require(framework, "gamma", &module), OPAL_ERR_DAMAGED,
+                   "gamma stumbled");
     ck_assert_uint_eq(demo_count(demo_calls(), "alpha"), 0);
     opal_context_destroy(context);
 }
@@ -282,8 +280,7 @@ END_TEST
 START_TEST(declarations_are_checked) {
     opal_context *context = DEMO_CONTEXT(NULL);
     opal_framework *framework = NULL;
-    ASSERT_STATUS(opal_framework_open(context, "dmeo", &framework), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), "demo");
+    ASSERT_REFUSED(opal_framework_open(context, "dmeo", &framework), OPAL_ERR_NOT_FOUND, "demo");
     demo_open(context, "demo");
     ASSERT_STATUS(opal_context_declare(context, OPAL_DECLARATION(demo, idle)), OPAL_ERR_STATE);
     opal_context_destroy(context);

@@ -113,8 +113,8 @@ static const char *const launcher_variables[] = {"OPAL_RANK", "PMIX_NAMESPACE", 
                                                  "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"};
 
 START_TEST(a_broken_launch_is_no_job_of_one) {
-    ASSERT_STATUS(join_with(launcher_variables[_i], "4", "false"), OPAL_ERR_NOT_FOUND);
-    ASSERT_CONTAINS(opal_last_error(), launcher_variables[_i]);
+    ASSERT_REFUSED(join_with(launcher_variables[_i], "4", "false"), OPAL_ERR_NOT_FOUND,
+                   launcher_variables[_i]);
     ASSERT_OK(join_with(launcher_variables[_i], "4", "true"));
 }
 END_TEST
@@ -149,8 +149,7 @@ END_TEST
 
 START_TEST(the_others_hear_of_a_rank_with_no_worker) {
     opal_job *job = NULL;
-    ASSERT_STATUS(join_play("pigeon", &job), OPAL_ERR_SETTING);
-    ASSERT_CONTAINS(opal_last_error(), "pigeon");
+    ASSERT_REFUSED(join_play("pigeon", &job), OPAL_ERR_SETTING, "pigeon");
     ASSERT_CONTAINS(play.told, "pigeon");
     ck_assert_int_eq(play.leaves, 1);
 }
@@ -159,11 +158,9 @@ END_TEST
 START_TEST(a_faulty_component_is_refused) {
     opal_job *job = NULL;
     play.rank = 2;
-    ASSERT_STATUS(join_play("self", &job), OPAL_ERR_DAMAGED);
-    ASSERT_CONTAINS(opal_last_error(), "rank 2 of 2");
+    ASSERT_REFUSED(join_play("self", &job), OPAL_ERR_DAMAGED, "rank 2 of 2");
     play.ops.lookup = NULL;
-    ASSERT_STATUS(join_play("self", &job), OPAL_ERR_DAMAGED);
-    ASSERT_CONTAINS(opal_last_error(), "job=^play");
+    ASSERT_REFUSED(join_play("self", &job), OPAL_ERR_DAMAGED, "job=^play");
     ck_assert_int_eq(play.leaves, 1);
 }
 END_TEST

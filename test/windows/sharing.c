@@ -118,8 +118,8 @@ START_TEST(a_segment_goes_with_its_last_user) {
     opal_segment_detach(attached);
     ASSERT_STATUS(opal_segment_attach(context, &descriptor, 0, &late), OPAL_ERR_NOT_FOUND);
 
-    ASSERT_STATUS(opal_segment_create(context, "kept", 100, &late), OPAL_ERR_UNSUPPORTED);
-    ASSERT_CONTAINS(opal_last_error(), "no persistent segments");
+    ASSERT_REFUSED(opal_segment_create(context, "kept", 100, &late), OPAL_ERR_UNSUPPORTED,
+                   "no persistent segments");
 }
 END_TEST
 

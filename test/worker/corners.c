@@ -100,8 +100,8 @@ START_TEST(flush_counts_the_losses_of_each_rank) {
             ASSERT_OK(opal_bsend(workers[0], (opal_envelope){id, 0, 0}, large, LARGE));
         destroy_worker(id);
     }
-    ASSERT_STATUS(opal_worker_flush(workers[0], PATIENCE), OPAL_ERR_PEER_GONE);
-    ASSERT_CONTAINS(opal_last_error(), "7 buffered messages were lost (3 to rank 1, 4 to rank 2)");
+    ASSERT_REFUSED(opal_worker_flush(workers[0], PATIENCE), OPAL_ERR_PEER_GONE,
+                   "7 buffered messages were lost (3 to rank 1, 4 to rank 2)");
     destroy_workers();
 }
 END_TEST
@@ -119,8 +119,8 @@ START_TEST(flush_that_times_out_tells_of_losses_too) {
     ASSERT_CONTAINS(opal_last_error(), "not delivered in time (1 to rank 2)");
     ASSERT_CONTAINS(opal_last_error(), "lost (1 to rank 1)");
     destroy_worker(2);
-    ASSERT_STATUS(opal_worker_flush(workers[0], PATIENCE), OPAL_ERR_PEER_GONE);
-    ASSERT_CONTAINS(opal_last_error(), "lost (1 to rank 1, 1 to rank 2)");
+    ASSERT_REFUSED(opal_worker_flush(workers[0], PATIENCE), OPAL_ERR_PEER_GONE,
+                   "lost (1 to rank 1, 1 to rank 2)");
     destroy_workers();
 }
 END_TEST

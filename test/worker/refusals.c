@@ -294,8 +294,8 @@ END_TEST
 START_TEST(sm_settings_that_contradict_each_other) {
     opal_context *context = TEST_CONTEXT("transport", "sm", "transport_sm_bulk", "split",
                                          "transport_sm_process_vm", "false");
-    ck_assert_int_ne(opal_worker_create(context, NULL, &worker), OPAL_OK);
-    ASSERT_CONTAINS(opal_last_error(), "split needs transport_sm_process_vm");
+    ASSERT_REFUSED(opal_worker_create(context, NULL, &worker), OPAL_ERR_NOT_FOUND,
+                   "split needs transport_sm_process_vm");
     opal_context_destroy(context);
 }
 END_TEST
