@@ -93,14 +93,61 @@ START_TEST(all_come_to_share_one_and_leave_nothing) {
 }
 END_TEST
 
-START_TEST(a_peer_that_reads_nothing_is_sent_one_at_most) {
-    make_chain("mmap");
+/* Worker 1's neighbours seem to have rosters of this name, and never read their sockets. */
+static void let_neighbours_show(uint64_t name) {
+    for (int id = 0; id <= 2; id += 2) {
+        link_of(id, 1)->rings.ours->roster = name;
+        ASSERT_OK(pass(id, 1)); /* only active links are considered */
+    }
+}
+
+/* Where `id` reads what worker 1 sends: if both connected at once, that is its second socket. */
+static int inlet_of(int id) {
+    sm_socket *const *sockets = link_of(id, 1)->sockets;
+    return sockets[sockets[1] != NULL]->watch.fd;
+}
+
+static int count_offers_to(int id) {
     for (int round = 0; round < ROUNDS; round++)
-        ask_for_roster(0);
-    int packets = 0;
-    while (recv(link_of(1, 0)->sockets[0]->watch.fd, &(char){0}, 1, MSG_DONTWAIT) > 0)
-        packets++;
-    ck_assert_int_eq(packets, 1);
+        ask_for_roster(1);
+    int offers = 0;
+    sm_packet head;
+    while (recv(inlet_of(id), &head, sizeof head, MSG_DONTWAIT) > 0)
+        offers += head.kind == SM_ROSTER;
+    return offers;
+}
+
+START_TEST(a_peer_with_no_roster_is_offered_none) {
+    make_chain("mmap");
+    let_neighbours_show(0);
+    ck_assert_int_eq(count_offers_to(0) + count_offers_to(2), 0);
+    end_chain();
+}
+END_TEST
+
+START_TEST(a_worker_has_one_offer_on_its_way_until_that_link_ends) {
+    make_chain("mmap");
+    let_neighbours_show(1);
+    int first = count_offers_to(0) ? 0 : 2, second = 2 - first;
+    ck_assert_int_eq(count_offers_to(second), 0);
+
+    shutdown(inlet_of(first), SHUT_RDWR);
+    ck_assert_int_eq(opal_recv(workers[1], (opal_envelope){.peer = first}, NULL, 0, NULL),
+                     OPAL_ERR_PEER_GONE);
+    ASSERT_OK(pass(second, 1));
+    ck_assert_int_eq(count_offers_to(second), 1);
+    end_chain();
+}
+END_TEST
+
+START_TEST(a_refused_offer_stirs_nothing) {
+    make_chain("mmap");
+    let_neighbours_show(1);
+    int fd = link_of(1, 0)->sockets[0]->watch.fd;
+    while (send(fd, &(sm_packet){.kind = SM_BELL}, sizeof(sm_packet), MSG_DONTWAIT) > 0)
+        continue;
+    ck_assert_int_eq(count_offers_to(2), 1);
+    ck_assert_int_eq(link_of(1, 0)->sockets[0]->watch.events, OPAL_READABLE);
     end_chain();
 }
 END_TEST
@@ -143,7 +190,9 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "chain");
     tcase_add_loop_test(group, all_come_to_share_one_and_leave_nothing, 0,
                         20 * OPAL_COUNT(sharers));
-    tcase_add_test(group, a_peer_that_reads_nothing_is_sent_one_at_most);
+    tcase_add_test(group, a_peer_with_no_roster_is_offered_none);
+    tcase_add_test(group, a_worker_has_one_offer_on_its_way_until_that_link_ends);
+    tcase_add_test(group, a_refused_offer_stirs_nothing);
     tcase_add_test(group, one_of_another_size_ends_the_link);
     return suite;
 }

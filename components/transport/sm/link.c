@@ -298,6 +298,8 @@ void opal__sm_disconnect(opal_link *base) {
     if (!endpoint->base->forked)
         opal__sm_bulk_stop(link);
     sm_loan_end(&endpoint->pool, &link->loan);
+    if (endpoint->roster.offered_on == link)
+        endpoint->roster.offered_on = NULL;
     opal__list_remove(&link->in_active);
     free_socket(link->sockets[0]);
     free_socket(link->sockets[1]);

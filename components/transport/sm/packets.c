@@ -32,7 +32,7 @@ bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size
     int error = errno;
     if (error == EPIPE || error == ECONNRESET || error == ENOTCONN)
         opal__sm_link_stir(link, SM_ENDING);
-    else if (head.kind != SM_BELL)
+    else if (head.kind != SM_BELL && head.kind != SM_ROSTER) /* those are not tried again */
         opal_watch_set(link->endpoint->base, watch, OPAL_READABLE | OPAL_WRITABLE);
     errno = error;
     return false;

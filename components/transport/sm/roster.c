@@ -16,7 +16,10 @@ enum {
 
 static void replace(sm_roster *roster, opal_segment *segment, int fd, uint64_t name) {
     opal__sm_roster_close(roster);
-    *roster = (sm_roster){segment, opal_segment_address(segment), fd, name, roster->calls};
+    roster->segment = segment;
+    roster->memory = opal_segment_address(segment);
+    roster->fd = fd;
+    roster->name = name;
 }
 
 static void create(sm_endpoint *endpoint) {
@@ -29,20 +32,29 @@ static void create(sm_endpoint *endpoint) {
 }
 
 /* Descriptors that lie unread in sockets count against their user's limit, which the links' own
- * segments need. So a peer gets one only while it is awake, and has read the last. That need not
- * have been of use: a System V segment ends when its last user gives it up for a better one. */
-static void show(sm_link *link, const sm_roster *roster) {
-    const sm_side *theirs = link->rings.theirs;
+ * segments need. So a worker has one on its way at most. That may prove of no use to the peer: a
+ * System V segment ends when its last user gives it up for a better one. */
+static bool may_offer(sm_roster *roster) {
+    const sm_link *last = roster->offered_on;
+    if (last && atomic_load_explicit(&last->rings.theirs->roster_read, memory_order_relaxed) ==
+                    last->roster_offered)
+        roster->offered_on = NULL;
+    return !roster->offered_on;
+}
+
+/* Only a peer that has shown a roster of its own has a use for ours. */
+static void show(sm_link *link, sm_roster *roster) {
     if (atomic_load_explicit(&link->rings.ours->roster, memory_order_relaxed) != roster->name)
         atomic_store_explicit(&link->rings.ours->roster, roster->name, memory_order_relaxed);
-    if (link->roster_shown < roster->name &&
-        atomic_load_explicit(&theirs->roster, memory_order_relaxed) < roster->name &&
-        atomic_load_explicit(&theirs->roster_read, memory_order_relaxed) == link->roster_shown &&
-        !atomic_load_explicit(&theirs->asleep, memory_order_relaxed) &&
-        opal__sm_packet_send(link, (sm_packet){.kind = SM_ROSTER, .header = roster->name},
+    uint64_t theirs = atomic_load_explicit(&link->rings.theirs->roster, memory_order_relaxed);
+    if (!theirs || theirs >= roster->name || link->roster_offered == roster->name ||
+        !may_offer(roster))
+        return;
+    link->roster_offered = roster->name;
+    if (opal__sm_packet_send(link, (sm_packet){.kind = SM_ROSTER, .header = roster->name},
                              opal_segment_describe(roster->segment),
                              sizeof(opal_segment_descriptor), roster->fd))
-        link->roster_shown = roster->name;
+        roster->offered_on = link;
 }
 
 void *opal__sm_roster(opal_endpoint *base) {

@@ -88,8 +88,8 @@ typedef struct sm_link {
     opal_segment *segment;
     unsigned due; /* bit p: a packet of kind p that the socket had no room for */
     bool stays_on_socket;
-    char *unshared;        /* why, or NULL */
-    uint64_t roster_shown; /* the name of the last that we sent */
+    char *unshared;          /* why, or NULL */
+    uint64_t roster_offered; /* the name of the last that we sent, or tried to */
 
     opal__list fetches, pushes; /* transfers in and out, oldest first */
     opal__list *to_ask;         /* the first fetch whose request may not have left, or NULL */
@@ -115,6 +115,7 @@ typedef struct sm_roster {
     int fd;
     uint64_t name; /* 0 while there is none */
     uint64_t calls;
+    const sm_link *offered_on; /* whose peer may not have read our last offer yet */
 } sm_roster;
 
 typedef struct sm_endpoint {
