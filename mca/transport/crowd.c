@@ -5,7 +5,11 @@
 enum { IN_VAIN = 1, TURN = 2 };
 
 /* A turn that comes when it was expected earns 1. */
-enum { TRUSTED = 8, TRUST_MOST = 32, SURPRISE_COST = 4, VAIN_STAY_COST = 8 };
+enum { TRUSTED = 8, TRUST_MOST = 32, SURPRISE_COST = 4 };
+
+/* Turns can go uncounted: another job's, say. So a stay in vain bars the next for a number of
+ * turns. That doubles each time, and it takes four useful stays to halve it. */
+enum { FLOP_COST = 4, FLOPS_MOST = 32, BAR_LEAST = 4 };
 
 /* The rest after a sleep doubles with every fourth that was of no use. */
 enum { SLEEPS_MOST = 32 };
@@ -14,20 +18,17 @@ static uint32_t turns_of(uint32_t note) {
     return note & ~(uint32_t)IN_VAIN;
 }
 
-static void distrust(opal__crowd *crowd, int cost) {
-    crowd->trust = crowd->trust > cost ? crowd->trust - cost : 0;
-}
-
 opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t now) {
     uint32_t turns = turns_of(atomic_load_explicit(&note->turns, memory_order_relaxed));
-    if (turns - crowd->own == crowd->gap && crowd->trust >= TRUSTED &&
-        crowd->stay != OPAL__STAYED_IN_VAIN && now - crowd->back_at < OPAL__STAY_MOST) {
-        crowd->stay = OPAL__STAYING;
+    if (turns - crowd->own == crowd->gap && crowd->trust >= TRUSTED && !crowd->barred &&
+        now - crowd->back_at < OPAL__STAY_MOST) {
+        crowd->staying = true;
         return OPAL__STAY;
     }
-    if (crowd->stay == OPAL__STAYING) {
-        crowd->stay = OPAL__STAYED_IN_VAIN;
-        distrust(crowd, VAIN_STAY_COST);
+    if (crowd->staying) {
+        crowd->staying = false;
+        crowd->flops += crowd->flops < FLOPS_MOST ? FLOP_COST : 0;
+        crowd->barred = BAR_LEAST << crowd->flops / FLOP_COST;
     }
     if (turns != crowd->own) /* the yield that ends our own turn wastes nothing */
         atomic_store_explicit(&note->turns, turns | IN_VAIN, memory_order_relaxed);
@@ -50,9 +51,12 @@ void opal__crowd_worked(opal__crowd *crowd, opal__core_note *note) {
 
     /* Where one yield is enough anyway, there is nothing to gain by starting to guess. */
     if (!expected)
-        distrust(crowd, SURPRISE_COST);
+        crowd->trust = crowd->trust > SURPRISE_COST ? crowd->trust - SURPRISE_COST : 0;
     else if (wasteful || crowd->trust >= TRUSTED)
         crowd->trust += crowd->trust < TRUST_MOST;
+
+    crowd->flops -= crowd->staying && crowd->flops > 0;
+    crowd->barred -= crowd->barred > 0;
 
     if (expected && !wasteful)
         crowd->sleeps -= crowd->sleeps > 0;
@@ -65,6 +69,6 @@ void opal__crowd_worked(opal__crowd *crowd, opal__core_note *note) {
     crowd->gap = gap;
     crowd->own = turns_of(seen) + TURN;
     crowd->yields = 0;
-    crowd->stay = OPAL__NOT_STAYED;
+    crowd->staying = false;
     atomic_store_explicit(&note->turns, crowd->own, memory_order_relaxed);
 }

@@ -33,11 +33,13 @@ typedef struct opal__crowd {
     int64_t back_at;   /* when the core last came back from a yield; the caller sets it */
     uint32_t own, gap; /* the note after our last turn, and what others had added before that */
     int yields;        /* since that turn, up to 2 */
-    enum { OPAL__NOT_STAYED, OPAL__STAYING, OPAL__STAYED_IN_VAIN } stay;
-    int trust;  /* in the gap */
-    int sleeps; /* those that have not proved useful yet */
-    int rest;   /* late turns to let pass before the next */
-    bool late;
+    int trust;         /* in the gap */
+    int flops;         /* stays in vain, less those that were of use */
+    int barred;        /* turns to let pass before the next */
+    int sleeps;        /* those that have not proved useful yet */
+    int rest;          /* late turns to let pass before the next */
+    bool staying;
+    bool late; /* it may sleep in this wait; the caller may clear it */
 } opal__crowd;
 
 /* What the worker should do, having found no work. */

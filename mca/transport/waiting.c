@@ -134,7 +134,9 @@ static opal__core_note *core_note(const opal_worker *worker) {
     return NULL;
 }
 
-static opal__move move_in_crowd(opal_worker *worker, int64_t now) {
+static opal__move move_in_crowd(opal_worker *worker, int64_t now, int64_t deadline) {
+    if (deadline - now < OPAL_MILLISECONDS(1)) /* no sleep is that short */
+        worker->habits.crowd.late = false;
     opal__core_note *note = core_note(worker);
     return note ? opal__crowd_move(&worker->habits.crowd, note, now) : OPAL__YIELD;
 }
@@ -163,7 +165,7 @@ static void pause_between(opal_worker *worker, vigil *wait, int64_t now) {
     }
     opal__move move = now >= wait->next_yield ? OPAL__YIELD : OPAL__STAY;
     if (habits->crowded)
-        move = move_in_crowd(worker, now);
+        move = move_in_crowd(worker, now, wait->deadline);
     if (move == OPAL__SLEEP || now - wait->idle_since >= worker->config->spin ||
         (move == OPAL__YIELD && now < habits->no_yield_until)) {
         doze(worker, wait->deadline);

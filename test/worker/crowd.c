@@ -9,7 +9,9 @@ enum { WORKERS = 4, TURNS = 4000, SEEDS = 24 };
 enum { POLL = 100, SWITCH = 1500, WAKE = 4000, DETOUR = 1000 }; /* nanoseconds */
 
 typedef struct core {
-    opal__core_note note;
+    opal__core_note notes[WORKERS];
+    int rosters; /* how many of those are in use: each worker sees one */
+    int64_t detour;
     opal__crowd crowds[WORKERS];
     int circle[WORKERS]; /* the first runs */
     bool asleep[WORKERS];
@@ -26,7 +28,7 @@ static void move_in_circle(core *model, int from, int to) {
 }
 
 static core shuffled(uint64_t seed) {
-    core model = {.circle = {0, 1, 2, 3}, .seed = seed};
+    core model = {.rosters = 1, .detour = DETOUR, .circle = {0, 1, 2, 3}, .seed = seed};
     for (int i = 1; i < WORKERS; i++)
         move_in_circle(&model, i, (int)(test_random(&model.seed) % (unsigned)(i + 1)));
     return model;
@@ -52,17 +54,18 @@ static void wake(core *model, int worker) {
 static int64_t take_turn(core *model, int due, bool only_yield) {
     int64_t start = model->now;
     for (;; model->now += POLL) {
-        bool arrived = model->now >= start + DETOUR;
+        bool arrived = model->now >= start + model->detour;
         if (arrived && model->asleep[due])
             wake(model, due);
         int running = model->circle[0];
+        opal__core_note *note = &model->notes[running % model->rosters];
         if (arrived && running == due) {
-            opal__crowd_worked(&model->crowds[due], &model->note);
+            opal__crowd_worked(&model->crowds[due], note);
             return model->now - start;
         }
         opal__move move = only_yield || model->asleep[running]
                               ? OPAL__YIELD
-                              : opal__crowd_move(&model->crowds[running], &model->note, model->now);
+                              : opal__crowd_move(&model->crowds[running], note, model->now);
         model->moves[move]++;
         model->asleep[running] |= move == OPAL__SLEEP;
         if (move != OPAL__STAY)
@@ -82,15 +85,40 @@ START_TEST(a_repeated_order_comes_to_one_switch_a_turn) {
 }
 END_TEST
 
-START_TEST(a_random_order_costs_no_more_than_yielding) {
+/* Only by staying is the next worker there when its message comes. */
+START_TEST(a_detour_longer_than_a_switch_is_all_that_a_turn_takes) {
+    core model = shuffled((uint64_t)_i);
+    model.detour = 5 * (int64_t)DETOUR;
+    int64_t time = 0;
+    for (int turn = 0; turn < TURNS; turn++)
+        time += take_turn(&model, turn % WORKERS, false);
+    ck_assert_int_le(time / TURNS, model.detour + model.detour / 10);
+}
+END_TEST
+
+/* Over all seeds, since one circle may happen to suit plain yields. */
+static void assert_no_worse_than_yielding(int rosters, bool at_random) {
     int64_t times[2] = {0};
-    for (int only_yield = 0; only_yield < 2; only_yield++) {
-        core model = shuffled((uint64_t)_i);
-        uint64_t seed = (uint64_t)_i;
-        for (int turn = 0; turn < TURNS; turn++)
-            times[only_yield] += take_turn(&model, (int)(test_random(&seed) % WORKERS), only_yield);
+    for (uint64_t run = 0; run < 2 * (uint64_t)SEEDS; run++) {
+        uint64_t seed = run / 2, only_yield = run % 2;
+        core model = shuffled(seed);
+        model.rosters = rosters;
+        model.detour *= 1 + (int64_t)(seed % 4);
+        for (uint64_t turn = 0; turn < TURNS; turn++) {
+            int due = (int)((at_random ? test_random(&seed) : turn) % WORKERS);
+            times[only_yield] += take_turn(&model, due, only_yield);
+        }
     }
-    ck_assert_int_le(times[0], times[1] + times[1] / 50);
+    ck_assert_int_le(times[0], times[1] + times[1] / 25);
+}
+
+START_TEST(a_random_order_costs_no_more_than_yielding) {
+    assert_no_worse_than_yielding(_i, true);
+}
+END_TEST
+
+START_TEST(nor_do_turns_that_are_counted_on_other_rosters) {
+    assert_no_worse_than_yielding(_i, false);
 }
 END_TEST
 
@@ -130,7 +158,9 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("crowd");
     TCase *group = test_group(suite, "model");
     tcase_add_loop_test(group, a_repeated_order_comes_to_one_switch_a_turn, 0, SEEDS);
-    tcase_add_loop_test(group, a_random_order_costs_no_more_than_yielding, 0, SEEDS);
+    tcase_add_loop_test(group, a_detour_longer_than_a_switch_is_all_that_a_turn_takes, 0, SEEDS);
+    tcase_add_loop_test(group, a_random_order_costs_no_more_than_yielding, 1, WORKERS + 1);
+    tcase_add_loop_test(group, nor_do_turns_that_are_counted_on_other_rosters, 2, WORKERS + 1);
     tcase_add_loop_test(group, no_roster_makes_a_long_stay_or_a_second_sleep, 0, SEEDS);
     return suite;
 }

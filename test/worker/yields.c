@@ -1,4 +1,5 @@
 /* Waiting among slow system calls and in a crowd, which stand-ins for two of libc's calls mimic. */
+#include "mca/transport/worker.h"
 #include "opal/util/clock.h"
 #include "opal/util/os.h"
 #include "test/support.h"
@@ -82,10 +83,67 @@ START_TEST(a_crowded_worker_soon_looks_at_its_descriptors) {
 }
 END_TEST
 
+static opal__core_note roster[OPAL_ROSTER_SIZE / sizeof(opal__core_note)];
+
+static void *give_roster(opal_endpoint *endpoint) {
+    (void)endpoint;
+    return roster;
+}
+
+static uint32_t count_turns(void) {
+    uint32_t turns = 0;
+    for (size_t i = 0; i < OPAL_COUNT(roster); i++)
+        turns += roster[i].turns / 2;
+    return turns;
+}
+
+/* Any transport can give the roster; here self does. */
+START_TEST(a_crowded_worker_takes_turns_on_its_transports_roster) {
+    opal_context *context = TEST_CONTEXT("transport", "self", "transport_base_spin", "1s");
+    opal_worker *worker;
+    ASSERT_OK(opal_worker_create(context, NULL, &worker));
+    opal_envelope self = {.peer = 0};
+    char byte;
+    ASSERT_OK(opal_bsend(worker, self, "", 1));
+    ASSERT_OK(opal_recv(worker, self, &byte, 1, NULL));
+    opal_transport_ops ops = *worker->polled[0]->ops;
+    ops.roster = give_roster;
+    worker->polled[0]->ops = &ops;
+
+    crowded = true;
+    do { /* a real preemption can end the yielding for a while */
+        sender = worker;
+        yields = 0;
+        opal_worker_progress(worker, OPAL_MILLISECONDS(10));
+    } while (!count_turns());
+    ck_assert_uint_eq(count_turns(), 1);
+    sender = NULL;
+    while (opal_worker_progress(worker, 0) == OPAL_OK)
+        continue;
+
+    /* One that came late sleeps, unless that would outlast its time-out. */
+    opal__crowd *crowd = &worker->habits.crowd;
+    for (int wait = 0; wait < 100; wait++) {
+        crowd->late = true;
+        opal_worker_progress(worker, OPAL_MILLISECONDS(1) / 10);
+    }
+    ck_assert_int_eq(crowd->sleeps, 0);
+    while (!crowd->sleeps) {
+        crowd->late = true;
+        opal_worker_progress(worker, OPAL_MILLISECONDS(2));
+    }
+
+    crowded = false;
+    ASSERT_OK(opal_worker_destroy(worker));
+    opal_context_destroy(context);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("yields");
     TCase *group = test_group(suite, "waiting");
     tcase_add_test(group, a_slow_yield_is_not_taken_for_a_crowd);
     tcase_add_test(group, a_crowded_worker_soon_looks_at_its_descriptors);
+    tcase_add_test(group, a_crowded_worker_takes_turns_on_its_transports_roster);
     return suite;
 }

@@ -114,9 +114,10 @@ typedef struct opal_transport_ops {
     bool (*settled)(opal_link *link);
     /** Optional. A few words on the link for opal_worker_peer_info(), such as its addresses. */
     void (*describe)(const opal_link *link, char *text, size_t size);
-    /** Optional. OPAL_ROSTER_SIZE bytes, aligned to 64, that are shared with as many workers on
-     *  this machine as possible; or NULL. Workers that compete for a core count their turns there.
-     *  It is asked for before each use, and may differ each time. It never calls up. */
+    /** Optional. OPAL_ROSTER_SIZE writable bytes, aligned to 64, that are shared with as many
+     *  workers on this machine as possible; or NULL. They may hold anything. A worker that competes
+     *  for its core asks the transports that it uses, and counts its turns there. It asks before
+     *  each use, so they need only last until the endpoint is next called. It never calls up. */
     void *(*roster)(opal_endpoint *endpoint);
 } opal_transport_ops;
 
