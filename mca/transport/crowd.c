@@ -8,8 +8,9 @@ enum { IN_VAIN = 1, TURN = 2 };
 enum { TRUSTED = 8, TRUST_MOST = 32, SURPRISE_COST = 4 };
 
 /* Turns can go uncounted: another job's, say. So a stay in vain bars the next for a number of
- * turns. That doubles each time, and it takes four useful stays to halve it. */
-enum { FLOP_COST = 4, FLOPS_MOST = 32, BAR_LEAST = 4 };
+ * turns. That doubles each time, and it takes four useful stays to halve it. It starts at one,
+ * since a stray stall is common, and each turn that is barred can upset a good order. */
+enum { FLOP_COST = 4, FLOPS_MOST = 40 };
 
 /* The rest after a sleep doubles with every fourth that was of no use. */
 enum { SLEEPS_MOST = 32 };
@@ -27,8 +28,8 @@ opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t n
     }
     if (crowd->staying) {
         crowd->staying = false;
+        crowd->barred = 1 << crowd->flops / FLOP_COST;
         crowd->flops += crowd->flops < FLOPS_MOST ? FLOP_COST : 0;
-        crowd->barred = BAR_LEAST << crowd->flops / FLOP_COST;
     }
     if (turns != crowd->own) /* the yield that ends our own turn wastes nothing */
         atomic_store_explicit(&note->turns, turns | IN_VAIN, memory_order_relaxed);

@@ -96,6 +96,24 @@ START_TEST(a_detour_longer_than_a_switch_is_all_that_a_turn_takes) {
 }
 END_TEST
 
+/* An interrupt on the other core, say. */
+START_TEST(one_stall_is_forgotten_within_a_round) {
+    core model = shuffled((uint64_t)_i);
+    int64_t usual = 5 * (int64_t)DETOUR;
+    for (int turn = 0; turn < TURNS; turn++) {
+        model.detour = turn == TURNS - 1 ? 2 * OPAL__STAY_MOST : usual;
+        take_turn(&model, turn % WORKERS, false);
+    }
+    model.detour = usual;
+    for (int turn = 0; turn < 8 * WORKERS; turn++) {
+        if (turn == WORKERS)
+            memset(model.moves, 0, sizeof model.moves);
+        take_turn(&model, turn % WORKERS, false);
+    }
+    ck_assert_int_eq(model.moves[OPAL__YIELD], 7 * (long)WORKERS);
+}
+END_TEST
+
 /* Over all seeds, since one circle may happen to suit plain yields. */
 static void assert_no_worse_than_yielding(int rosters, bool at_random) {
     int64_t times[2] = {0};
@@ -159,6 +177,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "model");
     tcase_add_loop_test(group, a_repeated_order_comes_to_one_switch_a_turn, 0, SEEDS);
     tcase_add_loop_test(group, a_detour_longer_than_a_switch_is_all_that_a_turn_takes, 0, SEEDS);
+    tcase_add_loop_test(group, one_stall_is_forgotten_within_a_round, 0, SEEDS);
     tcase_add_loop_test(group, a_random_order_costs_no_more_than_yielding, 1, WORKERS + 1);
     tcase_add_loop_test(group, nor_do_turns_that_are_counted_on_other_rosters, 2, WORKERS + 1);
     tcase_add_loop_test(group, no_roster_makes_a_long_stay_or_a_second_sleep, 0, SEEDS);
