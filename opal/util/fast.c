@@ -36,6 +36,18 @@ __attribute__((target("avx2"))) static void copy_vectors(char *to, const char *f
     else
         copy_steps(to, from, length, false);
 }
+
+/* Only whole lines go past the cache. The fence orders those stores, which nothing else does. */
+__attribute__((target("avx2"))) static void copy_past_cache(char *to, const char *from,
+                                                            size_t length) {
+    size_t at = -(uintptr_t)to % OPAL_CACHE_LINE;
+    size_t end = length - (length - at) % OPAL_CACHE_LINE;
+    memcpy(to, from, at);
+    for (; at < end; at += sizeof(__m256i))
+        _mm256_stream_si256((void *)(to + at), _mm256_loadu_si256((const void *)(from + at)));
+    memcpy(to + end, from + end, length - end);
+    _mm_sfence();
+}
 #endif
 
 /* On AMD's, asking for lines ahead costs up to a sixth. From Zen 5 on, `rep movsb` wins in every
@@ -53,7 +65,10 @@ static opal__copy_way best_way(void) {
 void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length) {
 #ifdef __x86_64__
     if (way != OPAL__COPY_PLAIN && length >= STEP && __builtin_cpu_supports("avx2")) {
-        copy_vectors(to, from, length, way == OPAL__COPY_VECTORS_AHEAD);
+        if (way == OPAL__COPY_PAST_CACHE)
+            copy_past_cache(to, from, length);
+        else
+            copy_vectors(to, from, length, way == OPAL__COPY_VECTORS_AHEAD);
         return;
     }
 #else

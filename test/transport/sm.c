@@ -84,6 +84,13 @@ static void last_round_of_a_split_may_be_tiny(void) {
                 GET(at(me.next, 1), (8 << 20) + rest, rest);
 }
 
+/* From 8 MiB on, these are stored past the cache. */
+static void huge_pipelines_cross(void) {
+    AT(link_with(me.next));
+    for (size_t rest = 1; rest < 100000; rest *= 200)
+        exchange_with(me.next, (8 << 20) + rest);
+}
+
 /* A host may drop its rights after its links are made. The seed says on which side. */
 static void process_vm_forbidden_later(void) {
     exchange_with(me.next, 4 * LARGE);
@@ -271,6 +278,7 @@ const scenario sm_scenarios[] = {
     SCENARIO(busy_sender_delays_no_receiver, 2, SM),
     SCENARIO(head_start_meets_any_receive, 2, DATA_PATH, SM, .long_jobs = 50),
     SCENARIO(last_round_of_a_split_may_be_tiny, 2, 0, {"transport_sm_bulk", "split"}, SM),
+    SCENARIO(huge_pipelines_cross, 2, 0, {"transport_sm_bulk", "pipeline"}, SM),
     SCENARIO(process_vm_forbidden_later, 2, DATA_PATH, SM, .jobs = 3, .long_jobs = 3),
     SCENARIO(scribbling_peer_breaks_only_its_link, 3, KILLS | DATA_PATH, SM, .jobs = 6,
              .long_jobs = 600),

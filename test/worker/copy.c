@@ -13,7 +13,7 @@ START_TEST(a_copy_changes_its_bytes_and_no_others) {
     for (size_t i = 0; i < COPIES; i++) {
         size_t length = i < COPIES / 2 ? i : test_random(&seed) % LONGEST;
         size_t source = test_random(&seed) % SLACK, target = test_random(&seed) % SLACK;
-        if (_i > OPAL__COPY_VECTORS_AHEAD)
+        if (_i > OPAL__COPY_PAST_CACHE)
             opal__copy(to + target, from + source, length);
         else
             opal__copy_by(_i, to + target, from + source, length);
@@ -37,7 +37,7 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("copy");
     TCase *group = test_group(suite, "model");
-    tcase_add_loop_test(group, a_copy_changes_its_bytes_and_no_others, 0, 5);
+    tcase_add_loop_test(group, a_copy_changes_its_bytes_and_no_others, 0, 6);
     tcase_add_loop_test(group, askew_is_1_to_31_bytes_further_into_a_page, 0, 16);
     return suite;
 }

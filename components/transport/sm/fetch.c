@@ -17,6 +17,7 @@ enum {
     PATIENCE = 15000, /* nanoseconds of silence before we go on alone */
     ALONE_STEP = 256 * 1024,
     ROUND_MOST = 8 << 20,
+    UNCACHED_LEAST = 8 << 20, /* sent both ways at once, the four buffers fill a large cache */
     PAGE = 4096
 };
 
@@ -104,6 +105,15 @@ static void finish_if_whole(sm_link *link, fetch *job) {
     opal_transfer_done(link->base, transfer);
 }
 
+static void copy_part(const sm_link *link, const fetch *job, const void *bytes, size_t length) {
+    const opal_transfer *transfer = transfer_of(&job->in_fetches);
+    char *to = (char *)transfer->data + job->front;
+    if (transfer->length >= UNCACHED_LEAST && link->on_offer >= UNCACHED_LEAST)
+        opal__copy_by(OPAL__COPY_PAST_CACHE, to, bytes, length);
+    else
+        opal__copy_wide(to, bytes, length);
+}
+
 /* Returns whether to go on to the next record: not when a fetch has ended. */
 static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes, size_t length) {
     link->quiet_since = 0;
@@ -122,7 +132,7 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
     if (length > room && offset >= SM_HEAD_START)
         return opal__sm_link_break(link, "a part that runs past its message");
     length = length < room ? length : room; /* a head start knows of no truncation */
-    opal__copy_wide((char *)transfer_of(node)->data + job->front, bytes, length);
+    copy_part(link, job, bytes, length);
     job->front += length;
     if (job->front < job->back)
         return true;
