@@ -108,8 +108,7 @@ static void both(size_t bytes) {
     swap(in, out, bytes);
 }
 
-/* The buffers move through more memory than the caches hold, in steps that no prefetcher follows.
- */
+/* The buffers move through more memory than the caches hold, in steps of more than a page. */
 static void cold(size_t bytes) {
     static size_t at;
     if (at + bytes > POOL_BYTES)

@@ -52,6 +52,17 @@ OPAL_INLINE void opal__copy_tiny(void *to, const void *from, size_t length) {
     }
 }
 
+/* The same for more than that, up to a cache line. */
+OPAL_INLINE void opal__copy_line(void *to, const void *from, size_t length) {
+    char *out = to;
+    const char *in = from;
+    size_t inner = length > 32 ? 16 : 0, last = length - 16;
+    memcpy(out, in, 16);
+    memcpy(out + inner, in + inner, 16);
+    memcpy(out + last - inner, in + last - inner, 16);
+    memcpy(out + last, in + last, 16);
+}
+
 /* Whether a copy's target lies 1 to 31 bytes further into its page than the source. On AMD's Zen 3,
  * `rep movsb` is then twenty times slower, and both the C library and the kernel copy with it. */
 OPAL_INLINE bool opal__is_askew(uintptr_t to, uintptr_t from) {
@@ -76,6 +87,8 @@ void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)
         opal__copy_tiny(to, from, length);
+    else if (length <= OPAL_CACHE_LINE)
+        opal__copy_line(to, from, length);
     else if (length >= OPAL_WIDE_LEAST &&
              (length <= OPAL_WIDE_MOST || opal__is_askew((uintptr_t)to, (uintptr_t)from)))
         opal__copy_wide(to, from, length);
