@@ -16,6 +16,7 @@ enum {
     CENSUS_GAP_MOST = 512, /* slow yields, after which a crowd is proved again */
     FIRST_LOOK = 4,        /* yields into a wait */
     /* In nanoseconds: */
+    ROUND_TIME = 4000,     /* between looks at the clock */
     LOOK_EVERY = 20000,    /* between looks at the descriptors, while spinning */
     YIELD_EVERY = 8000,    /* between yields, while the core seems to be ours */
     YIELD_SHARED = 1000,   /* a shorter yield has let no other process run */
@@ -198,6 +199,26 @@ OPAL_INLINE bool take_turns(opal_worker *worker, bool (*ready)(void *), void *ar
     return ready(arg);
 }
 
+/* A turn is a few loads over shared memory, but a system call over a socket. So a round that finds
+ * nothing is timed, and sets the length of the next. */
+static bool take_round(opal_worker *worker, bool (*ready)(void *), void *arg) {
+    opal__habits *habits = &worker->habits;
+    if (habits->crowded || spins_on_watches(worker))
+        return take_turns(worker, ready, arg, 1);
+    uint64_t before = worker->activity;
+    int64_t start = opal__now();
+    if (take_turns(worker, ready, arg, habits->round))
+        return true;
+    if (worker->activity != before)
+        return false;
+    int64_t took = opal__now() - start;
+    if (took > ROUND_TIME && habits->round > 1)
+        habits->round /= 2;
+    else if (took < ROUND_TIME / 2 && habits->round < OPAL__ROUND_MOST)
+        habits->round *= 2;
+    return false;
+}
+
 OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, bool (*ready)(void *), void *arg,
                                            int64_t timeout) {
     vigil wait = {.deadline = timeout == OPAL_FOREVER ? INT64_MAX : opal__deadline(timeout)};
@@ -221,9 +242,7 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, bool (*ready)(vo
         uint64_t before = worker->activity;
         pause_between(worker, &wait, now);
         bool stirred = worker->activity != before || worker->shared;
-        if ((stirred && take_turns(worker, ready, arg, 0)) ||
-            take_turns(worker, ready, arg,
-                       spins_on_watches(worker) ? 1 : opal__worker_round(worker))) {
+        if ((stirred && take_turns(worker, ready, arg, 0)) || take_round(worker, ready, arg)) {
             note_work(worker);
             return OPAL_OK;
         }

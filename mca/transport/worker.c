@@ -31,6 +31,7 @@ static opal_worker *allocate(const opal_worker_options *options) {
     worker->options = *options;
     worker->shared = options->flags & OPAL_WORKER_THREAD_SAFE;
     worker->process = opal__os_process_id();
+    worker->habits.round = OPAL__ROUND_UNTIMED;
     worker->count = options->lookup ? options->peers : options->id + 1;
     worker->others = options->lookup ? options->peers - 1 : 0;
     opal__match_init(&worker->posted);

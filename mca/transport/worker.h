@@ -181,6 +181,7 @@ typedef struct opal__habits {
     int64_t next_look;
     int64_t no_yield_until, no_yield_span;
     int crowded; /* above 0: others want this core */
+    int round;   /* the turns that fit between two looks at the clock */
     unsigned slow_yields;
     long preemptions; /* as last counted */
     opal__crowd crowd;
@@ -462,9 +463,11 @@ void opal__endpoint_use(opal__endpoint *endpoint);
 
 /* ---- waiting.c ---- */
 
+enum { OPAL__ROUND_UNTIMED = 8, OPAL__ROUND_MOST = 64 };
+
 /* How many turns a wait takes before it looks at the clock. */
 OPAL_INLINE int opal__worker_round(const opal_worker *worker) {
-    return worker->habits.crowded ? 1 : 64;
+    return worker->habits.crowded ? 1 : worker->habits.round;
 }
 
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */

@@ -83,6 +83,49 @@ START_TEST(a_crowded_worker_soon_looks_at_its_descriptors) {
 }
 END_TEST
 
+/* A worker whose only transport, self, is polled through `ops`. */
+static opal_worker *create_lone_worker(opal_context *context, opal_transport_ops *ops) {
+    opal_worker *worker;
+    ASSERT_OK(opal_worker_create(context, NULL, &worker));
+    opal_envelope self = {.peer = 0};
+    char byte;
+    ASSERT_OK(opal_bsend(worker, self, "", 1));
+    ASSERT_OK(opal_recv(worker, self, &byte, 1, NULL));
+    *ops = *worker->polled[0]->ops;
+    worker->polled[0]->ops = ops;
+    return worker;
+}
+
+static long polls;
+
+static bool poll_slowly(opal_endpoint *endpoint) {
+    (void)endpoint;
+    polls++;
+    for (int64_t end = opal__deadline(SLOW); opal__now() < end;)
+        continue;
+    return false;
+}
+
+/* A delay only ever lowers the count. */
+START_TEST(slow_polls_keep_to_the_spin_time) {
+    enum { SPIN = 20000 };
+    opal_context *context = TEST_CONTEXT("transport", "self", "transport_base_spin", "20us");
+    opal_transport_ops ops;
+    opal_worker *worker = create_lone_worker(context, &ops);
+    for (int wait = 0; wait < 10; wait++) /* quick polls first, which make for long rounds */
+        opal_worker_progress(worker, OPAL_MILLISECONDS(1));
+    opal_worker_arm(worker);
+    ops.progress = poll_slowly;
+    for (int wait = 0; wait < 20; wait++) {
+        polls = 0;
+        opal_worker_progress(worker, OPAL_MILLISECONDS(1));
+        ck_assert_int_le(polls, 4 * SPIN / SLOW);
+    }
+    ASSERT_OK(opal_worker_destroy(worker));
+    opal_context_destroy(context);
+}
+END_TEST
+
 static opal__core_note roster[OPAL_ROSTER_SIZE / sizeof(opal__core_note)];
 
 static void *give_roster(opal_endpoint *endpoint) {
@@ -100,15 +143,9 @@ static uint32_t count_turns(void) {
 /* Any transport can give the roster; here self does. */
 START_TEST(a_crowded_worker_takes_turns_on_its_transports_roster) {
     opal_context *context = TEST_CONTEXT("transport", "self", "transport_base_spin", "1s");
-    opal_worker *worker;
-    ASSERT_OK(opal_worker_create(context, NULL, &worker));
-    opal_envelope self = {.peer = 0};
-    char byte;
-    ASSERT_OK(opal_bsend(worker, self, "", 1));
-    ASSERT_OK(opal_recv(worker, self, &byte, 1, NULL));
-    opal_transport_ops ops = *worker->polled[0]->ops;
+    opal_transport_ops ops;
+    opal_worker *worker = create_lone_worker(context, &ops);
     ops.roster = give_roster;
-    worker->polled[0]->ops = &ops;
 
     crowded = true;
     do { /* a real preemption can end the yielding for a while */
@@ -144,6 +181,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "waiting");
     tcase_add_test(group, a_slow_yield_is_not_taken_for_a_crowd);
     tcase_add_test(group, a_crowded_worker_soon_looks_at_its_descriptors);
+    tcase_add_test(group, slow_polls_keep_to_the_spin_time);
     tcase_add_test(group, a_crowded_worker_takes_turns_on_its_transports_roster);
     return suite;
 }
