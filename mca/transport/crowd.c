@@ -8,29 +8,43 @@ enum { IN_VAIN = 1, TURN = 2 };
 enum { TRUSTED = 8, TRUST_MOST = 32, SURPRISE_COST = 4 };
 
 /* Turns can go uncounted: another job's, say. So a stay in vain bars the next for a number of
- * turns. That doubles each time, and it takes four useful stays to halve it. It starts at one,
- * since a stray stall is common, and each turn that is barred can upset a good order. */
+ * turns. That doubles each time, more after a long stay, and it takes four useful stays to halve
+ * it. It starts at one, since a stray stall is common, and each turn that is barred can upset a
+ * good order. */
 enum { FLOP_COST = 4, FLOPS_MOST = 40 };
 
 /* The rest after a sleep doubles with every fourth that was of no use. */
 enum { SLEEPS_MOST = 32 };
 
+enum { STAY_LIMIT_LEAST = OPAL__STAY_MOST / 2 };
+
 static uint32_t turns_of(uint32_t note) {
     return note & ~(uint32_t)IN_VAIN;
+}
+
+/* What a stay can save grows with the time for which a yield loses the core, and so does the wait
+ * for a message that comes by way of another crowded core. */
+static int longest_stay(const opal__crowd *crowd) {
+    int64_t time = 3 * (crowd->back_at - crowd->left_at);
+    if (time < STAY_LIMIT_LEAST)
+        return STAY_LIMIT_LEAST;
+    return time < OPAL__STAY_MOST ? (int)time : OPAL__STAY_MOST;
 }
 
 opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t now) {
     uint32_t turns = turns_of(atomic_load_explicit(&note->turns, memory_order_relaxed));
     if (turns - crowd->own == crowd->gap && crowd->trust >= TRUSTED && !crowd->barred &&
-        now - crowd->back_at < OPAL__STAY_MOST) {
+        now - crowd->back_at < longest_stay(crowd)) {
         crowd->staying = true;
         return OPAL__STAY;
     }
     if (crowd->staying) {
         crowd->staying = false;
         crowd->barred = 1 << crowd->flops / FLOP_COST;
-        crowd->flops += crowd->flops < FLOPS_MOST ? FLOP_COST : 0;
+        if (crowd->flops < FLOPS_MOST)
+            crowd->flops += FLOP_COST * longest_stay(crowd) / STAY_LIMIT_LEAST;
     }
+    crowd->left_at = now;
     if (turns != crowd->own) /* the yield that ends our own turn wastes nothing */
         atomic_store_explicit(&note->turns, turns | IN_VAIN, memory_order_relaxed);
     crowd->yields += crowd->yields < 2;

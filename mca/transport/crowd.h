@@ -26,10 +26,11 @@ typedef struct opal__core_note {
 typedef enum opal__move { OPAL__STAY, OPAL__YIELD, OPAL__SLEEP } opal__move;
 
 /* No worker stays longer than this, in nanoseconds, from one yield's return to the next yield. */
-enum { OPAL__STAY_MOST = 20000 };
+enum { OPAL__STAY_MOST = 40000 };
 
 /* All zero at first. */
 typedef struct opal__crowd {
+    int64_t left_at;   /* when we last gave up the core */
     int64_t back_at;   /* when the core last came back from a yield; the caller sets it */
     uint32_t own, gap; /* the note after our last turn, and what others had added before that */
     int yields;        /* since that turn, up to 2 */

@@ -11,7 +11,7 @@ enum { POLL = 100, SWITCH = 1500, WAKE = 4000, DETOUR = 1000 }; /* nanoseconds *
 typedef struct core {
     opal__core_note notes[WORKERS];
     int rosters; /* how many of those are in use: each worker sees one */
-    int64_t detour;
+    int64_t detour, switch_time;
     opal__crowd crowds[WORKERS];
     int circle[WORKERS]; /* the first runs */
     bool asleep[WORKERS];
@@ -28,7 +28,11 @@ static void move_in_circle(core *model, int from, int to) {
 }
 
 static core shuffled(uint64_t seed) {
-    core model = {.rosters = 1, .detour = DETOUR, .circle = {0, 1, 2, 3}, .seed = seed};
+    core model = {.rosters = 1,
+                  .detour = DETOUR,
+                  .switch_time = SWITCH,
+                  .circle = {0, 1, 2, 3},
+                  .seed = seed};
     for (int i = 1; i < WORKERS; i++)
         move_in_circle(&model, i, (int)(test_random(&model.seed) % (unsigned)(i + 1)));
     return model;
@@ -37,7 +41,7 @@ static core shuffled(uint64_t seed) {
 static void switch_to_next(core *model) {
     for (int tried = 0; tried == 0 || (tried < WORKERS && model->asleep[model->circle[0]]); tried++)
         move_in_circle(model, 0, WORKERS - 1);
-    model->now += SWITCH + (int64_t)(test_random(&model->seed) % 200);
+    model->now += model->switch_time + (int64_t)(test_random(&model->seed) % 200);
     model->crowds[model->circle[0]].back_at = model->now;
 }
 
@@ -73,8 +77,7 @@ static int64_t take_turn(core *model, int due, bool only_yield) {
     }
 }
 
-START_TEST(a_repeated_order_comes_to_one_switch_a_turn) {
-    core model = shuffled((uint64_t)_i);
+static void assert_comes_to_one_switch_a_turn(core model) {
     for (int turn = 0; turn < TURNS; turn++)
         take_turn(&model, turn % WORKERS, false);
     memset(model.moves, 0, sizeof model.moves);
@@ -82,6 +85,19 @@ START_TEST(a_repeated_order_comes_to_one_switch_a_turn) {
         take_turn(&model, turn % WORKERS, false);
     ck_assert_int_eq(model.moves[OPAL__YIELD], TURNS);
     ck_assert_int_eq(model.moves[OPAL__SLEEP], 0);
+}
+
+START_TEST(a_repeated_order_comes_to_one_switch_a_turn) {
+    assert_comes_to_one_switch_a_turn(shuffled((uint64_t)_i));
+}
+END_TEST
+
+/* The detour is then a few circles of such switches on the other core. */
+START_TEST(so_it_does_where_switches_are_slow) {
+    core model = shuffled((uint64_t)_i);
+    model.switch_time = 2 * (int64_t)SWITCH;
+    model.detour = model.switch_time * 5 / 2 * WORKERS;
+    assert_comes_to_one_switch_a_turn(model);
 }
 END_TEST
 
@@ -176,6 +192,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("crowd");
     TCase *group = test_group(suite, "model");
     tcase_add_loop_test(group, a_repeated_order_comes_to_one_switch_a_turn, 0, SEEDS);
+    tcase_add_loop_test(group, so_it_does_where_switches_are_slow, 0, SEEDS);
     tcase_add_loop_test(group, a_detour_longer_than_a_switch_is_all_that_a_turn_takes, 0, SEEDS);
     tcase_add_loop_test(group, one_stall_is_forgotten_within_a_round, 0, SEEDS);
     tcase_add_loop_test(group, a_random_order_costs_no_more_than_yielding, 1, WORKERS + 1);
