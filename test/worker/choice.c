@@ -23,7 +23,7 @@ static size_t length_of(int index) {
 static int receive(machine *model, int messages) {
     int splits = 0;
     while (messages-- > 0) {
-        bool split = opal__sm_choice_splits(&model->choice, model->length);
+        bool split = opal__sm_choice_splits(&model->choice, model->length, POOL);
         double time = model->cost[split] * (double)model->length;
         time *= !split && model->cold ? 2 : 1;
         time *= model->seed && test_random(&model->seed) % 50 == 0 ? 100 : 1;

@@ -4,9 +4,9 @@
  */
 enum { TRIAL = 3, FIRST_RETRIAL = 64, RETRIAL_EVERY = 1024 };
 
-/* The pipeline reaches its speed only once it has gone round the pool, whose default size this is.
- * Short messages would take too many trials for that. */
-enum { POOL_LAP = 2 << 20, LAP_MESSAGES_MOST = 8 };
+/* The pipeline reaches its speed only once it has gone round the pool. Short messages would take
+ * too many trials for that. */
+enum { LAP_MESSAGES_MOST = 8 };
 
 static size_t class_of(size_t length) {
     size_t index = 0;
@@ -15,15 +15,15 @@ static size_t class_of(size_t length) {
     return index;
 }
 
-static uint32_t messages_in_lap(size_t index) {
-    uint32_t messages = (uint32_t)POOL_LAP / SM_SPLIT_LEAST >> index;
-    return messages > LAP_MESSAGES_MOST ? LAP_MESSAGES_MOST : messages > 0 ? messages : 1;
+static uint32_t messages_in_lap(size_t index, size_t pool_size) {
+    size_t messages = pool_size / SM_SPLIT_LEAST >> index;
+    return messages > LAP_MESSAGES_MOST ? LAP_MESSAGES_MOST : messages > 0 ? (uint32_t)messages : 1;
 }
 
-bool opal__sm_choice_splits(sm_choice *choice, size_t length) {
+bool opal__sm_choice_splits(sm_choice *choice, size_t length, size_t pool_size) {
     size_t index = class_of(length);
     const struct sm_size_class *class = &choice->classes[index];
-    uint32_t lap = messages_in_lap(index);
+    uint32_t lap = messages_in_lap(index, pool_size);
     /* Two splits, a lap of the pipeline and one more, and two splits that meet no new buffers. */
     if (class->timed < lap + 5)
         return class->timed < 2 || class->timed > lap + 2;

@@ -17,7 +17,7 @@ typedef struct sm_choice {
 } sm_choice;
 
 /* Whether to split a message of at least SM_SPLIT_LEAST bytes. */
-bool opal__sm_choice_splits(sm_choice *choice, size_t length);
+bool opal__sm_choice_splits(sm_choice *choice, size_t length, size_t pool_size);
 
 void opal__sm_choice_learn(sm_choice *choice, size_t length, bool split, int64_t nanoseconds);
 

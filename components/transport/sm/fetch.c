@@ -69,11 +69,13 @@ static sm_choice *choice_for(const sm_link *link, const fetch *job) {
 /* A split starts when it is the link's oldest fetch. Only a fetch that is alone is timed. */
 static void decide(sm_link *link, fetch *job) {
     int setting = link->endpoint->config->bulk;
+    size_t pool_size = link->endpoint->config->pool_size; /* the sender's too, as a rule */
     bool may_split = job->back >= SM_SPLIT_LEAST && setting != SM_BULK_PIPELINE &&
                      !link->no_split && link->writes_ring && opal__sm_remote_usable(link);
     job->duplex = link->on_offer >= job->back;
-    bool splits = may_split && (setting == SM_BULK_SPLIT ||
-                                opal__sm_choice_splits(choice_for(link, job), job->back));
+    bool splits =
+        may_split && (setting == SM_BULK_SPLIT ||
+                      opal__sm_choice_splits(choice_for(link, job), job->back, pool_size));
     job->way = splits ? SPLIT : TO_ASK;
     bool alone = link->fetches.next == link->fetches.prev;
     if (!splits && link->to_ask == NULL && !ask(link, job))
