@@ -31,13 +31,7 @@ static int longest_stay(const opal__crowd *crowd) {
     return time < OPAL__STAY_MOST ? (int)time : OPAL__STAY_MOST;
 }
 
-opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t now) {
-    uint32_t turns = turns_of(atomic_load_explicit(&note->turns, memory_order_relaxed));
-    if (turns - crowd->own == crowd->gap && crowd->trust >= TRUSTED && !crowd->barred &&
-        now - crowd->back_at < longest_stay(crowd)) {
-        crowd->staying = true;
-        return OPAL__STAY;
-    }
+void opal__crowd_leave(opal__crowd *crowd, int64_t now) {
     if (crowd->staying) {
         crowd->staying = false;
         crowd->barred = 1 << crowd->flops / FLOP_COST;
@@ -45,6 +39,16 @@ opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t n
             crowd->flops += FLOP_COST * longest_stay(crowd) / STAY_LIMIT_LEAST;
     }
     crowd->left_at = now;
+}
+
+opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t now) {
+    uint32_t turns = turns_of(atomic_load_explicit(&note->turns, memory_order_relaxed));
+    if (turns - crowd->own == crowd->gap && crowd->trust >= TRUSTED && !crowd->barred &&
+        now - crowd->back_at < longest_stay(crowd)) {
+        crowd->staying = true;
+        return OPAL__STAY;
+    }
+    opal__crowd_leave(crowd, now);
     if (turns != crowd->own) /* the yield that ends our own turn wastes nothing */
         atomic_store_explicit(&note->turns, turns | IN_VAIN, memory_order_relaxed);
     crowd->yields += crowd->yields < 2;

@@ -46,6 +46,9 @@ typedef struct opal__crowd {
 /* What the worker should do, having found no work. */
 opal__move opal__crowd_move(opal__crowd *crowd, opal__core_note *note, int64_t now);
 
+/* It gives up the core, whatever it was told: a stay has then been in vain. */
+void opal__crowd_leave(opal__crowd *crowd, int64_t now);
+
 /* It has found work, after waiting. */
 void opal__crowd_worked(opal__crowd *crowd, opal__core_note *note);
 

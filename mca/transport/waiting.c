@@ -169,6 +169,7 @@ static void pause_between(opal_worker *worker, vigil *wait, int64_t now) {
         move = move_in_crowd(worker, now, wait->deadline);
     if (move == OPAL__SLEEP || now - wait->idle_since >= worker->config->spin ||
         (move == OPAL__YIELD && now < habits->no_yield_until)) {
+        opal__crowd_leave(&habits->crowd, now);
         doze(worker, wait->deadline);
         return;
     }

@@ -77,18 +77,19 @@ static int64_t take_turn(core *model, int due, bool only_yield) {
     }
 }
 
-static void assert_comes_to_one_switch_a_turn(core model) {
+static void assert_comes_to_one_switch_a_turn(core *model) {
     for (int turn = 0; turn < TURNS; turn++)
-        take_turn(&model, turn % WORKERS, false);
-    memset(model.moves, 0, sizeof model.moves);
+        take_turn(model, turn % WORKERS, false);
+    memset(model->moves, 0, sizeof model->moves);
     for (int turn = 0; turn < TURNS; turn++)
-        take_turn(&model, turn % WORKERS, false);
-    ck_assert_int_eq(model.moves[OPAL__YIELD], TURNS);
-    ck_assert_int_eq(model.moves[OPAL__SLEEP], 0);
+        take_turn(model, turn % WORKERS, false);
+    ck_assert_int_eq(model->moves[OPAL__YIELD], TURNS);
+    ck_assert_int_eq(model->moves[OPAL__SLEEP], 0);
 }
 
 START_TEST(a_repeated_order_comes_to_one_switch_a_turn) {
-    assert_comes_to_one_switch_a_turn(shuffled((uint64_t)_i));
+    core model = shuffled((uint64_t)_i);
+    assert_comes_to_one_switch_a_turn(&model);
 }
 END_TEST
 
@@ -97,7 +98,7 @@ START_TEST(so_it_does_where_switches_are_slow) {
     core model = shuffled((uint64_t)_i);
     model.switch_time = 2 * (int64_t)SWITCH;
     model.detour = model.switch_time * 5 / 2 * WORKERS;
-    assert_comes_to_one_switch_a_turn(model);
+    assert_comes_to_one_switch_a_turn(&model);
 }
 END_TEST
 
@@ -156,13 +157,23 @@ START_TEST(nor_do_turns_that_are_counted_on_other_rosters) {
 }
 END_TEST
 
+START_TEST(a_stay_is_as_long_as_the_last_yield_warrants) {
+    static const int64_t away[] = {-1000, 0, 6000, 10000, 14000, INT32_MAX};
+    static const int64_t stay[] = {20000, 20000, 20000, 30000, 40000, 40000};
+    opal__core_note note = {0};
+    opal__crowd crowd = {.left_at = -away[_i], .trust = 100};
+    ck_assert_int_eq(opal__crowd_move(&crowd, &note, stay[_i] - 1), OPAL__STAY);
+    ck_assert_int_eq(opal__crowd_move(&crowd, &note, stay[_i]), OPAL__YIELD);
+}
+END_TEST
+
 /* A peer writes what would keep the worker on the core, or anything at all. */
 START_TEST(no_roster_makes_a_long_stay_or_a_second_sleep) {
     uint64_t seed = (uint64_t)_i;
     opal__core_note note = {0};
     opal__crowd crowd = {0};
-    long stays = 0, all_sleeps = 0;
-    int64_t now = 0;
+    long all_sleeps = 0;
+    int64_t now = 0, longest = 0;
     for (int turn = 0; turn < TURNS; turn++) {
         int sleeps = 0;
         for (uint64_t moves = test_random(&seed) % (turn % 50 ? 8 : 100); moves > 0; moves--) {
@@ -171,10 +182,9 @@ START_TEST(no_roster_makes_a_long_stay_or_a_second_sleep) {
             now += (int64_t)(test_random(&seed) % (turn % 50 ? 1000 : 30000));
             opal__move move = opal__crowd_move(&crowd, &note, now);
             if (move != OPAL__STAY)
-                crowd.back_at = now;
-            else if (now - crowd.back_at >= OPAL__STAY_MOST)
-                ck_abort_msg("a stay of %lld ns", (long long)(now - crowd.back_at));
-            stays += move == OPAL__STAY;
+                crowd.back_at = now += (int64_t)(test_random(&seed) % 100000);
+            else if (now - crowd.back_at > longest)
+                longest = now - crowd.back_at;
             sleeps += move == OPAL__SLEEP;
         }
         if (sleeps > 1)
@@ -183,7 +193,8 @@ START_TEST(no_roster_makes_a_long_stay_or_a_second_sleep) {
         note.turns = crowd.own + 7;
         opal__crowd_worked(&crowd, &note);
     }
-    ck_assert_int_gt(stays, 0);
+    ck_assert_int_gt(longest, 0);
+    ck_assert_int_lt(longest, OPAL__STAY_MOST);
     ck_assert_int_gt(all_sleeps, 0);
 }
 END_TEST
@@ -197,6 +208,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, one_stall_is_forgotten_within_a_round, 0, SEEDS);
     tcase_add_loop_test(group, a_random_order_costs_no_more_than_yielding, 1, WORKERS + 1);
     tcase_add_loop_test(group, nor_do_turns_that_are_counted_on_other_rosters, 2, WORKERS + 1);
+    tcase_add_loop_test(group, a_stay_is_as_long_as_the_last_yield_warrants, 0, 6);
     tcase_add_loop_test(group, no_roster_makes_a_long_stay_or_a_second_sleep, 0, SEEDS);
     return suite;
 }

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum { YIELDS = 2000, SLOW = 2000, CLOSE = 6000 /* nanoseconds */, AFTER_A_PREEMPTION = 40 };
-enum { SEND_AT = 20 };
+enum { SEND_AT = 20, TRIES = 5000 /* since a preemption can spoil any one wait */ };
 
 static long yields, close_yields;
 static bool crowded;        /* each yield counts as a switch to another process */
@@ -112,8 +112,7 @@ START_TEST(slow_polls_keep_to_the_spin_time) {
     opal_context *context = TEST_CONTEXT("transport", "self", "transport_base_spin", "20us");
     opal_transport_ops ops;
     opal_worker *worker = create_lone_worker(context, &ops);
-    for (int wait = 0; wait < 10; wait++) /* quick polls first, which make for long rounds */
-        opal_worker_progress(worker, OPAL_MILLISECONDS(1));
+    worker->habits.round = OPAL__ROUND_MOST;
     opal_worker_arm(worker);
     ops.progress = poll_slowly;
     for (int wait = 0; wait < 20; wait++) {
@@ -121,6 +120,43 @@ START_TEST(slow_polls_keep_to_the_spin_time) {
         opal_worker_progress(worker, OPAL_MILLISECONDS(1));
         ck_assert_int_le(polls, 4 * SPIN / SLOW);
     }
+    for (int tries = TRIES; tries > 0 && worker->habits.round > 1; tries--)
+        opal_worker_progress(worker, OPAL_MILLISECONDS(1));
+    ck_assert_int_eq(worker->habits.round, 1);
+    ASSERT_OK(opal_worker_destroy(worker));
+    opal_context_destroy(context);
+}
+END_TEST
+
+static bool poll_quickly(opal_endpoint *endpoint) {
+    (void)endpoint;
+    return false;
+}
+
+START_TEST(quick_polls_make_the_rounds_longer) {
+    opal_context *context = TEST_CONTEXT("transport", "self", "transport_base_spin", "1s");
+    opal_transport_ops ops;
+    opal_worker *worker = create_lone_worker(context, &ops);
+    ops.progress = poll_quickly;
+    worker->habits.round = 1;
+    for (int tries = TRIES; tries > 0 && worker->habits.round == 1; tries--)
+        opal_worker_progress(worker, OPAL_MILLISECONDS(1));
+    ck_assert_int_gt(worker->habits.round, 1);
+    ASSERT_OK(opal_worker_destroy(worker));
+    opal_context_destroy(context);
+}
+END_TEST
+
+START_TEST(a_stay_that_ends_in_a_sleep_was_in_vain) {
+    opal_context *context = TEST_CONTEXT("transport", "self", "transport_base_spin", "0us");
+    opal_worker *worker;
+    ASSERT_OK(opal_worker_create(context, NULL, &worker));
+    opal__crowd *crowd = &worker->habits.crowd;
+    crowd->staying = true;
+    for (int tries = TRIES; tries > 0 && crowd->staying; tries--)
+        opal_worker_progress(worker, OPAL_MILLISECONDS(1));
+    ck_assert_int_gt(crowd->flops, 0);
+    ck_assert_int_gt(crowd->barred, 0);
     ASSERT_OK(opal_worker_destroy(worker));
     opal_context_destroy(context);
 }
@@ -182,6 +218,8 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_slow_yield_is_not_taken_for_a_crowd);
     tcase_add_test(group, a_crowded_worker_soon_looks_at_its_descriptors);
     tcase_add_test(group, slow_polls_keep_to_the_spin_time);
+    tcase_add_test(group, quick_polls_make_the_rounds_longer);
+    tcase_add_test(group, a_stay_that_ends_in_a_sleep_was_in_vain);
     tcase_add_test(group, a_crowded_worker_takes_turns_on_its_transports_roster);
     return suite;
 }
