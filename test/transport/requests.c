@@ -284,6 +284,10 @@ static void destroy_cancels_without_callbacks(void) {
 /* Rank 0 destroys its worker in mid-transfer and takes its buffers back. */
 static void destroy_releases_buffers_in_use(void) {
     enum { LENGTH = 16 * LARGE };
+    /* UCX is still connecting when the first message arrives, and 1.13 can crash if a peer ends
+     * then: see docs/ucx.md. */
+    if (strcmp(me.over->transport, "ucx") == 0)
+        AT(link_with(me.next));
     parcel *out = parcel_send(STANDARD, at(me.next, 1), LENGTH, 1);
     CHECK_OK(opal_probe(me.worker, at(me.previous, 1), OPAL_FOREVER, NULL, NULL));
     AT(rank_meet());
