@@ -16,6 +16,12 @@ static long yields, close_yields;
 static bool crowded;        /* each yield counts as a switch to another process */
 static opal_worker *sender; /* sends to peer 0 in yield number SEND_AT */
 
+/* Makes a call that began at `start` take SLOW. */
+static void end_slowly(int64_t start) {
+    while (opal__now() - start < SLOW)
+        continue;
+}
+
 __attribute__((visibility("default"))) int getrusage(__rusage_who_t who, struct rusage *usage) {
     int result = (int)syscall(SYS_getrusage, who, usage);
     usage->ru_nivcsw += crowded ? yields : 0;
@@ -33,8 +39,7 @@ __attribute__((visibility("default"))) int sched_yield(void) {
         sender = NULL;
         ASSERT_OK(opal_send(once, (opal_envelope){.peer = 0}, "", 1));
     }
-    while (opal__now() - start < SLOW)
-        continue;
+    end_slowly(start);
     return 0;
 }
 
@@ -101,8 +106,7 @@ static long polls;
 static bool poll_slowly(opal_endpoint *endpoint) {
     (void)endpoint;
     polls++;
-    for (int64_t end = opal__deadline(SLOW); opal__now() < end;)
-        continue;
+    end_slowly(opal__now());
     return false;
 }
 
