@@ -167,8 +167,11 @@ TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
 # Cancels make's own rule, which would make the folder test/abi from test/abi.sh.
 %: %.sh
+# Debian 12's leak checker crashes if a loaded library's thread-local block happens to lie 16 bytes
+# into a page, where it expects a header that glibc no longer writes. So it must not track them.
 AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' \
 	BUILD='$(abs_builddir)' CC='$(CC)' SANITIZER='$(SANITIZER)' \
+	ASAN_OPTIONS="intercept_tls_get_addr=0:$${ASAN_OPTIONS-}" \
 	TARBALL='$(abs_builddir)/$(distdir).tar.gz';
 LOG_COMPILER = $(EMULATOR)
 $(TEST_LOGS): stage
