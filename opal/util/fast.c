@@ -80,3 +80,12 @@ void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length
 void opal__copy_wide(void *to, const void *from, size_t length) {
     opal__copy_by(best_way(), to, from, length);
 }
+
+/* Stores past the cache save a fifth on AMD's, and cost a quarter on Intel's Cascade Lake. */
+void opal__copy_huge(void *to, const void *from, size_t length) {
+    opal__copy_way way = best_way();
+#ifdef __x86_64__
+    way = __builtin_cpu_is("amd") ? OPAL__COPY_PAST_CACHE : way;
+#endif
+    opal__copy_by(way, to, from, length);
+}

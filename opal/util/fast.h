@@ -74,12 +74,15 @@ OPAL_INLINE bool opal__is_askew(uintptr_t to, uintptr_t from) {
  */
 void opal__copy_wide(void *to, const void *from, size_t length);
 
-/* That chooses among the first three ways. All work on every processor. */
+/* The same for a part of a target that is too large to stay in the caches. */
+void opal__copy_huge(void *to, const void *from, size_t length);
+
+/* Those choose among these ways. All work on every processor. */
 typedef enum opal__copy_way {
     OPAL__COPY_PLAIN,
     OPAL__COPY_VECTORS,
     OPAL__COPY_VECTORS_AHEAD,
-    OPAL__COPY_PAST_CACHE /* for a target that would not stay there: it is then not read first */
+    OPAL__COPY_PAST_CACHE /* the target is then not read first */
 } opal__copy_way;
 
 void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length);

@@ -76,15 +76,25 @@ static void head_start_meets_any_receive(void) {
 /* A split goes in rounds of 8 MiB, and its halves depend on which id is the lower. */
 static void last_round_of_a_split_may_be_tiny(void) {
     AT(link_with(me.next));
-    for (size_t rest = 1; rest < 100000; rest *= 200)
+    for (size_t rest = 1; rest < 100000; rest *= 200) {
         for (int sender = 0; sender < 2; sender++)
             if (me.id == sender)
                 PUT(at(me.next, 1), (8 << 20) + rest, rest);
             else
                 GET(at(me.next, 1), (8 << 20) + rest, rest);
+        exchange_with(me.next, (8 << 20) + rest);
+    }
 }
 
-/* From 8 MiB on, these are stored past the cache. */
+/* So many that each way has its trial, and one of them a retrial. */
+static void equal_messages_cross(void) {
+    AT(link_with(me.next));
+    for (size_t length = 32768; length < LARGE; length = 5 * length + 1)
+        for (int i = 0; i < 85; i++)
+            exchange_with(me.next, length);
+}
+
+/* From 8 MiB on, these may be stored past the cache. */
 static void huge_pipelines_cross(void) {
     AT(link_with(me.next));
     for (size_t rest = 1; rest < 100000; rest *= 200)
@@ -278,6 +288,7 @@ const scenario sm_scenarios[] = {
     SCENARIO(busy_sender_delays_no_receiver, 2, SM),
     SCENARIO(head_start_meets_any_receive, 2, DATA_PATH, SM, .long_jobs = 50),
     SCENARIO(last_round_of_a_split_may_be_tiny, 2, 0, {"transport_sm_bulk", "split"}, SM),
+    SCENARIO(equal_messages_cross, 2, 0, SM, .long_jobs = 50),
     SCENARIO(huge_pipelines_cross, 2, 0, {"transport_sm_bulk", "pipeline"}, SM),
     SCENARIO(process_vm_forbidden_later, 2, DATA_PATH, SM, .jobs = 3, .long_jobs = 3),
     SCENARIO(scribbling_peer_breaks_only_its_link, 3, KILLS | DATA_PATH, SM, .jobs = 6,

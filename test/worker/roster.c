@@ -1,8 +1,5 @@
-/* How sm's roster spreads along a chain of workers, which all live in this process. */
-#include "test/support.h"
-
-#include "components/transport/sm/sm.h"
-#include "mca/transport/worker.h"
+/* How sm's roster spreads along a chain of workers. */
+#include "test/worker/rig.h"
 
 #include <glob.h>
 #include <sys/socket.h>
@@ -11,8 +8,6 @@
 enum { WORKERS = 5, ROUNDS = 64 + 32 * WORKERS };
 
 static const char *const sharers[] = {"mmap", "posix", "sysv"};
-static opal_context *context;
-static opal_worker *workers[WORKERS];
 
 static size_t count_descriptors(void) {
     glob_t found;
@@ -22,50 +17,10 @@ static size_t count_descriptors(void) {
     return count;
 }
 
-static void progress_all(void) {
-    for (int id = 0; id < WORKERS; id++) {
-        opal_worker_wake(workers[id]); /* so that it looks at its descriptors */
-        opal_worker_progress(workers[id], 0);
-    }
-}
-
-static sm_link *link_of(int id, int peer) {
-    return opal__peer_find(workers[id], peer)->link.state;
-}
-
-static opal_status pass(int from, int to) {
-    opal_request request;
-    opal_status status = opal_irecv(workers[to], (opal_envelope){.peer = from}, NULL, 0, &request);
-    if (status || (status = opal_bsend(workers[from], (opal_envelope){.peer = to}, "", 0)))
-        return status;
-    while ((status = opal_request_test(&request)) == OPAL_PENDING)
-        progress_all();
-    return status;
-}
-
 static void make_chain(const char *sharer) {
-    context =
-        TEST_CONTEXT("transport", "sm", "shmem", sharer, "transport_base_close_timeout", "0s");
-    for (int id = 0; id < WORKERS; id++) {
-        opal_worker_options options = {.size = sizeof options, .id = id};
-        ASSERT_OK(opal_worker_create(context, &options, &workers[id]));
-    }
-    for (int id = 1; id < WORKERS; id++) {
-        for (int back = 0; back < 2; back++) {
-            size_t length;
-            const void *address = opal_worker_address(workers[id - back], &length);
-            ASSERT_OK(opal_worker_add_peer(workers[id - !back], address, length, NULL));
-        }
-        ASSERT_OK(pass(id - 1, id));
-        while (!link_of(id - 1, id)->reads_ring || !link_of(id, id - 1)->reads_ring)
-            progress_all();
-    }
-}
-
-static void end_chain(void) {
-    for (int id = 0; id < WORKERS; id++)
-        opal_worker_destroy(workers[id]);
-    opal_context_destroy(context);
+    rig_open(WORKERS, "sm", sharer);
+    for (int id = 1; id < WORKERS; id++)
+        rig_share(id - 1, id);
 }
 
 static int *ask_for_roster(int id) {
@@ -87,7 +42,7 @@ START_TEST(all_come_to_share_one_and_leave_nothing) {
     for (int id = 0; id < WORKERS; id++)
         ck_assert_int_eq(ask_for_roster(id)[OPAL_ROSTER_SIZE / sizeof(int) - 1]++, id);
     ck_assert_uint_le(count_descriptors(), linked + WORKERS);
-    end_chain();
+    rig_close();
     ck_assert_uint_eq(count_descriptors(), before);
     ck_assert_str_eq(test_log(), "");
 }
@@ -121,7 +76,7 @@ START_TEST(a_peer_with_no_roster_is_offered_none) {
     make_chain("mmap");
     let_neighbours_show(0);
     ck_assert_int_eq(count_offers_to(0) + count_offers_to(2), 0);
-    end_chain();
+    rig_close();
 }
 END_TEST
 
@@ -136,7 +91,7 @@ START_TEST(a_worker_has_one_offer_on_its_way_until_that_link_ends) {
                      OPAL_ERR_PEER_GONE);
     ASSERT_OK(pass(second, 1));
     ck_assert_int_eq(count_offers_to(second), 1);
-    end_chain();
+    rig_close();
 }
 END_TEST
 
@@ -148,7 +103,7 @@ START_TEST(a_refused_offer_stirs_nothing) {
         continue;
     ck_assert_int_eq(count_offers_to(2), 1);
     ck_assert_int_eq(link_of(1, 0)->sockets[0]->watch.events, OPAL_READABLE);
-    end_chain();
+    rig_close();
 }
 END_TEST
 
@@ -181,7 +136,7 @@ START_TEST(one_of_another_size_ends_the_link) {
                    OPAL_ERR_PEER_GONE, "a damaged packet");
     ck_assert_ptr_null(ask_for_roster(1));
     ASSERT_OK(pass(1, 2));
-    end_chain();
+    rig_close();
 }
 END_TEST
 

@@ -7,6 +7,18 @@
 /* A sender may send this much of a message before it is asked: enough to outlast a round trip. */
 enum { SM_HEAD_START = 8 * SM_CHUNK_SIZE };
 
+/* In an offer. */
+typedef struct __attribute__((may_alias, packed)) sm_key {
+    uint64_t address;
+    uint8_t exchange_way; /* the sender's choice, should it get as long a message meanwhile */
+} sm_key;
+
+_Static_assert(sizeof(sm_key) <= OPAL_KEY_SIZE, "it fits an offer");
+
+static inline const sm_key *sm_key_of(const opal_transfer *transfer) {
+    return (const sm_key *)transfer->key;
+}
+
 /* SM_FETCH: send these bytes of the message, as chunks and pieces. SM_GO_ON: the same from the
  * message's start, but what you have sent unasked will be kept. */
 typedef struct sm_range {
@@ -45,6 +57,23 @@ typedef enum sm_claim_state {
 static inline uint64_t sm_claim(uint64_t round, sm_claim_state state) {
     return round << 3 | state;
 }
+
+static inline bool sm_is_lower(const sm_link *link) {
+    return link->base->endpoint->id < link->base->peer;
+}
+
+/* ---- way.c ---- */
+
+/* Our own choice for fetching so long a message, and the way that this one does take. */
+sm_way opal__sm_way_chosen(const sm_link *link, sm_traffic traffic, size_t length);
+sm_way opal__sm_way_in(const sm_link *link, sm_traffic traffic, const opal_transfer *transfer);
+
+/* Starts to time a fetch, unless it had no choice of ways. An exchange is timed until both its
+ * messages have ended, since each side copies for both. */
+bool opal__sm_timing_start(sm_link *link, sm_traffic traffic, sm_way way, size_t length);
+void opal__sm_timing_stop(sm_link *link);
+
+/* ---- push.c ---- */
 
 /* These return false for a record that no receiver would send. */
 bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range, bool go_on);

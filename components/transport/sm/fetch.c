@@ -1,4 +1,4 @@
-/* The receiver's side of a large message. Both cores copy at once, in one of two ways.
+/* The receiver's side of a large message. Both cores copy at once, in one of three ways.
  *
  * Pipeline: the sender copies chunks into its pool while we copy earlier ones out. If it falls
  * silent, being busy elsewhere, we read the message from its memory, from the end backwards, until
@@ -7,8 +7,9 @@
  *
  * Split: in rounds, we read one half from the sender's memory while it writes the other into ours.
  * It must first win the round's claim; if it has not by the time we are done, we close the claim
- * and read that half too. While it holds the claim, the receive cannot end in any way. If the
- * sender has as much to fetch from us, its core is busy anyway, and we read both halves at once. */
+ * and read that half too. While it holds the claim, the receive cannot end in any way.
+ *
+ * Pull: we read the whole message, while the sender's core is busy with one from us. */
 #include "components/transport/sm/bulk.h"
 
 #include "opal/util/clock.h"
@@ -21,15 +22,14 @@ enum {
     PAGE = 4096
 };
 
-typedef enum way { SPLIT, TO_ASK, ASKED } way;
-
 /* In a fetched transfer's scratch. */
 typedef struct __attribute__((may_alias)) fetch {
     opal__list in_fetches;
     size_t front, back; /* the bytes between them are missing */
-    int64_t started;    /* 0 unless its time says something about its way */
-    way way;
-    bool duplex;
+    sm_traffic traffic;
+    sm_way way;
+    bool timed;
+    bool asked;   /* for a pipeline's parts */
     bool went_on; /* asked with SM_GO_ON, so that every part is of use */
 } fetch;
 
@@ -44,8 +44,7 @@ static fetch *fetch_at(const opal__list *node) {
 }
 
 static bool read_part(sm_link *link, const opal_transfer *transfer, sm_range part) {
-    uint64_t address;
-    memcpy(&address, transfer->key, sizeof address);
+    uint64_t address = sm_key_of(transfer)->address;
     return opal__sm_remote_read(link, (char *)transfer->data + part.from, address + part.from,
                                 (size_t)(part.to - part.from));
 }
@@ -57,50 +56,42 @@ static bool ask(sm_link *link, fetch *job) {
     if (!opal__sm_record_send(link, kind, id, &range, sizeof range, NULL, 0))
         return false;
     sm_wake(link);
-    job->way = ASKED;
+    job->asked = true;
     job->went_on = kind == SM_GO_ON;
     return true;
 }
 
-static sm_choice *choice_for(const sm_link *link, const fetch *job) {
-    return &link->endpoint->choices[job->duplex];
+static sm_traffic traffic_of(const sm_link *link, const opal_transfer *transfer) {
+    if (link->on_offer == transfer->length)
+        return SM_EXCHANGE;
+    return link->on_offer < transfer->length ? SM_INCOMING : SM_OUTGOING;
 }
 
-/* A split starts when it is the link's oldest fetch. Only a fetch that is alone is timed. */
-static void decide(sm_link *link, fetch *job) {
-    int setting = link->endpoint->config->bulk;
-    size_t pool_size = link->endpoint->config->pool_size; /* the sender's too, as a rule */
-    bool may_split = job->back >= SM_SPLIT_LEAST && setting != SM_BULK_PIPELINE &&
-                     !link->no_split && link->writes_ring && opal__sm_remote_usable(link);
-    job->duplex = link->on_offer >= job->back;
-    bool splits =
-        may_split && (setting == SM_BULK_SPLIT ||
-                      opal__sm_choice_splits(choice_for(link, job), job->back, pool_size));
-    job->way = splits ? SPLIT : TO_ASK;
-    bool alone = link->fetches.next == link->fetches.prev;
-    if (!splits && link->to_ask == NULL && !ask(link, job))
-        link->to_ask = &job->in_fetches;
-    job->started = may_split && alone ? opal__now() : 0;
-}
-
+/* A pipeline is asked for at once. The other ways start when the fetch is the link's oldest. */
 void opal__sm_fetch(opal_link *base, opal_transfer *transfer) {
     sm_link *link = base->state;
     fetch *job = (fetch *)transfer->scratch;
-    *job = (fetch){.back = transfer->length};
-    if (opal__list_empty(&link->fetches))
-        link->quiet_since = 0;
+    *job = (fetch){.back = transfer->length, .traffic = traffic_of(link, transfer)};
+    job->way = opal__sm_way_in(link, job->traffic, transfer);
+    bool alone = opal__list_empty(&link->fetches);
     opal__list_append(&link->fetches, &job->in_fetches);
     opal__sm_link_stir(link, SM_BULK);
-    decide(link, job);
+    if (job->way == SM_BY_PIPELINE && link->to_ask == NULL && !ask(link, job))
+        link->to_ask = &job->in_fetches;
+    if (alone) {
+        link->quiet_since = 0;
+        job->timed = opal__sm_timing_start(link, job->traffic, job->way, transfer->length);
+    }
 }
 
 static void finish_if_whole(sm_link *link, fetch *job) {
     opal_transfer *transfer = transfer_of(&job->in_fetches);
     if (job->front < job->back)
         return;
-    if (job->started)
-        opal__sm_choice_learn(choice_for(link, job), transfer->length, job->way == SPLIT,
-                              opal__now() - job->started);
+    if (job->timed && job->traffic == SM_EXCHANGE && link->on_offer)
+        link->timing.awaits_send = true;
+    else if (job->timed)
+        opal__sm_timing_stop(link);
     if (link->to_ask == &job->in_fetches)
         link->to_ask = job->in_fetches.next == &link->fetches ? NULL : job->in_fetches.next;
     opal__list_remove(&job->in_fetches);
@@ -111,7 +102,7 @@ static void copy_part(const sm_link *link, const fetch *job, const void *bytes, 
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
     char *to = (char *)transfer->data + job->front;
     if (transfer->length >= UNCACHED_LEAST && link->on_offer >= UNCACHED_LEAST)
-        opal__copy_by(OPAL__COPY_PAST_CACHE, to, bytes, length);
+        opal__copy_huge(to, bytes, length);
     else
         opal__copy_wide(to, bytes, length);
 }
@@ -123,7 +114,7 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
     while (node != &link->fetches && transfer_of(node)->id != id)
         node = node->next;
     fetch *job = node == &link->fetches ? NULL : fetch_at(node);
-    if (!job || job->way != ASKED || offset != job->front) {
+    if (!job || !job->asked || offset != job->front) {
         if (job && (job->went_on || offset >= SM_HEAD_START))
             return opal__sm_link_break(link, "a part of a message that was not asked for");
         /* It is a head start that is of no use, or we have finished alone. */
@@ -182,9 +173,8 @@ bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *by
  * half in one core's cache. */
 static sm_range half_of_round(const sm_link *link, const fetch *job, bool ours) {
     size_t middle = job->front + link->round_size / 2 / PAGE * PAGE;
-    return ours == (link->base->endpoint->id < link->base->peer)
-               ? (sm_range){job->front, middle}
-               : (sm_range){middle, job->front + link->round_size};
+    return ours == sm_is_lower(link) ? (sm_range){job->front, middle}
+                                     : (sm_range){middle, job->front + link->round_size};
 }
 
 /* Offers the sender its half of a round, and reads the other. */
@@ -222,8 +212,8 @@ static bool end_round(sm_link *link, fetch *job, size_t end, bool whole) {
         job->front = end;
         finish_if_whole(link, job);
     } else {
-        job->way = TO_ASK;
-        job->started = 0;
+        job->way = SM_BY_PIPELINE;
+        job->timed = false;
         link->to_ask = &job->in_fetches;
     }
     return true;
@@ -233,10 +223,13 @@ static bool move_split(sm_link *link, fetch *job) {
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
     if (!link->round_size) {
         size_t left = job->back - job->front, size = left < ROUND_MOST ? left : ROUND_MOST;
-        if (link->on_offer >= transfer->length || size < SM_SPLIT_LEAST)
+        bool sender_is_busy = job->traffic != SM_EXCHANGE && link->on_offer >= transfer->length;
+        if (job->way == SM_BY_PULL || sender_is_busy || size < SM_SPLIT_LEAST)
             return end_round(link, job, job->front + size,
                              read_part(link, transfer, (sm_range){job->front, job->front + size}));
         start_round(link, job, size);
+        if (job->traffic == SM_EXCHANGE) /* each side first writes its half of the other's round */
+            return true;
     }
     sm_claim_state state = is_being_written(link) ? SM_WRITING : close_claim(link);
     if (state == SM_WRITING)
@@ -272,9 +265,10 @@ static bool ask_the_rest(sm_link *link) {
     bool asked = false;
     for (; link->to_ask;
          link->to_ask = link->to_ask->next == &link->fetches ? NULL : link->to_ask->next) {
-        if (fetch_at(link->to_ask)->way != TO_ASK)
+        fetch *job = fetch_at(link->to_ask);
+        if (job->way != SM_BY_PIPELINE || job->asked)
             continue;
-        if (!ask(link, fetch_at(link->to_ask)))
+        if (!ask(link, job))
             break;
         asked = true;
     }
@@ -286,7 +280,8 @@ bool opal__sm_bulk_progress(sm_link *link) {
     worked |= ask_the_rest(link);
     if (!opal__list_empty(&link->fetches)) {
         fetch *oldest = fetch_at(link->fetches.next);
-        worked |= oldest->way == SPLIT ? move_split(link, oldest) : go_on_alone(link, oldest);
+        worked |=
+            oldest->way == SM_BY_PIPELINE ? go_on_alone(link, oldest) : move_split(link, oldest);
     } else if (opal__list_empty(&link->pushes)) {
         link->chores &= ~(unsigned)SM_BULK;
     }
@@ -299,8 +294,8 @@ bool opal__sm_bulk_may_sleep(const sm_link *link) {
         return false;
     if (opal__list_empty(&link->fetches))
         return true;
-    return fetch_at(link->fetches.next)->way == SPLIT ? is_being_written(link)
-                                                      : !opal__sm_remote_usable(link);
+    return fetch_at(link->fetches.next)->way == SM_BY_PIPELINE ? !opal__sm_remote_usable(link)
+                                                               : is_being_written(link);
 }
 
 void opal__sm_bulk_stop(sm_link *link) {

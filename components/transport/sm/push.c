@@ -37,8 +37,9 @@ static bool is_pooled(const sm_link *link) {
 void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
     sm_link *link = base->state;
     sm_endpoint *endpoint = link->endpoint;
-    uint64_t address = (uintptr_t)transfer->data;
-    memcpy(transfer->key, &address, sizeof address);
+    *(sm_key *)transfer->key =
+        (sm_key){.address = (uintptr_t)transfer->data,
+                 .exchange_way = (uint8_t)opal__sm_way_chosen(link, SM_EXCHANGE, transfer->length)};
     link->on_offer += transfer->length;
     if (!link->pool_shown && link->writes_ring && transfer->length > SM_CHUNK_SIZE &&
         opal__sm_pool_open(&endpoint->pool, endpoint->component->context,
@@ -62,6 +63,8 @@ void opal__sm_withdraw(opal_link *base, opal_transfer *transfer) {
     if (transfer->length >= SM_SPLIT_LEAST)
         link->peer_splits = !push_of(transfer)->asked;
     link->on_offer -= transfer->length;
+    if (link->timing.awaits_send)
+        opal__sm_timing_stop(link);
     rest(push_of(transfer));
 }
 

@@ -9,7 +9,7 @@
  *     link.c     making and ending links
  *     packets.c  what travels over the socket
  *     records.c  what travels through the rings
- *     fetch.c    large messages, with push.c, pool.c, remote.c and choice.c
+ *     fetch.c    large messages, with push.c, pool.c, remote.c, way.c and choice.c
  *     roster.c   the memory that the workers of a crowded machine share */
 #ifndef OPAL_SM_H
 #define OPAL_SM_H
@@ -41,6 +41,9 @@ typedef OPAL_CONFIG(SM_PARAMS) sm_config;
 
 enum { SM_BULK_AUTO, SM_BULK_PIPELINE, SM_BULK_SPLIT };
 
+/* When a fetch starts, we have less on offer to its sender, just as much, or more. */
+typedef enum sm_traffic { SM_INCOMING, SM_EXCHANGE, SM_OUTGOING } sm_traffic;
+
 typedef struct sm_address {
     uint32_t version, user;
     uint64_t name; /* random: the listener's, in the abstract namespace */
@@ -70,6 +73,15 @@ typedef struct sm_remote {
     uint64_t cookie_at, cookie; /* the peer's */
 } sm_remote;
 
+/* The stopwatch of a link's one timed fetch. */
+typedef struct sm_timing {
+    int64_t started;
+    size_t length;
+    sm_traffic traffic;
+    sm_way way;
+    bool awaits_send; /* the fetch of an exchange has ended, and our own message has not */
+} sm_timing;
+
 typedef struct sm_link {
     sm_rings rings;
     unsigned chores;
@@ -98,6 +110,7 @@ typedef struct sm_link {
     opal_transfer *ahead;       /* the one transfer out that has a head start, or NULL */
     size_t on_offer;            /* the bytes of all transfers out */
     bool peer_splits;           /* it asked for no chunk of our last long message */
+    sm_timing timing;
     sm_loan loan;
     opal_segment *their_pool;
     bool pool_shown;
@@ -131,8 +144,8 @@ typedef struct sm_endpoint {
     opal__list strangers; /* sockets that have not greeted */
     sm_address address;
     sm_pool pool;
-    sm_choice choices[2]; /* while a link is used one way, and both */
-    sm_side nobody[2];    /* ours and theirs, for the links that have no rings */
+    sm_choice choices[SM_OUTGOING + 1]; /* for each kind of traffic */
+    sm_side nobody[2];                  /* ours and theirs, for the links that have no rings */
 } sm_endpoint;
 
 /* ---- sm.c ---- */
