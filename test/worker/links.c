@@ -93,7 +93,7 @@ START_TEST(silent_links_are_not_polled_and_still_deliver) {
             if (turn % 1000 == 0)
                 ASSERT_OK(pass(1, HUB));
         }
-        ck_assert_int_le(count_polled(over_sm), 4);
+        ck_assert_int_le(count_polled(over_sm), over_sm ? 4 : 1);
     }
     rig_close();
 }

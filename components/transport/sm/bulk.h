@@ -10,7 +10,7 @@ enum { SM_HEAD_START = 8 * SM_CHUNK_SIZE };
 /* In an offer. */
 typedef struct __attribute__((may_alias, packed)) sm_key {
     uint64_t address;
-    uint8_t exchange_way; /* the sender's choice, should it get as long a message meanwhile */
+    uint8_t way_to_follow; /* an sm_way for an exchange, or more to leave it open */
 } sm_key;
 
 _Static_assert(sizeof(sm_key) <= OPAL_KEY_SIZE, "it fits an offer");
@@ -64,13 +64,16 @@ static inline bool sm_is_lower(const sm_link *link) {
 
 /* ---- way.c ---- */
 
-/* Our own choice for fetching so long a message, and the way that this one does take. */
-sm_way opal__sm_way_chosen(const sm_link *link, sm_traffic traffic, size_t length);
+/* For the key of a message that we offer, and for one that we start to fetch. */
+uint8_t opal__sm_way_to_follow(const sm_link *link, size_t length);
 sm_way opal__sm_way_in(const sm_link *link, sm_traffic traffic, const opal_transfer *transfer);
 
-/* Starts to time a fetch, unless it had no choice of ways. An exchange is timed until both its
- * messages have ended, since each side copies for both. */
+/* Returns whether the fetch is timed. If so, its end calls the second. */
 bool opal__sm_timing_start(sm_link *link, sm_traffic traffic, sm_way way, size_t length);
+void opal__sm_timing_fetched(sm_link *link);
+
+/* Learns the time of a fetch that has ended. In an exchange each side copies for both messages, so
+ * that waits until ours has ended too, or the next fetch starts. */
 void opal__sm_timing_stop(sm_link *link);
 
 /* ---- push.c ---- */

@@ -88,10 +88,8 @@ static void finish_if_whole(sm_link *link, fetch *job) {
     opal_transfer *transfer = transfer_of(&job->in_fetches);
     if (job->front < job->back)
         return;
-    if (job->timed && job->traffic == SM_EXCHANGE && link->on_offer)
-        link->timing.awaits_send = true;
-    else if (job->timed)
-        opal__sm_timing_stop(link);
+    if (job->timed)
+        opal__sm_timing_fetched(link);
     if (link->to_ask == &job->in_fetches)
         link->to_ask = job->in_fetches.next == &link->fetches ? NULL : job->in_fetches.next;
     opal__list_remove(&job->in_fetches);

@@ -39,7 +39,7 @@ void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
     sm_endpoint *endpoint = link->endpoint;
     *(sm_key *)transfer->key =
         (sm_key){.address = (uintptr_t)transfer->data,
-                 .exchange_way = (uint8_t)opal__sm_way_chosen(link, SM_EXCHANGE, transfer->length)};
+                 .way_to_follow = opal__sm_way_to_follow(link, transfer->length)};
     link->on_offer += transfer->length;
     if (!link->pool_shown && link->writes_ring && transfer->length > SM_CHUNK_SIZE &&
         opal__sm_pool_open(&endpoint->pool, endpoint->component->context,
@@ -63,7 +63,7 @@ void opal__sm_withdraw(opal_link *base, opal_transfer *transfer) {
     if (transfer->length >= SM_SPLIT_LEAST)
         link->peer_splits = !push_of(transfer)->asked;
     link->on_offer -= transfer->length;
-    if (link->timing.awaits_send)
+    if (!link->on_offer)
         opal__sm_timing_stop(link);
     rest(push_of(transfer));
 }

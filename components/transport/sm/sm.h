@@ -35,8 +35,8 @@
       "Shared memory for a worker's pipelines, however many peers it has" OPAL_RANGE("64k",        \
                                                                                      "64m"))       \
     P(bool, process_vm, "true", 5,                                                                 \
-      "Use process_vm_readv and process_vm_writev where the system allows them: for a split, and " \
-      "to finish a receive while its sender is busy")
+      "Use process_vm_readv and process_vm_writev where the system allows them: for a split or a " \
+      "pull, and to finish a receive while its sender is busy")
 typedef OPAL_CONFIG(SM_PARAMS) sm_config;
 
 enum { SM_BULK_AUTO, SM_BULK_PIPELINE, SM_BULK_SPLIT };
@@ -73,13 +73,13 @@ typedef struct sm_remote {
     uint64_t cookie_at, cookie; /* the peer's */
 } sm_remote;
 
-/* The stopwatch of a link's one timed fetch. */
+/* The stopwatch of a link's last fetch that was alone and had a choice of ways. */
 typedef struct sm_timing {
     int64_t started;
+    int64_t fetched; /* 0 unless the fetch has ended and its time is still to be learnt */
     size_t length;
     sm_traffic traffic;
     sm_way way;
-    bool awaits_send; /* the fetch of an exchange has ended, and our own message has not */
 } sm_timing;
 
 typedef struct sm_link {
