@@ -31,10 +31,11 @@ static uint32_t since_retrial(uint32_t timed) {
 }
 
 /* A pull leaves the sender's whole buffer in our cache, which slows its next writes there. No
- * timing of ours sees that, so a pull must win by an eighth. */
-static sm_way cheapest(const float *cost, sm_way last) {
+ * timing of ours sees that, so a pull must win by an eighth while a cache can keep the buffer. */
+static sm_way cheapest(const float *cost, sm_way last, size_t length) {
     sm_way best = cost[SM_BY_SPLIT] < cost[SM_BY_PIPELINE] ? SM_BY_SPLIT : SM_BY_PIPELINE;
-    return last == SM_BY_PULL && cost[SM_BY_PULL] < cost[best] * 7 / 8 ? SM_BY_PULL : best;
+    float to_beat = length < SM_UNCACHED_LEAST ? cost[best] * 7 / 8 : cost[best];
+    return last == SM_BY_PULL && cost[SM_BY_PULL] < to_beat ? SM_BY_PULL : best;
 }
 
 sm_way opal__sm_choice_way(const sm_choice *choice, sm_way last, size_t length, size_t pool_size) {
@@ -49,7 +50,7 @@ sm_way opal__sm_choice_way(const sm_choice *choice, sm_way last, size_t length, 
         return SM_BY_SPLIT + step / each;
     /* The pipeline comes last, so that it is still warm if it wins. */
     uint32_t end = each * last + messages_in_lap(index, pool_size) + each - 1;
-    return step < end ? SM_BY_PIPELINE : cheapest(class->cost, last);
+    return step < end ? SM_BY_PIPELINE : cheapest(class->cost, last, length);
 }
 
 /* Noise only ever adds time, so a cost falls at once and rises slowly. */

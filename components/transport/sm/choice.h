@@ -6,7 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { SM_SPLIT_LEAST = 32 * 1024, SM_SIZE_CLASSES = 12 };
+enum {
+    SM_SPLIT_LEAST = 32 * 1024,
+    SM_UNCACHED_LEAST = 8 << 20, /* sent both ways at once, the four buffers fill a large cache */
+    SM_SIZE_CLASSES = 12
+};
 
 /* fetch.c describes them. */
 typedef enum sm_way { SM_BY_PIPELINE, SM_BY_SPLIT, SM_BY_PULL } sm_way;

@@ -18,7 +18,6 @@ enum {
     PATIENCE = 15000, /* nanoseconds of silence before we go on alone */
     ALONE_STEP = 256 * 1024,
     ROUND_MOST = 8 << 20,
-    UNCACHED_LEAST = 8 << 20, /* sent both ways at once, the four buffers fill a large cache */
     PAGE = 4096
 };
 
@@ -99,7 +98,7 @@ static void finish_if_whole(sm_link *link, fetch *job) {
 static void copy_part(const sm_link *link, const fetch *job, const void *bytes, size_t length) {
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
     char *to = (char *)transfer->data + job->front;
-    if (transfer->length >= UNCACHED_LEAST && link->on_offer >= UNCACHED_LEAST)
+    if (transfer->length >= SM_UNCACHED_LEAST && link->on_offer >= SM_UNCACHED_LEAST)
         opal__copy_huge(to, bytes, length);
     else
         opal__copy_wide(to, bytes, length);
