@@ -81,6 +81,15 @@ void opal__copy_wide(void *to, const void *from, size_t length) {
     opal__copy_by(best_way(), to, from, length);
 }
 
+void opal__copy_prepare(const void *to, size_t length) {
+#ifdef __x86_64__
+    if (best_way() == OPAL__COPY_PLAIN) /* it fetches none, so this would only be in its way */
+        return;
+#endif
+    for (size_t at = 0; at < length; at += OPAL_CACHE_LINE)
+        opal__prefetch_to_write((const char *)to + at);
+}
+
 /* Stores past the cache save a fifth on AMD's, and cost a quarter on Intel's Cascade Lake. */
 void opal__copy_huge(void *to, const void *from, size_t length) {
     opal__copy_way way = best_way();

@@ -148,12 +148,6 @@ static bool send_part(sm_link *link, const opal_transfer *transfer, push *job) {
     return true;
 }
 
-/* Brings the next message's first slot to this core, which has only to wait just now. */
-static void warm_next_slot(const sm_pool *pool) {
-    for (size_t at = 0; pool->free.count && at < SM_CHUNK_SIZE; at += OPAL_CACHE_LINE)
-        opal__prefetch_to_write(next_slot(pool) + at);
-}
-
 bool opal__sm_push_progress(sm_link *link) {
     int sent = 0;
     bool whole = false;
@@ -170,7 +164,10 @@ bool opal__sm_push_progress(sm_link *link) {
     }
     if (sent)
         sm_wake(link);
-    if (whole && opal__list_empty(&link->pushes) && opal__list_empty(&link->fetches))
-        warm_next_slot(&link->endpoint->pool);
+    /* This core has only to wait just now, so it gets ready for the next message's first chunk. */
+    const sm_pool *pool = &link->endpoint->pool;
+    if (whole && pool->free.count && opal__list_empty(&link->pushes) &&
+        opal__list_empty(&link->fetches))
+        opal__copy_prepare(next_slot(pool), SM_CHUNK_SIZE);
     return sent != 0;
 }
