@@ -81,13 +81,26 @@ void opal__copy_wide(void *to, const void *from, size_t length) {
     opal__copy_by(best_way(), to, from, length);
 }
 
-void opal__copy_prepare(const void *to, size_t length) {
+static bool copies_by_movsb(void) {
 #ifdef __x86_64__
-    if (best_way() == OPAL__COPY_PLAIN) /* it fetches none, so this would only be in its way */
-        return;
+    return best_way() == OPAL__COPY_PLAIN;
+#else
+    return false;
 #endif
+}
+
+/* `rep movsb` would not have fetched them, and is only delayed by this. */
+void opal__copy_prepare(const void *to, size_t length) {
+    if (copies_by_movsb())
+        return;
     for (size_t at = 0; at < length; at += OPAL_CACHE_LINE)
         opal__prefetch_to_write((const char *)to + at);
+}
+
+/* `rep movsb` loses a sixth when its target lies just a little further into its page than the
+ * source, as a large block from malloc() does to the start of a page. */
+size_t opal__copy_stagger(void) {
+    return copies_by_movsb() ? 14 * (size_t)OPAL_CACHE_LINE : 0;
 }
 
 /* Stores past the cache save a fifth on AMD's, and cost a quarter on Intel's Cascade Lake. */

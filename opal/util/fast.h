@@ -90,6 +90,10 @@ void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length
 /* Brings the lines that a later opal__copy_wide() will write to this core, where that helps. */
 void opal__copy_prepare(const void *to, size_t length);
 
+/* How far into a page a buffer should start that opal__copy_wide() passes a user's bytes through.
+ */
+size_t opal__copy_stagger(void);
+
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)
         opal__copy_tiny(to, from, length);

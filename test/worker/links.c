@@ -1,6 +1,7 @@
 /* What many links cost the worker that has them: memory, and time in each poll. */
 #include "test/worker/rig.h"
 
+#include "components/transport/sm/bulk.h"
 #include "components/transport/tcp/tcp.h"
 
 #include <stdio.h>
@@ -69,6 +70,32 @@ START_TEST(one_pool_serves_all_peers) {
 }
 END_TEST
 
+/* Only the first lies inside. */
+static const sm_chunk forged[] = {{.place = POOL - 100, .length = 100},
+                                  {.place = POOL - 100, .length = 101},
+                                  {.place = UINT32_MAX, .length = 2}};
+
+START_TEST(a_chunk_must_lie_inside_the_pool) {
+    rig_open(2, "sm", "mmap");
+    rig_share(HUB, 1);
+    send_long_to_all(1);
+    ASSERT_OK(pass(HUB, 1));
+    const sm_pool *pool = &link_of(HUB, 1)->endpoint->pool;
+    ck_assert_uint_le(pool->first_slot + (size_t)pool->count * SM_CHUNK_SIZE, POOL);
+
+    sm_rings *rings = &link_of(HUB, 1)->rings;
+    while (!sm_ring_fits(rings, sizeof(sm_chunk)))
+        ASSERT_OK(pass(HUB, 1));
+    memcpy(rings->out + SM_RECORD_HEAD, &forged[_i], sizeof(sm_chunk));
+    sm_ring_publish(rings, SM_CHUNK, 1, sizeof(sm_chunk));
+    if (_i == 0)
+        ASSERT_OK(pass(HUB, 1));
+    else
+        ASSERT_REFUSED(pass(HUB, 1), OPAL_ERR_PEER_GONE, "a chunk outside its pool");
+    rig_close();
+}
+END_TEST
+
 static int count_polled(bool over_sm) {
     void *state = workers[HUB]->polled[0]->base.state;
     const opal__list *links =
@@ -104,6 +131,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "star");
     tcase_add_loop_test(group, an_idle_link_shares_under_64_kib, 0, OPAL_COUNT(sharers));
     tcase_add_loop_test(group, one_pool_serves_all_peers, 0, OPAL_COUNT(sharers));
+    tcase_add_loop_test(group, a_chunk_must_lie_inside_the_pool, 0, OPAL_COUNT(forged));
     tcase_add_loop_test(group, silent_links_are_not_polled_and_still_deliver, 0, 2);
     return suite;
 }

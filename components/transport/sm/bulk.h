@@ -29,7 +29,7 @@ typedef struct sm_range {
  * bytes themselves. */
 typedef struct sm_chunk {
     uint64_t offset;
-    uint32_t slot, length;
+    uint32_t place, length; /* the first counts bytes from the pool's start */
 } sm_chunk;
 
 /* SM_SPLIT: write these bytes to this address, if you can still claim the round. */

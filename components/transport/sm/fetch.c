@@ -138,11 +138,10 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
 
 static bool store_chunk(sm_link *link, uint64_t id, const sm_chunk *chunk) {
     if (!link->their_pool || chunk->length > SM_CHUNK_SIZE ||
-        chunk->slot >= opal_segment_size(link->their_pool) / SM_CHUNK_SIZE)
+        (uint64_t)chunk->place + chunk->length > opal_segment_size(link->their_pool))
         return opal__sm_link_break(link, "a chunk outside its pool");
     const char *pool = opal_segment_address(link->their_pool);
-    return store(link, id, chunk->offset, pool + (size_t)chunk->slot * SM_CHUNK_SIZE,
-                 chunk->length);
+    return store(link, id, chunk->offset, pool + chunk->place, chunk->length);
 }
 
 bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes,

@@ -1,5 +1,7 @@
 #include "components/transport/sm/pool.h"
 
+#include "opal/util/fast.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -50,9 +52,10 @@ bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
     while (opal_segment_create_unnamed(context, size, &pool->segment, &pool->fd))
         if ((size /= 4) < SIZE_LEAST)
             return false;
-    pool->chunks = opal_segment_address(pool->segment);
+    pool->start = opal_segment_address(pool->segment);
+    pool->first_slot = (uint32_t)opal__copy_stagger();
     map_in(pool->segment, MADV_POPULATE_WRITE);
-    pool->count = (uint16_t)(size / SM_CHUNK_SIZE);
+    pool->count = (uint16_t)((size - pool->first_slot) / SM_CHUNK_SIZE);
     for (uint16_t slot = 0; slot < pool->count; slot++)
         put(pool, &pool->free, slot);
     return true;

@@ -23,7 +23,8 @@ typedef struct sm_loan {
 
 typedef struct sm_pool {
     opal_segment *segment; /* NULL until it is first needed, or if there is no room for it */
-    unsigned char *chunks;
+    unsigned char *start;
+    uint32_t first_slot; /* its place, in bytes from the start */
     int fd;
     bool tried;
     uint16_t count;
@@ -37,6 +38,11 @@ void opal__sm_pool_close(sm_pool *pool);
 
 /* Makes the segment the first time, as near to `size` as there is room. False if there is none. */
 bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size);
+
+/* The place of the first free slot. */
+static inline uint32_t sm_pool_next(const sm_pool *pool) {
+    return pool->first_slot + (uint32_t)pool->free.first * SM_CHUNK_SIZE;
+}
 
 /* Maps a peer's pool. */
 bool opal__sm_pool_attach(opal_context *context, const opal_segment_descriptor *descriptor, int fd,

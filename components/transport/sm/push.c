@@ -121,10 +121,6 @@ static bool may_borrow(sm_link *link) {
     return pool->free.count && link->loan.slots.count < pool->count / 2;
 }
 
-static unsigned char *next_slot(const sm_pool *pool) {
-    return pool->chunks + (size_t)pool->free.first * SM_CHUNK_SIZE;
-}
-
 /* Sends the next part: through the pool, or in the ring itself if this link can have none of it. */
 static bool send_part(sm_link *link, const opal_transfer *transfer, push *job) {
     sm_pool *pool = &link->endpoint->pool;
@@ -132,8 +128,8 @@ static bool send_part(sm_link *link, const opal_transfer *transfer, push *job) {
     size_t length = job->end - job->next < SM_CHUNK_SIZE ? job->end - job->next : SM_CHUNK_SIZE;
     sm_chunk chunk = {.offset = job->next, .length = (uint32_t)length};
     if (is_pooled(link) && may_borrow(link)) {
-        chunk.slot = pool->free.first;
-        opal__copy_wide(next_slot(pool), data, length);
+        chunk.place = sm_pool_next(pool);
+        opal__copy_wide(pool->start + chunk.place, data, length);
         if (!opal__sm_record_send(link, SM_CHUNK, transfer->id, &chunk, sizeof chunk, NULL, 0))
             return false;
         opal__sm_loan_take(pool, &link->loan, sm_out_position(&link->rings));
@@ -168,6 +164,6 @@ bool opal__sm_push_progress(sm_link *link) {
     const sm_pool *pool = &link->endpoint->pool;
     if (whole && pool->free.count && opal__list_empty(&link->pushes) &&
         opal__list_empty(&link->fetches))
-        opal__copy_prepare(next_slot(pool), SM_CHUNK_SIZE);
+        opal__copy_prepare(pool->start + sm_pool_next(pool), SM_CHUNK_SIZE);
     return sent != 0;
 }
