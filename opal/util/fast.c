@@ -48,6 +48,11 @@ __attribute__((target("avx2"))) static void copy_past_cache(char *to, const char
     memcpy(to + end, from + end, length - end);
     _mm_sfence();
 }
+
+/* Not memcpy(), since newer C libraries avoid this instruction on every processor of AMD's. */
+static void copy_by_movsb(void *to, const void *from, size_t length) {
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+}
 #endif
 
 /* On AMD's, asking for lines ahead costs up to a sixth. From Zen 5 on, `rep movsb` wins in every
@@ -58,6 +63,8 @@ static opal__copy_way best_way(void) {
         return OPAL__COPY_VECTORS_AHEAD;
     if (__builtin_cpu_is("amdfam17h") || __builtin_cpu_is("amdfam19h"))
         return OPAL__COPY_VECTORS;
+    if (__builtin_cpu_supports("avx512f")) /* no family before those has it */
+        return OPAL__COPY_MOVSB;
 #endif
     return OPAL__COPY_PLAIN;
 }
@@ -67,6 +74,8 @@ void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length
     if (way != OPAL__COPY_PLAIN && length >= STEP && __builtin_cpu_supports("avx2")) {
         if (way == OPAL__COPY_PAST_CACHE)
             copy_past_cache(to, from, length);
+        else if (way == OPAL__COPY_MOVSB)
+            copy_by_movsb(to, from, length);
         else
             copy_vectors(to, from, length, way == OPAL__COPY_VECTORS_AHEAD);
         return;
@@ -81,17 +90,9 @@ void opal__copy_wide(void *to, const void *from, size_t length) {
     opal__copy_by(best_way(), to, from, length);
 }
 
-static bool copies_by_movsb(void) {
-#ifdef __x86_64__
-    return best_way() == OPAL__COPY_PLAIN;
-#else
-    return false;
-#endif
-}
-
 /* `rep movsb` would not have fetched them, and is only delayed by this. */
 void opal__copy_prepare(const void *to, size_t length) {
-    if (copies_by_movsb())
+    if (best_way() == OPAL__COPY_MOVSB)
         return;
     for (size_t at = 0; at < length; at += OPAL_CACHE_LINE)
         opal__prefetch_to_write((const char *)to + at);
@@ -100,7 +101,7 @@ void opal__copy_prepare(const void *to, size_t length) {
 /* `rep movsb` loses a sixth when its target lies just a little further into its page than the
  * source, as a large block from malloc() does to the start of a page. */
 size_t opal__copy_stagger(void) {
-    return copies_by_movsb() ? 14 * (size_t)OPAL_CACHE_LINE : 0;
+    return best_way() == OPAL__COPY_MOVSB ? 14 * (size_t)OPAL_CACHE_LINE : 0;
 }
 
 /* Stores past the cache save a fifth on AMD's, and cost a quarter on Intel's Cascade Lake. */

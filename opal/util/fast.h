@@ -82,6 +82,7 @@ typedef enum opal__copy_way {
     OPAL__COPY_PLAIN,
     OPAL__COPY_VECTORS,
     OPAL__COPY_VECTORS_AHEAD,
+    OPAL__COPY_MOVSB,
     OPAL__COPY_PAST_CACHE /* the target is then not read first */
 } opal__copy_way;
 
@@ -90,8 +91,7 @@ void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length
 /* Brings the lines that a later opal__copy_wide() will write to this core, where that helps. */
 void opal__copy_prepare(const void *to, size_t length);
 
-/* How far into a page a buffer should start that opal__copy_wide() passes a user's bytes through.
- */
+/* The best offset in a page for a buffer that lies between two calls of opal__copy_wide(). */
 size_t opal__copy_stagger(void);
 
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {

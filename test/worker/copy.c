@@ -37,7 +37,8 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("copy");
     TCase *group = test_group(suite, "model");
-    tcase_add_loop_test(group, a_copy_changes_its_bytes_and_no_others, 0, 6);
+    tcase_add_loop_test(group, a_copy_changes_its_bytes_and_no_others, 0,
+                        OPAL__COPY_PAST_CACHE + 3);
     tcase_add_loop_test(group, askew_is_1_to_31_bytes_further_into_a_page, 0, 16);
     return suite;
 }

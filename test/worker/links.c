@@ -70,6 +70,31 @@ START_TEST(one_pool_serves_all_peers) {
 }
 END_TEST
 
+/* Most processors start the slots at 0. The message goes round them all. */
+START_TEST(slots_may_start_inside_a_page) {
+    static unsigned char out[LONG_LENGTH], in[LONG_LENGTH];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < LONG_LENGTH; i++)
+        out[i] = (unsigned char)test_random(&seed);
+    rig_open(2, "sm", "mmap");
+    rig_share(HUB, 1);
+    sm_pool *pool = &link_of(HUB, 1)->endpoint->pool;
+    pool->first_slot = 896;
+    link_of(1, HUB)->remote.refused = true;
+
+    opal_request send, receive;
+    ASSERT_OK(opal_isend(workers[HUB], (opal_envelope){.peer = 1}, out, LONG_LENGTH, &send));
+    ASSERT_OK(opal_irecv(workers[1], (opal_envelope){.peer = HUB}, in, LONG_LENGTH, &receive));
+    ASSERT_OK(finish(&receive));
+    ASSERT_OK(finish(&send));
+    ck_assert(memcmp(in, out, LONG_LENGTH) == 0);
+    ck_assert_uint_eq(pool->count, POOL / SM_CHUNK_SIZE - 1);
+    ck_assert(memcmp(pool->start, (char[896]){0}, 896) == 0);
+    ck_assert(memcmp(pool->start + 896, (char[896]){0}, 896) != 0);
+    rig_close();
+}
+END_TEST
+
 /* Only the first lies inside. */
 static const sm_chunk forged[] = {{.place = POOL - 100, .length = 100},
                                   {.place = POOL - 100, .length = 101},
@@ -80,9 +105,6 @@ START_TEST(a_chunk_must_lie_inside_the_pool) {
     rig_share(HUB, 1);
     send_long_to_all(1);
     ASSERT_OK(pass(HUB, 1));
-    const sm_pool *pool = &link_of(HUB, 1)->endpoint->pool;
-    ck_assert_uint_le(pool->first_slot + (size_t)pool->count * SM_CHUNK_SIZE, POOL);
-
     sm_rings *rings = &link_of(HUB, 1)->rings;
     while (!sm_ring_fits(rings, sizeof(sm_chunk)))
         ASSERT_OK(pass(HUB, 1));
@@ -131,6 +153,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "star");
     tcase_add_loop_test(group, an_idle_link_shares_under_64_kib, 0, OPAL_COUNT(sharers));
     tcase_add_loop_test(group, one_pool_serves_all_peers, 0, OPAL_COUNT(sharers));
+    tcase_add_test(group, slots_may_start_inside_a_page);
     tcase_add_loop_test(group, a_chunk_must_lie_inside_the_pool, 0, OPAL_COUNT(forged));
     tcase_add_loop_test(group, silent_links_are_not_polled_and_still_deliver, 0, 2);
     return suite;

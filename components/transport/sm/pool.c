@@ -26,7 +26,7 @@ static uint16_t take(const sm_pool *pool, sm_slots *queue) {
 }
 
 void opal__sm_pool_init(sm_pool *pool) {
-    *pool = (sm_pool){.fd = -1};
+    *pool = (sm_pool){.first_slot = (uint32_t)opal__copy_stagger(), .fd = -1};
     opal__list_init(&pool->loans);
 }
 
@@ -53,7 +53,6 @@ bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
         if ((size /= 4) < SIZE_LEAST)
             return false;
     pool->start = opal_segment_address(pool->segment);
-    pool->first_slot = (uint32_t)opal__copy_stagger();
     map_in(pool->segment, MADV_POPULATE_WRITE);
     pool->count = (uint16_t)((size - pool->first_slot) / SM_CHUNK_SIZE);
     for (uint16_t slot = 0; slot < pool->count; slot++)
