@@ -201,6 +201,9 @@ include mk/ucx.am
 include mk/device.am
 include mk/reent.am
 include mk/job.am
+include mk/openmpi.am
+include mk/openmpi_tests.am
+include mk/bench.am
 include mk/info.am
 include mk/base_tests.am
 include mk/windows.am
