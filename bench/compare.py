@@ -1,40 +1,48 @@
 #!/usr/bin/env python3
-"""Runs libopal, the MPI libraries that are installed and the bare loops in interleaved rounds on
-two cores, and prints how libopal's times compare. `make bench BENCH='OPTION...'` calls this."""
+"""Runs libopal and the MPI libraries that are installed in interleaved rounds on two cores, and
+prints how libopal's times compare. `make bench BENCH='OPTION...'` calls this."""
 
 import argparse
 import json
 import os
 import re
-import shlex
+import shutil
 import subprocess
 import sys
-import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Callable, Iterable, NamedTuple
 
+import app
 import contestants
+import echo
 import plot
-import tables
-from contestants import FLOOR, OURS, Contestant
-
-GROUPS = ["sm", "ring", "tcp", "sweep"]
-TRANSPORTS = {"sm": "shared memory", "tcp": "tcp on loopback"}
-ALL_SIZES = (1, 64 << 20)
-TCP_SCALE = 10
-# A library that spins needs a scheduler slice for each hop of the ring, and so gets fewer laps.
-SLOW_HOP_NS, SLOW_RING_SCALE = 100_000, 100
-# In seconds. Some libraries now and then hang while they finalise over tcp, so a run has two tries.
-TIME_LIMITS = {"tcp": 15, "sweep": 120}
-USUAL_TIME_LIMIT = 60
+import programs
+import sweep
+from contestants import OURS, PEERS, TRANSPORTS, Contestant
+from runs import Run, compete
+from tables import NOISE, Figures
 
 
-@dataclass
-class Run:
-    who: str
-    group: str
-    command: list[str]
+class Group(NamedTuple):
+    """Rows that are measured together. `plan` builds a contestant's program and returns what it
+    runs in each round, or None if it takes no part."""
+
+    plan: Callable[[Contestant, str, argparse.Namespace], Run | None]
+    rounds: int
+    help: str
+
+
+GROUPS = {
+    "lammps2": Group(programs.plan, 10, "LAMMPS with 2 ranks, on opal_mpirun and ompi4"),
+    "lammps8": Group(programs.plan, 8, "the same with 8 ranks on 2 cores"),
+    "hpcc": Group(programs.plan, 4, "hpcc with 2 ranks, on the same two"),
+    "mpi": Group(programs.plan, 6, "the 8 B echo and deep matching, on the same two"),
+    "app": Group(app.plan, 10, "workloads shaped like applications"),
+    "sm": Group(echo.plan, 5, "echoes over shared memory, and the bare loops"),
+    "tcp": Group(echo.plan, 4, "echoes over tcp"),
+    "idle": Group(echo.plan, 1, "the share of a core that a waiting rank uses"),
+    "sweep": Group(sweep.plan, 5, "every size in four ways; runs only when --rows names it"),
+}
 
 
 def names_from(known: Iterable[str]) -> Callable[[str], list[str]]:
@@ -43,6 +51,12 @@ def names_from(known: Iterable[str]) -> Callable[[str], list[str]]:
             raise argparse.ArgumentTypeError(f"{min(unknown)!r} is none of {', '.join(known)}")
         return text.split(",")
     return parse
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("give a whole number from 1")
+    return int(text)
 
 
 def size_range(text: str) -> tuple[int, int]:
@@ -54,14 +68,23 @@ def size_range(text: str) -> tuple[int, int]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for flag, known in ("--rows", GROUPS), ("--who", contestants.NAMES), ("--ways", tables.WAYS):
-        parser.add_argument(flag, type=names_from(known), default=list(known), metavar="LIST",
-                            help="some of " + ",".join(known))
-    parser.add_argument("--sizes", type=size_range, default=ALL_SIZES, metavar="LEAST:MOST",
+    rows = "".join(f"  {name:8}{group.rounds:3}  {group.help}\n" for name, group in GROUPS.items())
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"rows, and their rounds:\n{rows}",
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    for flag, known in [("--rows", list(GROUPS)), ("--who", contestants.NAMES),
+                        ("--workloads", list(app.WORKLOADS)), ("--ways", list(sweep.WAYS))]:
+        parser.add_argument(flag, type=names_from(known), default=known, metavar="LIST",
+                            help="some of " + ", ".join(known))
+    parser.set_defaults(rows=[name for name in GROUPS if name != "sweep"])
+    parser.add_argument("--rounds", type=positive, help="for all rows, in place of their own")
+    parser.add_argument("--over", choices=TRANSPORTS, default="sm",
+                        help="the transport of app and sweep")
+    parser.add_argument("--thread-safe", action="store_true",
+                        help="run app on a thread-safe worker, and with MPI_THREAD_MULTIPLE")
+    parser.add_argument("--cells", type=positive, help="LAMMPS gets 4 * CELLS^3 atoms")
+    parser.add_argument("--steps", type=positive, help="the length of LAMMPS's run")
+    parser.add_argument("--sizes", type=size_range, default=sweep.ALL_SIZES, metavar="LEAST:MOST",
                         help="the part of the sweep to run, such as 4k:1m")
-    parser.add_argument("--over", choices=TRANSPORTS, default="sm", help="the sweep's transport")
-    parser.add_argument("--rounds", type=int, default=5, help="five by default")
     parser.add_argument("--ompi5", type=Path, metavar="PREFIX",
                         help="an installation of Open MPI 5 with UCX")
     parser.add_argument("--prefix", type=Path, required=True, help="where libopal is installed")
@@ -70,10 +93,11 @@ def parse_options() -> argparse.Namespace:
                         help="a folder for the programs, tables.md, rounds.json and sweep.svg")
     parser.add_argument("--plot", type=Path, help="a copy of sweep.svg, made only by a whole sweep")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
     if options.ompi5 and not (options.ompi5 / "bin/mpirun").exists():
         parser.error(f"{options.ompi5} has no bin/mpirun")
+    for name in "ompi5", "prefix", "libdir", "out":  # the programs run in another folder
+        if path := getattr(options, name):
+            setattr(options, name, path.resolve())
     return options
 
 
@@ -89,64 +113,19 @@ def isolate() -> None:
                               "-B", *sys.argv])
 
 
-def measure(command: list[str], group: str) -> dict[str, float]:
-    """The figures that a command prints, or none after saying why it failed."""
-    seconds = TIME_LIMITS.get(group, USUAL_TIME_LIMIT)
-    limit = ["timeout", "--foreground", "--kill-after=5", str(seconds)]
-    result = subprocess.run([*limit, *command], stdin=subprocess.DEVNULL, capture_output=True,
-                            text=True)
-    if result.returncode != 0:
-        print(f"\nThis exited with status {result.returncode}: {shlex.join(command)}\n"
-              f"{(result.stdout + result.stderr)[-2000:]}", file=sys.stderr)
-        return {}
-    return {name: float(value)
-            for name, value in re.findall(r"^(\w+) (\d+\.?\d*)$", result.stdout, re.MULTILINE)}
-
-
-def plan(entrant: Contestant, options: argparse.Namespace) -> list[Run]:
-    """Builds a contestant's programs, and returns what it runs in each round."""
-    if entrant.name == FLOOR:
-        wanted = "sm" in options.rows
-        return [Run(FLOOR, FLOOR, entrant.build("floor.c", options.out))] if wanted else []
-    bench = entrant.bench or entrant.build("mpi_bench.c", options.out)
-    runs = []
-    for group in options.rows:
-        if group == "sweep":
-            command = [*entrant.launch[options.over], *entrant.build("sweep.c", options.out),
-                       *map(str, options.sizes), *options.ways]
-        else:
-            command = [*entrant.launch[group], *bench, str(TCP_SCALE if group == "tcp" else 1)]
-        if group == "ring":
-            brief = [*command[:-1], str(SLOW_RING_SCALE)]
-            if measure(brief, group).get("ring_8_ns", 0) > SLOW_HOP_NS:
-                command = brief
-        runs.append(Run(entrant.name, group, command))
-    return runs
-
-
-def compete(runs: list[Run], rounds: int, figures: tables.Figures) -> list[Run]:
-    """Returns the runs that failed; those are not tried again."""
-    failed: list[Run] = []
-    for number in range(rounds):
-        print(f"Round {number + 1} of {rounds}:", end="", file=sys.stderr, flush=True)
-        for group in [FLOOR, *GROUPS]:
-            heat = [run for run in runs if run.group == group and run not in failed]
-            if not heat:
-                continue
-            start, first = time.monotonic(), number % len(heat)  # nobody always goes first
-            for run in heat[first:] + heat[:first]:
-                values = measure(run.command, group) or measure(run.command, group)
-                failed += [] if values else [run]
-                for figure, value in values.items():
-                    figures.add(group, figure, run.who, value)
-            print(f" {group} {time.monotonic() - start:.0f}s", end="", file=sys.stderr, flush=True)
-        print(file=sys.stderr)
-    return failed
-
-
 def processor() -> str:
     match = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return match[1] if match else os.uname().machine
+
+
+def draw_sweep(figures: Figures, options: argparse.Namespace, rounds: int, failed: bool) -> None:
+    whole = (not failed and rounds >= 5 and options.sizes == sweep.ALL_SIZES
+             and options.over == "sm"
+             and {*options.ways, *figures.titles} >= {*sweep.WAYS, OURS, *PEERS})
+    caption = f"{processor()}, two cores; {'second best' if rounds >= 3 else 'best'} of {rounds}."
+    for path in [options.out / "sweep.svg", *([options.plot] if whole and options.plot else [])]:
+        path.write_text(plot.draw(figures, TRANSPORTS[options.over], caption))
+        print(f"Drew {path}")
 
 
 def main() -> int:
@@ -155,35 +134,41 @@ def main() -> int:
     if not {0, 1} <= os.sched_getaffinity(0):
         sys.exit("The benchmarks run on CPUs 0 and 1, and this process may not use both.")
     os.sched_setaffinity(0, {0, 1})
-    options.out = options.out.resolve()
     options.out.mkdir(parents=True, exist_ok=True)
 
     found = contestants.find(options.prefix, options.libdir or options.prefix / "lib",
                              options.ompi5)
     entrants = [entrant for entrant in found if entrant.name in options.who]
-    figures = tables.Figures({entrant.name: entrant.title for entrant in entrants})
-    runs = [run for entrant in entrants for run in plan(entrant, options)]
-    failed = compete(runs, options.rounds, figures)
-
-    caption = (f"{processor()}, two cores; "
-               f"{'second best' if options.rounds >= 3 else 'best'} of {options.rounds}.")
+    figures = Figures({entrant.name: entrant.title for entrant in entrants})
     absent = [name for name in options.who if name not in figures.titles]
-    notes = [f"Not installed, and so not compared: {', '.join(absent)}.\n"] if absent else []
-    notes += [f"{figures.titles[run.who]} failed in {run.group}.\n" for run in failed]
-    report = "\n".join(filter(None, [caption + "\n", tables.sweep(figures),
-                                     tables.workloads(figures), *notes]))
+    rounds: dict[str, int] = {}
+    for name in filter(options.rows.__contains__, GROUPS):
+        if name in programs.COMMANDS and not shutil.which(programs.COMMANDS[name]):
+            absent.append(programs.COMMANDS[name])
+        else:
+            rounds[name] = options.rounds or GROUPS[name].rounds
+    runs = [run for name in rounds for entrant in entrants
+            if (run := GROUPS[name].plan(entrant, name, options))]
+    if not runs:
+        sys.exit("Nothing that is installed and that --who names takes part in these rows.")
+    failed = compete(runs, rounds, options.out, figures)
+    wrong = programs.differences(figures)
+
+    counts = ", ".join(f"{name} {count}" for name, count in rounds.items())
+    report = "\n".join(filter(None, [
+        f"{processor()}, two cores. Rounds: {counts}. "
+        f"A figure within {NOISE - 1:.0%} of its aim meets it.\n",
+        programs.table(figures), app.table(figures, options.over, options.thread_safe),
+        echo.table(figures), echo.idle_table(figures), sweep.table(figures),
+        f"Not installed, and so left out: {', '.join(dict.fromkeys(absent))}.\n" if absent else "",
+        *(f"{figures.titles[run.who]} failed in {run.group}.\n" for run in failed),
+        *(f"opal_mpirun failed in {name}: {why}.\n" for name, why in wrong.items())]))
     print("\n" + report, end="")
     (options.out / "tables.md").write_text(report)
     (options.out / "rounds.json").write_text(json.dumps(figures.rounds, indent=1))
     if "sweep" in figures.rounds:
-        whole = (not failed and not absent and options.rounds >= 5 and options.sizes == ALL_SIZES
-                 and options.over == "sm"
-                 and {*options.ways, *options.who} >= {*tables.WAYS, *plot.COLOURS})
-        copies = [options.plot] if whole and options.plot else []
-        for path in [options.out / "sweep.svg", *copies]:
-            path.write_text(plot.draw(figures, TRANSPORTS[options.over], caption))
-            print(f"Drew {path}")
-    return int(any(run.who == OURS for run in failed))
+        draw_sweep(figures, options, rounds["sweep"], bool(failed))
+    return int(bool(wrong) or any(run.who not in PEERS for run in failed))
 
 
 if __name__ == "__main__":

@@ -5,33 +5,40 @@ import platform
 import shlex
 import shutil
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
 OURS = "libopal"
+ADAPTER = "opal_mpirun"  # libopal beneath Open MPI 4
+STOCK = "ompi4"
+PEERS = [STOCK, "mpich", "ompi5", "ompi5-ucx"]
 FLOOR = "bare"
-NAMES = [OURS, "ompi4", "mpich", "ompi5", "ompi5-ucx", FLOOR]
-RING_RANKS = 8
+NAMES = [OURS, ADAPTER, *PEERS, FLOOR]
+TRANSPORTS = {"sm": "shared memory", "tcp": "tcp on loopback"}
+BOUND_PAIR = ["-n", "2", "--bind-to", "core"]
 
 
-@dataclass
+@dataclass(eq=False)
 class Contestant:
-    """A library. `launch` holds the command that starts ranks, for each of sm, ring and tcp."""
+    """A library. For each transport, `launch` holds the command that starts two ranks, each bound
+    to a core. For Open MPI, its "defaults" leaves the transport and binding to the launcher, and
+    lacks the number of ranks."""
 
     name: str
     title: str
     compile: list[str]
     launch: dict[str, list[str]]
     libraries: list[str] = field(default_factory=list)
-    bench: list[str] = field(default_factory=list)  # it takes the scale as one more argument
 
-    def build(self, source: str, folder: Path) -> list[str]:
-        """Compiles a file of bench/, and returns the command that runs it."""
+    @cache
+    def build(self, source: str, folder: Path) -> str:
+        """Compiles a file of bench/, and returns the program's path."""
         program = str(folder / f"{Path(source).stem}.{self.name}")
         subprocess.run([*self.compile, "-O2", str(SOURCES / source), "-o", program,
                         *self.libraries], check=True)
-        return [program]
+        return program
 
 
 def output(*command: str) -> str:
@@ -50,49 +57,51 @@ def libopal(prefix: Path, libdir: Path, compiler: list[str]) -> Contestant:
     run = str(prefix / "bin/opal_run")
     return Contestant(
         OURS, "libopal " + output(run, "--version").split()[-1], compiler,
-        {"sm": [run, "-n", "2", "--bind-to", "core"],
-         "ring": [run, "-n", str(RING_RANKS), "--bind-to", "none"],
-         "tcp": [run, "-n", "2", "--bind-to", "core", *mca(transport="self,tcp")]},
-        shlex.split(output("pkg-config", "--cflags", "--libs", str(libdir / "pkgconfig/opal.pc"))),
-        [str(prefix / "bin/opal_bench"), "--parsable", "--scale"])
+        {"sm": [run, *BOUND_PAIR], "tcp": [run, *BOUND_PAIR, *mca(transport="self,tcp")]},
+        shlex.split(output("pkg-config", "--cflags", "--libs", str(libdir / "pkgconfig/opal.pc"))))
+
+
+def mpirun_launch(mpirun: list[str], shared: list[str], tcp: list[str]) -> dict[str, list[str]]:
+    """`shared` and `tcp` end the launcher's command line, and choose the transport."""
+    run = [*mpirun, "--allow-run-as-root", "--oversubscribe", *mca(btl_tcp_if_include="lo")]
+    # Told of two slots, Open MPI treats a larger machine as it would one of two cores.
+    return {"defaults": [*run, "--host", "localhost:2"],
+            "sm": [*run, *BOUND_PAIR, *shared], "tcp": [*run, *BOUND_PAIR, *tcp]}
 
 
 def open_mpi(name: str, mpicc: str, mpirun: list[str],
              shared: list[str], tcp: list[str]) -> Contestant:
-    """`shared` and `tcp` end the launcher's command line, and choose the transport."""
-    run = [*mpirun, "--allow-run-as-root", "--oversubscribe"]
-    pair = [*run, "-n", "2", "--bind-to", "core"]
     version = output(mpirun[0], "--version").splitlines()[0].split()[-1]
-    return Contestant(
-        name, f"Open MPI {version}" + (" with UCX" if name.endswith("ucx") else ""),
-        ["env", "OMPI_CC=cc", mpicc, "-DSWEEP_MPI"],
-        {"sm": [*pair, *shared],
-         "ring": [*run, "-n", str(RING_RANKS), "--bind-to", "none", *mca(mpi_yield_when_idle="1"),
-                  *shared],
-         "tcp": [*pair, *tcp]})
+    return Contestant(name, f"Open MPI {version}" + (" with UCX" if name.endswith("ucx") else ""),
+                      ["env", "OMPI_CC=cc", mpicc, "-DBENCH_MPI"],
+                      mpirun_launch(mpirun, shared, tcp))
 
 
 def mpich() -> Contestant:
-    run = ["mpiexec.mpich", "-launcher", "fork", "-iface", "lo", "-hosts", "127.0.0.1"]
-    pair = [*run, "-n", "2", "-bind-to", "core"]
+    pair = ["mpiexec.mpich", "-launcher", "fork", "-iface", "lo", "-hosts", "127.0.0.1",
+            "-n", "2", "-bind-to", "core"]
     fabric = ["FI_PROVIDER=tcp", "FI_TCP_IFACE=lo"]  # it is built on either libfabric or UCX
     return Contestant(
         "mpich", "MPICH " + output("mpichversion", "--version").split()[-1],
-        ["mpicc.mpich", "-DSWEEP_MPI", "-Wno-stringop-overflow"],
+        ["mpicc.mpich", "-DBENCH_MPI", "-Wno-stringop-overflow"],
         {"sm": [*pair, *ucx("self,sm"), *fabric],
-         "ring": [*run, "-n", str(RING_RANKS), *ucx("self,sm"), *fabric],
          "tcp": [*pair, *ucx("self,tcp"), *fabric, "MPIR_CVAR_NOLOCAL=1"]})
 
 
 def find(prefix: Path, libdir: Path, ompi5: Path | None) -> list[Contestant]:
-    """libopal, the peers that are installed, and the bare loops."""
+    """libopal, its adapter and the peers where they are installed, and the bare loops."""
     compiler = shlex.split(os.environ.get("CC", "cc"))
-    tcp = mca(pml="ob1", btl="self,tcp", btl_tcp_if_include="lo")
+    tcp = mca(pml="ob1", btl="self,tcp")
     found = [libopal(prefix, libdir, compiler)]
     if shutil.which("mpicc.openmpi") and shutil.which("mpirun.openmpi"):
-        found.append(open_mpi("ompi4", "mpicc.openmpi",
-                              ["mpirun.openmpi", *mca(oob_tcp_if_include="lo")],
-                              mca(pml="ob1", btl="self,vader"), tcp))
+        loopback = mca(oob_tcp_if_include="lo")
+        stock = open_mpi(STOCK, "mpicc.openmpi", ["mpirun.openmpi", *loopback],
+                         mca(pml="ob1", btl="self,vader"), tcp)
+        if (adapter := prefix / "bin/opal_mpirun").exists():
+            mpirun = ["env", "OPAL_MCA_transport_tcp_if_include=lo", str(adapter), *loopback]
+            launch = mpirun_launch(mpirun, [], ["env", "OPAL_MCA_transport=self,tcp"])
+            found.append(replace(stock, name=ADAPTER, title=ADAPTER, launch=launch))
+        found.append(stock)
     if shutil.which("mpicc.mpich"):
         found.append(mpich())
     if ompi5:

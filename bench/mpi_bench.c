@@ -1,17 +1,22 @@
-/* The reference workloads, written against MPI: one `name value` line per figure.
- * Build with each MPI's mpicc. Two ranks, bound to cores, run the point-to-point figures;
- * more ranks run the ring alone. */
+/* The workloads of opal_bench, written against MPI: one `name value` line per figure. It takes two
+ * ranks, each bound to a core.
+ *
+ *     mpi_bench [SCALE [FIGURE...]]
+ *
+ * SCALE divides the counts and the idle wait. With no FIGURE it measures all. */
 #define _GNU_SOURCE
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { WINDOW = 64, REPEATS = 5, MAX_BYTES = 16 << 20 };
-static int rank, size, peer;
+enum { WINDOW = 64, REPEATS = 5, MAX_BYTES = 16 << 20, IDLE_MICROSECONDS = 3000000 };
+static int rank, peer;
 static char *out, *in;
+static char **figures; /* ends with NULL */
 
 static double clock_s(clockid_t id) {
     struct timespec t;
@@ -85,21 +90,18 @@ static double deep_match(int bytes, int depth) {
     return took / depth;
 }
 
-/* Seconds a hop, for a token that goes round all ranks. */
-static double ring(int bytes, int laps) {
-    double start = now();
-    for (int i = 0; i < laps; i++) {
-        if (rank == 0)
-            MPI_Send(in, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
-        MPI_Recv(in, bytes, MPI_BYTE, (rank + size - 1) % size, 0, MPI_COMM_WORLD,
-                 MPI_STATUS_IGNORE);
-        if (rank != 0)
-            MPI_Send(in, bytes, MPI_BYTE, (rank + 1) % size, 0, MPI_COMM_WORLD);
-    }
-    return (now() - start) / laps / size;
+static bool wanted(const char *figure) {
+    for (char **each = figures; *each; each++)
+        if (strcmp(*each, figure) == 0)
+            return true;
+    return !*figures;
 }
 
 static void report(const char *name, double (*run)(int, int), int bytes, int count) {
+    char figure[64];
+    snprintf(figure, sizeof figure, "%s_%d_ns", name, bytes);
+    if (!wanted(figure))
+        return;
     double seen[REPEATS + 1];
     for (int r = 0; r <= REPEATS; r++) {
         MPI_Barrier(MPI_COMM_WORLD);
@@ -107,27 +109,36 @@ static void report(const char *name, double (*run)(int, int), int bytes, int cou
     }
     qsort(seen + 1, REPEATS, sizeof *seen, by_value);
     if (rank == 0)
-        printf("%s_%d_ns %.1f\n", name, bytes, seen[1 + REPEATS / 2] * 1e9);
+        printf("%s %.1f\n", figure, seen[1 + REPEATS / 2] * 1e9);
+}
+
+/* The percentage of a core that rank 0 uses while it waits. */
+static void report_idle(int microseconds) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 1) {
+        usleep((useconds_t)microseconds);
+        MPI_Send(NULL, 0, MPI_BYTE, peer, 3, MPI_COMM_WORLD);
+        return;
+    }
+    double cpu = clock_s(CLOCK_PROCESS_CPUTIME_ID), wall = now();
+    MPI_Recv(NULL, 0, MPI_BYTE, peer, 3, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    printf("idle_cpu_percent %.2f\n",
+           100 * (clock_s(CLOCK_PROCESS_CPUTIME_ID) - cpu) / (now() - wall));
 }
 
 int main(int argc, char **argv) {
-    /* divides the counts, for slow transports */
     int scale = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1;
+    figures = argv + (argc > 1 ? 2 : 1);
     double start = now();
     MPI_Init(&argc, &argv);
     double init = now() - start;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
     peer = 1 - rank;
     out = memset(aligned_alloc(4096, MAX_BYTES), 1, MAX_BYTES);
     in = memset(aligned_alloc(4096, MAX_BYTES), 2, MAX_BYTES);
     MPI_Buffer_attach(malloc(MAX_BYTES), MAX_BYTES);
     if (rank == 0)
         printf("init_ms %.1f\n", init * 1e3);
-    if (size > 2) {
-        report("ring", ring, 8, 200 / scale);
-        return MPI_Finalize();
-    }
     report("latency", latency, 8, 50000 / scale);
     report("latency", latency, 1024, 20000 / scale);
     report("latency", latency, 65536, 1000 / scale);
@@ -136,16 +147,8 @@ int main(int argc, char **argv) {
     report("bsend", bsend_latency, 8, 50000 / scale);
     report("stream", stream, 8, 3000 / scale);
     report("match10k", deep_match, 8, 10000);
-    MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 1) {
-        usleep(300000);
-        MPI_Send(NULL, 0, MPI_BYTE, peer, 3, MPI_COMM_WORLD);
-    } else {
-        double cpu = clock_s(CLOCK_PROCESS_CPUTIME_ID), wall = now();
-        MPI_Recv(NULL, 0, MPI_BYTE, peer, 3, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        printf("idle_cpu_percent %.0f\n",
-               100 * (clock_s(CLOCK_PROCESS_CPUTIME_ID) - cpu) / (now() - wall));
-    }
+    if (wanted("idle_cpu_percent"))
+        report_idle(IDLE_MICROSECONDS / scale);
     MPI_Barrier(MPI_COMM_WORLD);
     return MPI_Finalize();
 }

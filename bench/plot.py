@@ -5,8 +5,9 @@ import math
 from html import escape
 from typing import Callable
 
-from contestants import FLOOR, OURS
-from tables import WAYS, Figures, best_peer, ratio, size_text, time_text
+from contestants import OURS
+from sweep import WAYS, times
+from tables import Figures, best_peer, ratio, size_text, time_text
 
 # Okabe and Ito's colours, which every kind of colour vision tells apart.
 COLOURS = {OURS: "#d55e00", "ompi4": "#0072b2", "mpich": "#009e73", "ompi5": "#56b4e9",
@@ -40,8 +41,8 @@ def logarithmic(least: float, most: float, start: float, end: float) -> Scale:
 
 
 def times_panel(sweep: dict[int, dict[str, float]], x: Scale) -> list[str]:
-    times = [time for values in sweep.values() for time in values.values()]
-    low, high = math.floor(math.log10(min(times))), math.ceil(math.log10(max(times)))
+    every = [time for values in sweep.values() for time in values.values()]
+    low, high = math.floor(math.log10(min(every))), math.ceil(math.log10(max(every)))
     y = logarithmic(10**low, 10**high, TIMES_HEIGHT, 0)
     parts = [rule(y(10**power), time_text(10**power)) for power in range(low, high + 1)]
     for who in reversed(COLOURS):  # ours on top
@@ -77,13 +78,13 @@ def cell(title: str, sweep: dict[int, dict[str, float]]) -> list[str]:
 
 
 def draw(figures: Figures, transport: str, caption: str) -> str:
-    sweeps = {title: sweep for way, title in WAYS.items() if (sweep := figures.sweep(way))}
+    sweeps = {title: sweep for way, title in WAYS.items() if (sweep := times(figures, way))}
     width, height = 2 * CELL_WIDTH + 30, TOP + CELL_HEIGHT * math.ceil(len(sweeps) / 2) - 40
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
              'font-family="sans-serif" font-size="12">',
              f'<rect width="{width}" height="{height}" fill="white"/>',
              text(LEFT, 20, f"Time of a message over {transport}; lower is better. {caption}")]
-    for i, who in enumerate(who for who in figures.titles if who != FLOOR):
+    for i, who in enumerate(who for who in figures.titles if who in COLOURS):
         left = LEFT + 165 * i
         parts += [curve(who, [(left, 40), (left + 24, 40)]),
                   text(left + 30, 44, figures.titles[who])]

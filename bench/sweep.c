@@ -1,93 +1,14 @@
 /* Times messages of every size between two ranks, in four ways: one `name value` line per figure.
- * With -DSWEEP_MPI it is an MPI program, and otherwise libopal's, so both do the very same work.
  *
  *     sweep LEAST_BYTES MOST_BYTES [oneway|both|cold|unaligned]... */
 #define _POSIX_C_SOURCE 200809L
-#include <stdio.h>
-#include <stdlib.h>
+#include "pair.h"
+
 #include <string.h>
-#include <time.h>
 
 enum { REPEATS = 3, MAX_BYTES = 64 << 20, POOL_BYTES = 2 * MAX_BYTES, PAGE = 4096 };
 
-static int rank, size;
 static char *out, *in;
-
-static void fail(const char *why) {
-    fprintf(stderr, "sweep: %s\n", why);
-    exit(EXIT_FAILURE);
-}
-
-#ifdef SWEEP_MPI
-#include <mpi.h>
-
-static void join(void) {
-    MPI_Init(NULL, NULL);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-}
-
-static void put(const char *from, size_t bytes) {
-    MPI_Send(from, (int)bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD);
-}
-
-static void get(char *into, size_t bytes) {
-    MPI_Recv(into, (int)bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-}
-
-static void swap(const char *from, char *into, size_t bytes) {
-    MPI_Request requests[2];
-    MPI_Status statuses[2];
-    MPI_Irecv(into, (int)bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[0]);
-    MPI_Isend(from, (int)bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[1]);
-    MPI_Waitall(2, requests, statuses);
-}
-
-static void leave(void) {
-    MPI_Finalize();
-}
-#else
-#include <opal.h>
-
-static opal_context *context;
-static opal_job *job;
-static opal_worker *worker;
-static opal_envelope other;
-
-static void check(opal_status status) {
-    if (status != OPAL_OK)
-        fail(opal_last_error());
-}
-
-static void join(void) {
-    check(opal_context_create(NULL, &context));
-    check(opal_job_join(context, 0, &job));
-    worker = opal_job_worker(job);
-    rank = opal_job_rank(job);
-    size = opal_job_size(job);
-    other.peer = 1 - rank;
-}
-
-static void put(const char *from, size_t bytes) {
-    check(opal_send(worker, other, from, bytes));
-}
-
-static void get(char *into, size_t bytes) {
-    check(opal_recv(worker, other, into, bytes, NULL));
-}
-
-static void swap(const char *from, char *into, size_t bytes) {
-    opal_request requests[2];
-    check(opal_irecv(worker, other, into, bytes, &requests[0]));
-    check(opal_isend(worker, other, from, bytes, &requests[1]));
-    check(opal_request_wait_all(requests, 2, OPAL_FOREVER));
-}
-
-static void leave(void) {
-    check(opal_job_leave(job));
-    opal_context_destroy(context);
-}
-#endif
 
 static void echo(const char *from, char *into, size_t bytes) {
     if (rank == 0)
@@ -123,12 +44,6 @@ static void unaligned(size_t bytes) {
     echo(buffer, buffer, bytes);
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 /* Prints the time of one step, of the two in a trip: the best of REPEATS runs after a warm-up. */
 static void report(const char *name, void (*trip)(size_t), size_t bytes) {
     size_t trips = 1 + (12 << 20) / (bytes + PAGE);
@@ -142,7 +57,7 @@ static void report(const char *name, void (*trip)(size_t), size_t bytes) {
         best = r <= 1 || took < best ? took : best;
     }
     if (rank == 0)
-        printf("%s_%zu_ns %.1f\n", name, bytes, best * 1e9);
+        printf("%s_%zu_ns %.1f\n", name, bytes, best);
 }
 
 /* The powers of two, and the sizes halfway between them, where a limit has just been passed. */
@@ -156,22 +71,20 @@ int main(int argc, char **argv) {
         void (*trip)(size_t);
     } ways[] = {{"oneway", oneway}, {"both", both}, {"cold", cold}, {"unaligned", unaligned}};
 
-    join();
-    if (size != 2 || argc < 4)
-        fail("run two ranks of: sweep LEAST_BYTES MOST_BYTES [oneway|both|cold|unaligned]...");
+    require(argc >= 4, "usage: sweep LEAST_BYTES MOST_BYTES [oneway|both|cold|unaligned]...");
+    join(false);
     size_t least = strtoul(argv[1], NULL, 10), most = strtoul(argv[2], NULL, 10);
     out = aligned_alloc(PAGE, POOL_BYTES);
     in = aligned_alloc(PAGE, POOL_BYTES);
-    if (!out || !in)
-        fail("out of memory");
+    require(out && in, "out of memory");
     memset(out, 1, POOL_BYTES);
     memset(in, 2, POOL_BYTES);
 
     for (int i = 3; i < argc; i++) {
         size_t way = 0;
         while (strcmp(argv[i], ways[way].name) != 0)
-            if (++way == sizeof ways / sizeof *ways)
-                fail("the ways are oneway, both, cold and unaligned");
+            require(++way < sizeof ways / sizeof *ways,
+                    "the ways are oneway, both, cold and unaligned");
         for (size_t bytes = 1; bytes <= most && bytes <= MAX_BYTES; bytes = next_size(bytes))
             if (bytes >= least)
                 report(ways[way].name, ways[way].trip, bytes);

@@ -1,5 +1,5 @@
-/* opal_bench: the workloads of bench/mpi_bench.c, with the same counts and names. Keep the two
- * alike, since `make bench` sets their figures side by side. */
+/* opal_bench: with two ranks, the workloads of bench/mpi_bench.c, with the same counts and names.
+ * Keep the two alike, since `make bench` sets their figures side by side. */
 #include <opal.h>
 
 #include <getopt.h>
@@ -9,13 +9,13 @@
 #include <string.h>
 #include <time.h>
 
-enum { WINDOW = 64, REPEATS = 5, MAX_BYTES = 16 << 20 };
+enum { WINDOW = 64, REPEATS = 5, MAX_BYTES = 16 << 20, IDLE_MILLISECONDS = 3000 };
 
 static const char help[] = "Usage: opal_run -n N opal_bench [--parsable] [--scale N]\n"
                            "Times messages between two ranks, or round a ring of more.\n"
                            "\n"
                            "  --parsable  print only `name value` lines\n"
-                           "  --scale N   divide the counts by N, for slow transports\n"
+                           "  --scale N   divide the counts and the idle wait by N\n"
                            "  --help, --version\n";
 
 static bool parsable;
@@ -117,11 +117,14 @@ static double ring(size_t bytes, int laps) {
     return (now() - start) / laps / size;
 }
 
-/* The percentage of a core that rank 0 uses while it waits. */
+/* The percentage of a core that rank 0 uses while it waits. A rank spins for some milliseconds
+ * before it sleeps, so a wait that --scale has shortened shows a larger share. */
 static double idle(void) {
     check(opal_barrier(worker));
     if (rank == 1) {
-        nanosleep(&(struct timespec){.tv_nsec = OPAL_MILLISECONDS(300)}, NULL);
+        long wait = IDLE_MILLISECONDS / scale;
+        nanosleep(&(struct timespec){.tv_sec = wait / 1000, .tv_nsec = wait % 1000 * 1000000},
+                  NULL);
         check(opal_send(worker, tagged(3), NULL, 0));
         return 0;
     }
@@ -200,7 +203,7 @@ static void report_pair(void) {
 
     double percent = idle();
     if (rank == 0 && parsable)
-        printf("idle_cpu_percent %.0f\n", percent);
+        printf("idle_cpu_percent %.2f\n", percent);
     else if (rank == 0)
         printf("  %-34s%7.2f %% of a core\n", "waiting for a message", percent);
     flush();

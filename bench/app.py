@@ -1,0 +1,96 @@
+"""The workloads of app_bench.c: libopal's own API beside the best of its peers.
+
+Two virtual cores move between sharing a cache ("near") and not ("far"), which changes every figure
+up to threefold. Each batch says where it ran, so medians are compared within one placement only."""
+
+import argparse
+import re
+from statistics import median
+from typing import NamedTuple
+
+from contestants import ADAPTER, FLOOR, OURS, TRANSPORTS, Contestant
+from runs import Run, Values
+from tables import Figures, best_peer, judge, markdown, ratio, section, time_text
+
+# Each workload's aim: our time over the best peer's, at most.
+WORKLOADS: dict[str, float | None] = {
+    "pingpong_8": None, "pingpong_64": None, "pingpong_1k": None,
+    "pingpong_64k": None, "pingpong_1m": None, "pingpong_16m": None,
+    "exchange_8": None, "exchange_8k": None, "exchange_256k": None, "exchange_4m": None,
+    "stream_8": None, "stream_4k": None, "stream_128k": None, "barrier": None,
+    "after_100us_8": 1.25, "after_1ms_8": 1.25, "after_1ms_256k": 1.0,
+}
+BATCHES = 5  # of a workload in one run
+FEWEST = 5  # batches that make a median
+COLUMNS = ("", " before", " after")  # how the names of a batch's time and its two probes end
+
+
+class Placement(NamedTuple):
+    """A range of the nanoseconds that a cache line takes between the cores."""
+
+    name: str
+    low: float
+    high: float
+
+    def holds(self, *probes: float) -> bool:
+        return all(self.low <= probe < self.high for probe in probes)
+
+
+def read(output: str) -> Values:
+    batches = re.findall(r"^(\w+) ([\d.]+) ([\d.]+) ([\d.]+)$", output, re.MULTILINE)
+    return [(name + column, float(value))
+            for name, *values in batches for column, value in zip(COLUMNS, values)]
+
+
+def plan(entrant: Contestant, group: str, options: argparse.Namespace) -> Run | None:
+    if entrant.name == FLOOR:
+        return None
+    return Run(entrant.name, group,
+               [*entrant.launch[options.over], entrant.build("app_bench.c", options.out),
+                *(["--thread-safe"] if options.thread_safe else []), str(BATCHES),
+                *options.workloads], read)
+
+
+def placements(probes: list[float]) -> list[Placement]:
+    """Near is up to twice the time of the fastest probes. Far counts if over a tenth were slower,
+    and leaves out the slowest, which were interrupted."""
+    border = 2 * sorted(probes)[len(probes) // 50]
+    slower = [probe for probe in probes if probe >= border]
+    found = [Placement("near", 0, border)]
+    if len(slower) > len(probes) / 10:
+        found.append(Placement("far", border, 1.6 * median(slower)))
+    return found
+
+
+def row(figures: Figures, workload: str, place: Placement) -> list[str]:
+    times, before, after = (figures.values("app", workload + column) for column in COLUMNS)
+    here = {who: [time for time, *probes in zip(times[who], before[who], after[who])
+                  if place.holds(*probes)] for who in times}
+    medians = {who: median(each) for who, each in here.items() if len(each) >= FEWEST}
+    if times.keys() - medians.keys() - {ADAPTER}:
+        verdict = ["too few batches", ""]
+    else:
+        best = best_peer(medians)
+        verdict = [judge(ratio(medians.get(OURS), best), WORKLOADS[workload]),
+                   judge(ratio(medians.get(ADAPTER), best), None)]
+    cells = ["too few" if who in times and who not in medians else time_text(medians.get(who))
+             for who in figures.titles]
+    return [workload, place.name, *cells, *verdict]
+
+
+def table(figures: Figures, over: str, thread_safe: bool) -> str:
+    workloads = [name for name in WORKLOADS if figures.values("app", name)]
+    probes = [probe for name in workloads
+              for each in figures.values("app", name + " before").values() for probe in each]
+    if not probes:
+        return ""
+    places = placements(probes)
+    lines = [["Workload", "Cores", *figures.titles.values(), "libopal over the best peer",
+              "opal_mpirun over the best peer"],
+             *(row(figures, name, place) for name in workloads for place in places)]
+    distances = " and ".join(f"{time_text(median(filter(place.holds, probes)))} when {place.name}"
+                             for place in places)
+    return section(f"Application workloads over {TRANSPORTS[over]}"
+                   + (", thread-safe" if thread_safe else ""), markdown(lines),
+                   f"Times are medians of at least {FEWEST} batches in one placement of the cores. "
+                   f"A cache line took {distances}.")
