@@ -231,6 +231,7 @@ static opal_status learn_place(opal_member *member, membership *joined) {
         member->rank = (int)joined->self.rank;
         member->size = (int)size->data.uint32;
         member->local_rank = count_lower_ranks(neighbours->data.string, member->rank);
+        member->local_size = count_lower_ranks(neighbours->data.string, member->size);
     }
     if (get(&joined->self, JOINS_KEY, &here, PMIX_UINT32, &joins) == PMIX_SUCCESS)
         joined->join = joins->data.uint32;

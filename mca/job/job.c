@@ -68,7 +68,8 @@ static opal_status create_worker(opal_job *job, unsigned flags) {
         .id = job->member.rank,
         .peers = job->member.size,
         .lookup = lookup,
-        .lookup_arg = job};
+        .lookup_arg = job,
+        .local_ranks = job->member.local_size ? job->member.local_size : job->member.size};
     /* A bad shmem setting would only make sm decline, and the job would crawl over tcp. */
     opal_framework *shmem = NULL;
     opal_status status = opal_framework_open(job->context, "shmem", &shmem);

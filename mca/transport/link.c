@@ -119,7 +119,7 @@ static void try_next(opal__peer *peer) {
     peer->phase = OPAL__DOUBTED;
     peer->doubted_since = 0;
     peer->worker->doubted++;
-    peer->worker->habits.next_look = 0;
+    peer->worker->next_epoll = 0;
     opal__peer_chore(peer);
 }
 

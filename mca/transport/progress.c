@@ -89,9 +89,7 @@ bool opal__worker_look(opal_worker *worker, int timeout) {
 }
 
 bool opal__worker_arm(opal_worker *worker) {
-    worker->habits.next_look = 0;
-    if (worker->habits.round > OPAL__ROUND_UNTIMED) /* the link that wakes us may be dear to poll */
-        worker->habits.round = OPAL__ROUND_UNTIMED;
+    worker->next_epoll = 0;
     if (worker->shared)
         pass_on(worker);
     if (worker->fresh_chores || worker->doubted || opal__worker_has_calls(worker))

@@ -21,6 +21,10 @@ static opal_status check_options(const opal_worker_options *options) {
             OPAL_ERR_ARGUMENT,
             "`peers` is %d; it goes with a `lookup`, and counts this worker (id %d) too",
             options->peers, options->id);
+    if (options->local_ranks < 0)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                         "`local_ranks` is %d; it is a count, or 0 outside a job",
+                         options->local_ranks);
     return OPAL_OK;
 }
 
@@ -31,7 +35,6 @@ static opal_worker *allocate(const opal_worker_options *options) {
     worker->options = *options;
     worker->shared = options->flags & OPAL_WORKER_THREAD_SAFE;
     worker->process = opal__os_process_id();
-    worker->habits.round = OPAL__ROUND_UNTIMED;
     worker->count = options->lookup ? options->peers : options->id + 1;
     worker->others = options->lookup ? options->peers - 1 : 0;
     opal__match_init(&worker->posted);
@@ -195,6 +198,7 @@ opal_status opal_worker_create(opal_context *context, const opal_worker_options 
     opal_context_retain(context);
     worker->framework = framework;
     worker->config = framework->base.config;
+    opal__spin_init(&worker->spin, worker->config->spin, options.local_ranks);
     if ((status = start(worker)))
         release(worker);
     else

@@ -7,10 +7,10 @@
 #define OPAL_MCA_TRANSPORT_WORKER_H
 
 #include "mca/transport/address.h"
-#include "mca/transport/crowd.h"
 #include "mca/transport/match.h"
 #include "mca/transport/poller.h"
 #include "mca/transport/space.h"
+#include "mca/transport/spin.h"
 #include "opal/util/clock.h"
 
 #include <pthread.h>
@@ -24,7 +24,10 @@
       "Size of a worker's own buffer for buffered sends; memory is used only as it fills")        \
     P(duration, close_timeout, "10s", 3,                                                          \
       "How long closing a worker waits for its buffered sends to be delivered")                   \
-    P(duration, spin, "50us", 5, "How long a waiting worker polls before it sleeps")
+    P(duration, spin, "auto", 5,                                                                  \
+      "How long a waiting worker polls before it sleeps; auto is up to 8 ms for a job's rank "    \
+      "that "                                                                                     \
+      "has a core to itself, and 50 us otherwise")
 typedef OPAL_CONFIG(OPAL_WORKER_PARAMS) opal__worker_config;
 
 /* ---- The protocol between front ends ----
@@ -176,17 +179,6 @@ typedef struct opal__peer {
     char *attempts, *reason; /* why transports failed to connect, and why it is gone; or NULL */
 } opal__peer;
 
-/* How a worker waits, which it learns from how long sched_yield() takes. See waiting.c. */
-typedef struct opal__habits {
-    int64_t next_look;
-    int64_t no_yield_until, no_yield_span;
-    int crowded; /* above 0: others want this core */
-    int round;   /* the turns that fit between two looks at the clock */
-    unsigned slow_yields;
-    long preemptions; /* as last counted */
-    opal__crowd crowd;
-} opal__habits;
-
 struct opal_worker {
     opal__peer **peers; /* by id; NULL for one that has not been needed */
     size_t capacity, unlocked_capacity;
@@ -202,7 +194,10 @@ struct opal_worker {
     uint64_t activity;   /* rises whenever anything happens */
     size_t polled_count;
     opal__endpoint *polled[OPAL_ROUTES_MAX];
-    opal__habits habits;
+    opal__spin spin;
+    uint64_t idle_activity;        /* `activity` when `spin` began to count idle time */
+    int64_t timed_out_at;          /* when the last long wait ended, if it timed out; else 0 */
+    int64_t next_epoll, epoll_gap; /* when a spinning worker next checks its descriptors */
 
     opal__match_queue offered; /* sends, under their peer and id */
     uint64_t last_offer;
@@ -225,7 +220,8 @@ struct opal_worker {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    int followers; /* threads that wait on `changed` while one drives */
+    int followers;         /* threads that wait on `changed` while one drives */
+    atomic_int contenders; /* threads that wait for `lock` at the start of a call */
     bool driving, asleep, host_asleep;
     pthread_t host;
     /* A thread-safe worker's descriptor: `poller`, and kicks that no waiting thread takes away. */
@@ -438,8 +434,8 @@ OPAL_INLINE bool opal__worker_turn(opal_worker *worker) {
  * polls every transport. */
 bool opal__worker_look(opal_worker *worker, int timeout);
 
-/* Looks if no call has for some milliseconds. So a peer's end, or a new link, is noticed also by a
- * program that is too busy ever to wait. */
+/* Looks if no call has in this tick. So a peer's end, or a new link, is noticed also by a program
+ * that is too busy ever to wait. The system call delays a message by a microsecond or two. */
 OPAL_INLINE void opal__worker_keep_up(opal_worker *worker) {
     if (OPAL_UNLIKELY(opal__tick() != worker->tick))
         opal__worker_look(worker, 0);
@@ -463,22 +459,20 @@ void opal__endpoint_use(opal__endpoint *endpoint);
 
 /* ---- waiting.c ---- */
 
-enum { OPAL__ROUND_UNTIMED = 8, OPAL__ROUND_MOST = 64 };
-
-/* How many turns a wait takes before it looks at the clock. */
-OPAL_INLINE int opal__worker_round(const opal_worker *worker) {
-    return worker->habits.crowded ? 1 : worker->habits.round;
+/* How many polls a wait makes between two readings of the clock. */
+OPAL_INLINE int opal__worker_batch(const opal_worker *worker) {
+    return opal__spin_is_yielding(&worker->spin) ? 1 : 16;
 }
 
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */
-opal_status opal__worker_wait(opal_worker *worker, bool (*ready)(void *arg), void *arg,
+opal_status opal__worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
                               int64_t timeout);
 
 /* Waits for a request of a worker that is not thread-safe. Most such waits end within the first
- * round of turns, which is taken here so that nothing stands between a message and the return. */
+ * batch of polls, which is taken here so that nothing stands between a message and the return. */
 OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
     opal__worker_keep_up(worker);
-    for (int turns = opal__worker_round(worker);
+    for (int turns = opal__worker_batch(worker);
          turns && request->status == OPAL_PENDING && !opal__worker_has_calls(worker); turns--)
         if (!opal__worker_turn(worker))
             opal__relax();

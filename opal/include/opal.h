@@ -1,7 +1,7 @@
 /* libopal: everything that a program needs. A component includes its framework's
  * <opal/..._component.h> instead, and a runtime that declares a framework <opal/component.h>. */
-#ifndef OPAL_H
-#define OPAL_H
+#ifndef LIBOPAL_H /* Open MPI has an OPAL_H */
+#define LIBOPAL_H
 
 #include <opal/context.h>
 #include <opal/describe.h>

@@ -12,14 +12,14 @@ static inline int64_t opal__now(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* A number that changes every few milliseconds, and costs a fraction of opal__now(). */
+/* A number that changes about every 17 ms, and costs a fraction of opal__now(). */
 static inline int64_t opal__tick(void) {
 #ifdef CLOCK_MONOTONIC_COARSE
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (int64_t)now.tv_sec << 30 | now.tv_nsec;
+    return (int64_t)now.tv_sec << 6 | now.tv_nsec >> 24;
 #else
-    return opal__now() >> 22;
+    return opal__now() >> 24;
 #endif
 }
 

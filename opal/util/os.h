@@ -27,8 +27,11 @@ long opal__os_process_id(void);
 /* How often this thread has left its core while it could still run, or -1 if that is not known. */
 long opal__os_preemptions(void);
 
-/* The number of the core that this thread runs on. */
-unsigned opal__os_core(void);
+/* How many CPUs this thread may run on. */
+int opal__os_cpus(void);
+
+/* How many CPUs' worth of time this process's group may use; INFINITY if nothing limits it. */
+double opal__os_cpu_quota(void);
 
 /* Whether the process has more rights than its user, and so must not trust that user's input. */
 bool opal__os_privileged(void);

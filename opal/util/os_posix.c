@@ -1,5 +1,7 @@
 #include "opal/util/os.h"
 
+#include "opal/util/cgroup.h"
+
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <iconv.h>
@@ -28,8 +30,14 @@ long opal__os_preemptions(void) {
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : -1;
 }
 
-unsigned opal__os_core(void) {
-    return (unsigned)sched_getcpu();
+int opal__os_cpus(void) {
+    cpu_set_t allowed[8]; /* the kernel's largest configuration has 8,192 */
+    return sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed)
+                                                              : 1;
+}
+
+double opal__os_cpu_quota(void) {
+    return opal__cgroup_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
 }
 
 bool opal__os_privileged(void) {

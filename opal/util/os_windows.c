@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <io.h>
+#include <math.h>
 #include <ntsecapi.h>
 #include <stdlib.h>
 
@@ -61,8 +62,12 @@ long opal__os_preemptions(void) {
     return -1;
 }
 
-unsigned opal__os_core(void) {
-    return GetCurrentProcessorNumber();
+int opal__os_cpus(void) {
+    return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+}
+
+double opal__os_cpu_quota(void) {
+    return INFINITY;
 }
 
 bool opal__os_privileged(void) {

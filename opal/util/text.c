@@ -72,13 +72,16 @@ void opal__append(char *text, size_t size, const char *format, ...) {
 void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list args) {
     static const char controls[] = "\n\t\r", letters[] = "ntr";
     char raw[OPAL_LINE_MAX];
-    vsnprintf(raw, sizeof raw, format, args);
+    const char *from = format; /* a poll that finds nothing sets a plain text, and must be cheap */
+    if (strchr(format, '%')) {
+        vsnprintf(raw, sizeof raw, format, args);
+        from = raw;
+    }
 
-    const char *from = raw;
     char *to = line;
     for (; *from && to < line + OPAL_LINE_MAX - sizeof "\\xNN..."; from++) {
         unsigned char c = (unsigned char)*from;
-        const char *named = strchr(controls, c);
+        const char *named = c < ' ' ? strchr(controls, c) : NULL;
         if (named)
             to += snprintf(to, sizeof "\\n", "\\%c", letters[named - controls]);
         else if (c < ' ' || c == 0x7f)
@@ -86,7 +89,10 @@ void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list arg
         else
             *to++ = *from;
     }
-    snprintf(to, sizeof "...", "%s", *from ? "..." : "");
+    if (*from)
+        memcpy(to, "...", sizeof "...");
+    else
+        *to = '\0';
 }
 
 /* Insertions, deletions, changes and swaps of neighbours, over the first LONGEST characters. */

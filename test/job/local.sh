@@ -54,7 +54,7 @@ holds err "cannot reach opal_run"
 
 # opal_bench prints the names that the MPI program does, and nothing else.
 expect 0 opal_run -n 2 opal_bench --parsable --scale 1000
-diff <(sed -E 's/ [0-9]+(\.[0-9])?$//' out) <(printf '%s\n' init_ms \
+diff <(sed -E 's/ [0-9]+(\.[0-9]+)?$//' out) <(printf '%s\n' init_ms \
     latency_{8,1024,65536,1048576,16777216}_ns {bsend,stream,match10k}_8_ns idle_cpu_percent) ||
     fail "wrong lines: $(cat out)"
 expect 0 opal_run -n 5 opal_bench --parsable --scale 1000

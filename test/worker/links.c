@@ -137,7 +137,7 @@ START_TEST(silent_links_are_not_polled_and_still_deliver) {
     for (int lap = 0; lap < 2; lap++) {
         for (int peer = 1; peer <= PEERS; peer++)
             ASSERT_OK(pass(peer, HUB));
-        for (int turn = 0; turn < 20000; turn++) {
+        for (int turn = 0; turn < (over_sm ? 600000 : 20000); turn++) {
             opal_worker_progress(workers[HUB], 0);
             if (turn % 1000 == 0)
                 ASSERT_OK(pass(1, HUB));

@@ -12,7 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { FORMAT = 1, SOCKET_TYPE = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC };
+enum { FORMAT = 2, SOCKET_TYPE = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC };
 
 typedef struct hello {
     sm_packet head;
@@ -108,6 +108,7 @@ static opal_status make_link(opal_link *base, sm_socket *socket, pid_t process) 
     link->base = base;
     link->endpoint = socket->endpoint;
     opal__list_init(&link->in_active);
+    sm_count_unpolled(link->endpoint, 1);
     opal__list_init(&link->fetches);
     opal__list_init(&link->pushes);
     opal__sm_loan_init(&link->loan);
@@ -298,16 +299,14 @@ void opal__sm_disconnect(opal_link *base) {
     if (!endpoint->base->forked)
         opal__sm_bulk_stop(link);
     sm_loan_end(&endpoint->pool, &link->loan);
-    if (endpoint->roster.offered_on == link)
-        endpoint->roster.offered_on = NULL;
+    if (!link->reads_ring || opal__list_empty(&link->in_active))
+        sm_count_unpolled(endpoint, -1);
     opal__list_remove(&link->in_active);
     free_socket(link->sockets[0]);
     free_socket(link->sockets[1]);
     close_watch(endpoint, &link->exit);
     opal_segment_detach(link->segment);
     opal_segment_detach(link->their_pool);
-    endpoint->unshared -= link->stays_on_socket;
-    endpoint->base->spin_on_watches = endpoint->unshared != 0;
     free(link->unshared);
     free(link);
 }

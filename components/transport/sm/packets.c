@@ -32,7 +32,7 @@ bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size
     int error = errno;
     if (error == EPIPE || error == ECONNRESET || error == ENOTCONN)
         opal__sm_link_stir(link, SM_ENDING);
-    else if (head.kind != SM_BELL && head.kind != SM_ROSTER) /* those are not tried again */
+    else if (head.kind != SM_BELL) /* that is not tried again */
         opal_watch_set(link->endpoint->base, watch, OPAL_READABLE | OPAL_WRITABLE);
     errno = error;
     return false;
@@ -63,8 +63,6 @@ static void stay_on_socket(sm_link *link, const char *reason, size_t length) {
     opal__sm_rings_init(link, NULL);
     free(link->unshared);
     link->unshared = strndup(reason, length < REASON_MAX ? length : REASON_MAX);
-    link->endpoint->unshared += !link->stays_on_socket;
-    link->stays_on_socket = link->endpoint->base->spin_on_watches = true;
 }
 
 static void give_up_sharing(sm_link *link) {
@@ -110,15 +108,15 @@ static void start_writing(sm_link *link) {
     opal__sm_packets_flush(link);
 }
 
-/* Returns false for a packet that no sm would send now. Sets `*fd` to -1 if it keeps that. */
-static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t length, int *fd) {
+/* Returns false for a packet that no sm would send now. */
+static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t length, int fd) {
     opal_context *context = link->endpoint->component->context;
     bool is_descriptor = length == sizeof(opal_segment_descriptor);
     switch (head->kind) {
     case SM_SEGMENT:
         if (!is_descriptor || link->segment || link->base->endpoint->id < link->base->peer)
             return false;
-        if (opal_segment_attach_unnamed(context, bytes, *fd, 0, &link->segment) || move_in(link))
+        if (opal_segment_attach_unnamed(context, bytes, fd, 0, &link->segment) || move_in(link))
             give_up_sharing(link);
         else
             start_writing(link);
@@ -139,12 +137,9 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
     case SM_POOL: /* if it cannot be attached, the peer's chunks come through the ring */
         if (!is_descriptor || !link->segment || link->their_pool)
             return false;
-        if (opal__sm_pool_attach(context, bytes, *fd, &link->their_pool))
+        if (opal__sm_pool_attach(context, bytes, fd, &link->their_pool))
             atomic_store_explicit(&link->rings.ours->has_pool, 1, memory_order_relaxed);
         return true;
-    case SM_ROSTER:
-        return is_descriptor && link->segment &&
-               opal__sm_roster_take(link, head->header, bytes, fd);
     case SM_BELL:
         opal__sm_link_stir(link, 0);
         return true;
@@ -181,7 +176,7 @@ void opal__sm_packets_read(sm_socket *socket, bool all) {
         if (passed && passed->cmsg_type == SCM_RIGHTS && passed->cmsg_len == CMSG_LEN(sizeof fd))
             memcpy(&fd, CMSG_DATA(passed), sizeof fd);
         if ((size_t)got < sizeof packet.head || message.msg_flags & MSG_TRUNC ||
-            !obey(link, &packet.head, packet.bytes, (size_t)got - sizeof packet.head, &fd))
+            !obey(link, &packet.head, packet.bytes, (size_t)got - sizeof packet.head, fd))
             opal__sm_link_break(link, "a damaged packet");
         if (fd >= 0)
             close(fd);

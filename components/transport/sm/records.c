@@ -43,8 +43,9 @@ void opal__sm_rings_start_reading(sm_link *link) {
     sm_shared *shared = opal_segment_address(link->segment);
     link->rings.in = link->rings.in_ring;
     link->rings.their_box = &shared->boxes[link->rings.our_box == shared->boxes];
-    link->reads_ring = true;
     opal__sm_link_stir(link, 0);
+    link->reads_ring = true;
+    sm_count_unpolled(link->endpoint, -1);
 }
 
 OPAL_NOINLINE void opal__sm_ring_bell(sm_link *link, uint64_t asleep) {

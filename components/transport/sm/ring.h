@@ -45,8 +45,6 @@ typedef struct sm_side {
     _Atomic uint64_t closed;            /* it has ended the link, and may use its slots again */
     _Atomic uint64_t has_pool;          /* it has mapped the other's pool */
     _Atomic uint64_t cookie_at, cookie; /* a word in its own memory, and what that holds */
-    _Atomic uint64_t roster;            /* the name of the one that it had when it last looked */
-    _Atomic uint64_t roster_read;       /* and of the last that it took from the socket */
     alignas(SM_APART) _Atomic uint64_t consumed; /* bytes of the other's ring, since the start */
     alignas(SM_APART) _Atomic uint64_t claim;    /* of its split transfer: see fetch.c */
 } sm_side;

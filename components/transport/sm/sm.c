@@ -5,15 +5,18 @@
 #include <stdlib.h>
 
 enum {
-    SWEEP_EVERY = 8192, /* turns */
-    ALWAYS_ACTIVE = 4   /* so few links cost less to poll than to wake */
+    /* Polls, which take 10 ms or more: a link that each step of a program uses stays active. */
+    SWEEP_EVERY = 1 << 18,
+    ALWAYS_ACTIVE = 4 /* so few links cost less to poll than to wake */
 };
 
 void opal__sm_link_stir(sm_link *link, unsigned chores) {
     link->chores |= chores;
     link->stirred = true;
-    if (opal__list_empty(&link->in_active))
+    if (opal__list_empty(&link->in_active)) {
         opal__list_append(&link->endpoint->active, &link->in_active);
+        sm_count_unpolled(link->endpoint, -link->reads_ring);
+    }
 }
 
 bool opal__sm_link_break(sm_link *link, const char *what) {
@@ -54,6 +57,7 @@ static void sweep(sm_endpoint *endpoint) {
             link->rings.out_end = link->rings.out;
             link->rings.box_free = false;
             opal__list_leave(node);
+            sm_count_unpolled(endpoint, link->reads_ring);
             count--;
         }
         link->stirred = false;
@@ -128,7 +132,6 @@ static void sm_close(opal_endpoint *base) {
     sm_endpoint *endpoint = base->state;
     opal__sm_stop_listening(endpoint);
     opal__sm_pool_close(&endpoint->pool);
-    opal__sm_roster_close(&endpoint->roster);
     free(endpoint);
 }
 
@@ -175,8 +178,7 @@ static opal_status init(opal_component *self) {
                                            .withdraw = opal__sm_withdraw,
                                            .progress = sm_progress,
                                            .arm = sm_arm,
-                                           .describe = sm_describe,
-                                           .roster = opal__sm_roster};
+                                           .describe = sm_describe};
     return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
 }
 

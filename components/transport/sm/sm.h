@@ -9,8 +9,7 @@
  *     link.c     making and ending links
  *     packets.c  what travels over the socket
  *     records.c  what travels through the rings
- *     fetch.c    large messages, with push.c, pool.c, remote.c, way.c and choice.c
- *     roster.c   the memory that the workers of a crowded machine share */
+ *     fetch.c    large messages, with push.c, pool.c, remote.c, way.c and choice.c */
 #ifndef OPAL_SM_H
 #define OPAL_SM_H
 
@@ -98,10 +97,8 @@ typedef struct sm_link {
     sm_socket *sockets[2];
     opal_watch exit; /* a pidfd, since a child of the peer may keep its socket open */
     opal_segment *segment;
-    unsigned due; /* bit p: a packet of kind p that the socket had no room for */
-    bool stays_on_socket;
-    char *unshared;          /* why, or NULL */
-    uint64_t roster_offered; /* the name of the last that we sent, or tried to */
+    unsigned due;   /* bit p: a packet of kind p that the socket had no room for */
+    char *unshared; /* why it stays on its socket, or NULL */
 
     opal__list fetches, pushes; /* transfers in and out, oldest first */
     opal__list *to_ask;         /* the first fetch whose request may not have left, or NULL */
@@ -122,25 +119,15 @@ typedef struct sm_link {
     bool no_split;
 } sm_link;
 
-typedef struct sm_roster {
-    opal_segment *segment;
-    void *memory; /* its address, or NULL */
-    int fd;
-    uint64_t name; /* 0 while there is none */
-    uint64_t calls;
-    const sm_link *offered_on; /* whose peer may not have read our last offer yet */
-} sm_roster;
-
 typedef struct sm_endpoint {
     opal__list active; /* links */
     unsigned turns;
-    sm_roster roster;
     opal_endpoint *base;
     const opal_component *component;
     const sm_config *config;
     opal_watch listener;
     bool warned_unshared;
-    size_t unshared;      /* links that stay on their sockets */
+    int unpolled;         /* links whose next message only their socket announces */
     opal__list strangers; /* sockets that have not greeted */
     sm_address address;
     sm_pool pool;
@@ -149,6 +136,12 @@ typedef struct sm_endpoint {
 } sm_endpoint;
 
 /* ---- sm.c ---- */
+
+/* A link is polled while it is active and reads from its ring. This counts those that are not. */
+OPAL_INLINE void sm_count_unpolled(sm_endpoint *endpoint, int change) {
+    endpoint->unpolled += change;
+    endpoint->base->spin_on_watches = endpoint->unpolled != 0;
+}
 
 /* Has the link polled again, with these chores. */
 void opal__sm_link_stir(sm_link *link, unsigned chores);
@@ -178,8 +171,7 @@ typedef enum sm_packet_kind {
     SM_RINGS,     /* the sender's records are in its ring from now on */
     SM_POOL,      /* as SM_SEGMENT */
     SM_BELL,
-    SM_RECORD, /* as in a ring */
-    SM_ROSTER  /* as SM_SEGMENT, with its name for a header */
+    SM_RECORD /* as in a ring */
 } sm_packet_kind;
 
 typedef struct sm_packet {
@@ -259,16 +251,6 @@ bool opal__sm_bulk_may_sleep(const sm_link *link);
 
 /* Returns when the peer can no longer write to a buffer of ours. */
 void opal__sm_bulk_stop(sm_link *link);
-
-/* ---- roster.c ---- */
-
-void *opal__sm_roster(opal_endpoint *base);
-
-/* Moves to a peer's roster if its name is the greater, and then takes `*fd` over. Returns false if
- * that segment is no roster. */
-bool opal__sm_roster_take(sm_link *link, uint64_t name, const opal_segment_descriptor *descriptor,
-                          int *fd);
-void opal__sm_roster_close(sm_roster *roster);
 
 /* ---- remote.c ---- */
 

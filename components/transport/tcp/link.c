@@ -2,7 +2,7 @@
  *
  * A quiet link costs `progress` nothing: only its watch brings it up. The first few links to move
  * bytes are polled with recv() for a while, which finds a message one system call sooner than the
- * watches can. When more are lively than that, the worker spins on the watches too. */
+ * watches can. While there are other links, the worker spins on the watches too. */
 #include "components/transport/tcp/tcp.h"
 
 #include <stdlib.h>
@@ -98,10 +98,6 @@ void opal__tcp_link_schedule(tcp_link *link, bool lively) {
         set_due(link, false);
         return;
     }
-    if (lively) {
-        tcp->crowded_turns = LIVELY_TURNS;
-        tcp->base->spin_on_watches = true;
-    }
     unsigned events = OPAL_READABLE | (link->blocked ? OPAL_WRITABLE : 0);
     if (events != link->watch.events && opal_watch_set(tcp->base, &link->watch, events) != OPAL_OK)
         opal__tcp_link_break(link, ENOMEM);
@@ -156,8 +152,7 @@ bool opal__tcp_progress(opal_endpoint *endpoint) {
     }
     if (!opal__list_empty(&tcp->deferred))
         worked |= opal__tcp_admit_deferred(tcp);
-    if (tcp->crowded_turns && --tcp->crowded_turns == 0)
-        endpoint->spin_on_watches = false;
+    endpoint->spin_on_watches = tcp->polled_count < tcp->started_count;
     tcp->turn++;
     return worked;
 }
@@ -187,6 +182,7 @@ tcp_link *opal__tcp_link_create(tcp_endpoint *tcp) {
 void opal__tcp_link_start(tcp_link *link, int fd) {
     link->watch.fd = fd;
     link->phase = TCP_UP;
+    link->tcp->started_count++;
     link->own_end = opal__tcp_own_end(fd);
     link->far_end = opal__tcp_far_end(fd);
     opal__tcp_tune_linked(fd);
@@ -202,6 +198,7 @@ void opal__tcp_link_break(tcp_link *link, int error) {
 }
 
 static void retire(tcp_link *link) {
+    link->tcp->started_count -= link->phase == TCP_UP || link->phase == TCP_BROKEN;
     link->phase = TCP_DOWN;
     stop_polling(link);
     set_due(link, false);

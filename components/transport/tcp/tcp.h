@@ -62,8 +62,8 @@ struct tcp_endpoint {
     opal__list polled;   /* links so lively that `progress` reads them unasked */
     opal__list deferred; /* callers that wait for the end of this side's own attempt */
     unsigned polled_count;
-    unsigned crowded_turns; /* how much longer to spin on the watches */
-    uint64_t turn;          /* counts the calls of `progress` */
+    size_t started_count; /* links that are up or broken; those not polled need their watches */
+    uint64_t turn;        /* counts the calls of `progress` */
     tcp_buffer *spare_buffers[2];
 
     opal_watch timer;

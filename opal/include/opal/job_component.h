@@ -11,7 +11,7 @@
 
 OPAL_BEGIN_DECLS
 
-#define OPAL_JOB_ABI OPAL_ABI(1, 0)
+#define OPAL_JOB_ABI OPAL_ABI(1, 1)
 
 enum {
     OPAL_JOB_ONE_HOST = 1 << 0,         /**< the launcher never spans machines */
@@ -28,6 +28,7 @@ typedef struct opal_member {
     void *state;
     int rank, size, local_rank;
     unsigned flags;
+    int local_size; /**< the ranks on this machine; left 0, all ranks are taken to be here */
 } opal_member;
 
 typedef struct opal_job_ops {

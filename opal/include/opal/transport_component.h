@@ -20,7 +20,6 @@ enum {
     OPAL_GREETING_SIZE = 40,
     OPAL_ANSWER_SIZE = 16,
     OPAL_KEY_SIZE = 16,
-    OPAL_ROSTER_SIZE = 16384,
     OPAL_EAGER_LEAST = 64 /**< no eager limit is lower */
 };
 
@@ -38,8 +37,9 @@ typedef struct opal_endpoint {
     const void *address; /**< valid until `close`; see OPAL_ADDRESS_MAX */
     size_t address_length;
     size_t eager_limit; /**< the longest message that `send` is given */
-    /** While true, a spinning worker looks at the watches on every turn and not only now and then.
-     *  The transport may change it at any time. */
+    /** Set this while some link's next message is announced only by a watch. A spinning worker
+     *  then checks the watches with every poll, and otherwise a few times a millisecond. The
+     *  transport may change it at any time. */
     bool spin_on_watches;
     /** Its `connect` never answers OPAL_PENDING. An incoming connection may then hold messages
      *  already, so it is never made to wait. */
@@ -114,11 +114,6 @@ typedef struct opal_transport_ops {
     bool (*settled)(opal_link *link);
     /** Optional. A few words on the link for opal_worker_peer_info(), such as its addresses. */
     void (*describe)(const opal_link *link, char *text, size_t size);
-    /** Optional. OPAL_ROSTER_SIZE writable bytes, aligned to 64, that are shared with as many
-     *  workers on this machine as possible; or NULL. They may hold anything. A worker that competes
-     *  for its core asks the transports that it uses, and counts its turns there. It asks before
-     *  each use, so they need only last until the endpoint is next called. It never calls up. */
-    void *(*roster)(opal_endpoint *endpoint);
 } opal_transport_ops;
 
 /* ---- Making links ---- */

@@ -63,6 +63,9 @@ typedef struct opal_worker_options {
     int peers; /**< with `lookup`: the ids 0 to peers - 1 exist, this worker's among them */
     opal_lookup_fn *lookup;
     void *lookup_arg;
+    /** If the worker is a rank of a parallel job: how many of the job's ranks run on this machine.
+     *  A rank spins longer before it sleeps than a service does, for which this is 0. */
+    int local_ranks;
 } opal_worker_options;
 
 /** Creates a worker on every transport that works; `options` may be NULL. It needs no address to
@@ -125,7 +128,8 @@ OPAL_API opal_status opal_barrier(opal_worker *worker);
 
 /** A send or receive under way. The caller owns it and need not initialise it. It and its buffer
  *  must stay in place until a test, a wait or its callback has shown it complete; then both public
- *  fields may be read, and it may be used again. */
+ *  fields may be read, and it may be used again. Unless the worker is thread-safe, reading `status`
+ *  counts as a test, and moves no messages. */
 typedef struct opal_request {
     opal_status status;     /**< OPAL_PENDING until it is complete */
     opal_received received; /**< for a send: where it went, and its length */
@@ -194,6 +198,16 @@ OPAL_API opal_status opal_worker_flush(opal_worker *worker, int64_t timeout);
 /** Moves messages and runs callbacks. Returns OPAL_OK once anything has happened or
  *  opal_worker_wake() was called, and OPAL_ERR_TIMEOUT if the time passes first. */
 OPAL_API opal_status opal_worker_progress(opal_worker *worker, int64_t timeout);
+
+/** Tells whether a wait is over. It runs after every poll, inside the worker's lock, so it must be
+ *  quick and make no call on the worker. It may read the `status` of the worker's requests. */
+typedef bool opal_ready_fn(void *arg);
+
+/** Moves messages and runs callbacks until `ready` returns true, or returns OPAL_ERR_TIMEOUT. The
+ *  wait may sleep, so only requests and callbacks should change the answer; those that another
+ *  thread runs are never missed. */
+OPAL_API opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
+                                      int64_t timeout);
 
 /** The one descriptor for a host's poll or epoll loop to watch for reading. The worker owns it.
  *  On Windows it is -1. */
