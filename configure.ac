@@ -89,6 +89,12 @@ OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev], [pmix >= 3])
 dnl Debian's pmix.pc gives a run-time path, though the library is also in the usual place.
 AS_CASE([$PMIX_LIBS], [*'-Wl,-rpath -Wl,/usr/lib/'*],
         [AC_CHECK_LIB([pmix], [PMIx_Init], [PMIX_LIBS=-lpmix])])
+dnl The plugin links the shared library, and needs the internal headers that Debian installs.
+OPAL_OPTION([openmpi], [opal_mpirun], [libopenmpi-dev 4.1], [
+    AS_IF([test "$enable_embedded,$enable_shared,$windows" = no,yes,no],
+          [PKG_CHECK_MODULES([OPENMPI], [ompi-c >= 4.1 ompi-c < 4.2], [
+        AS_IF([test -f "$($PKG_CONFIG --variable=includedir ompi-c)/openmpi/ompi/mca/pml/pml.h"],
+              [found=yes])], [found=no])])])
 OPAL_PKG_OPTION([jansson], [opal_info --json], [libjansson-dev], [jansson])
 OPAL_OPTION([check], [the unit tests], [check], [
     PKG_CHECK_MODULES([CHECK], [check], [found=yes],

@@ -1,0 +1,307 @@
+/* Waiting inside libopal, which can sleep, while the rest of Open MPI keeps moving.
+ *
+ * Open MPI's other layers run from opal_progress(). Most of their work follows from a request of
+ * ours completing: the next round of a non-blocking collective, say. So a wait returns from libopal
+ * after each completion, and calls opal_progress().
+ *
+ * Other work gives libopal no sign: one-sided calls over a BTL, file I/O, a generalised request. A
+ * wait that may depend on such work is cut into slices, with opal_progress() between them. */
+#include "adapters/openmpi/pml.h"
+
+#include <time.h>
+
+/* Slices are shortest, and never sleep, until nothing has happened for BUSY_TIME. Then they grow
+ * with the idle time, of which they add at most a sixteenth to an answer. In nanoseconds. */
+enum { SLICE_LEAST = 4000, SLICE_MOST = 100000000, BUSY_TIME = 4000000, SLICE_SHARE = 16 };
+
+/* Open MPI's own waits call opal_progress() more often than this. MPI_Finalize() naps between. */
+enum { SPIN_GAP_MOST = 20000 };
+
+volatile int32_t pml_completions, pml_failures;
+
+static ompi_request_fns_t stock;
+
+/* Who has called opal_progress(), for its next call of pml_progress(). */
+typedef enum caller { OTHER_CODE, OUR_TEST, OUR_PROBE, OUR_WAIT } caller;
+
+static _Thread_local struct {
+    caller caller;
+    int32_t completions; /* at this thread's last opal_progress() in a wait */
+    /* Of a wait in Open MPI's own code: */
+    int64_t idle_since, last_call;
+} thread;
+
+/* ---- Slices ---- */
+
+static bool has_windows(void) {
+    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1; /* MPI_WIN_NULL is one */
+}
+
+/* opal_progress() does this too, but does not tell whether a peer's one-sided call was served. */
+static bool serve_windows(void) {
+    int served = 0;
+    mca_btl_base_selected_module_t *btl;
+    if (has_windows())
+        OPAL_LIST_FOREACH (btl, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
+            served += btl->btl_component->btl_progress ? btl->btl_component->btl_progress() : 0;
+        }
+    return served > 0;
+}
+
+static int64_t slice_after(int64_t idle) {
+    if (idle < BUSY_TIME)
+        return SLICE_LEAST;
+    return idle / SLICE_SHARE < SLICE_MOST ? idle / SLICE_SHARE : SLICE_MOST;
+}
+
+/* Runs the rest of Open MPI, and returns whether there has been work since the last time. */
+static bool run_open_mpi(void) {
+    bool worked = serve_windows() || thread.completions != pml_completions;
+    thread.completions = pml_completions;
+    thread.caller = OUR_WAIT;
+    opal_progress();
+    return worked;
+}
+
+/* ---- Waiting for libopal ---- */
+
+typedef struct watch {
+    int32_t completions;
+    opal_request *request; /* or NULL; its status may be read only under the worker's lock */
+    bool complete;
+} watch;
+
+static bool has_news(void *arg) {
+    watch *seen = arg;
+    seen->complete = seen->request && seen->request->status != OPAL_PENDING;
+    return seen->complete || seen->completions != pml_completions;
+}
+
+/* Waits until `is_over`. That is asked again after each completion, and after each slice if it is
+ * `foreign`: about more than our own requests. */
+static inline void wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool foreign) {
+    for (int64_t idle = 0;;) {
+        seen->completions = pml_completions;
+        opal_atomic_rmb(); /* complete() in request.c sets the flag first */
+        if (is_over(arg))
+            return;
+        bool sliced = foreign || ompi_comm_request_progress_active || has_windows();
+        if (sliced || idle || thread.completions != seen->completions) {
+            idle = run_open_mpi() ? 0 : idle;
+            if (is_over(arg))
+                return;
+        }
+        int64_t slice = sliced ? slice_after(idle) : SLICE_MOST;
+        if (opal_worker_wait(pml_worker, has_news, seen, slice) != OPAL_OK)
+            idle += slice;
+    }
+}
+
+static bool peek(void *seen) {
+    has_news(seen);
+    return true;
+}
+
+bool pml_is_complete(opal_request *request) {
+    if (!ompi_mpi_thread_multiple)
+        return request->status != OPAL_PENDING;
+    watch seen = {.request = request};
+    opal_worker_wait(pml_worker, peek, &seen, 0);
+    return seen.complete;
+}
+
+static bool was_complete(void *seen) {
+    return ((watch *)seen)->complete;
+}
+
+int pml_await(opal_request *request) {
+    watch seen = {.request = request, .complete = pml_is_complete(request)};
+    if (!seen.complete)
+        wait_until(&seen, was_complete, &seen, false);
+    return pml_result(request);
+}
+
+/* A completion does not end opal_probe(), so this wait is always sliced. */
+opal_status pml_await_message(opal_envelope from, opal_received *received, opal_message **claimed) {
+    for (int64_t idle = 0;;) {
+        int64_t slice = slice_after(idle);
+        opal_status status = opal_probe(pml_worker, from, slice, received, claimed);
+        if (status != LIBOPAL_ERR_TIMEOUT)
+            return status;
+        idle = run_open_mpi() ? 0 : idle + slice;
+    }
+}
+
+/* ---- The callback of opal_progress() ---- */
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+/* Creating a communicator and MPI_Finalize() wait for the other ranks in loops of their own, around
+ * opal_progress(). Once such a loop has been idle for a while, each call waits for a slice. */
+static bool progress_in_loop(bool finalizing) {
+    int64_t start = now();
+    if (!thread.idle_since || (!finalizing && start - thread.last_call > SPIN_GAP_MOST))
+        thread.idle_since = start;
+    int64_t idle = start - thread.idle_since;
+    bool worked =
+        serve_windows() ||
+        opal_worker_progress(pml_worker, idle < BUSY_TIME ? 0 : slice_after(idle)) == OPAL_OK;
+    thread.last_call = now();
+    if (worked)
+        thread.idle_since = 0;
+    return worked;
+}
+
+/* Where ranks outnumber cores, opal_progress() yields unless a callback reports work. A wait of
+ * ours yields by itself. */
+int pml_progress(void) {
+    caller from = thread.caller;
+    thread.caller = OTHER_CODE; /* a later callback may wait, in a loop of its own */
+    if (from == OUR_WAIT || from == OUR_PROBE)
+        return from == OUR_WAIT;
+    bool finalizing = ompi_mpi_state > OMPI_MPI_STATE_FINALIZE_STARTED;
+    if (from == OTHER_CODE && (finalizing || ompi_comm_request_progress_active))
+        return progress_in_loop(finalizing);
+    return opal_worker_progress(pml_worker, 0) == OPAL_OK;
+}
+
+void pml_progress_others(void) {
+    thread.caller = OUR_PROBE;
+    opal_progress();
+}
+
+/* ---- MPI_Wait() and its kin. Each waits here, and then has Open MPI's own finish the job. ---- */
+
+typedef struct request_set {
+    ompi_request_t **requests;
+    size_t count;
+    size_t over;      /* for all: the requests before this one are over */
+    int32_t failures; /* for all: pml_failures when none of them had failed */
+} request_set;
+
+static bool is_active(const ompi_request_t *request) {
+    return request->req_state != OMPI_REQUEST_INACTIVE;
+}
+
+static bool is_pending(const ompi_request_t *request) {
+    return is_active(request) && !REQUEST_COMPLETE(request);
+}
+
+static bool has_failed(const ompi_request_t *request) {
+    return is_active(request) && REQUEST_COMPLETE(request) && request->req_status.MPI_ERROR;
+}
+
+static bool any_is_over(void *arg) {
+    const request_set *set = arg;
+    bool none_active = true;
+    for (size_t i = 0; i < set->count; i++) {
+        if (is_active(set->requests[i]) && REQUEST_COMPLETE(set->requests[i]))
+            return true;
+        none_active &= !is_active(set->requests[i]);
+    }
+    return none_active;
+}
+
+/* A failure ends the wait too: after a peer's death, the other messages may never come. */
+static bool all_are_over(void *arg) {
+    request_set *set = arg;
+    while (set->over < set->count && !is_pending(set->requests[set->over]))
+        set->over++;
+    if (OPAL_UNLIKELY(set->failures != pml_failures)) {
+        set->failures = pml_failures;
+        for (size_t i = 0; i < set->count; i++)
+            if (has_failed(set->requests[i]))
+                return true;
+    }
+    return set->over == set->count;
+}
+
+static inline void await_set(size_t count, ompi_request_t **requests, bool (*is_over)(void *)) {
+    bool foreign = false;
+    for (size_t i = 0; i < count; i++)
+        foreign |= requests[i]->req_type != OMPI_REQUEST_PML && is_pending(requests[i]);
+    request_set set = {.requests = requests, .count = count};
+    wait_until(&(watch){0}, is_over, &set, foreign);
+}
+
+static int wait_one(ompi_request_t **request, MPI_Status *status) {
+    if (is_pending(*request))
+        await_set(1, request, any_is_over);
+    return stock.req_wait(request, status);
+}
+
+static int wait_any(size_t count, ompi_request_t **requests, int *index, MPI_Status *status) {
+    await_set(count, requests, any_is_over);
+    return stock.req_wait_any(count, requests, index, status);
+}
+
+static int wait_some(size_t count, ompi_request_t **requests, int *found, int *indices,
+                     MPI_Status *statuses) {
+    await_set(count, requests, any_is_over);
+    return stock.req_wait_some(count, requests, found, indices, statuses);
+}
+
+/* With threads, Open MPI 4.1.4's own hangs on a request that has failed already. */
+static int wait_all(size_t count, ompi_request_t **requests, MPI_Status *statuses) {
+    await_set(count, requests, all_are_over);
+    int result = MPI_SUCCESS;
+    for (size_t i = 0; i < count; i++) {
+        MPI_Status *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];
+        int error =
+            is_pending(requests[i]) ? MPI_ERR_PENDING : stock.req_wait(&requests[i], status);
+        if (status != MPI_STATUS_IGNORE)
+            status->MPI_ERROR = error;
+        result = error ? MPI_ERR_IN_STATUS : result;
+    }
+    return result;
+}
+
+/* ---- MPI_Test() and its kin, which must never be taken for a wait ---- */
+
+static int end_test(int result) {
+    thread.caller = OTHER_CODE;
+    return result;
+}
+
+static int test_one(ompi_request_t **request, int *complete, MPI_Status *status) {
+    thread.caller = OUR_TEST;
+    return end_test(stock.req_test(request, complete, status));
+}
+
+static int test_any(size_t count, ompi_request_t **requests, int *index, int *complete,
+                    MPI_Status *status) {
+    thread.caller = OUR_TEST;
+    return end_test(stock.req_test_any(count, requests, index, complete, status));
+}
+
+static int test_all(size_t count, ompi_request_t **requests, int *complete, MPI_Status *statuses) {
+    thread.caller = OUR_TEST;
+    return end_test(stock.req_test_all(count, requests, complete, statuses));
+}
+
+static int test_some(size_t count, ompi_request_t **requests, int *found, int *indices,
+                     MPI_Status *statuses) {
+    thread.caller = OUR_TEST;
+    return end_test(stock.req_test_some(count, requests, found, indices, statuses));
+}
+
+void pml_waits_install(void) {
+    stock = ompi_request_functions;
+    ompi_request_functions = (ompi_request_fns_t){.req_test = test_one,
+                                                  .req_test_any = test_any,
+                                                  .req_test_all = test_all,
+                                                  .req_test_some = test_some,
+                                                  .req_wait = wait_one,
+                                                  .req_wait_any = wait_any,
+                                                  .req_wait_all = wait_all,
+                                                  .req_wait_some = wait_some};
+}
+
+void pml_waits_remove(void) {
+    if (stock.req_wait)
+        ompi_request_functions = stock;
+}
