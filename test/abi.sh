@@ -41,15 +41,18 @@ compare() {
 
 # No function's signature shows the operation tables or the flags. So a probe names every type and
 # prints every constant of the frozen headers, and is built with those and with today's.
-(cd "$abi/include" && printf '#include <%s>\n' opal.h opal/*.h) >probe.c
-gcc -E -P -I"$abi/include" probe.c >declarations
+cp -R "$abi/include" kept
+chmod -R u+w kept
+sed -i -f "$abi/removed.sed" kept/opal/*.h
+(cd kept && printf '#include <%s>\n' opal.h opal/*.h) >probe.c
+gcc -E -P -Ikept probe.c >declarations
 {
     grep -oP '^} \Kopal_\w+(?=;)' declarations | sed 's/.*/& *probe_&;/'
     printf '#include <stdio.h>\nint main(void) {\n'
     grep -oP '\bOPAL_[A-Z0-9_]+\b' declarations | sort -u | sed 's/.*/printf("& %d\\n", &);/'
     echo '}'
 } >>probe.c
-expect 0 gcc -g -rdynamic -o frozen -I"$abi/include" probe.c
+expect 0 gcc -g -rdynamic -o frozen -Ikept probe.c
 expect 0 gcc -g -rdynamic -o today -I"$PREFIX/include" probe.c
 compare frozen today
 diff <(./frozen) <(./today) || fail "those constants have changed"

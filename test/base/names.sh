@@ -9,7 +9,8 @@ exports() {
         sort -u
 }
 
-mapfile -t libraries < <(find "$PREFIX/lib" -type f -name '*.so*')
+# Open MPI dictates the one name that its plugin exports.
+mapfile -t libraries < <(find "$PREFIX/lib" -type f -name '*.so*' ! -name mca_pml_libopal.so)
 exports "${libraries[@]}" | grep -v '^__odr_asan' >ours
 holds ours opal_context_create
 ! grep -v '^opal_[a-z]' ours || fail "those names lack the prefix, or are private"
