@@ -17,7 +17,7 @@ int pml_send(const void *base, size_t count, ompi_datatype_t *datatype, int rank
         opal_issend(pml_worker, to, buffer.bytes, buffer.length, &request);
     else
         opal_isend(pml_worker, to, buffer.bytes, buffer.length, &request);
-    error = pml_await(&request);
+    error = pml_is_complete(&request) ? pml_result(&request) : pml_await(&request);
     if (OPAL_UNLIKELY(buffer.scattered))
         pml_buffer_unstage(&buffer, NULL);
     return error;

@@ -16,6 +16,10 @@
 
 #include "adapters/openmpi/ompi.h"
 
+#pragma GCC visibility push(hidden)
+
+#define PML_INLINE static inline __attribute__((always_inline))
+
 extern opal_worker *pml_worker;
 
 /* ---- comm.c ---- */
@@ -42,6 +46,10 @@ static inline opal_envelope pml_envelope(const ompi_communicator_t *comm, int ra
                            .channel = (int)comm->c_contextid * 2 + internal};
 }
 
+static inline bool pml_is_internal(opal_envelope envelope) {
+    return envelope.channel & 1;
+}
+
 int pml_rank_of(const ompi_communicator_t *comm, int peer);
 
 /* Fills in all of a status but MPI_ERROR. Accepts MPI_STATUS_IGNORE. */
@@ -52,7 +60,7 @@ static inline void pml_set_status(MPI_Status *status, const ompi_communicator_t 
     opal_envelope from = received->envelope;
     status->MPI_SOURCE =
         comm->c_pml_comm && from.peer >= 0 ? pml_rank_of(comm, from.peer) : from.peer;
-    status->MPI_TAG = from.channel % 2 ? -from.tag : from.tag;
+    status->MPI_TAG = pml_is_internal(from) ? -from.tag : from.tag;
     status->_ucount = received->length;
     status->_cancelled = false;
 }
@@ -129,8 +137,11 @@ int pml_bsend(const pml_buffer *buffer, opal_envelope to);
 
 /* ---- wait.c ---- */
 
-/* How many requests have completed, and how many of them have failed. Both wrap. */
-extern volatile int32_t pml_completions, pml_failures;
+/* What completing requests tell the threads that wait. The counts wrap. */
+extern struct pml_events {
+    volatile int32_t completions, failures;
+    volatile bool progress_due; /* another layer of Open MPI has work to do */
+} pml_events;
 
 /* Replaces Open MPI's functions that test and wait for requests, and restores them. */
 void pml_waits_install(void);
@@ -143,7 +154,11 @@ int pml_progress(void);
 void pml_progress_others(void);
 
 /* Whether a libopal request with no callback is complete. It moves no messages. */
-bool pml_is_complete(opal_request *request);
+bool pml_is_complete_locked(opal_request *request);
+static inline bool pml_is_complete(opal_request *request) {
+    return OPAL_UNLIKELY(ompi_mpi_thread_multiple) ? pml_is_complete_locked(request)
+                                                   : request->status != OPAL_PENDING;
+}
 
 /* Waits for such a request, and returns its MPI error code. */
 int pml_await(opal_request *request);
@@ -163,5 +178,7 @@ static inline int pml_result(opal_request *request) {
 }
 
 void pml_errors_close(void);
+
+#pragma GCC visibility pop
 
 #endif

@@ -62,16 +62,25 @@ void pml_requests_close(void) {
     OBJ_DESTRUCT(&pool);
 }
 
-/* ---- Starting and completing ---- */
+/* ---- Completing ---- */
+
+/* Collectives poll their requests from opal_progress(), and other layers queue work for it from a
+ * request's callback. */
+static bool concerns_other_layers(const pml_request *request) {
+    return pml_is_internal(request->envelope) || request->outer.req_complete_cb;
+}
 
 /* The outer request's callback may free it or start it again. */
 static void complete(pml_request *request, int error) {
+    bool progress_due = concerns_other_layers(request);
     request->outer.req_status.MPI_ERROR = error;
     ompi_request_complete(&request->outer, true);
-    /* These follow the flag, so that a waiter who reads them first misses nothing. */
+    /* These follow the request's flag, so that a waiter who reads them first misses nothing. */
+    if (progress_due)
+        pml_events.progress_due = true;
     if (OPAL_UNLIKELY(error))
-        OPAL_THREAD_ADD_FETCH32(&pml_failures, 1);
-    OPAL_THREAD_ADD_FETCH32(&pml_completions, 1);
+        OPAL_THREAD_ADD_FETCH32(&pml_events.failures, 1);
+    OPAL_THREAD_ADD_FETCH32(&pml_events.completions, 1);
     drop(request);
 }
 
@@ -88,26 +97,41 @@ static void on_done(opal_request *inner, void *request) {
     finish(request, inner->status == OPAL_OK ? MPI_SUCCESS : pml_error(inner->status));
 }
 
-/* `claimed`: the message that a matched probe has found for this receive, or NULL. A failure shows
- * in the request's status, since MPI_Startall() ignores what a start returns. */
-static void start(pml_request *request, opal_message *claimed) {
+/* ---- Starting ---- */
+
+/* Takes a request from the pool, and describes its message. It is a receive at first. */
+PML_INLINE pml_request *describe(const void *base, size_t count, ompi_datatype_t *datatype,
+                                 opal_envelope envelope) {
+    pml_request *request = (pml_request *)opal_free_list_get(&pool);
+    if (request) {
+        request->receiving = true;
+        request->mode = MCA_PML_BASE_SEND_STANDARD;
+        request->envelope = envelope;
+        request->buffer = pml_buffer_of(base, count, datatype);
+    }
+    return request;
+}
+
+/* Makes it the program's, as an inactive request. */
+PML_INLINE ompi_request_t *hand_over(pml_request *request, ompi_communicator_t *comm,
+                                     bool persistent) {
+    OMPI_REQUEST_INIT(&request->outer, persistent);
+    request->outer.req_mpi_object.comm = comm;
+    request->outer.req_status.MPI_ERROR = MPI_SUCCESS;
+    request->holders = 1;
+    OBJ_RETAIN(comm);
+    if (OPAL_UNLIKELY(request->buffer.scattered))
+        OMPI_DATATYPE_RETAIN(request->buffer.scattered);
+    return &request->outer;
+}
+
+/* Starts the inner request. `claimed` is the message that a matched probe has found, or NULL. */
+PML_INLINE int start_inner(pml_request *request, opal_message *claimed) {
     pml_buffer *buffer = &request->buffer;
     opal_request *inner = &request->inner;
-    OPAL_THREAD_ADD_FETCH32(&request->holders, 1);
-    request->outer.req_state = OMPI_REQUEST_ACTIVE;
-    request->outer.req_complete = REQUEST_PENDING;
-    request->outer.req_status = ompi_status_empty;
-
     int error;
-    if (OPAL_UNLIKELY(request->mode == MCA_PML_BASE_SEND_BUFFERED)) {
-        complete(request, pml_bsend(buffer, request->envelope));
-        return;
-    }
-    if (OPAL_UNLIKELY(buffer->scattered) &&
-        (error = pml_buffer_stage(buffer, !request->receiving))) {
-        complete(request, error);
-        return;
-    }
+    if (OPAL_UNLIKELY(buffer->scattered) && (error = pml_buffer_stage(buffer, !request->receiving)))
+        return error;
     if (claimed)
         opal_irecv_claimed(pml_worker, claimed, buffer->bytes, buffer->length, inner);
     else if (request->receiving)
@@ -116,41 +140,70 @@ static void start(pml_request *request, opal_message *claimed) {
         opal_issend(pml_worker, request->envelope, buffer->bytes, buffer->length, inner);
     else
         opal_isend(pml_worker, request->envelope, buffer->bytes, buffer->length, inner);
+    return MPI_SUCCESS;
+}
 
-    if (pml_is_complete(inner))
-        finish(request, pml_result(inner));
+PML_INLINE void activate(pml_request *request) {
+    OPAL_THREAD_ADD_FETCH32(&request->holders, 1);
+    request->outer.req_state = OMPI_REQUEST_ACTIVE;
+    request->outer.req_complete = REQUEST_PENDING;
+    request->outer.req_status.MPI_ERROR = MPI_SUCCESS;
+}
+
+PML_INLINE void follow_inner(pml_request *request, bool is_complete) {
+    if (is_complete)
+        finish(request, pml_result(&request->inner));
     else
-        opal_request_on_done(inner, on_done, request);
+        opal_request_on_done(&request->inner, on_done, request);
+}
+
+/* A failure shows in the request's status, since MPI_Startall() ignores what a start returns. */
+static void restart(pml_request *request) {
+    bool buffered = request->mode == MCA_PML_BASE_SEND_BUFFERED;
+    int error =
+        buffered ? pml_bsend(&request->buffer, request->envelope) : start_inner(request, NULL);
+    activate(request);
+    if (!buffered && !error) {
+        follow_inner(request, pml_is_complete(&request->inner));
+        return;
+    }
+    request->outer.req_status = ompi_status_empty;
+    complete(request, error);
 }
 
 int pml_start(size_t count, ompi_request_t **requests) {
     for (size_t i = 0; i < count; i++)
         if (requests[i] && requests[i]->req_type == OMPI_REQUEST_PML)
-            start((pml_request *)requests[i], NULL);
+            restart((pml_request *)requests[i]);
     return OMPI_SUCCESS;
 }
 
-/* ---- Creating ---- */
+/* Starts a request that is not persistent. A send that has left already needs none of its own. */
+PML_INLINE int start_once(pml_request *request, opal_message *claimed, ompi_communicator_t *comm,
+                          ompi_request_t **started) {
+    int error = start_inner(request, claimed);
+    bool is_complete = !error && pml_is_complete(&request->inner);
+    if (error || (is_complete && !request->receiving && request->inner.status == OPAL_OK &&
+                  !request->buffer.scattered && !pml_is_internal(request->envelope))) {
+        opal_free_list_return(&pool, &request->outer.super);
+        *started = &ompi_request_empty;
+        return error;
+    }
+    *started = hand_over(request, comm, false);
+    activate(request);
+    follow_inner(request, is_complete);
+    return MPI_SUCCESS;
+}
 
-/* An inactive persistent receive, of which the other kinds are made. */
+/* ---- The operations ---- */
+
 int pml_irecv_init(void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
                    ompi_communicator_t *comm, ompi_request_t **created) {
-    pml_request *request = (pml_request *)opal_free_list_get(&pool);
+    pml_request *request = describe(base, count, datatype, pml_envelope(comm, rank, tag));
     if (!request)
         return MPI_ERR_NO_MEM;
-    OMPI_REQUEST_INIT(&request->outer, true);
-    request->outer.req_mpi_object.comm = comm;
-    request->outer.req_status = ompi_status_empty;
-    request->holders = 1;
-    request->receiving = true;
-    request->mode = MCA_PML_BASE_SEND_STANDARD;
-    request->envelope = pml_envelope(comm, rank, tag);
-    request->buffer = pml_buffer_of(base, count, datatype);
-    OBJ_RETAIN(comm);
-    if (request->buffer.scattered)
-        OMPI_DATATYPE_RETAIN(datatype);
-    *created = &request->outer;
-    return OMPI_SUCCESS;
+    *created = hand_over(request, comm, true);
+    return MPI_SUCCESS;
 }
 
 int pml_isend_init(const void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
@@ -164,33 +217,35 @@ int pml_isend_init(const void *base, size_t count, ompi_datatype_t *datatype, in
     return error;
 }
 
-static int start_once(ompi_request_t *request, opal_message *claimed) {
-    request->req_persistent = false;
-    start((pml_request *)request, claimed);
-    return OMPI_SUCCESS;
-}
-
 int pml_irecv(void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
-              ompi_communicator_t *comm, ompi_request_t **request) {
-    int error = pml_irecv_init(base, count, datatype, rank, tag, comm, request);
-    return error ? error : start_once(*request, NULL);
+              ompi_communicator_t *comm, ompi_request_t **started) {
+    pml_request *request = describe(base, count, datatype, pml_envelope(comm, rank, tag));
+    return request ? start_once(request, NULL, comm, started) : MPI_ERR_NO_MEM;
 }
 
 int pml_isend(const void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
-              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **request) {
-    int error = pml_isend_init(base, count, datatype, rank, tag, mode, comm, request);
-    return error ? error : start_once(*request, NULL);
+              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **started) {
+    if (OPAL_UNLIKELY(mode == MCA_PML_BASE_SEND_BUFFERED)) {
+        *started = &ompi_request_empty;
+        return pml_send(base, count, datatype, rank, tag, mode, comm);
+    }
+    pml_request *request = describe(base, count, datatype, pml_envelope(comm, rank, tag));
+    if (!request)
+        return MPI_ERR_NO_MEM;
+    request->receiving = false;
+    request->mode = mode;
+    return start_once(request, NULL, comm, started);
 }
 
 int pml_imrecv(void *base, size_t count, ompi_datatype_t *datatype, ompi_message_t **message,
-               ompi_request_t **request) {
+               ompi_request_t **started) {
     ompi_communicator_t *comm = (*message)->comm;
-    opal_message *claimed = (*message)->req_ptr;
-    int error = pml_irecv_init(base, count, datatype, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, request);
-    if (error)
-        return error;
-    OBJ_RELEASE(comm); /* the request holds it now */
-    ompi_message_return(*message);
-    *message = MPI_MESSAGE_NULL;
-    return start_once(*request, claimed);
+    pml_request *request = describe(base, count, datatype, (opal_envelope){0});
+    int error = request ? start_once(request, (*message)->req_ptr, comm, started) : MPI_ERR_NO_MEM;
+    if (!error) {
+        OBJ_RELEASE(comm); /* the request holds it now */
+        ompi_message_return(*message);
+        *message = MPI_MESSAGE_NULL;
+    }
+    return error;
 }

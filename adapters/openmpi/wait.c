@@ -17,7 +17,7 @@ enum { SLICE_LEAST = 4000, SLICE_MOST = 100000000, BUSY_TIME = 4000000, SLICE_SH
 /* Open MPI's own waits call opal_progress() more often than this. MPI_Finalize() naps between. */
 enum { SPIN_GAP_MOST = 20000 };
 
-volatile int32_t pml_completions, pml_failures;
+struct pml_events pml_events;
 
 static ompi_request_fns_t stock;
 
@@ -26,7 +26,6 @@ typedef enum caller { OTHER_CODE, OUR_TEST, OUR_PROBE, OUR_WAIT } caller;
 
 static _Thread_local struct {
     caller caller;
-    int32_t completions; /* at this thread's last opal_progress() in a wait */
     /* Of a wait in Open MPI's own code: */
     int64_t idle_since, last_call;
 } thread;
@@ -56,8 +55,8 @@ static int64_t slice_after(int64_t idle) {
 
 /* Runs the rest of Open MPI, and returns whether there has been work since the last time. */
 static bool run_open_mpi(void) {
-    bool worked = serve_windows() || thread.completions != pml_completions;
-    thread.completions = pml_completions;
+    bool worked = serve_windows() || pml_events.progress_due;
+    pml_events.progress_due = false;
     thread.caller = OUR_WAIT;
     opal_progress();
     return worked;
@@ -74,26 +73,26 @@ typedef struct watch {
 static bool has_news(void *arg) {
     watch *seen = arg;
     seen->complete = seen->request && seen->request->status != OPAL_PENDING;
-    return seen->complete || seen->completions != pml_completions;
+    return seen->complete || seen->completions != pml_events.completions;
 }
 
 /* Waits until `is_over`. That is asked again after each completion, and after each slice if it is
  * `foreign`: about more than our own requests. */
-static inline void wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool foreign) {
+PML_INLINE void wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool foreign) {
     for (int64_t idle = 0;;) {
-        seen->completions = pml_completions;
+        seen->completions = pml_events.completions;
         opal_atomic_rmb(); /* complete() in request.c sets the flag first */
         if (is_over(arg))
             return;
         bool sliced = foreign || ompi_comm_request_progress_active || has_windows();
-        if (sliced || idle || thread.completions != seen->completions) {
+        /* With threads, the one that clears the flag may find the layer locked by another. */
+        if (sliced || idle || pml_events.progress_due || ompi_mpi_thread_multiple) {
             idle = run_open_mpi() ? 0 : idle;
             if (is_over(arg))
                 return;
         }
         int64_t slice = sliced ? slice_after(idle) : SLICE_MOST;
-        if (opal_worker_wait(pml_worker, has_news, seen, slice) != OPAL_OK)
-            idle += slice;
+        idle = opal_worker_wait(pml_worker, has_news, seen, slice) ? idle + slice : 0;
     }
 }
 
@@ -102,9 +101,7 @@ static bool peek(void *seen) {
     return true;
 }
 
-bool pml_is_complete(opal_request *request) {
-    if (!ompi_mpi_thread_multiple)
-        return request->status != OPAL_PENDING;
+bool pml_is_complete_locked(opal_request *request) {
     watch seen = {.request = request};
     opal_worker_wait(pml_worker, peek, &seen, 0);
     return seen.complete;
@@ -115,9 +112,8 @@ static bool was_complete(void *seen) {
 }
 
 int pml_await(opal_request *request) {
-    watch seen = {.request = request, .complete = pml_is_complete(request)};
-    if (!seen.complete)
-        wait_until(&seen, was_complete, &seen, false);
+    watch seen = {.request = request};
+    wait_until(&seen, was_complete, &seen, false);
     return pml_result(request);
 }
 
@@ -180,7 +176,7 @@ typedef struct request_set {
     ompi_request_t **requests;
     size_t count;
     size_t over;      /* for all: the requests before this one are over */
-    int32_t failures; /* for all: pml_failures when none of them had failed */
+    int32_t failures; /* for all: pml_events.failures when none of them had failed */
 } request_set;
 
 static bool is_active(const ompi_request_t *request) {
@@ -195,7 +191,7 @@ static bool has_failed(const ompi_request_t *request) {
     return is_active(request) && REQUEST_COMPLETE(request) && request->req_status.MPI_ERROR;
 }
 
-static bool any_is_over(void *arg) {
+static inline bool any_is_over(void *arg) {
     const request_set *set = arg;
     bool none_active = true;
     for (size_t i = 0; i < set->count; i++) {
@@ -207,12 +203,12 @@ static bool any_is_over(void *arg) {
 }
 
 /* A failure ends the wait too: after a peer's death, the other messages may never come. */
-static bool all_are_over(void *arg) {
+static inline bool all_are_over(void *arg) {
     request_set *set = arg;
     while (set->over < set->count && !is_pending(set->requests[set->over]))
         set->over++;
-    if (OPAL_UNLIKELY(set->failures != pml_failures)) {
-        set->failures = pml_failures;
+    if (OPAL_UNLIKELY(set->failures != pml_events.failures)) {
+        set->failures = pml_events.failures;
         for (size_t i = 0; i < set->count; i++)
             if (has_failed(set->requests[i]))
                 return true;
@@ -220,7 +216,7 @@ static bool all_are_over(void *arg) {
     return set->over == set->count;
 }
 
-static inline void await_set(size_t count, ompi_request_t **requests, bool (*is_over)(void *)) {
+PML_INLINE void await_set(size_t count, ompi_request_t **requests, bool (*is_over)(void *)) {
     bool foreign = false;
     for (size_t i = 0; i < count; i++)
         foreign |= requests[i]->req_type != OMPI_REQUEST_PML && is_pending(requests[i]);
