@@ -8,14 +8,12 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 OPAL_EXPORT extern mca_pml_base_component_t mca_pml_libopal_component;
 
 opal_worker *pml_worker;
 static void *looked_up; /* the address that the last lookup gave */
-
-static const char one_job_only[] =
-    "pml/libopal links only the ranks of MPI_COMM_WORLD; run this program with mpirun";
 
 static void report(void) {
     fprintf(stderr, "libopal: rank %u: %s\n", OMPI_PROC_MY_NAME->vpid, opal_last_error());
@@ -26,7 +24,7 @@ static void report(void) {
 static int add_procs(ompi_proc_t **procs, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (procs[i]->super.proc_name.jobid != OMPI_PROC_MY_NAME->jobid) {
-            opal_last_error_set("%s", one_job_only);
+            opal_last_error_set(PML_ONE_JOB_ONLY);
             report();
             return OMPI_ERR_NOT_SUPPORTED;
         }
@@ -42,7 +40,7 @@ static int del_procs(ompi_proc_t **procs, size_t count) {
 
 static int enable(bool enabled) {
     (void)enabled;
-    ompi_mpi_dynamics_disable(one_job_only);
+    pml_errors_open();
     pml_waits_install();
     return OMPI_SUCCESS;
 }
@@ -93,14 +91,18 @@ static opal_status lookup(void *arg, int peer, const void **address, size_t *len
     return OPAL_OK;
 }
 
-/* What the user has set a parameter of Open MPI's btl/tcp to, or "". */
-static const char *btl_tcp_setting(const char *name) {
-    const char *const *value = NULL;
-    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
-    int index = mca_base_var_find("opal", "btl", "tcp", name);
-    if (index < 0 || mca_base_var_get_value(index, &value, &source, NULL) != OPAL_SUCCESS)
-        return "";
-    return source != MCA_BASE_VAR_SOURCE_DEFAULT && *value ? *value : "";
+/* What the user has set a parameter of Open MPI's btl/tcp to, or "". The environment goes first,
+ * since btl/tcp rewrites its value by the interfaces that it finds. */
+static const char *btl_tcp_setting(const char *variable) {
+    const char *text = getenv(variable), *const * value;
+    mca_base_var_source_t source;
+    int index;
+    if (!text &&
+        mca_base_var_find_by_name(variable + strlen("OMPI_MCA_"), &index) == OPAL_SUCCESS &&
+        mca_base_var_get_value(index, &value, &source, NULL) == OPAL_SUCCESS &&
+        source != MCA_BASE_VAR_SOURCE_DEFAULT)
+        text = *value;
+    return text ? text : "";
 }
 
 static opal_status create_worker(bool thread_safe) {
@@ -108,9 +110,9 @@ static opal_status create_worker(bool thread_safe) {
     const char *const defaults[] = {"transport_base_unexpected_limit",
                                     "1g",
                                     "transport_tcp_if_include",
-                                    btl_tcp_setting("if_include"),
+                                    btl_tcp_setting("OMPI_MCA_btl_tcp_if_include"),
                                     "transport_tcp_if_exclude",
-                                    btl_tcp_setting("if_exclude"),
+                                    btl_tcp_setting("OMPI_MCA_btl_tcp_if_exclude"),
                                     NULL};
     int size = (int)ompi_process_info.num_procs, local = (int)ompi_process_info.num_local_peers + 1;
     opal_worker_options options = {.size = sizeof options,

@@ -1,9 +1,12 @@
-/* MPI has no error class for a dead peer. So each cause gets a code of class MPI_ERR_OTHER, whose
- * string is libopal's explanation: MPI_Error_string() and the fatal handler both show it. */
+/* Errors that say why.
+ *
+ * MPI has no error class for a dead peer. So each cause gets a code of its own, whose string is
+ * libopal's explanation: MPI_Error_string() and the fatal handler both show it. */
 #include "adapters/openmpi/pml.h"
 
 #include <pthread.h>
 #include <search.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,23 +19,28 @@ typedef struct cause {
 
 static void *causes;
 static pthread_mutex_t causes_lock = PTHREAD_MUTEX_INITIALIZER;
+static opal_show_help_fn_t stock_show_help;
 
 static int by_text(const void *left, const void *right) {
     return strcmp(((const cause *)left)->text, ((const cause *)right)->text);
 }
 
-static int code_for(const char *text) {
+static int code_for(int class, const char *text) {
     cause *new = malloc(sizeof *new);
     if (!new)
-        return MPI_ERR_OTHER;
-    snprintf(new->text, sizeof new->text, "libopal: %s", text);
+        return class;
+    snprintf(new->text, sizeof new->text, "%s", text);
+    pthread_mutex_lock(&causes_lock);
     cause **known = tsearch(new, &causes, by_text);
-    if (!known || *known != new)
+    if (known && *known == new) {
+        new->code = ompi_mpi_errcode_add(class);
+        ompi_mpi_errnum_add_string(new->code, new->text, sizeof new->text);
+    } else {
         free(new);
-    else if (PMPI_Add_error_code(MPI_ERR_OTHER, &new->code) ||
-             PMPI_Add_error_string(new->code, new->text))
-        new->code = MPI_ERR_OTHER;
-    return known ? (*known)->code : MPI_ERR_OTHER;
+    }
+    int code = known ? (*known)->code : class;
+    pthread_mutex_unlock(&causes_lock);
+    return code;
 }
 
 int pml_error(opal_status status) {
@@ -40,15 +48,37 @@ int pml_error(opal_status status) {
         return MPI_SUCCESS;
     if (status == OPAL_ERR_TRUNCATED)
         return MPI_ERR_TRUNCATE;
-    if (ompi_mpi_state != OMPI_MPI_STATE_INIT_COMPLETED) /* no code can be added */
-        return MPI_ERR_OTHER;
-    pthread_mutex_lock(&causes_lock);
-    int code = code_for(opal_last_error());
-    pthread_mutex_unlock(&causes_lock);
-    return code;
+    opal_last_error_set("libopal: %s", opal_last_error());
+    return code_for(MPI_ERR_OTHER, opal_last_error());
+}
+
+/* A rank of Debian's Open MPI sends its messages to mpirun, which loses about half of them. */
+static int show_help_here(const char *file, const char *topic, int with_header, ...) {
+    va_list args;
+    va_start(args, with_header);
+    int result = opal_show_vhelp(file, topic, with_header, args);
+    va_end(args);
+    return result;
+}
+
+void pml_errors_open(void) {
+    stock_show_help = opal_show_help;
+    opal_show_help = show_help_here;
+
+    /* The calls that this disables fail with OMPI_ERR_NOT_SUPPORTED, an "internal error" to MPI. */
+    ompi_mpi_dynamics_disable(PML_ONE_JOB_ONLY);
+    for (int i = 0; i < ompi_errcode_intern_lastused; i++) {
+        ompi_errcode_intern_t *known = opal_pointer_array_get_item(&ompi_errcodes_intern, i);
+        if (known->code == OMPI_ERR_NOT_SUPPORTED)
+            known->mpi_code = code_for(
+                MPI_ERR_UNSUPPORTED_OPERATION,
+                "not supported; if the call spawns or connects to another job: " PML_ONE_JOB_ONLY);
+    }
 }
 
 void pml_errors_close(void) {
+    if (stock_show_help)
+        opal_show_help = stock_show_help;
     tdestroy(causes, free);
     causes = NULL;
 }

@@ -74,33 +74,42 @@ static void refuse_other_pml(const char *value, const char *source) {
 
 /* ---- Open MPI's settings, from the environment and its files ---- */
 
-/* A framework's selection list, which is "" if nothing sets it. */
-static const char *selection(const char *framework, char **storage, mca_base_var_source_t *source) {
+typedef struct setting {
+    char *text; /* NULL if nothing sets it; Open MPI owns it */
+    mca_base_var_source_t source;
+} setting;
+
+/* Open MPI keeps the address of `into->text` until it is finalised. */
+static void read_setting(const char *name, setting *into) {
     int index =
-        mca_base_var_register("ompi", framework, NULL, NULL, NULL, MCA_BASE_VAR_TYPE_STRING, NULL,
-                              0, 0, OPAL_INFO_LVL_9, MCA_BASE_VAR_SCOPE_READONLY, storage);
-    if (index < 0 || mca_base_var_get_value(index, NULL, source, NULL) != OPAL_SUCCESS)
-        errx(EXIT_FAILURE, "cannot read Open MPI's parameter %s", framework);
-    return *storage ? *storage : "";
+        mca_base_var_register("ompi", name, NULL, NULL, NULL, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
+                              OPAL_INFO_LVL_9, MCA_BASE_VAR_SCOPE_READONLY, &into->text);
+    if (index < 0 || mca_base_var_get_value(index, NULL, &into->source, NULL) != OPAL_SUCCESS)
+        errx(EXIT_FAILURE, "cannot read Open MPI's parameter %s", name);
 }
 
 static void configure_open_mpi(const char *folder) {
-    static char *pml_storage, *osc_storage;
+    setting pml = {0}, osc = {0}, rdma_priority = {0};
     if (opal_init_util(NULL, NULL) != OPAL_SUCCESS)
         errx(EXIT_FAILURE, "cannot read Open MPI's settings");
+    read_setting("pml", &pml);
+    read_setting("osc", &osc);
+    read_setting("osc_rdma_priority", &rdma_priority);
 
-    mca_base_var_source_t source;
-    const char *pml = selection("pml", &pml_storage, &source);
-    if (source == MCA_BASE_VAR_SOURCE_OVERRIDE)
-        refuse_other_pml(pml, "Open MPI's override file");
-    if (source == MCA_BASE_VAR_SOURCE_ENV && *pml && (*pml != '^' || strstr(pml, "libopal")))
-        refuse_other_pml(pml, "the variable " THEIR_PREFIX "pml");
+    if (pml.text && pml.source == MCA_BASE_VAR_SOURCE_OVERRIDE)
+        refuse_other_pml(pml.text, "Open MPI's override file");
+    if (pml.text && pml.source == MCA_BASE_VAR_SOURCE_ENV && *pml.text &&
+        (*pml.text != '^' || strstr(pml.text, "libopal")))
+        refuse_other_pml(pml.text, "the variable " THEIR_PREFIX "pml");
     set_variable(THEIR_PREFIX, "pml", "libopal");
 
     /* Debian's file drops osc/pt2pt, which is the only way for one-sided calls between machines. */
-    if (strcmp(selection("osc", &osc_storage, &source), "^ucx,pt2pt") == 0 &&
-        source == MCA_BASE_VAR_SOURCE_FILE)
+    if (osc.text && osc.source == MCA_BASE_VAR_SOURCE_FILE && strcmp(osc.text, "^ucx,pt2pt") == 0)
         set_variable(THEIR_PREFIX, "osc", "^ucx");
+    /* In 4.1.4, osc/rdma crashes in MPI_Compare_and_swap() on a window from MPI_Win_allocate().
+     * Below 100 it leaves those to osc/sm. */
+    if (!rdma_priority.text)
+        set_variable(THEIR_PREFIX, "osc_rdma_priority", "99");
 
     char *path = format("%s:%s", folder, mca_base_component_path);
     set_variable(THEIR_PREFIX, "mca_base_component_path", path);

@@ -9,6 +9,8 @@
 
 #include <ompi/communicator/communicator.h>
 #include <ompi/datatype/ompi_datatype.h>
+#include <ompi/errhandler/errcode-internal.h>
+#include <ompi/errhandler/errcode.h>
 #include <ompi/mca/pml/base/base.h>
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 #include <ompi/mca/pml/pml.h>
@@ -24,6 +26,7 @@
 #include <opal/runtime/opal.h>
 #include <opal/runtime/opal_progress.h>
 #include <opal/util/argv.h>
+#include <opal/util/show_help.h>
 
 /* True while a communicator is being created. No installed header declares it. */
 extern bool ompi_comm_request_progress_active;

@@ -168,6 +168,9 @@ opal_status pml_await_message(opal_envelope from, opal_received *received, opal_
 
 /* ---- error.c ---- */
 
+#define PML_ONE_JOB_ONLY \
+    "pml/libopal links only the ranks of MPI_COMM_WORLD; run this program with mpirun"
+
 /* The MPI error code for a failure, whose cause is in opal_last_error(). */
 int pml_error(opal_status status);
 
@@ -177,6 +180,7 @@ static inline int pml_result(opal_request *request) {
                                                    : pml_error(opal_request_test(request));
 }
 
+void pml_errors_open(void);
 void pml_errors_close(void);
 
 #pragma GCC visibility pop

@@ -14,8 +14,8 @@
  * with the idle time, of which they add at most a sixteenth to an answer. In nanoseconds. */
 enum { SLICE_LEAST = 4000, SLICE_MOST = 100000000, BUSY_TIME = 4000000, SLICE_SHARE = 16 };
 
-/* Open MPI's own waits call opal_progress() more often than this. MPI_Finalize() naps between. */
-enum { SPIN_GAP_MOST = 20000 };
+/* A loop that does nothing but call opal_progress() makes this many calls with shorter gaps. */
+enum { LOOP_CALLS = 100, LOOP_GAP_MOST = 5000 };
 
 struct pml_events pml_events;
 
@@ -28,6 +28,7 @@ static _Thread_local struct {
     caller caller;
     /* Of a wait in Open MPI's own code: */
     int64_t idle_since, last_call;
+    int close_calls;
 } thread;
 
 /* ---- Slices ---- */
@@ -137,19 +138,21 @@ static int64_t now(void) {
 }
 
 /* Creating a communicator and MPI_Finalize() wait for the other ranks in loops of their own, around
- * opal_progress(). Once such a loop has been idle for a while, each call waits for a slice. */
-static bool progress_in_loop(bool finalizing) {
+ * opal_progress(). Within such a loop, each call waits for a slice. A program that polls in other
+ * ways while a communicator is being created has gaps between its calls, and is not held up. */
+static int progress_in_loop(bool finalizing) {
     int64_t start = now();
-    if (!thread.idle_since || (!finalizing && start - thread.last_call > SPIN_GAP_MOST))
-        thread.idle_since = start;
+    thread.idle_since = thread.idle_since ? thread.idle_since : start;
+    thread.close_calls = start - thread.last_call > LOOP_GAP_MOST ? 0 : thread.close_calls + 1;
     int64_t idle = start - thread.idle_since;
-    bool worked =
-        serve_windows() ||
-        opal_worker_progress(pml_worker, idle < BUSY_TIME ? 0 : slice_after(idle)) == OPAL_OK;
+    /* MPI_Finalize() naps between its calls, and ends without a message. */
+    bool waits = finalizing ? idle >= BUSY_TIME : thread.close_calls >= LOOP_CALLS;
+    bool worked = serve_windows() ||
+                  opal_worker_progress(pml_worker, waits ? slice_after(idle) : 0) == OPAL_OK;
     thread.last_call = now();
     if (worked)
-        thread.idle_since = 0;
-    return worked;
+        thread.idle_since = thread.close_calls = 0;
+    return worked || thread.close_calls > 0;
 }
 
 /* Where ranks outnumber cores, opal_progress() yields unless a callback reports work. A wait of

@@ -73,6 +73,8 @@ bool opal__worker_look(opal_worker *worker, int timeout) {
     bool stirred = opal__poller_dispatch(worker->poller, timeout);
     worker->tick = opal__tick();
     worker->activity += stirred;
+    if (stirred)
+        worker->epoll_gap = 0;
     for (opal__endpoint *each = worker->endpoints; each < worker->endpoints + worker->self.count;
          each++) {
         if (!each->ops->progress(&each->base))

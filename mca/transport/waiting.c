@@ -5,7 +5,7 @@
 #include <sched.h>
 
 /* Nanoseconds between a spinning worker's checks of its descriptors, while they can only tell of
- * new links and of peers' ends. The gap doubles with each check that finds nothing. */
+ * new links and of peers' ends. The gap doubles with each check that finds none ready. */
 enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000 };
 
 void opal__worker_enter_shared(opal_worker *worker) {
@@ -86,7 +86,7 @@ static bool epoll_if_due(opal_worker *worker, int64_t now, bool urgent) {
     if (now < worker->next_epoll && !urgent)
         return false;
     bool found = opal__worker_look(worker, 0);
-    if (found || worker->epoll_gap == 0 || spins_on_watches(worker))
+    if (worker->epoll_gap == 0 || spins_on_watches(worker))
         worker->epoll_gap = EPOLL_GAP_LEAST;
     else if (worker->epoll_gap < EPOLL_GAP_MOST)
         worker->epoll_gap *= 2;

@@ -3,6 +3,9 @@
  *     join, leave      as many jobs as four may be open, and the newest is left first
  *     talk             swaps a message with every rank of every open job, and checks it
  *     place            prints the rank, the size and the local rank
+ *     idle             waits until a millisecond has passed with no event
+ *     wait-3s          rank 0 waits that long for rank 1, and prints its share of a core
+ *     wait-2ms         the same, 500 times
  *     fork             has a child leave the newest job and exit
  *     segment          creates a segment, prints its component, and never removes it
  *     kill, pause      raises SIGKILL, or waits for a signal
@@ -14,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #ifdef WITH_MPI
@@ -79,6 +83,34 @@ static void place(void) {
            opal_job_local_rank(job));
 }
 
+static void idle(void) {
+    while (opal_worker_progress(opal_job_worker(newest()), OPAL_MILLISECONDS(1)) == OPAL_OK)
+        continue;
+}
+
+static void wait_for_rank_1(int times, useconds_t microseconds) {
+    opal_worker *worker = opal_job_worker(newest());
+    bool waits = opal_job_rank(newest()) == 0;
+    clock_t before = clock();
+    for (int i = 0; i < times; i++) {
+        if (!waits)
+            usleep(microseconds);
+        check(waits ? opal_recv(worker, (opal_envelope){.peer = 1}, NULL, 0, NULL)
+                    : opal_send(worker, (opal_envelope){.peer = 0}, NULL, 0));
+    }
+    double used = (double)(clock() - before) / CLOCKS_PER_SEC;
+    if (waits)
+        printf("%.2f percent of a core\n", 100 * used / (times * 1e-6 * microseconds));
+}
+
+static void wait_3s(void) {
+    wait_for_rank_1(1, 3000000);
+}
+
+static void wait_2ms(void) {
+    wait_for_rank_1(500, 2000);
+}
+
 static void fork_and_leave(void) {
     pid_t child = fork();
     if (child == 0) {
@@ -130,7 +162,8 @@ static const struct {
 } steps[] = {
     {"join", join},         {"leave", leave},         {"talk", talk},
     {"place", place},       {"fork", fork_and_leave}, {"segment", segment},
-    {"kill", kill_self},    {"pause", await_signal},
+    {"kill", kill_self},    {"pause", await_signal},  {"idle", idle},
+    {"wait-3s", wait_3s},   {"wait-2ms", wait_2ms},
 #ifdef WITH_MPI
     {"mpi-init", mpi_init}, {"mpi-talk", mpi_talk},   {"mpi-finalize", mpi_finalize},
 #endif

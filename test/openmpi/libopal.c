@@ -182,8 +182,11 @@ static void dead_peer(void) {
 
 static void spawn(void) {
     MPI_Comm comm = returning_errors(WORLD), children;
-    CHECK(MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, comm, &children,
-                         MPI_ERRCODES_IGNORE) != MPI_SUCCESS);
+    int code = MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, comm, &children,
+                              MPI_ERRCODES_IGNORE);
+    char text[MPI_MAX_ERROR_STRING];
+    MPI_Error_string(code, text, &(int){0});
+    CHECK(class_is(code, MPI_ERR_UNSUPPORTED_OPERATION) && strstr(text, "pml/libopal links only"));
     MPI_Comm_free(&comm);
 }
 

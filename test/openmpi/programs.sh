@@ -21,7 +21,8 @@ compare() {
 # NetPIPE checks each byte of each message.
 integrity() {
     expect 0 "${@:2}" NPopenmpi -i -n 5 -u 4194304 -o np.out
-    grep -ah "Integrity check" out err >"$1" || true
+    # A line of the other rank's log may come in the middle of one of NetPIPE's.
+    sed -z 's/libopal: [^\n]*\n//g' out err | grep -a "Integrity check" >"$1" || true
     holds "$1" "3145729 bytes      5 times -->  Integrity check passed"
     lacks "$1" failed
 }

@@ -21,6 +21,5 @@ done
 echo "there is no way to another job"
 passes opal_mpirun -n 2 "$SUITE" single libopal/spawn
 holds err MPI_Comm_spawn libopal
-# Open MPI would show only the first of the two ranks' messages.
-passes opal_mpirun -n 2 --mca orte_base_help_aggregate 0 "$SUITE" single libopal/connect_and_accept
+passes opal_mpirun -n 2 "$SUITE" single libopal/connect_and_accept
 holds err MPI_Comm_accept MPI_Comm_connect libopal

@@ -168,8 +168,7 @@ static void buffer_too_small(void) {
     MPI_Request request;
     attach_buffer(1, LARGE);
     CHECK(class_is(MPI_Bsend(data, MIB, MPI_BYTE, peer, 0, comm), MPI_ERR_BUFFER));
-    int code = MPI_Ibsend(data, MIB, MPI_BYTE, peer, 0, comm, &request);
-    CHECK(class_is(code ? code : MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_BUFFER));
+    CHECK(class_is(MPI_Ibsend(data, MIB, MPI_BYTE, peer, 0, comm, &request), MPI_ERR_BUFFER));
     detach_buffer();
     free(data);
     MPI_Comm_free(&comm);

@@ -93,6 +93,18 @@ static void waiting_uses_a_hundredth_of_a_core(void) {
     free(first);
 }
 
+static void a_service_with_100_messages_a_second_uses_a_fiftieth(void) {
+    AT(link_with(me.next));
+    int64_t before = cpu_time(), start = opal__now();
+    for (int trip = 0; trip < 200; trip++) {
+        if (me.id == 0)
+            nap(SECOND / 100);
+        round_trip(SMALL, trip);
+    }
+    double share = (double)(cpu_time() - before) / (double)(opal__now() - start);
+    CHECK_THAT(share <= 0.02, "it used %.2f%% of a core", 100 * share);
+}
+
 /* Linux gives a running task a slice of at least 0.7 ms. */
 static void one_core_costs_no_slice(void) {
     enum { TRIPS = 5000 };
@@ -282,6 +294,7 @@ const scenario waiting_scenarios[] = {
     SCENARIO(no_wake_up_is_lost_after_spinning, 2, 0, SPIN("10us")),
     SCENARIO(sleeping_sender_wakes_for_room, 2, WARNS, SPIN("0us")),
     SCENARIO(waiting_uses_a_hundredth_of_a_core, 4, KILLS | LONG_ONLY),
+    SCENARIO(a_service_with_100_messages_a_second_uses_a_fiftieth, 2, LONG_ONLY),
     SCENARIO(one_core_costs_no_slice, 2, LONG_ONLY, .prepare = confine_to_one_core),
     SCENARIO(descriptor_drives_an_epoll_loop, 2, KILLS | DATA_PATH),
     SCENARIO(descriptor_is_quiet_until_there_is_work, 2),
