@@ -6,7 +6,7 @@
 
 /* Nanoseconds between a spinning worker's checks of its descriptors, while they can only tell of
  * new links and of peers' ends. The gap doubles with each check that finds none ready. */
-enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000 };
+enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000, EPOLL_AFTER = 8000 };
 
 void opal__worker_enter_shared(opal_worker *worker) {
     if (pthread_mutex_trylock(&worker->lock) != 0) {
@@ -94,19 +94,25 @@ static bool epoll_if_due(opal_worker *worker, int64_t now, bool urgent) {
     return found;
 }
 
+typedef struct wait_times {
+    int64_t start, timeout, deadline;
+} wait_times;
+
 /* What a wait does between two batches of polls. Returns the length of the next. */
-static int pause_polling(opal_worker *worker, int64_t now, int64_t deadline, int64_t timeout) {
+static int pause_polling(opal_worker *worker, const wait_times *wait, int64_t now) {
     if (worker->idle_activity != worker->activity) {
         worker->idle_activity = worker->activity;
         opal__spin_restart(&worker->spin, now);
     }
-    opal__spin_step step = opal__spin_next(&worker->spin, now, timeout);
+    opal__spin_step step = opal__spin_next(&worker->spin, now, wait->timeout);
     if (step == OPAL__SLEEP) {
-        sleep_until(worker, deadline);
+        sleep_until(worker, wait->deadline);
         return 1;
     }
     bool on_watches = spins_on_watches(worker);
-    if (epoll_if_due(worker, now, on_watches))
+    /* Most replies come sooner, and the call takes microseconds when the caches are cold. */
+    bool lingers = now - wait->start >= EPOLL_AFTER;
+    if ((on_watches || lingers) && epoll_if_due(worker, now, on_watches))
         return 1;
     /* A mutex is not fair: released only for a moment, it would never reach the other threads. */
     if (step == OPAL__YIELD || worker->followers || worker->contenders)
@@ -125,18 +131,18 @@ OPAL_INLINE bool poll_batch(opal_worker *worker, opal_ready_fn *ready, void *arg
 
 static opal_status wait_until(opal_worker *worker, opal_ready_fn *ready, void *arg, int64_t now,
                               int64_t timeout) {
-    int64_t deadline = timeout < INT64_MAX - now ? now + timeout : INT64_MAX;
-    for (; now < deadline; now = opal__now()) {
+    wait_times wait = {now, timeout, timeout < INT64_MAX - now ? now + timeout : INT64_MAX};
+    for (; now < wait.deadline; now = opal__now()) {
         if (worker->driving) {
             worker->followers++;
-            opal__poller_await_condition(&worker->changed, &worker->lock, deadline);
+            opal__poller_await_condition(&worker->changed, &worker->lock, wait.deadline);
             worker->followers--;
             if (ready(arg))
                 return OPAL_OK;
             continue;
         }
         uint64_t before = worker->activity;
-        int polls = pause_polling(worker, now, deadline, timeout);
+        int polls = pause_polling(worker, &wait, now);
         bool changed = worker->activity != before || worker->shared;
         if ((changed && poll_batch(worker, ready, arg, 0)) || poll_batch(worker, ready, arg, polls))
             return OPAL_OK;

@@ -461,7 +461,7 @@ void opal__endpoint_use(opal__endpoint *endpoint);
 
 /* How many polls a wait makes between two readings of the clock. */
 OPAL_INLINE int opal__worker_batch(const opal_worker *worker) {
-    return opal__spin_is_yielding(&worker->spin) ? 1 : 16;
+    return opal__spin_is_yielding(&worker->spin) ? 1 : 32;
 }
 
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */

@@ -68,7 +68,7 @@ static void assert_each_poll_checks_descriptors(void) {
     ck_assert(needs_watches());
     spin_for(1);
     ASSERT_OK(opal_worker_wait(workers[0], count_polls, &polls, OPAL_FOREVER));
-    ck_assert_int_ge(epolls, polls - 20);
+    ck_assert_int_ge(epolls, polls - 40);
 }
 
 START_TEST(a_quiet_tcp_link_is_watched_with_every_poll) {
