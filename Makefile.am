@@ -15,12 +15,13 @@ check_PROGRAMS =
 component_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
+dist_man_MANS =
 TESTS =
 LONG_TESTS =
 EXTRA_PROGRAMS =
 FUZZERS =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh libopal.map libltdl docs examples
+EXTRA_DIST = CHANGELOG.md LICENSE autogen.sh libopal.map libltdl docs examples
 
 # A path from one installed directory to another, so that an installation can be moved.
 relative = $(shell realpath --canonicalize-missing --no-symlinks --relative-to='$(1)' '$(2)')

@@ -19,6 +19,10 @@ for tool in opal_info opal_run opal_bench; do
     fi
 done
 
+if [[ -x $PREFIX/bin/opal_mpirun ]] && command -v mandoc >/dev/null; then
+    expect 0 mandoc -T lint -W warning "$PREFIX/share/man/man1/opal_mpirun.1"
+fi
+
 # completes 'WORD...' EXPECTED: the last word is the one being completed.
 completes() {
     local COMP_WORDS COMP_CWORD COMPREPLY

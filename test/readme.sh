@@ -20,7 +20,7 @@ block console >session
 expect 0 bash -e commands
 grep -v '^\$ ' session | diff - out || fail "the README's session is out of date"
 
-for page in "$SOURCE"/README.md "$SOURCE"/docs/*.md; do
+for page in "$SOURCE"/{README,CHANGELOG}.md "$SOURCE"/docs/*.md; do
     while read -r link; do
         [[ -e ${page%/*}/$link ]] || fail "${page##*/} links to $link, which does not exist"
     done < <(grep -oP '\]\(\K(?!https?:)[^)#]+' "$page")

@@ -80,6 +80,17 @@ void opal__sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position) {
     put(pool, &loan->slots, slot);
 }
 
+void opal__sm_loan_recycle(sm_pool *pool, sm_loan *loan, uint64_t position) {
+    sm_slots older = pool->free;
+    pool->free = (sm_slots){0};
+    opal__sm_loan_repay(pool, loan, position);
+    if (older.count) {
+        put(pool, &pool->free, older.first);
+        pool->free.last = older.last;
+        pool->free.count = (uint16_t)(pool->free.count + older.count - 1);
+    }
+}
+
 void opal__sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position) {
     while (loan->slots.count && pool->slots[loan->slots.first].position <= position)
         put(pool, &pool->free, take(pool, &loan->slots));

@@ -27,6 +27,7 @@ typedef struct sm_pool {
     uint32_t first_slot; /* its place, in bytes from the start */
     int fd;
     bool tried;
+    int64_t last_offer; /* when a message that may use it was last offered */
     uint16_t count;
     sm_slots free;
     opal__list loans;
@@ -55,6 +56,9 @@ void opal__sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position);
 
 /* Gives back the slots that a peer at `position` is done with, or all. */
 void opal__sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position);
+
+/* The same, and makes those slots the next to be lent. */
+void opal__sm_loan_recycle(sm_pool *pool, sm_loan *loan, uint64_t position);
 
 static inline void sm_loan_end(sm_pool *pool, sm_loan *loan) {
     opal__sm_loan_repay(pool, loan, UINT64_MAX);

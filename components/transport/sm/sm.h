@@ -30,7 +30,7 @@
       "How longer ones travel: through shared chunks (pipeline), each side copying half between "  \
       "the processes (split), or whichever is measured to be faster" OPAL_CHOICES(                 \
           "auto,pipeline,split"))                                                                  \
-    P(size, pool_size, "1m", 5,                                                                    \
+    P(size, pool_size, "2m", 5,                                                                    \
       "Shared memory for a worker's pipelines, however many peers it has" OPAL_RANGE("64k",        \
                                                                                      "64m"))       \
     P(bool, process_vm, "true", 5,                                                                 \
