@@ -33,7 +33,7 @@ include_HEADERS = opal/include/opal.h
 opalincludedir = $(includedir)/opal
 opalinclude_HEADERS =
 
-libopal_la_SOURCES = mca/builtin.c opal/util/status.c
+libopal_la_SOURCES = mca/builtin.c opal/util/status.c opal/util/status.h
 libopal_la_CPPFLAGS = $(AM_CPPFLAGS) -DOPAL_BUILDING $(DIRECTORIES) \
 	-D'OPAL_BUILT_IN(X)=$(foreach name,$(BUILT_IN),X($(subst _,$(comma),$(name))))'
 libopal_la_LIBADD = libutil.la $(LTDL_LIBS) $(BUILT_IN_PARTS)

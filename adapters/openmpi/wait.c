@@ -24,12 +24,19 @@ static ompi_request_fns_t stock;
 /* Who has called opal_progress(), for its next call of pml_progress(). */
 typedef enum caller { OTHER_CODE, OUR_TEST, OUR_PROBE, OUR_WAIT } caller;
 
-static _Thread_local struct {
+typedef struct thread_state {
     caller caller;
     /* Of a wait in Open MPI's own code: */
     int64_t idle_since, last_call;
     int close_calls;
-} thread;
+} thread_state;
+
+/* Finding a plugin's thread-local data takes a call, which a loop of MPI_Test() would feel. */
+static inline thread_state *this_thread(void) {
+    static thread_state only;
+    static _Thread_local thread_state each;
+    return OPAL_UNLIKELY(ompi_mpi_thread_multiple) ? &each : &only;
+}
 
 /* ---- Slices ---- */
 
@@ -58,7 +65,7 @@ static int64_t slice_after(int64_t idle) {
 static bool run_open_mpi(void) {
     bool worked = serve_windows() || pml_events.progress_due;
     pml_events.progress_due = false;
-    thread.caller = OUR_WAIT;
+    this_thread()->caller = OUR_WAIT;
     opal_progress();
     return worked;
 }
@@ -140,36 +147,36 @@ static int64_t now(void) {
 /* Creating a communicator and MPI_Finalize() wait for the other ranks in loops of their own, around
  * opal_progress(). Within such a loop, each call waits for a slice. A program that polls in other
  * ways while a communicator is being created has gaps between its calls, and is not held up. */
-static int progress_in_loop(bool finalizing) {
+static int progress_in_loop(thread_state *thread, bool finalizing) {
     int64_t start = now();
-    thread.idle_since = thread.idle_since ? thread.idle_since : start;
-    thread.close_calls = start - thread.last_call > LOOP_GAP_MOST ? 0 : thread.close_calls + 1;
-    int64_t idle = start - thread.idle_since;
+    thread->idle_since = thread->idle_since ? thread->idle_since : start;
+    thread->close_calls = start - thread->last_call > LOOP_GAP_MOST ? 0 : thread->close_calls + 1;
+    int64_t idle = start - thread->idle_since;
     /* MPI_Finalize() naps between its calls, and ends without a message. */
-    bool waits = finalizing ? idle >= BUSY_TIME : thread.close_calls >= LOOP_CALLS;
+    bool waits = finalizing ? idle >= BUSY_TIME : thread->close_calls >= LOOP_CALLS;
     bool worked = serve_windows() ||
                   opal_worker_progress(pml_worker, waits ? slice_after(idle) : 0) == OPAL_OK;
-    thread.last_call = now();
+    thread->last_call = now();
     if (worked)
-        thread.idle_since = thread.close_calls = 0;
-    return worked || thread.close_calls > 0;
+        thread->idle_since = thread->close_calls = 0;
+    return worked || thread->close_calls > 0;
 }
 
 /* Where ranks outnumber cores, opal_progress() yields unless a callback reports work. A wait of
  * ours yields by itself. */
 int pml_progress(void) {
-    caller from = thread.caller;
-    thread.caller = OTHER_CODE; /* a later callback may wait, in a loop of its own */
+    caller from = this_thread()->caller;
+    this_thread()->caller = OTHER_CODE; /* a later callback may wait, in a loop of its own */
     if (from == OUR_WAIT || from == OUR_PROBE)
         return from == OUR_WAIT;
     bool finalizing = ompi_mpi_state > OMPI_MPI_STATE_FINALIZE_STARTED;
     if (from == OTHER_CODE && (finalizing || ompi_comm_request_progress_active))
-        return progress_in_loop(finalizing);
+        return progress_in_loop(this_thread(), finalizing);
     return opal_worker_progress(pml_worker, 0) == OPAL_OK;
 }
 
 void pml_progress_others(void) {
-    thread.caller = OUR_PROBE;
+    this_thread()->caller = OUR_PROBE;
     opal_progress();
 }
 
@@ -262,29 +269,29 @@ static int wait_all(size_t count, ompi_request_t **requests, MPI_Status *statuse
 /* ---- MPI_Test() and its kin, which must never be taken for a wait ---- */
 
 static int end_test(int result) {
-    thread.caller = OTHER_CODE;
+    this_thread()->caller = OTHER_CODE;
     return result;
 }
 
 static int test_one(ompi_request_t **request, int *complete, MPI_Status *status) {
-    thread.caller = OUR_TEST;
+    this_thread()->caller = OUR_TEST;
     return end_test(stock.req_test(request, complete, status));
 }
 
 static int test_any(size_t count, ompi_request_t **requests, int *index, int *complete,
                     MPI_Status *status) {
-    thread.caller = OUR_TEST;
+    this_thread()->caller = OUR_TEST;
     return end_test(stock.req_test_any(count, requests, index, complete, status));
 }
 
 static int test_all(size_t count, ompi_request_t **requests, int *complete, MPI_Status *statuses) {
-    thread.caller = OUR_TEST;
+    this_thread()->caller = OUR_TEST;
     return end_test(stock.req_test_all(count, requests, complete, statuses));
 }
 
 static int test_some(size_t count, ompi_request_t **requests, int *found, int *indices,
                      MPI_Status *statuses) {
-    thread.caller = OUR_TEST;
+    this_thread()->caller = OUR_TEST;
     return end_test(stock.req_test_some(count, requests, found, indices, statuses));
 }
 

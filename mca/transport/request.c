@@ -28,7 +28,7 @@ opal_status opal__request_result(const opal__request *request) {
 }
 
 static opal_status timed_out(void) {
-    return OPAL_FAIL(OPAL_ERR_TIMEOUT, "the time ran out while a request was still pending");
+    return opal__timed_out("the time ran out while a request was still pending");
 }
 
 static bool is_complete(void *request) {

@@ -188,9 +188,12 @@ OPAL_NOINLINE static opal_status isend_not_held(opal__peer *peer, opal__request 
 
 opal_status opal_isend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
                        opal_request *public) {
-    /* The quick way serves a burst, behind a message that the transport still holds. */
+    /* Within a burst, behind a message that the transport still holds, not even the tick is read.
+     */
     opal__peer *peer = opal__send_quickly(worker, to, data, length);
-    if (OPAL_UNLIKELY(!peer || !peer->holding || !public))
+    if (OPAL_UNLIKELY(
+            !peer || !public ||
+            (!peer->holding && (peer->phase != OPAL__LINKED || opal__tick() != worker->tick))))
         return isend_slowly(worker, to, data, length, public);
     opal__request *request = opal__request_begin(worker, public);
     request->received = (opal_received){to, length};

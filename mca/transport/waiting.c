@@ -7,6 +7,7 @@
 /* Nanoseconds between a spinning worker's checks of its descriptors, while they can only tell of
  * new links and of peers' ends. The gap doubles with each check that finds none ready. */
 enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000, EPOLL_AFTER = 8000 };
+enum { POLLS_PER_CLOCK = 16 };
 
 void opal__worker_enter_shared(opal_worker *worker) {
     if (pthread_mutex_trylock(&worker->lock) != 0) {
@@ -157,8 +158,6 @@ static opal_status wait_until(opal_worker *worker, opal_ready_fn *ready, void *a
  * never sleep. What the host does in between is no spinning. */
 OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal_ready_fn *ready, void *arg,
                                            int64_t timeout) {
-    if (timeout <= 0)
-        return wait_until(worker, ready, arg, opal__now(), 0);
     if (!worker->spin.cpus_counted) {
         opal__spin_count_cpus(&worker->spin);
         opal_log(&worker->framework->base, OPAL_LOG_INFO,
@@ -177,12 +176,24 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal_ready_fn *r
     return status;
 }
 
+/* A wait with no time. Reading the clock would double its cost, so most such calls do not. */
+OPAL_INLINE opal_status poll_once(opal_worker *worker, opal_ready_fn *ready, void *arg) {
+    opal__worker_keep_up(worker);
+    if (poll_batch(worker, ready, arg, 1))
+        return OPAL_OK;
+    bool may_be_due = ++worker->empty_polls % POLLS_PER_CLOCK == 0 || worker->next_epoll == 0 ||
+                      spins_on_watches(worker);
+    return may_be_due ? wait_until(worker, ready, arg, opal__now(), 0) : OPAL_ERR_TIMEOUT;
+}
+
 opal_status opal__worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
                               int64_t timeout) {
     if (ready(arg))
         return OPAL_OK;
+    if (timeout <= 0)
+        return poll_once(worker, ready, arg);
     opal__worker_keep_up(worker);
-    if (poll_batch(worker, ready, arg, timeout > 0 ? opal__worker_batch(worker) : 1))
+    if (poll_batch(worker, ready, arg, opal__worker_batch(worker)))
         return OPAL_OK;
     if (worker->shared) { /* those polls may have served another thread */
         opal__worker_leave_slowly(worker);
@@ -200,7 +211,7 @@ opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *ar
     opal__worker_enter(worker);
     opal_status status = opal__worker_wait(worker, ready, arg, timeout);
     if (status)
-        opal_last_error_set("the time ran out");
+        opal__timed_out("the time ran out");
     return opal__worker_leave(worker, status);
 }
 
@@ -209,7 +220,7 @@ typedef struct watching {
     uint64_t activity;
 } watching;
 
-static bool has_stirred(void *arg) {
+static inline bool has_stirred(void *arg) {
     const watching *watch = arg;
     return watch->worker->activity != watch->activity || atomic_load(&watch->worker->woken);
 }
@@ -223,12 +234,14 @@ opal_status opal_worker_progress(opal_worker *worker, int64_t timeout) {
     if (woken) {
         opal__worker_look(worker, 0);
         poll_batch(worker, has_stirred, &watch, 0);
-    } else if (!(status = opal__worker_wait(worker, has_stirred, &watch, timeout)) &&
-               atomic_load(&worker->woken) && atomic_exchange(&worker->woken, false)) {
-        opal__worker_look(worker, 0);
+    } else {
+        status = timeout <= 0 ? poll_once(worker, has_stirred, &watch)
+                              : opal__worker_wait(worker, has_stirred, &watch, timeout);
+        if (!status && atomic_load(&worker->woken) && atomic_exchange(&worker->woken, false))
+            opal__worker_look(worker, 0);
     }
     if (status)
-        opal_last_error_set("nothing has happened in time");
+        opal__timed_out("nothing has happened in time");
     return opal__worker_leave(worker, status);
 }
 

@@ -12,6 +12,7 @@
 #include "mca/transport/space.h"
 #include "mca/transport/spin.h"
 #include "opal/util/clock.h"
+#include "opal/util/status.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -197,6 +198,7 @@ struct opal_worker {
     opal__spin spin;
     uint64_t idle_activity;        /* `activity` when `spin` began to count idle time */
     int64_t timed_out_at;          /* when the last long wait ended, if it timed out; else 0 */
+    unsigned empty_polls;          /* by calls that do not wait */
     int64_t next_epoll, epoll_gap; /* when a spinning worker next checks its descriptors */
 
     opal__match_queue offered; /* sends, under their peer and id */
@@ -462,6 +464,11 @@ void opal__endpoint_use(opal__endpoint *endpoint);
 /* How many polls a wait makes between two readings of the clock. */
 OPAL_INLINE int opal__worker_batch(const opal_worker *worker) {
     return opal__spin_is_yielding(&worker->spin) ? 1 : 32;
+}
+
+OPAL_INLINE opal_status opal__timed_out(const char *constant) {
+    opal__last_error_point(constant);
+    return OPAL_ERR_TIMEOUT;
 }
 
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */

@@ -1,11 +1,12 @@
 /* The per-thread error text. Only libopal itself links this file, so that a process has one. */
+#include "opal/util/status.h"
+
 #include "opal/util/list.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"
 
-#include <opal/status.h>
-
 static _Thread_local char last_error[OPAL_LINE_MAX];
+static _Thread_local const char *constant_error; /* takes its place unless NULL */
 
 const char *opal_status_text(opal_status status) {
 #define TEXT(name, text) text,
@@ -14,18 +15,24 @@ const char *opal_status_text(opal_status status) {
 }
 
 const char *opal_last_error(void) {
-    return last_error;
+    return constant_error ? constant_error : last_error;
+}
+
+void opal__last_error_point(const char *constant) {
+    constant_error = constant;
 }
 
 void opal_last_error_set(const char *format, ...) {
     int error = errno;
     OPAL_FORMAT_LINE(last_error, format);
+    constant_error = NULL;
     errno = error;
 }
 
 int opal_last_error_set_errno(const char *format, ...) {
     int error = errno;
     OPAL_FORMAT_LINE(last_error, format);
+    constant_error = NULL;
 
     char buffer[128];
     opal__append(last_error, sizeof last_error, ": %s",

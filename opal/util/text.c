@@ -72,16 +72,13 @@ void opal__append(char *text, size_t size, const char *format, ...) {
 void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list args) {
     static const char controls[] = "\n\t\r", letters[] = "ntr";
     char raw[OPAL_LINE_MAX];
-    const char *from = format; /* a poll that finds nothing sets a plain text, and must be cheap */
-    if (strchr(format, '%')) {
-        vsnprintf(raw, sizeof raw, format, args);
-        from = raw;
-    }
+    vsnprintf(raw, sizeof raw, format, args);
 
+    const char *from = raw;
     char *to = line;
     for (; *from && to < line + OPAL_LINE_MAX - sizeof "\\xNN..."; from++) {
         unsigned char c = (unsigned char)*from;
-        const char *named = c < ' ' ? strchr(controls, c) : NULL;
+        const char *named = strchr(controls, c);
         if (named)
             to += snprintf(to, sizeof "\\n", "\\%c", letters[named - controls]);
         else if (c < ' ' || c == 0x7f)
@@ -89,10 +86,7 @@ void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list arg
         else
             *to++ = *from;
     }
-    if (*from)
-        memcpy(to, "...", sizeof "...");
-    else
-        *to = '\0';
+    snprintf(to, sizeof "...", "%s", *from ? "..." : "");
 }
 
 /* Insertions, deletions, changes and swaps of neighbours, over the first LONGEST characters. */
