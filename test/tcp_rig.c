@@ -61,6 +61,7 @@ bool opal__tcp_admit_deferred(tcp_endpoint *tcp) {
 void rig_start(rig *self, int fd) {
     *self = (rig){.endpoint.state = &self->tcp,
                   .link.endpoint = &self->endpoint,
+                  .config.batch = true,
                   .tcp = {.base = &self->endpoint, .config = &self->config, .turn = 1}};
     opal__list_init(&self->tcp.due);
     opal__list_init(&self->tcp.polled);

@@ -6,7 +6,6 @@
 
 #include <opal/component.h>
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,17 +14,13 @@ OPAL_EXPORT extern mca_pml_base_component_t mca_pml_libopal_component;
 opal_worker *pml_worker;
 static void *looked_up; /* the address that the last lookup gave */
 
-static void report(void) {
-    fprintf(stderr, "libopal: rank %u: %s\n", OMPI_PROC_MY_NAME->vpid, opal_last_error());
-}
-
 /* ---- The module ---- */
 
 static int add_procs(ompi_proc_t **procs, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (procs[i]->super.proc_name.jobid != OMPI_PROC_MY_NAME->jobid) {
             opal_last_error_set(PML_ONE_JOB_ONLY);
-            report();
+            pml_report();
             return OMPI_ERR_NOT_SUPPORTED;
         }
     }
@@ -91,29 +86,7 @@ static opal_status lookup(void *arg, int peer, const void **address, size_t *len
     return OPAL_OK;
 }
 
-/* What the user has set a parameter of Open MPI's btl/tcp to, or "". The environment goes first,
- * since btl/tcp rewrites its value by the interfaces that it finds. */
-static const char *btl_tcp_setting(const char *variable) {
-    const char *text = getenv(variable), *const * value;
-    mca_base_var_source_t source;
-    int index;
-    if (!text &&
-        mca_base_var_find_by_name(variable + strlen("OMPI_MCA_"), &index) == OPAL_SUCCESS &&
-        mca_base_var_get_value(index, &value, &source, NULL) == OPAL_SUCCESS &&
-        source != MCA_BASE_VAR_SOURCE_DEFAULT)
-        text = *value;
-    return text ? text : "";
-}
-
 static opal_status create_worker(bool thread_safe) {
-    /* A correct MPI program may start any number of sends before the receive that it waits for. */
-    const char *const defaults[] = {"transport_base_unexpected_limit",
-                                    "1g",
-                                    "transport_tcp_if_include",
-                                    btl_tcp_setting("OMPI_MCA_btl_tcp_if_include"),
-                                    "transport_tcp_if_exclude",
-                                    btl_tcp_setting("OMPI_MCA_btl_tcp_if_exclude"),
-                                    NULL};
     int size = (int)ompi_process_info.num_procs, local = (int)ompi_process_info.num_local_peers + 1;
     opal_worker_options options = {.size = sizeof options,
                                    .flags = (thread_safe ? OPAL_WORKER_THREAD_SAFE : 0U) |
@@ -123,17 +96,13 @@ static opal_status create_worker(bool thread_safe) {
                                    .lookup = lookup,
                                    .local_ranks = local};
     opal_context *context;
-    opal_status status = opal_context_create(
-        &(opal_context_options){.size = sizeof(opal_context_options), .defaults = defaults},
-        &context);
+    opal_status status = pml_context_create(&context);
     if (status)
         return status;
     /* A bad shmem setting would only make sm decline, and the job would crawl over tcp. */
     opal_framework *shmem;
     if (!(status = opal_framework_open(context, "shmem", &shmem)))
         status = opal_worker_create(context, &options, &pml_worker);
-    if (status)
-        report();
     opal_context_destroy(context); /* the worker keeps it alive */
     return status;
 }
@@ -154,7 +123,7 @@ static int finalize(void) {
     opal_progress_unregister(pml_progress);
     pml_waits_remove();
     if (opal_worker_destroy(pml_worker))
-        report();
+        pml_report();
     pml_worker = NULL;
     pml_requests_close();
     pml_errors_close();
@@ -163,20 +132,30 @@ static int finalize(void) {
     return OMPI_SUCCESS;
 }
 
-/* Open MPI asks only if its parameter `pml` names this component. */
+/* Unless its parameter `pml` lists what to keep, Open MPI considers only the PMLs that it knows. */
+static int open_component(void) {
+    char *name = strdup("libopal");
+    return name && opal_pointer_array_add(&mca_pml_base_pml, name) >= 0 ? OMPI_SUCCESS
+                                                                        : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     (void)progress_threads;
     *priority = 100;
-    if (pml_requests_open() || create_worker(mpi_threads) || publish_address()) {
-        finalize();
-        return NULL;
-    }
-    return &module;
+    opal_status status = pml_requests_open() ? OPAL_FAIL_MEMORY() : create_worker(mpi_threads);
+    if (!status && publish_address())
+        status = OPAL_FAIL(OPAL_ERR_SYSTEM, "Open MPI cannot publish this rank's address");
+    if (!status)
+        return &module;
+    pml_report();
+    finalize();
+    return NULL;
 }
 
 mca_pml_base_component_t mca_pml_libopal_component = {
     .pmlm_version = {MCA_PML_BASE_VERSION_2_0_0, .mca_component_name = "libopal",
                      MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                                           OMPI_RELEASE_VERSION)},
+                                           OMPI_RELEASE_VERSION),
+                     .mca_open_component = open_component},
     .pmlm_init = init,
     .pmlm_finalize = finalize};

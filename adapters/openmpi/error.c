@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <search.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,11 +44,30 @@ static int code_for(int class, const char *text) {
     return code;
 }
 
+void pml_report(void) {
+    fprintf(stderr, "libopal: rank %u: %s\n", OMPI_PROC_MY_NAME->vpid, opal_last_error());
+}
+
+/* Open MPI ignores the failures of the messages that choose a new communicator's id, and tries
+ * again for ever. There is no way to make that call return. */
+static void abort_if_retrying(void) {
+    enum { FAILURES_MOST = 100 };
+    static atomic_int failures;
+    if (!ompi_comm_request_progress_active) {
+        failures = 0;
+    } else if (++failures == FAILURES_MOST) {
+        opal_last_error_set("cannot create a communicator: %s", opal_last_error());
+        pml_report();
+        PMPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    }
+}
+
 int pml_error(opal_status status) {
     if (status == OPAL_ERR_CANCELLED)
         return MPI_SUCCESS;
     if (status == OPAL_ERR_TRUNCATED)
         return MPI_ERR_TRUNCATE;
+    abort_if_retrying();
     opal_last_error_set("libopal: %s", opal_last_error());
     return code_for(MPI_ERR_OTHER, opal_last_error());
 }

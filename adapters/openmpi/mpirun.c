@@ -14,9 +14,6 @@
 
 enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
-#define OUR_PREFIX "OPAL_MCA_"
-#define THEIR_PREFIX "OMPI_MCA_"
-
 OPAL_PRINTF(1, 2) static char *format(const char *pattern, ...) {
     char *text;
     va_list args;
@@ -34,42 +31,36 @@ static void set_variable(const char *prefix, const char *name, const char *value
     free(variable);
 }
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static void check(opal_status status) {
     if (status)
         errx(EXIT_FAILURE, "%s", opal_last_error());
 }
 
-/* ---- The plugin ---- */
+/* ---- The plugins ---- */
 
-/* The plugin's folder, once it is sure that the plugin loads. */
-static char *find_plugin(void) {
+static void check_plugin(const char *folder, const char *framework) {
+    char *file = format("%s/mca_%s_libopal.so", folder, framework);
+    char *component = format("mca_%s_libopal_component", framework);
+    void *plugin = dlopen(file, RTLD_NOW);
+    if (!plugin || !dlsym(plugin, component))
+        errx(EXIT_FAILURE, "cannot use the plugin: %s; install libopal again", dlerror());
+    free(component);
+    free(file);
+}
+
+/* Their folder, once it is sure that they load. */
+static char *find_plugins(void) {
     opal_context *context;
     const char *components;
     check(opal_context_create(NULL, &context));
     check(opal_context_path(context, "pkglibdir", &components));
-    char *folder = format("%s/openmpi", components),
-         *file = format("%s/mca_pml_libopal.so", folder);
+    char *folder = format("%s/openmpi", components);
     opal_context_destroy(context);
-
     if (strchr(folder, ':'))
         errx(EXIT_FAILURE, "Open MPI cannot search %s, which has a colon; move libopal", folder);
-    void *plugin = dlopen(file, RTLD_NOW);
-    if (!plugin || !dlsym(plugin, "mca_pml_libopal_component"))
-        errx(EXIT_FAILURE, "cannot use the plugin: %s; install libopal again", dlerror());
-    free(file);
+    check_plugin(folder, "pml");
+    check_plugin(folder, "hook");
     return folder;
-}
-
-static void refuse_other_pml(const char *value, const char *source) {
-    if (strcmp(value, "libopal") != 0)
-        errx(EXIT_FAILURE,
-             "%s sets pml to \"%s\", and the program would not run on libopal; remove "
-             "that setting, or use mpirun",
-             source, value);
 }
 
 /* ---- Open MPI's settings, from the environment and its files ---- */
@@ -96,53 +87,29 @@ static void configure_open_mpi(const char *folder) {
     read_setting("osc", &osc);
     read_setting("osc_rdma_priority", &rdma_priority);
 
-    if (pml.text && pml.source == MCA_BASE_VAR_SOURCE_OVERRIDE)
-        refuse_other_pml(pml.text, "Open MPI's override file");
+    /* The user's variable is not replaced in silence. What overrides ours is left to hook.c. */
     if (pml.text && pml.source == MCA_BASE_VAR_SOURCE_ENV && *pml.text &&
-        (*pml.text != '^' || strstr(pml.text, "libopal")))
-        refuse_other_pml(pml.text, "the variable " THEIR_PREFIX "pml");
-    set_variable(THEIR_PREFIX, "pml", "libopal");
+        (*pml.text == '^') == (strstr(pml.text, "libopal") != NULL))
+        errx(EXIT_FAILURE,
+             OMPI_PREFIX "pml is \"%s\", which excludes libopal; unset it, or use mpirun",
+             pml.text);
+    set_variable(OMPI_PREFIX, "pml", "libopal");
 
     /* Debian's file drops osc/pt2pt, which is the only way for one-sided calls between machines. */
     if (osc.text && osc.source == MCA_BASE_VAR_SOURCE_FILE && strcmp(osc.text, "^ucx,pt2pt") == 0)
-        set_variable(THEIR_PREFIX, "osc", "^ucx");
+        set_variable(OMPI_PREFIX, "osc", "^ucx");
     /* In 4.1.4, osc/rdma crashes in MPI_Compare_and_swap() on a window from MPI_Win_allocate().
      * Below 100 it leaves those to osc/sm. */
     if (!rdma_priority.text)
-        set_variable(THEIR_PREFIX, "osc_rdma_priority", "99");
+        set_variable(OMPI_PREFIX, "osc_rdma_priority", "99");
 
     char *path = format("%s:%s", folder, mca_base_component_path);
-    set_variable(THEIR_PREFIX, "mca_base_component_path", path);
+    set_variable(OMPI_PREFIX, "mca_base_component_path", path);
     free(path);
     opal_finalize_util();
 }
 
-/* ---- The command line ---- */
-
-static bool is_mca_option(const char *word) {
-    word += strspn(word, "-") ? strspn(word, "-") : strlen(word);
-    return strcmp(word, "mca") == 0 || strcmp(word, "gmca") == 0;
-}
-
-/* Settings on mpirun's command line beat the environment, so they need the same care. */
-static void read_settings(char **words, const char *folder) {
-    static const char pml_variable[] = THEIR_PREFIX "pml=";
-    for (; words[0] && words[1]; words++) {
-        if ((strcmp(words[0], "-x") == 0 || strcmp(words[0], "--x") == 0) &&
-            starts_with(words[1], pml_variable))
-            refuse_other_pml(words[1] + strlen(pml_variable), "-x");
-        if (!is_mca_option(words[0]) || !words[2])
-            continue;
-        const char *name = words[1];
-        if (strcmp(name, "pml") == 0)
-            refuse_other_pml(words[2], words[0]);
-        else if (strcmp(name, "mca_base_component_path") == 0 ||
-                 strcmp(name, "mca_component_path") == 0)
-            words[2] = format("%s:%s", folder, words[2]);
-        else if (strcmp(name, "transport") == 0 || starts_with(name, "transport_"))
-            set_variable(OUR_PREFIX, name, words[2]); /* Open MPI has no such framework */
-    }
-}
+/* ---- libopal's settings ---- */
 
 static void ignore_log(void *arg, opal_log_level level, const char *message) {
     (void)arg;
@@ -150,7 +117,7 @@ static void ignore_log(void *arg, opal_log_level level, const char *message) {
     (void)message;
 }
 
-/* A bad value starts nothing. Warnings are left to the ranks. */
+/* A bad value in a file or a variable starts nothing. Warnings are left to the ranks. */
 static void check_settings(void) {
     opal_context_options options = {.size = sizeof options, .log = ignore_log};
     opal_context *context;
@@ -161,36 +128,29 @@ static void check_settings(void) {
     opal_context_destroy(context);
 }
 
-static void add_word(char ***command, const char *word) {
-    if (opal_argv_append_nosize(command, word) != OPAL_SUCCESS)
+static void forward_settings(void) {
+    char **variables = opal_argv_copy(environ); /* setenv() may move the original */
+    if (!variables)
         errx(EXIT_FAILURE, "out of memory");
-}
-
-/* Ranks on other machines get only the variables that -x names, for each program separately. */
-static void add_exports(char ***command) {
-    for (char **variable = environ; *variable; variable++) {
-        if (!starts_with(*variable, OUR_PREFIX))
-            continue;
-        add_word(command, "-x");
-        add_word(command, *variable);
+    for (char **each = variables; *each; each++) {
+        char *value = *each, *name = strsep(&value, "=");
+        if (value && strncmp(name, LIBOPAL_PREFIX, strlen(LIBOPAL_PREFIX)) == 0)
+            set_variable(FORWARDED_PREFIX, name + strlen(LIBOPAL_PREFIX), value);
     }
+    opal_argv_free(variables);
 }
 
 int main(int argc, char **argv) {
-    char *folder = find_plugin();
+    (void)argc;
+    static char mpirun[] = "mpirun.openmpi";
+    char *folder = find_plugins();
     configure_open_mpi(folder);
-    read_settings(argv + 1, folder);
+    free(folder);
     check_settings();
+    forward_settings();
 
-    char **command = NULL;
-    add_word(&command, "mpirun.openmpi");
-    add_exports(&command);
-    for (int i = 1; i < argc; i++) {
-        add_word(&command, argv[i]);
-        if (strcmp(argv[i], ":") == 0)
-            add_exports(&command);
-    }
-    execvp(command[0], command);
+    argv[0] = mpirun;
+    execvp(mpirun, argv);
     err(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN,
-        "cannot run %s, from the package openmpi-bin", command[0]);
+        "cannot run %s, from the package openmpi-bin", mpirun);
 }

@@ -11,6 +11,7 @@
 #include <ompi/datatype/ompi_datatype.h>
 #include <ompi/errhandler/errcode-internal.h>
 #include <ompi/errhandler/errcode.h>
+#include <ompi/mca/hook/hook.h>
 #include <ompi/mca/pml/base/base.h>
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 #include <ompi/mca/pml/pml.h>
@@ -37,5 +38,11 @@ extern bool ompi_comm_request_progress_active;
 #include <opal.h>
 #undef OPAL_ERR_NOT_FOUND
 #undef OPAL_ERR_TIMEOUT
+
+/* The prefixes of the variables that set parameters. mpirun gives ranks on other machines only the
+ * variables that start with OMPI_, so opal_mpirun copies libopal's to the third prefix. */
+#define OMPI_PREFIX "OMPI_MCA_"
+#define LIBOPAL_PREFIX "OPAL_MCA_"
+#define FORWARDED_PREFIX "OMPI_LIBOPAL_"
 
 #endif

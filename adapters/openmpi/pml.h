@@ -1,6 +1,7 @@
 /* pml/libopal: Open MPI's point-to-point layer, on one libopal worker.
  *
  *     component.c  start-up and shutdown, and the table of operations
+ *     settings.c   libopal's settings in an MPI job
  *     comm.c       communicators: from ranks and tags to envelopes, and back
  *     buffer.c     datatypes: from a program's buffer to contiguous bytes, and back
  *     blocking.c   blocking sends and receives, and probes
@@ -21,6 +22,10 @@
 #define PML_INLINE static inline __attribute__((always_inline))
 
 extern opal_worker *pml_worker;
+
+/* ---- settings.c ---- */
+
+opal_status pml_context_create(opal_context **context);
 
 /* ---- comm.c ---- */
 
@@ -114,17 +119,21 @@ int pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_m
                 MPI_Status *status);
 
 int pml_isend(const void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
-              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **request);
+              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **started);
 int pml_isend_init(const void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
                    mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
-                   ompi_request_t **request);
+                   ompi_request_t **created);
 int pml_irecv(void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
-              ompi_communicator_t *comm, ompi_request_t **request);
+              ompi_communicator_t *comm, ompi_request_t **started);
 int pml_irecv_init(void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,
-                   ompi_communicator_t *comm, ompi_request_t **request);
+                   ompi_communicator_t *comm, ompi_request_t **created);
 int pml_imrecv(void *base, size_t count, ompi_datatype_t *datatype, ompi_message_t **message,
-               ompi_request_t **request);
+               ompi_request_t **started);
 int pml_start(size_t count, ompi_request_t **requests);
+
+/* For a pending request of any kind: if it is a collective's receive from any rank, and one of the
+ * ranks has gone, it fails. This links the worker to them all. */
+void pml_fail_if_stranded(ompi_request_t *outer);
 
 /* The pool of requests. */
 int pml_requests_open(void);
@@ -179,6 +188,9 @@ static inline int pml_result(opal_request *request) {
     return OPAL_LIKELY(request->status == OPAL_OK) ? MPI_SUCCESS
                                                    : pml_error(opal_request_test(request));
 }
+
+/* Prints opal_last_error(), where no call can return it. */
+void pml_report(void);
 
 void pml_errors_open(void);
 void pml_errors_close(void);

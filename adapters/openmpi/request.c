@@ -7,6 +7,7 @@ typedef struct pml_request {
     /* The program until it frees the request, and each start until it is complete. */
     volatile int32_t holders;
     bool receiving;
+    int stranded; /* the error for which we have cancelled it, or 0 */
     mca_pml_base_send_mode_t mode;
     opal_envelope envelope;
     pml_buffer buffer;
@@ -39,6 +40,24 @@ static int cancel_request(ompi_request_t *outer, int complete) {
     if (request->receiving && !REQUEST_COMPLETE(outer))
         opal_request_cancel(&request->inner);
     return OMPI_SUCCESS;
+}
+
+/* libopal fails a wildcard only when all its peers have gone. But a collective, such as the linear
+ * barrier, needs a message from each. */
+void pml_fail_if_stranded(ompi_request_t *outer) {
+    pml_request *request = (pml_request *)outer;
+    if (outer->req_type != OMPI_REQUEST_PML || request->envelope.peer != OPAL_ANY_PEER ||
+        !pml_is_internal(request->envelope))
+        return;
+    const ompi_communicator_t *comm = outer->req_mpi_object.comm;
+    for (int rank = 0; rank < comm->c_remote_group->grp_proc_count && !request->stranded; rank++) {
+        opal_status status =
+            opal_probe(pml_worker, pml_envelope(comm, rank, -request->envelope.tag), 0, NULL, NULL);
+        if (status && status != LIBOPAL_ERR_TIMEOUT) {
+            request->stranded = pml_error(status);
+            opal_request_cancel(&request->inner);
+        }
+    }
 }
 
 static void construct(pml_request *request) {
@@ -90,6 +109,10 @@ static void finish(pml_request *request, int error) {
         pml_buffer_unstage(&request->buffer, request->receiving ? &request->inner : NULL);
     pml_set_status(status, request->outer.req_mpi_object.comm, &request->inner.received);
     status->_cancelled = request->inner.status == OPAL_ERR_CANCELLED;
+    if (OPAL_UNLIKELY(status->_cancelled && request->stranded)) {
+        status->_cancelled = false;
+        error = request->stranded;
+    }
     complete(request, error);
 }
 
@@ -105,6 +128,7 @@ PML_INLINE pml_request *describe(const void *base, size_t count, ompi_datatype_t
     pml_request *request = (pml_request *)opal_free_list_get(&pool);
     if (request) {
         request->receiving = true;
+        request->stranded = MPI_SUCCESS;
         request->mode = MCA_PML_BASE_SEND_STANDARD;
         request->envelope = envelope;
         request->buffer = pml_buffer_of(base, count, datatype);

@@ -10,9 +10,9 @@
 
 #include <time.h>
 
-/* Slices are shortest, and never sleep, until nothing has happened for BUSY_TIME. Then they grow
- * with the idle time, of which they add at most a sixteenth to an answer. In nanoseconds. */
-enum { SLICE_LEAST = 4000, SLICE_MOST = 100000000, BUSY_TIME = 4000000, SLICE_SHARE = 16 };
+/* Slices are shortest for as long as libopal spins, which it decides over a whole run of them. Once
+ * it sleeps they grow with the idle time, of which they add at most a sixteenth to an answer. */
+enum { SLICE_LEAST = 4000, SLEEP_LEAST = 1000000, SLICE_MOST = 100000000, SLICE_SHARE = 16 };
 
 /* A loop that does nothing but call opal_progress() makes this many calls with shorter gaps. */
 enum { LOOP_CALLS = 100, LOOP_GAP_MOST = 5000 };
@@ -24,10 +24,17 @@ static ompi_request_fns_t stock;
 /* Who has called opal_progress(), for its next call of pml_progress(). */
 typedef enum caller { OTHER_CODE, OUR_TEST, OUR_PROBE, OUR_WAIT } caller;
 
+/* All zero while there is work. Times are in nanoseconds. */
+typedef struct idleness {
+    int64_t since, last_slice_start;
+    bool sleeping;
+} idleness;
+
 typedef struct thread_state {
     caller caller;
     /* Of a wait in Open MPI's own code: */
-    int64_t idle_since, last_call;
+    idleness idle;
+    int64_t last_call;
     int close_calls;
 } thread_state;
 
@@ -44,30 +51,47 @@ static bool has_windows(void) {
     return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1; /* MPI_WIN_NULL is one */
 }
 
+static bool at_once(void *arg) {
+    (void)arg;
+    return true;
+}
+
 /* opal_progress() does this too, but does not tell whether a peer's one-sided call was served. */
 static bool serve_windows(void) {
+    if (!has_windows())
+        return false;
     int served = 0;
     mca_btl_base_selected_module_t *btl;
-    if (has_windows())
-        OPAL_LIST_FOREACH (btl, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t) {
-            served += btl->btl_component->btl_progress ? btl->btl_component->btl_progress() : 0;
-        }
+    OPAL_LIST_FOREACH (btl, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
+        served += btl->btl_component->btl_progress ? btl->btl_component->btl_progress() : 0;
+    if (served) /* more may follow, and a wait that succeeds starts libopal's spin anew */
+        opal_worker_wait(pml_worker, at_once, NULL, 0);
     return served > 0;
 }
 
-static int64_t slice_after(int64_t idle) {
-    if (idle < BUSY_TIME)
-        return SLICE_LEAST;
-    return idle / SLICE_SHARE < SLICE_MOST ? idle / SLICE_SHARE : SLICE_MOST;
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-/* Runs the rest of Open MPI, and returns whether there has been work since the last time. */
-static bool run_open_mpi(void) {
-    bool worked = serve_windows() || pml_events.progress_due;
+static int64_t next_slice(idleness *idle, int64_t start) {
+    idle->sleeping |= idle->since && start - idle->last_slice_start >= SLEEP_LEAST;
+    idle->since = idle->since ? idle->since : start;
+    idle->last_slice_start = start;
+    if (!idle->sleeping)
+        return SLICE_LEAST;
+    int64_t share = (start - idle->since) / SLICE_SHARE;
+    return share < SLICE_MOST ? share : SLICE_MOST;
+}
+
+/* Runs the rest of Open MPI. Work for it ends the idleness. */
+static void run_open_mpi(idleness *idle) {
+    if (serve_windows() || pml_events.progress_due)
+        *idle = (idleness){0};
     pml_events.progress_due = false;
     this_thread()->caller = OUR_WAIT;
     opal_progress();
-    return worked;
 }
 
 /* ---- Waiting for libopal ---- */
@@ -76,6 +100,7 @@ typedef struct watch {
     int32_t completions;
     opal_request *request; /* or NULL; its status may be read only under the worker's lock */
     bool complete;
+    idleness idle;
 } watch;
 
 static bool has_news(void *arg) {
@@ -84,23 +109,28 @@ static bool has_news(void *arg) {
     return seen->complete || seen->completions != pml_events.completions;
 }
 
-/* Waits until `is_over`. That is asked again after each completion, and after each slice if it is
- * `foreign`: about more than our own requests. */
-PML_INLINE void wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool foreign) {
-    for (int64_t idle = 0;;) {
+/* Waits until `is_over`, or returns false after a slice of the greatest length. `is_over` is asked
+ * after each completion, and after each slice if it is `foreign`: about more than our requests. */
+PML_INLINE bool wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool foreign) {
+    for (;;) {
         seen->completions = pml_events.completions;
         opal_atomic_rmb(); /* complete() in request.c sets the flag first */
         if (is_over(arg))
-            return;
+            return true;
         bool sliced = foreign || ompi_comm_request_progress_active || has_windows();
         /* With threads, the one that clears the flag may find the layer locked by another. */
-        if (sliced || idle || pml_events.progress_due || ompi_mpi_thread_multiple) {
-            idle = run_open_mpi() ? 0 : idle;
+        if (sliced || pml_events.progress_due || ompi_mpi_thread_multiple) {
+            run_open_mpi(&seen->idle);
             if (is_over(arg))
-                return;
+                return true;
         }
-        int64_t slice = sliced ? slice_after(idle) : SLICE_MOST;
-        idle = opal_worker_wait(pml_worker, has_news, seen, slice) ? idle + slice : 0;
+        int64_t slice = sliced ? next_slice(&seen->idle, now()) : SLICE_MOST;
+        if (opal_worker_wait(pml_worker, has_news, seen, slice) == OPAL_OK) {
+            seen->idle = (idleness){0};
+        } else if (slice == SLICE_MOST) {
+            run_open_mpi(&seen->idle); /* for layers that we do not know of */
+            return false;
+        }
     }
 }
 
@@ -121,44 +151,39 @@ static bool was_complete(void *seen) {
 
 int pml_await(opal_request *request) {
     watch seen = {.request = request};
-    wait_until(&seen, was_complete, &seen, false);
+    while (!wait_until(&seen, was_complete, &seen, false))
+        continue;
     return pml_result(request);
 }
 
 /* A completion does not end opal_probe(), so this wait is always sliced. */
 opal_status pml_await_message(opal_envelope from, opal_received *received, opal_message **claimed) {
-    for (int64_t idle = 0;;) {
-        int64_t slice = slice_after(idle);
-        opal_status status = opal_probe(pml_worker, from, slice, received, claimed);
+    for (idleness idle = {0};; run_open_mpi(&idle)) {
+        opal_status status =
+            opal_probe(pml_worker, from, next_slice(&idle, now()), received, claimed);
         if (status != LIBOPAL_ERR_TIMEOUT)
             return status;
-        idle = run_open_mpi() ? 0 : idle + slice;
     }
 }
 
 /* ---- The callback of opal_progress() ---- */
-
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
-}
 
 /* Creating a communicator and MPI_Finalize() wait for the other ranks in loops of their own, around
  * opal_progress(). Within such a loop, each call waits for a slice. A program that polls in other
  * ways while a communicator is being created has gaps between its calls, and is not held up. */
 static int progress_in_loop(thread_state *thread, bool finalizing) {
     int64_t start = now();
-    thread->idle_since = thread->idle_since ? thread->idle_since : start;
+    int64_t slice = next_slice(&thread->idle, start);
     thread->close_calls = start - thread->last_call > LOOP_GAP_MOST ? 0 : thread->close_calls + 1;
-    int64_t idle = start - thread->idle_since;
     /* MPI_Finalize() naps between its calls, and ends without a message. */
-    bool waits = finalizing ? idle >= BUSY_TIME : thread->close_calls >= LOOP_CALLS;
-    bool worked = serve_windows() ||
-                  opal_worker_progress(pml_worker, waits ? slice_after(idle) : 0) == OPAL_OK;
+    thread->idle.sleeping |= finalizing;
+    bool waits = finalizing ? slice >= SLEEP_LEAST : thread->close_calls >= LOOP_CALLS;
+    bool worked = serve_windows() || opal_worker_progress(pml_worker, waits ? slice : 0) == OPAL_OK;
     thread->last_call = now();
-    if (worked)
-        thread->idle_since = thread->close_calls = 0;
+    if (worked) {
+        thread->idle = (idleness){0};
+        thread->close_calls = 0;
+    }
     return worked || thread->close_calls > 0;
 }
 
@@ -231,7 +256,10 @@ PML_INLINE void await_set(size_t count, ompi_request_t **requests, bool (*is_ove
     for (size_t i = 0; i < count; i++)
         foreign |= requests[i]->req_type != OMPI_REQUEST_PML && is_pending(requests[i]);
     request_set set = {.requests = requests, .count = count};
-    wait_until(&(watch){0}, is_over, &set, foreign);
+    for (watch seen = {0}; !wait_until(&seen, is_over, &set, foreign);)
+        for (size_t i = 0; i < count; i++)
+            if (is_pending(requests[i]))
+                pml_fail_if_stranded(requests[i]);
 }
 
 static int wait_one(ompi_request_t **request, MPI_Status *status) {

@@ -43,12 +43,12 @@ void opal__spin_count_cpus(opal__spin *spin) {
     spin->budget = spin->most;
 }
 
-opal__spin_step opal__spin_next(opal__spin *spin, int64_t now, int64_t timeout) {
+opal__spin_step opal__spin_next(opal__spin *spin, int64_t now, bool may_sleep) {
     int64_t spun = now - spin->spin_since;
     int64_t budget = now < spin->crowded_until ? spin->least : spin->budget;
     bool hogged = now < spin->hogged_until;
     if (spun >= budget || (hogged && spun >= PROBE_GAP_LEAST))
-        return timeout > clamp(spin->least, 0, OPAL__SPIN_SHORT) ? OPAL__SLEEP : OPAL__YIELD;
+        return may_sleep ? OPAL__SLEEP : OPAL__YIELD;
     if (opal__spin_is_yielding(spin))
         return OPAL__YIELD;
     return !hogged && spun >= PROBE_GAP_LEAST && now >= spin->next_probe ? OPAL__YIELD : OPAL__POLL;

@@ -67,9 +67,8 @@ static inline void opal__spin_discount(opal__spin *spin, int64_t time) {
     spin->spin_since += time;
 }
 
-/* What to do after a poll that found nothing. A wait that ends within `timeout` of its start does
- * not sleep if that is short, since a sleep lasts a millisecond or more. */
-opal__spin_step opal__spin_next(opal__spin *spin, int64_t now, int64_t timeout);
+/* What to do after a poll that found nothing. A wait that may not sleep yields instead. */
+opal__spin_step opal__spin_next(opal__spin *spin, int64_t now, bool may_sleep);
 
 /* The worker has yielded between these times. */
 void opal__spin_yielded(opal__spin *spin, int64_t before, int64_t after);

@@ -7,7 +7,7 @@
 /* Nanoseconds between a spinning worker's checks of its descriptors, while they can only tell of
  * new links and of peers' ends. The gap doubles with each check that finds none ready. */
 enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000, EPOLL_AFTER = 8000 };
-enum { POLLS_PER_CLOCK = 16 };
+enum { POLLS_PER_CLOCK = 16, TIGHT_LOOP_GAP = 5000 /* nanoseconds between two waits */ };
 
 void opal__worker_enter_shared(opal_worker *worker) {
     if (pthread_mutex_trylock(&worker->lock) != 0) {
@@ -96,7 +96,8 @@ static bool epoll_if_due(opal_worker *worker, int64_t now, bool urgent) {
 }
 
 typedef struct wait_times {
-    int64_t start, timeout, deadline;
+    int64_t start, deadline;
+    bool may_sleep;
 } wait_times;
 
 /* What a wait does between two batches of polls. Returns the length of the next. */
@@ -105,7 +106,7 @@ static int pause_polling(opal_worker *worker, const wait_times *wait, int64_t no
         worker->idle_activity = worker->activity;
         opal__spin_restart(&worker->spin, now);
     }
-    opal__spin_step step = opal__spin_next(&worker->spin, now, wait->timeout);
+    opal__spin_step step = opal__spin_next(&worker->spin, now, wait->may_sleep);
     if (step == OPAL__SLEEP) {
         sleep_until(worker, wait->deadline);
         return 1;
@@ -130,9 +131,9 @@ OPAL_INLINE bool poll_batch(opal_worker *worker, opal_ready_fn *ready, void *arg
     return ready(arg);
 }
 
-static opal_status wait_until(opal_worker *worker, opal_ready_fn *ready, void *arg, int64_t now,
-                              int64_t timeout) {
-    wait_times wait = {now, timeout, timeout < INT64_MAX - now ? now + timeout : INT64_MAX};
+static opal_status wait_until(opal_worker *worker, opal_ready_fn *ready, void *arg,
+                              wait_times wait) {
+    int64_t now = wait.start;
     for (; now < wait.deadline; now = opal__now()) {
         if (worker->driving) {
             worker->followers++;
@@ -155,7 +156,8 @@ static opal_status wait_until(opal_worker *worker, opal_ready_fn *ready, void *a
 }
 
 /* A wait that follows a time-out goes on with the same idle period, or a loop of short waits would
- * never sleep. What the host does in between is no spinning. */
+ * never sleep. What the host does in between is no spinning. A sleep lasts a millisecond, so a much
+ * shorter wait takes none unless the host does nothing but wait. */
 OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal_ready_fn *ready, void *arg,
                                            int64_t timeout) {
     if (!worker->spin.cpus_counted) {
@@ -165,14 +167,18 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal_ready_fn *r
                  worker->options.id, worker->spin.most / 1000, worker->options.local_ranks);
     }
     int64_t now = opal__now();
-    if (worker->timed_out_at)
-        opal__spin_discount(&worker->spin, now - worker->timed_out_at);
-    else if (!worker->driving)
+    int64_t away = now - worker->timed_out_at;
+    if (!worker->timed_out_at)
         opal__spin_restart(&worker->spin, now);
-    worker->timed_out_at = 0;
-    opal_status status = wait_until(worker, ready, arg, now, timeout);
-    if (status)
-        worker->timed_out_at = opal__now();
+    else if (worker->waits == 0)
+        opal__spin_discount(&worker->spin, away);
+    wait_times wait = {.start = now,
+                       .deadline = timeout < INT64_MAX - now ? now + timeout : INT64_MAX,
+                       .may_sleep = timeout > OPAL__SPIN_SHORT || away < TIGHT_LOOP_GAP};
+    worker->waits++;
+    opal_status status = wait_until(worker, ready, arg, wait);
+    worker->waits--;
+    worker->timed_out_at = status ? opal__now() : 0;
     return status;
 }
 
@@ -183,7 +189,8 @@ OPAL_INLINE opal_status poll_once(opal_worker *worker, opal_ready_fn *ready, voi
         return OPAL_OK;
     bool may_be_due = ++worker->empty_polls % POLLS_PER_CLOCK == 0 || worker->next_epoll == 0 ||
                       spins_on_watches(worker);
-    return may_be_due ? wait_until(worker, ready, arg, opal__now(), 0) : OPAL_ERR_TIMEOUT;
+    return may_be_due ? wait_until(worker, ready, arg, (wait_times){.start = opal__now()})
+                      : OPAL_ERR_TIMEOUT;
 }
 
 opal_status opal__worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
@@ -212,6 +219,8 @@ opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *ar
     opal_status status = opal__worker_wait(worker, ready, arg, timeout);
     if (status)
         opal__timed_out("the time ran out");
+    else
+        worker->timed_out_at = 0;
     return opal__worker_leave(worker, status);
 }
 

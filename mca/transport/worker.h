@@ -198,6 +198,7 @@ struct opal_worker {
     opal__spin spin;
     uint64_t idle_activity;        /* `activity` when `spin` began to count idle time */
     int64_t timed_out_at;          /* when the last long wait ended, if it timed out; else 0 */
+    int waits;                     /* long ones that are under way */
     unsigned empty_polls;          /* by calls that do not wait */
     int64_t next_epoll, epoll_gap; /* when a spinning worker next checks its descriptors */
 

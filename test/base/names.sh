@@ -9,8 +9,8 @@ exports() {
         sort -u
 }
 
-# Open MPI dictates the one name that its plugin exports.
-mapfile -t libraries < <(find "$PREFIX/lib" -type f -name '*.so*' ! -name mca_pml_libopal.so)
+# Open MPI dictates the one name that each plugin for it exports.
+mapfile -t libraries < <(find "$PREFIX/lib" -type f -name '*.so*' ! -path '*/openmpi/*')
 exports "${libraries[@]}" | grep -v '^__odr_asan' >ours
 holds ours opal_context_create
 ! grep -v '^opal_[a-z]' ours || fail "those names lack the prefix, or are private"

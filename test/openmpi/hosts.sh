@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash
 # MPI programs on three hosts: sm links the ranks of each, and tcp the rest.
 # shellcheck source=test/openmpi/three_hosts.sh
 . "$SOURCE/test/openmpi/three_hosts.sh"
@@ -14,10 +14,11 @@ linked sm 0 1
 linked tcp 0 3
 linked tcp 5 2
 
-echo "libopal's variables reach each program on each host"
-show='echo "$(hostname) $OPAL_MCA_transport_base_spin"'
-OPAL_MCA_transport_base_spin=70us expect 0 "${launch[@]}" -n 6 sh -c "$show"
-diff <(sort out) <(printf 'host%s 70us\n' 1 1 2 2 3 3) || fail "a rank lacks the variable"
+echo "libopal's variables reach each host"
+OPAL_MCA_transport_base_verbose=info passes "${launch[@]}" -n 6 "$SUITE" single match/probe
+for rank in {0..5}; do
+    linked tcp "$rank" $(((rank + 3) % 6))
+done
 
 # Every host's docker0 has the same address, so it leads nowhere. Only libopal's own parameter
 # differs between the two runs.

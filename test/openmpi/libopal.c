@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,6 +26,42 @@ static void many_in_reverse(void) {
         MPI_Recv(&values[tag], 1, MPI_INT, peer, tag, WORLD, &status);
         CHECK(status_is(&status, peer, tag, sizeof(int)) && values[tag] == ~tag);
     }
+}
+
+/* The sender makes no MPI call until the receiver, in the same folder, has all the messages. */
+static void receive_unaided(int messages) {
+    for (int tag = 0; !leader && tag < messages; tag++)
+        receive_filled(SMALL, 1, peer, tag, WORLD);
+    CHECK(leader || mkdir("received", 0700) == 0);
+    while (leader && rmdir("received") != 0)
+        nap(1);
+}
+
+static void short_sends_leave_at_once(void) {
+    enum { MESSAGES = 5 };
+    MPI_Request requests[MESSAGES];
+    char *data = filled(SMALL, 1);
+    meet();
+    for (int tag = 0; leader && tag < MESSAGES; tag++)
+        MPI_Isend(data, SMALL, MPI_BYTE, peer, tag, WORLD, &requests[tag]);
+    receive_unaided(MESSAGES);
+    MPI_Waitall(leader ? MESSAGES : 0, requests, MPI_STATUSES_IGNORE);
+    free(data);
+}
+
+/* They are more than the link holds while the receiver naps. */
+static void detached_messages_have_left(void) {
+    enum { MESSAGES = 1000 };
+    char *data = filled(SMALL, 1);
+    attach_buffer(MESSAGES, SMALL);
+    meet();
+    if (!leader)
+        nap(50);
+    for (int tag = 0; leader && tag < MESSAGES; tag++)
+        MPI_Bsend(data, SMALL, MPI_BYTE, peer, tag, WORLD);
+    detach_buffer();
+    receive_unaided(MESSAGES);
+    free(data);
 }
 
 /* ---- Contiguous data is not copied ---- */
@@ -112,6 +149,24 @@ static void sleeps(void) {
     }
 }
 
+/* Run this with a short transport_base_spin, which every kind of wait must keep to. */
+static void sleeps_between_messages(void) {
+    enum { WAITS = 10 };
+    for (const blocking_call *call = blocking_calls; call->name; call++) {
+        double used = 0;
+        for (int i = 0; i < WAITS; i++) {
+            meet();
+            double start = cpu_time_ms();
+            if (!leader)
+                nap(8);
+            (leader ? call->block : call->release)();
+            used += cpu_time_ms() - start;
+        }
+        note("%.1f ms in %s", used, call->name);
+        CHECK(!leader || used < WAITS * 3);
+    }
+}
+
 static void *watch_finalize(void *unused) {
     double start = cpu_time_ms();
     nap(wait_ms());
@@ -180,6 +235,28 @@ static void dead_peer(void) {
     printf("rank %d survived\n", rank);
 }
 
+/* With four ranks, the barrier's root receives from MPI_ANY_SOURCE. The others fail once it ends.
+ */
+static void dead_peer_in_barrier(void) {
+    MPI_Comm comm = returning_errors(WORLD);
+    MPI_Barrier(comm);
+    if (rank == ranks - 1)
+        raise(SIGKILL);
+    CHECK(class_is(MPI_Barrier(comm), MPI_ERR_OTHER));
+    MPI_Finalize();
+    printf("rank %d survived\n", rank);
+}
+
+/* Open MPI may not notice, and return a communicator. If it does notice, the job must end. */
+static void dead_peer_in_dup(void) {
+    MPI_Comm comm = returning_errors(WORLD), copy;
+    MPI_Barrier(comm);
+    if (!leader)
+        raise(SIGKILL);
+    printf("MPI_Comm_dup returned %d\n", MPI_Comm_dup(comm, &copy));
+    MPI_Finalize();
+}
+
 static void spawn(void) {
     MPI_Comm comm = returning_errors(WORLD), children;
     int code = MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, comm, &children,
@@ -208,9 +285,14 @@ static void connect_and_accept(void) {
 const test_case libopal_cases[] = {
     {"no_copy", no_copy},
     {"many_in_reverse", many_in_reverse},
+    {"short_sends_leave_at_once", short_sends_leave_at_once},
     {"sleeps", sleeps},
     {"sleeps_in_finalize", sleeps_in_finalize},
     {"dead_peer", dead_peer},
+    {"detached_messages_have_left", detached_messages_have_left},
+    {"sleeps_between_messages", sleeps_between_messages},
+    {"dead_peer_in_barrier", dead_peer_in_barrier},
+    {"dead_peer_in_dup", dead_peer_in_dup},
     {"spawn", spawn},
     {"connect_and_accept", connect_and_accept},
     {0},

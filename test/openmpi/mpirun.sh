@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash
 # opal_mpirun is mpirun, except that the program runs on libopal or not at all.
 # shellcheck source=test/openmpi/support.sh
 . "$SOURCE/test/openmpi/support.sh"
@@ -24,32 +24,46 @@ holds out "some input"
 expect 7 opal_mpirun -n 2 sh -c 'exit 7'
 
 echo "several programs form one job, and each gets libopal's variables"
-show='echo "$0 $OMPI_COMM_WORLD_RANK $OPAL_MCA_transport_base_spin"; exec "$@"'
 program=("$SUITE" single match/probe)
-OPAL_MCA_transport_base_spin=70us passes opal_mpirun "${LOG_LINKS[@]}" \
-    -n 1 sh -c "$show" first "${program[@]}" : -n 1 sh -c "$show" second "${program[@]}"
-holds out "first 0 70us" "second 1 70us"
+OPAL_MCA_transport_base_verbose=info passes opal_mpirun --mca mca_base_env_list OTHER=1 \
+    -n 1 "${program[@]}" : -n 1 env -u OPAL_MCA_transport_base_verbose "${program[@]}"
 linked sm 0 1
+linked sm 1 0
 
-echo "another PML is refused, and an exclusion that spares libopal is not"
-refuses ob1 opal_mpirun --mca pml ob1
-refuses ob1 opal_mpirun -mca pml ob1
-refuses ob1 opal_mpirun -x OMPI_MCA_pml=ob1
+echo "--mca beats a variable, and so does a rank's own variable"
+OPAL_MCA_transport=self passes opal_mpirun "${OVER_TCP[@]}" -n 2 "${program[@]}"
+OPAL_MCA_transport=self passes opal_mpirun -n 2 env OPAL_MCA_transport=self,sm "${program[@]}"
+
+# stops LAUNCHER...: the program does not get past MPI_Init on ob1.
+stops() {
+    expect 1 "$@"
+    holds err "selected pml/ob1"
+    lacks out passed
+}
+
+echo "another PML is refused wherever it is asked for, and an exclusion that spares libopal is not"
+echo "-x OMPI_MCA_pml=ob1" >tune
+echo "-x OMPI_MCA_pml=ob1 -n 2 ${program[*]}" >application
+stops opal_mpirun --mca pml ob1 -n 2 "${program[@]}"
+stops opal_mpirun --mca pml ^libopal -n 2 "${program[@]}"
+stops opal_mpirun --tune tune -n 2 "${program[@]}"
+stops opal_mpirun --app application
+stops opal_mpirun -n 2 env OMPI_MCA_pml=ob1 "${program[@]}"
 refuses ob1 env OMPI_MCA_pml=ob1 opal_mpirun
 refuses ^libopal env OMPI_MCA_pml=^libopal opal_mpirun
 on_libopal env OMPI_MCA_pml=^ucx opal_mpirun
+on_libopal opal_mpirun --mca pml ^ucx
 mkdir .openmpi
 echo "pml = ob1" >.openmpi/mca-params.conf
 on_libopal opal_mpirun
 rm -r .openmpi
 
 echo "a bad setting of libopal's"
-refuses transport_base_spin opal_mpirun --mca transport_base_spin nonsense
-holds err nonsense
 refuses transport_base_spin env OPAL_MCA_transport_base_spin=nonsense opal_mpirun
+holds err nonsense
 
 echo "a bad setting that only the ranks see"
-expect 1 opal_mpirun -n 2 env OPAL_MCA_transport_base_spin=nonsense "${program[@]}"
+expect 1 opal_mpirun -n 2 --mca transport_base_spin nonsense "${program[@]}"
 holds err transport_base_spin nonsense
 lacks out passed
 

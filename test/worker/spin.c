@@ -53,13 +53,13 @@ typedef struct outcome {
 } outcome;
 
 /* Waits for a message that comes after `delay`. */
-static outcome wait_for(int64_t delay, int64_t timeout) {
+static outcome wait_for(int64_t delay, bool may_sleep) {
     outcome wait = {0};
     int64_t arrival = machine.now + delay;
     opal__spin_restart(&spin, machine.now);
     while (machine.now < arrival) {
         int64_t before = machine.now;
-        switch (opal__spin_next(&spin, before, timeout)) {
+        switch (opal__spin_next(&spin, before, may_sleep)) {
         case OPAL__POLL:
             wait.polls++;
             wait.spun += POLL_TIME;
@@ -83,7 +83,7 @@ static outcome wait_for(int64_t delay, int64_t timeout) {
 }
 
 static outcome await(int64_t delay) {
-    return wait_for(delay, OPAL_FOREVER);
+    return wait_for(delay, true);
 }
 
 static void assert_sleeps_after(int64_t spun) {
@@ -192,10 +192,10 @@ START_TEST(beside_a_process_that_computes_it_sleeps_early) {
 }
 END_TEST
 
-START_TEST(a_short_time_out_is_not_slept_through) {
+START_TEST(a_wait_that_may_not_sleep_yields) {
     start(OPAL_AUTO, 0, 1, INFINITY);
-    ck_assert(!wait_for(MS, 50 * US).slept);
-    ck_assert(wait_for(MS, 51 * US).slept);
+    outcome wait = wait_for(MS, false);
+    ck_assert(!wait.slept && wait.yields > 1000);
 }
 END_TEST
 
@@ -227,7 +227,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, among_other_ranks_it_yields_and_then_sleeps);
     tcase_add_test(group, a_job_with_enough_cpus_soon_forgets_a_crowd);
     tcase_add_test(group, beside_a_process_that_computes_it_sleeps_early);
-    tcase_add_test(group, a_short_time_out_is_not_slept_through);
+    tcase_add_test(group, a_wait_that_may_not_sleep_yields);
     tcase_add_loop_test(group, any_history_keeps_to_the_bounds, 0, 20);
     return suite;
 }

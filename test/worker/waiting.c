@@ -107,9 +107,21 @@ START_TEST(waits_that_time_out_add_up_to_a_sleep) {
     rig_open(1, "self", "mmap");
     opal__spin_init(&workers[0]->spin, OPAL_MILLISECONDS(5), 0);
     sleeps = 0;
-    for (int wait = 0; wait < 1000 && !sleeps; wait++)
-        ASSERT_STATUS(opal_worker_progress(workers[0], OPAL_MILLISECONDS(1)), OPAL_ERR_TIMEOUT);
+    for (int wait = 0; wait < 100000 && !sleeps; wait++)
+        opal_worker_progress(workers[0], _i ? 4000 : OPAL_MILLISECONDS(1));
     ck_assert_int_gt(sleeps, 0);
+    rig_close();
+}
+END_TEST
+
+START_TEST(short_waits_with_work_between_them_never_sleep) {
+    rig_open(1, "self", "mmap");
+    sleeps = 0;
+    for (int wait = 0; wait < 100; wait++) {
+        ASSERT_STATUS(opal_worker_progress(workers[0], 20000), OPAL_ERR_TIMEOUT);
+        usleep(10);
+    }
+    ck_assert_int_eq(sleeps, 0);
     rig_close();
 }
 END_TEST
@@ -163,7 +175,8 @@ Suite *test_suite(void) {
     tcase_add_test(group, spinning_on_rings_makes_few_system_calls);
     tcase_add_test(group, a_quiet_tcp_link_is_watched_with_every_poll);
     tcase_add_test(group, sm_links_are_watched_while_they_are_not_polled);
-    tcase_add_test(group, waits_that_time_out_add_up_to_a_sleep);
+    tcase_add_loop_test(group, waits_that_time_out_add_up_to_a_sleep, 0, 2);
+    tcase_add_test(group, short_waits_with_work_between_them_never_sleep);
     tcase_add_loop_test(group, a_wait_sees_the_callbacks_of_other_threads, 0, 2);
     return suite;
 }

@@ -166,7 +166,8 @@ static bool send_message(tcp_link *link, wire_head head, const void *data, unsig
     if (!append(link, head, data))
         return false;
     link->out_messages = tcp_buffered(link->out);
-    bool batch = link->wrote_in_turn == link->tcp->turn && link->out_messages < TCP_BATCH_MAX;
+    bool batch = link->tcp->config->batch && link->wrote_in_turn == link->tcp->turn &&
+                 link->out_messages < TCP_BATCH_MAX;
     if (!(flags & OPAL_SEND_MAY_HOLD) || !(batch || link->blocked))
         opal__tcp_write(link);
     return true;

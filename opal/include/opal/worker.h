@@ -205,7 +205,8 @@ typedef bool opal_ready_fn(void *arg);
 
 /** Moves messages and runs callbacks until `ready` returns true, or returns OPAL_ERR_TIMEOUT. The
  *  wait may sleep, so only requests and callbacks should change the answer; those that another
- *  thread runs are never missed. */
+ *  thread runs are never missed. Waits that time out in a row share one spin, and one that
+ *  succeeds starts a new one. */
 OPAL_API opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
                                       int64_t timeout);
 
