@@ -29,6 +29,7 @@ completes() {
     read -ra COMP_WORDS <<<"$1"
     COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
     _opal "${COMP_WORDS[0]}" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}" || true
+    mapfile -t COMPREPLY < <(printf '%s\n' "${COMPREPLY[@]}" | sort -u) # PATH may have two copies
     [[ ${COMPREPLY[*]} == "$2" ]] || fail "'$1' completes to '${COMPREPLY[*]}', not '$2'"
 }
 . "$completions/opal_run"

@@ -290,11 +290,11 @@ opal_status opal_probe(opal_worker *worker, opal_envelope from, int64_t timeout,
     found.envelope.channel = from.channel;
     if (claimed)
         *claimed = NULL;
-    opal__worker_enter(worker);
     probing probe = {.worker = worker, .from = from, .status = check_pattern(from, NULL, 0)};
-    if (!probe.status && from.peer != OPAL_NULL_PEER &&
-        opal__worker_wait(worker, probe_ends, &probe, timeout))
-        probe.status = opal__timed_out("no such message has come");
+    if (probe.status || from.peer == OPAL_NULL_PEER)
+        opal__worker_enter(worker);
+    else if (opal__worker_watch(worker, probe_ends, &probe, timeout))
+        return opal__timed_out("no such message has come");
     if (probe.found) {
         opal_message *message = opal__message_at(&probe.found->order);
         found = (opal_received){probe.found->key, message->length};

@@ -131,14 +131,22 @@ OPAL_INLINE bool poll_batch(opal_worker *worker, opal_ready_fn *ready, void *arg
     return ready(arg);
 }
 
+/* Waits for the thread that polls to tell of a change. While it sleeps, so does this one, for a
+ * whole millisecond at least. */
+static void follow(opal_worker *worker, int64_t now, int64_t deadline) {
+    if (worker->asleep && deadline - now < OPAL_MILLISECONDS(1))
+        deadline = now + OPAL_MILLISECONDS(1);
+    worker->followers++;
+    opal__poller_await_condition(&worker->changed, &worker->lock, deadline);
+    worker->followers--;
+}
+
 static opal_status wait_until(opal_worker *worker, opal_ready_fn *ready, void *arg,
                               wait_times wait) {
     int64_t now = wait.start;
     for (; now < wait.deadline; now = opal__now()) {
         if (worker->driving) {
-            worker->followers++;
-            opal__poller_await_condition(&worker->changed, &worker->lock, wait.deadline);
-            worker->followers--;
+            follow(worker, now, wait.deadline);
             if (ready(arg))
                 return OPAL_OK;
             continue;
@@ -211,17 +219,34 @@ opal_status opal__worker_wait(opal_worker *worker, opal_ready_fn *ready, void *a
     return wait_long(worker, ready, arg, timeout);
 }
 
+opal_status opal__worker_watch(opal_worker *worker, opal_ready_fn *ready, void *arg,
+                               int64_t timeout) {
+    opal__worker_enter(worker);
+    if (OPAL_UNLIKELY(worker->driving) && timeout > 0) {
+        int64_t deadline = opal__deadline(timeout), now;
+        bool over;
+        while (!(over = ready(arg)) && worker->driving && (now = opal__now()) < deadline)
+            follow(worker, now, deadline);
+        if (over)
+            return OPAL_OK;
+        if (worker->driving && !worker->fresh_chores) {
+            pthread_mutex_unlock(&worker->lock); /* nothing has changed, so nobody is woken */
+            return OPAL_ERR_TIMEOUT;
+        }
+        timeout = deadline == INT64_MAX ? OPAL_FOREVER : deadline - opal__now();
+    }
+    opal_status status = opal__worker_wait(worker, ready, arg, timeout);
+    return status ? opal__worker_leave(worker, status) : OPAL_OK;
+}
+
 opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
                              int64_t timeout) {
     if (!ready)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_worker_wait needs a function to end the wait");
-    opal__worker_enter(worker);
-    opal_status status = opal__worker_wait(worker, ready, arg, timeout);
-    if (status)
-        opal__timed_out("the time ran out");
-    else
-        worker->timed_out_at = 0;
-    return opal__worker_leave(worker, status);
+    if (opal__worker_watch(worker, ready, arg, timeout))
+        return opal__timed_out("the time ran out");
+    worker->timed_out_at = 0;
+    return opal__worker_leave(worker, OPAL_OK);
 }
 
 typedef struct watching {

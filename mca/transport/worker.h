@@ -476,6 +476,11 @@ OPAL_INLINE opal_status opal__timed_out(const char *constant) {
 opal_status opal__worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
                               int64_t timeout);
 
+/* The same for a call that has nothing else to do, and so need not disturb a thread that polls
+ * already. It enters the worker, and has left it again if the time ran out. */
+opal_status opal__worker_watch(opal_worker *worker, opal_ready_fn *ready, void *arg,
+                               int64_t timeout);
+
 /* Waits for a request of a worker that is not thread-safe. Most such waits end within the first
  * batch of polls, which is taken here so that nothing stands between a message and the return. */
 OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {

@@ -149,6 +149,32 @@ static void sleeps(void) {
     }
 }
 
+static void *probe_and_receive(void *tag) {
+    MPI_Probe(peer, *(int *)tag, WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(NULL, 0, MPI_INT, peer, *(int *)tag, WORLD, MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+static void threads_sleep(void) {
+    pthread_t threads[4];
+    int tags[COUNT(threads)];
+    meet();
+    double start = cpu_time_ms();
+    if (!leader)
+        nap(wait_ms());
+    for (int i = 0; i < COUNT(threads); i++) {
+        tags[i] = i;
+        if (leader)
+            CHECK_EQUAL(pthread_create(&threads[i], NULL, probe_and_receive, &tags[i]), 0);
+        else
+            MPI_Send(NULL, 0, MPI_INT, peer, i, WORLD);
+    }
+    for (int i = 0; leader && i < COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+    if (leader)
+        check_idle("MPI_Probe, for each two of four threads", (cpu_time_ms() - start) / 2);
+}
+
 /* Run this with a short transport_base_spin, which every kind of wait must keep to. */
 static void sleeps_between_messages(void) {
     enum { WAITS = 10 };
@@ -290,6 +316,7 @@ const test_case libopal_cases[] = {
     {"sleeps_in_finalize", sleeps_in_finalize},
     {"dead_peer", dead_peer},
     {"detached_messages_have_left", detached_messages_have_left},
+    {"threads_sleep", threads_sleep},
     {"sleeps_between_messages", sleeps_between_messages},
     {"dead_peer_in_barrier", dead_peer_in_barrier},
     {"dead_peer_in_dup", dead_peer_in_dup},

@@ -8,4 +8,6 @@ passes opal_mpirun -n 2 "$SUITE" single libopal/sleeps libopal/sleeps_in_finaliz
 cat out
 passes opal_mpirun -n 2 "${OVER_TCP[@]}" "$SUITE" multiple libopal/sleeps libopal/sleeps_in_finalize
 cat out
+passes opal_mpirun -n 2 "$SUITE" multiple libopal/threads_sleep
+cat out
 passes opal_mpirun -n 2 --mca transport_base_spin 50us "$SUITE" single libopal/sleeps_between_messages
