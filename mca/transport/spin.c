@@ -7,8 +7,9 @@
 enum {
     PROBE_GAP_LEAST = 8000, /* also how long a wait spins before it probes, or leaves a hog */
     PROBE_GAP_MOST = 1000000,
-    YIELD_COST = 1000,     /* what a yield among others counts as, of the worker's own spinning */
-    YIELD_HOGGED = 600000, /* a longer yield has cost a scheduler slice */
+    YIELD_COST = 1000,       /* what a yield among others counts as, of the worker's own spinning */
+    YIELD_HOGGED = 600000,   /* a longer yield has cost a scheduler slice */
+    IN_VAIN_LEAST = 1000000, /* a shorter wait may only have been for a peer to wake */
     HOGGED_MOST = 1000000000,
     /* A crowd is remembered while its other members sleep. If the job has enough CPUs, the
      * scheduler will soon have spread it over them. */
@@ -25,12 +26,16 @@ static int64_t clamp(int64_t value, int64_t least, int64_t most) {
 }
 
 void opal__spin_init(opal__spin *spin, int64_t setting, int local_ranks) {
-    int64_t least = setting == OPAL_AUTO ? OPAL__SPIN_SHORT : setting;
     *spin = (opal__spin){.local_ranks = local_ranks,
-                         .least = least,
-                         .budget = least,
-                         .most = setting == OPAL_AUTO && local_ranks ? OPAL__SPIN_LONG : least,
+                         .least = setting,
+                         .brief = setting,
+                         .most = setting,
                          .probe_gap = PROBE_GAP_LEAST};
+    if (setting == OPAL_AUTO) {
+        spin->least = local_ranks ? OPAL__SPIN_SHORT : OPAL__SPIN_SHORT / 4;
+        spin->brief = OPAL__SPIN_SHORT;
+        spin->most = local_ranks ? OPAL__SPIN_LONG : OPAL__SPIN_SHORT;
+    }
 }
 
 /* A CPU set that is smaller than the job proves nothing, since each rank may be bound to a core of
@@ -38,14 +43,14 @@ void opal__spin_init(opal__spin *spin, int64_t setting, int local_ranks) {
 void opal__spin_count_cpus(opal__spin *spin) {
     spin->cpus_counted = true;
     spin->may_be_outnumbered = !spin->local_ranks || opal__os_cpus() < spin->local_ranks;
-    if (spin->most > spin->least && opal__os_cpu_quota() < spin->local_ranks)
-        spin->most = spin->least;
+    if (spin->most > spin->brief && opal__os_cpu_quota() < spin->local_ranks)
+        spin->most = spin->brief;
     spin->budget = spin->most;
 }
 
 opal__spin_step opal__spin_next(opal__spin *spin, int64_t now, bool may_sleep) {
     int64_t spun = now - spin->spin_since;
-    int64_t budget = now < spin->crowded_until ? spin->least : spin->budget;
+    int64_t budget = now < spin->crowded_until ? spin->brief : spin->budget;
     bool hogged = now < spin->hogged_until;
     if (spun >= budget || (hogged && spun >= PROBE_GAP_LEAST))
         return may_sleep ? OPAL__SLEEP : OPAL__YIELD;
@@ -107,6 +112,7 @@ void opal__spin_yielded(opal__spin *spin, int64_t before, int64_t after) {
 /* A wait that outlasts the longest spin has wasted it, so the next spins half as long. One sleep
  * that the longest spin would have avoided brings that back. */
 void opal__spin_woken(opal__spin *spin, int64_t now) {
-    bool in_vain = now - spin->idle_since > spin->most;
+    int64_t idle = now - spin->idle_since;
+    bool in_vain = idle > spin->most && idle > IN_VAIN_LEAST;
     spin->budget = in_vain ? clamp(spin->budget / 2, spin->least, spin->most) : spin->most;
 }

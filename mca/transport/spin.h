@@ -32,6 +32,7 @@ typedef struct opal__spin {
 
     /* How long to spin. `budget` moves between the other two, by how recent waits have ended. */
     int64_t least, budget, most;
+    int64_t brief; /* takes its place in a crowd, and under a quota */
     bool cpus_counted, may_be_outnumbered;
 
     /* The idle period, which lasts until something happens, across waits that time out. */

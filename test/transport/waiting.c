@@ -93,6 +93,7 @@ static void waiting_uses_a_hundredth_of_a_core(void) {
     free(first);
 }
 
+/* Rank 1 is the service, and answers each message. */
 static void a_service_with_100_messages_a_second_uses_a_fiftieth(void) {
     AT(link_with(me.next));
     int64_t before = cpu_time(), start = opal__now();
@@ -102,7 +103,7 @@ static void a_service_with_100_messages_a_second_uses_a_fiftieth(void) {
         round_trip(SMALL, trip);
     }
     double share = (double)(cpu_time() - before) / (double)(opal__now() - start);
-    CHECK_THAT(share <= 0.02, "it used %.2f%% of a core", 100 * share);
+    CHECK_THAT(me.id == 0 || share <= 0.02, "it used %.2f%% of a core", 100 * share);
 }
 
 /* Linux gives a running task a slice of at least 0.7 ms. */

@@ -124,6 +124,17 @@ START_TEST(long_waits_shorten_the_spin_and_one_short_sleep_restores_it) {
 }
 END_TEST
 
+START_TEST(a_service_spins_less_between_rare_messages) {
+    start(OPAL_AUTO, 0, 1, INFINITY);
+    assert_sleeps_after(50 * US);
+    assert_sleeps_after(25 * US);
+    assert_sleeps_after(12 * US);
+    assert_sleeps_after(12 * US);
+    ck_assert(await(100 * US).slept);
+    assert_sleeps_after(50 * US);
+}
+END_TEST
+
 START_TEST(a_rank_with_its_own_core_yields_once_a_millisecond) {
     start(OPAL_AUTO, 2, 1, INFINITY);
     await(4 * MS);
@@ -222,6 +233,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "policy");
     tcase_add_test(group, the_spin_follows_the_setting_the_job_and_the_quota);
     tcase_add_test(group, long_waits_shorten_the_spin_and_one_short_sleep_restores_it);
+    tcase_add_test(group, a_service_spins_less_between_rare_messages);
     tcase_add_test(group, a_rank_with_its_own_core_yields_once_a_millisecond);
     tcase_add_test(group, a_passing_daemon_does_not_end_the_spin);
     tcase_add_test(group, among_other_ranks_it_yields_and_then_sleeps);
