@@ -188,8 +188,7 @@ OPAL_NOINLINE static opal_status isend_not_held(opal__peer *peer, opal__request 
 
 opal_status opal_isend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
                        opal_request *public) {
-    /* Within a burst, behind a message that the transport still holds, not even the tick is read.
-     */
+    /* In a burst, behind a message that the transport still holds, the clock is not read. */
     opal__peer *peer = opal__send_quickly(worker, to, data, length);
     if (OPAL_UNLIKELY(
             !peer || !public ||

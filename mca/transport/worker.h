@@ -28,7 +28,7 @@
     P(duration, spin, "auto", 5,                                                                  \
       "How long a waiting worker polls before it sleeps; auto is up to 8 ms for a job's rank "    \
       "that "                                                                                     \
-      "has a core to itself, and 50 us otherwise")
+      "has a core to itself, and at most 50 us otherwise")
 typedef OPAL_CONFIG(OPAL_WORKER_PARAMS) opal__worker_config;
 
 /* ---- The protocol between front ends ----

@@ -38,7 +38,7 @@ static bool is_pooled(const sm_link *link) {
 
 /* In a steady flow the slots go round, since writing to one that the reader's cache still holds is
  * slow. But while a program computes, the older slots leave the caches altogether. Reusing the
- * last ones takes a sixth off an exchange of 256 KiB after 1 ms, on cores that share a cache. */
+ * last ones takes an eighth off an exchange of 256 KiB after 1 ms, on cores that share a cache. */
 static void reuse_slots_after_pause(sm_link *link) {
     sm_pool *pool = &link->endpoint->pool;
     int64_t now = opal__now();

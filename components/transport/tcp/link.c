@@ -9,8 +9,8 @@
 
 enum {
     POLLED_MAX = 3,
-    LIVELY_TURNS =
-        8192, /* the empty polls, a few milliseconds' worth, after which a link is quiet */
+    /* The empty polls, a few milliseconds' worth, after which a link counts as quiet. */
+    LIVELY_TURNS = 8192,
     /* A watched socket costs each arrival a wake-up inside the kernel. After this many arrivals
      * with no sleep between, leaving the watch and coming back to it is the cheaper way. */
     UNWATCH_STREAK = 32

@@ -37,8 +37,7 @@
       "The longest message that is sent before its receive is posted" OPAL_RANGE("64", "256k"))  \
     P(bool, batch, "true", 5,                                                                    \
       "Hold all but the first of a burst of short non-blocking sends until the next test or "    \
-      "wait, "                                                                                   \
-      "and write them together")
+      "wait, and write them together")
 
 typedef OPAL_CONFIG(TCP_PARAMS) tcp_config;
 
