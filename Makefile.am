@@ -17,7 +17,10 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 dist_man_MANS =
 TESTS =
+C_TESTS =
+SHELL_TESTS =
 LONG_TESTS =
+UNTHREADED_TESTS =
 EXTRA_PROGRAMS =
 FUZZERS =
 CLEANFILES =
@@ -145,29 +148,39 @@ stage: all
 clean-local:
 	rm -rf stage stage.log ltdl report wine
 
-TEST_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS) -Wno-conversion -Wno-pedantic -Wno-format-extra-args
-LINK_TEST = $(LINK_OPAL) $(call run_path,$(STAGE)$(libdir))
-TEST_LIBS = libtest.la libutil.la $(CHECK_LIBS)
+# A Check program needs only its name in C_TESTS, and a script in SHELL_TESTS. A program of several
+# files also has NAME_SOURCES, and one that needs more libraries has NAME_LDADD with $(LDADD) last.
 if WITH_CHECK
+check_PROGRAMS += $(C_TESTS)
+TESTS += $(C_TESTS)
 check_LTLIBRARIES += libtest.la
+HARNESS = libtest.la $(CHECK_LIBS)
 endif
-libtest_la_SOURCES = test/support.c test/support.h
-libtest_la_CFLAGS = $(TEST_CFLAGS)
 if !WINDOWS
-libtest_la_SOURCES += test/support_posix.c
+TESTS += $(SHELL_TESTS)
+endif
+EXTRA_DIST += $(SHELL_TESTS)
+
+LDADD = $(HARNESS) libutil.la
+LINK_TEST = $(LINK_OPAL) $(call run_path,$(STAGE)$(libdir))
+test/%.o test/%.lo: AM_CFLAGS += $(CHECK_CFLAGS) -Wno-conversion -Wno-pedantic \
+	-Wno-format-extra-args -Wno-missing-field-initializers
+$(check_PROGRAMS): private AM_LDFLAGS = $(LINK_TEST)
+
+libtest_la_SOURCES = test/support/harness.c test/support/harness.h
+if !WINDOWS
+libtest_la_SOURCES += test/support/harness_posix.c
 endif
 if INCLUDED_CHECK
-libtest_la_SOURCES += test/cross/check.c test/cross/check.h
+libtest_la_SOURCES += test/support/cross/check.c test/support/cross/check.h
 if !WINDOWS
-libtest_la_SOURCES += test/cross/check_posix.c
+libtest_la_SOURCES += test/support/cross/check_posix.c
 endif
 endif
 $(check_PROGRAMS) $(noinst_PROGRAMS): libopal.la
 
 TEST_EXTENSIONS = .sh
 SH_LOG_COMPILER = bash
-# Cancels make's own rule, which would make the folder test/abi from test/abi.sh.
-%: %.sh
 # Debian 12's leak checker crashes if a loaded library's thread-local block happens to lie 16 bytes
 # into a page, where it expects a header that glibc no longer writes. So it must not track them.
 AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' \
@@ -176,7 +189,8 @@ AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' 
 	TARBALL='$(abs_builddir)/$(distdir).tar.gz';
 LOG_COMPILER = $(EMULATOR)
 $(TEST_LOGS): stage
-EXTRA_DIST += test/support.sh test/run test/summary tools/install-packages
+EXTRA_DIST += test/support/harness.sh test/support/three_hosts.sh test/run test/summary \
+	tools/install-packages
 
 # Builds all that the tests need, and runs none.
 programs: stage $(check_LTLIBRARIES) $(check_PROGRAMS)
@@ -186,7 +200,7 @@ check-long:
 	OPAL_TEST_LONG=1 $(MAKE) $(AM_MAKEFLAGS) check TESTS='$(LONG_TESTS)'
 
 # The fuzzers need a tree configured with clang and -fsanitize=fuzzer-no-link.
-LINK_FUZZER = $(LINK_TEST) -XCClinker -fsanitize=fuzzer
+$(FUZZERS): private AM_LDFLAGS = $(LINK_TEST) -XCClinker -fsanitize=fuzzer
 EXTRA_PROGRAMS += $(FUZZERS)
 $(FUZZERS): libopal.la
 
@@ -196,9 +210,13 @@ include mk/base.am
 include mk/shmem.am
 include mk/heap.am
 include mk/transport.am
+include mk/ranks.am
 include mk/transport_tests.am
+include mk/conformance.am
 include mk/tcp.am
+include mk/tcp_tests.am
 include mk/ucx.am
+include mk/ucx_tests.am
 include mk/device.am
 include mk/reent.am
 include mk/job.am

@@ -99,7 +99,7 @@ OPAL_PKG_OPTION([jansson], [opal_info --json], [libjansson-dev], [jansson])
 OPAL_OPTION([check], [the unit tests], [check], [
     PKG_CHECK_MODULES([CHECK], [check], [found=yes],
                       [AS_IF([test "$build" != "$host"], [
-        found=yes included_check=yes CHECK_CFLAGS='-I$(srcdir)/test/cross'])])])
+        found=yes included_check=yes CHECK_CFLAGS='-I$(srcdir)/test/support/cross'])])])
 AM_CONDITIONAL([INCLUDED_CHECK], [test "$included_check" = yes])
 
 # ---- Built-in components ----

@@ -1,5 +1,5 @@
-/* job/local: the ranks that opal_run starts on one machine. See opal/util/launch.h. */
-#include "opal/util/launch.h"
+/* job/local: the ranks that opal_run starts on one machine. See opal/protocol/launch.h. */
+#include "opal/protocol/launch.h"
 #include "opal/util/value.h"
 
 #include <opal/job_component.h>

@@ -2,7 +2,7 @@
 #ifndef OPAL_DEVICE_HELPER_H
 #define OPAL_DEVICE_HELPER_H
 
-#include "opal/util/helper_protocol.h"
+#include "opal/protocol/helper_protocol.h"
 
 #include <opal/device.h>
 

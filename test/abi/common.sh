@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What test/abi.sh and test/abi/freeze share.
+# What test/abi/compatibility.sh and test/abi/freeze share.
 
 # declared_functions INCLUDEDIR: the names that the headers mark with OPAL_API.
 declared_functions() {

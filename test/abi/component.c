@@ -1,4 +1,5 @@
-/* A shmem component of private memory, which test/abi.sh builds with the frozen headers. */
+/* A shmem component of private memory, which test/abi/compatibility.sh builds with the frozen
+ * headers. */
 #include <opal/shmem_component.h>
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #!/bin/bash
 # examples/checksum, built outside the tree as docs/components.md says, in C and in C++.
-. "$SOURCE/test/support.sh"
+. "$SOURCE/test/support/harness.sh"
 . "$SOURCE/test/base/build.sh"
 
 cp "$SOURCE"/examples/checksum/* .

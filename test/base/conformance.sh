@@ -1,5 +1,5 @@
 #!/bin/bash
-# The cases of test/conformance, against a moved copy of the installation.
-. "$SOURCE/test/support.sh"
+# The cases of test/base/settings, against a moved copy of the installation.
+. "$SOURCE/test/support/harness.sh"
 
-python3 "$SOURCE/test/conformance/run" "$PREFIX"
+python3 "$SOURCE/test/base/settings/run" "$PREFIX"

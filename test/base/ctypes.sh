@@ -1,6 +1,6 @@
 #!/bin/bash
 # libopal works when it was loaded with RTLD_LOCAL, and goes away whole when it is unloaded.
-. "$SOURCE/test/support.sh"
+. "$SOURCE/test/support/harness.sh"
 [[ -z $SANITIZER ]] || skip "Python cannot load a library that was built with a sanitizer"
 
 library=$PREFIX/lib/libopal.so.0

@@ -3,7 +3,7 @@
 #include "opal/util/clock.h"
 #include "opal/util/list.h"
 #include "test/base/demo.h"
-#include "test/support.h"
+#include "test/support/harness.h"
 
 #include <stdio.h>
 #include <stdlib.h>

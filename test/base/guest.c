@@ -1,7 +1,7 @@
 /* libopal leaves its host as it found it. ASan and TSan judge these rounds too. */
 #include "opal/util/list.h"
 #include "test/base/demo.h"
-#include "test/support.h"
+#include "test/support/harness.h"
 
 #include <dirent.h>
 #include <malloc.h>

@@ -1,7 +1,7 @@
 /* When a plugin is loaded and unloaded, and what a damaged file does. */
 #include "opal/util/os.h"
 #include "test/base/demo.h"
-#include "test/support.h"
+#include "test/support/harness.h"
 
 #include <stdio.h>
 #include <stdlib.h>

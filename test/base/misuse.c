@@ -1,6 +1,6 @@
 /* The mistakes of a host, a framework or a component: each gets a status and a sentence. */
 #include "test/base/demo.h"
-#include "test/support.h"
+#include "test/support/harness.h"
 
 static opal_status open_status;
 static int closes;

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Every exported name starts with opal_, and Open MPI exports none of them: in a process that has
 # both, each library would call the other's function.
-. "$SOURCE/test/support.sh"
+. "$SOURCE/test/support/harness.sh"
 [[ $CC != *--coverage* ]] || skip "libgcov exports names of its own"
 
 exports() {

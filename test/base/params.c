@@ -2,7 +2,7 @@
 #include "opal/util/list.h"
 #include "opal/util/os.h"
 #include "test/base/demo.h"
-#include "test/support.h"
+#include "test/support/harness.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Each kind of bad plugin gets its own message, and selection goes on without it.
-. "$SOURCE/test/support.sh"
+. "$SOURCE/test/support/harness.sh"
 . "$SOURCE/test/base/build.sh"
 
 export OPAL_TEST_MARKS=$WORK/marks

@@ -2,7 +2,7 @@
 #include "opal/util/list.h"
 #include "opal/util/value.h"
 #include "test/base/demo.h"
-#include "test/support.h"
+#include "test/support/harness.h"
 
 #include <inttypes.h>
 #include <limits.h>

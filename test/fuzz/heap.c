@@ -1,6 +1,6 @@
 /* Mixes heap calls with stray writes into the heap. No call may crash or hang, and a heap that has
  * passed the check must not be found damaged before the next stray write. */
-#include "mca/shmem/heap_format.h"
+#include "mca/shmem/heap/format.h"
 #include "opal/util/bytes.h"
 
 #include <opal.h>

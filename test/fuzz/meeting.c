@@ -1,6 +1,6 @@
 /* The requests that opal_run takes from ranks. Each record of the input is a length and that many
  * bytes. Nobody could guess the secret, so it is put into those with room for it. */
-#include "test/job/caller.h"
+#include "test/tools/caller.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 /* Feeds every parser of the tcp transport: addresses, ranges, openings, and the frames of a link
  * that has transfers on offer and others on their way. */
-#include "test/tcp_rig.h"
+#include "test/components/tcp/rig.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* The job front end, with job/singleton and with a component that plays a launcher. */
-#include "test/support.h"
+#include "test/support/harness.h"
 
 #include <opal/job_component.h>
 

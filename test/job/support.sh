@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# What the launchers' tests share, on top of test/support.sh.
-. "$SOURCE/test/support.sh"
+# What the launchers' tests share, on top of test/support/harness.sh.
+. "$SOURCE/test/support/harness.sh"
 
 export RANK=$BUILD/test/job/rank
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the release tests share. Each builds the tarball, which `make check-release` has made.
-. "$SOURCE/test/support.sh"
+. "$SOURCE/test/support/harness.sh"
 
 # Only the installation under test may be found.
 PATH=${PATH#"$PREFIX/bin:"}

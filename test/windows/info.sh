@@ -1,6 +1,6 @@
 #!/bin/bash
 # A moved Windows installation: manifests in PE files, Windows paths, and the profile folder.
-. "$SOURCE/test/support.sh"
+. "$SOURCE/test/support/harness.sh"
 
 cp -a "$PREFIX" "Program Files"
 PREFIX="$WORK/Program Files"

@@ -1,6 +1,6 @@
 /* Segments, heaps and workers on Windows, where a second process is this program again. */
-#include "test/support.h"
-#include "test/windows/process.h"
+#include "test/support/harness.h"
+#include "test/support/windows_process.h"
 
 #include <limits.h>
 

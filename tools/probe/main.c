@@ -1,9 +1,10 @@
-/* The helper in which libopal runs a device driver; opal/util/helper_protocol.h has their dialogue.
+/* The helper in which libopal runs a device driver; opal/protocol/helper_protocol.h has their
+ * dialogue.
  *
  * The driver runs in a child, and this process only watches it. So the host learns how a driver
  * ended even if it ignores SIGCHLD or reaps every child, and never waits for one that is stuck. */
+#include "opal/protocol/helper_protocol.h"
 #include "opal/util/clock.h"
-#include "opal/util/helper_protocol.h"
 #include "opal/util/text.h"
 
 #include <opal/device_component.h>

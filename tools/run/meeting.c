@@ -1,9 +1,9 @@
-/* Where the ranks swap addresses: opal_run's side of opal/util/launch.h.
+/* Where the ranks swap addresses: opal_run's side of opal/protocol/launch.h.
  *
  * A rank may join many times, and the n-th joins of all ranks make one round. */
 #include "tools/run/run.h"
 
-#include "opal/util/launch.h"
+#include "opal/protocol/launch.h"
 #include "opal/util/list.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"

@@ -1,0 +1,258 @@
+/* The heap's lock on Linux.
+ *
+ * A robust pthread mutex would not do. When a thread dies, the kernel declares the mutex that it
+ * held or was waiting for abandoned if the mutex holds that thread's id, and ids repeat between PID
+ * namespaces: killing a waiter in one container frees the lock under its holder in another. Such a
+ * mutex also keeps pointers in the shared memory, which the C library follows unchecked.
+ *
+ * So this lock uses the kernel's part of robust mutexes directly (robust-futex-ABI in the kernel's
+ * documentation), and gives each PID namespace a word of its own, a seat. A thread first takes its
+ * namespace's seat, which the kernel vacates if the thread dies, and then makes that seat the
+ * owner, unless the present owner is another seat that is occupied. Leaving the seat is the
+ * release.
+ *
+ * Waiters spin briefly and then nap. Nobody owes them a wake-up, so no death can lose one. */
+#include "mca/shmem/heap/lock.h"
+
+#include "opal/util/clock.h"
+#include "opal/util/os.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { SEATS = 64, SPINS = 100, FIRST_NAP = 16 * 1000, LONGEST_NAP = 64 * FIRST_NAP };
+
+typedef struct shared {
+    _Atomic uint64_t owner;  /* SEATS * turn + seat; the turn keeps an old value from recurring */
+    _Atomic uint64_t hungry; /* somebody has waited long */
+    _Atomic uint64_t seats[SEATS];
+    _Atomic uint64_t namespaces[SEATS]; /* whose each seat is, or 0 */
+    _Atomic uint64_t arrivals;          /* counts the namespaces that were given a seat */
+} shared;
+
+_Static_assert(sizeof(shared) <= sizeof(opal__lock_area), "the lock fits its area");
+
+/* This lies in a page that fork() clears, since the child may be in another namespace. */
+typedef struct local {
+    _Atomic uint64_t namespace_id; /* 0 until it is known */
+    _Atomic int64_t since;         /* when it became known; so it differs after a fork */
+    _Atomic size_t seat;           /* the last that was ours */
+    struct hold {                  /* of the thread that has the lock through this handle */
+        struct robust_list_head *list;
+        _Atomic uint64_t *seat;
+    } held;
+} local;
+
+/* ---- This thread, as the kernel knows it ---- */
+
+/* The list that the C library registered for this thread, or NULL. We use only list_op_pending,
+ * which the C library needs only while it locks or unlocks a robust mutex. */
+static struct robust_list_head *registered_list(void) {
+    struct robust_list_head *list;
+    size_t size;
+    return syscall(SYS_get_robust_list, 0, &list, &size) == 0 ? list : NULL;
+}
+
+bool opal__lock_survives_death(void) {
+    return registered_list() != NULL;
+}
+
+static _Thread_local struct thread {
+    struct robust_list_head *list, stand_in; /* nobody reads the stand-in */
+    uint32_t id;
+    int64_t since; /* that of the handle for which `id` was last found */
+} this_thread;
+
+__attribute__((noinline)) static void identify(struct thread *thread, int64_t since) {
+    if (!thread->list)
+        thread->list = registered_list();
+    if (!thread->list)
+        thread->list = &thread->stand_in;
+    /* gettid() without a system call, for a thread that goes between heaps: Linux defines a
+     * thread's CPU clock as the complement of its id, above three bits for the kind of clock. */
+    clockid_t clock = 0;
+    pthread_getcpuclockid(pthread_self(), &clock);
+    thread->id = ~(uint32_t)clock >> 3;
+    thread->since = since;
+}
+
+/* Names the seat that the kernel is to vacate if this thread dies in it, or none. */
+static void watch(struct robust_list_head *list, _Atomic uint64_t *seat) {
+    /* The kernel reads this on our own thread, as a signal handler would. */
+    atomic_signal_fence(memory_order_seq_cst);
+    list->list_op_pending = seat ? (void *)((char *)seat - list->futex_offset) : NULL;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* ---- Seats ---- */
+
+/* An occupied seat is a thread's id, then its complement. The kernel replaces the id when the
+ * thread dies, and stray bytes do not pass for an occupant either. */
+static uint64_t occupant(uint32_t thread) {
+    uint32_t halves[2] = {thread, ~thread};
+    uint64_t seat;
+    memcpy(&seat, halves, sizeof seat);
+    return seat;
+}
+
+static bool is_occupied(uint64_t seat) {
+    uint32_t halves[2];
+    memcpy(halves, &seat, sizeof seat);
+    return halves[0] == ~halves[1] && halves[0] != 0 && halves[0] <= FUTEX_TID_MASK;
+}
+
+static uint64_t namespace_id(void) {
+    struct stat file;
+    if (stat("/proc/self/ns/pid", &file) == 0)
+        return file.st_ino;
+    /* Without /proc, claim a namespace of our own: one seat too many harms nobody. */
+    uint64_t id;
+    return opal__os_random(&id, sizeof id) == OPAL_OK ? id | 1 : 1;
+}
+
+/* Seats are given out in rotation, as namespaces come and go. One that loses its seat while it is
+ * still in use notices before its next try, and takes another. */
+__attribute__((noinline)) static size_t claim_seat(shared *area, local *ours) {
+    if (!ours->namespace_id) {
+        ours->since = opal__now();
+        ours->namespace_id = namespace_id();
+    }
+    uint64_t id = ours->namespace_id;
+    size_t seat = 0;
+    while (seat < SEATS && area->namespaces[seat] != id)
+        seat++;
+    if (seat == SEATS) {
+        seat = area->arrivals++ % SEATS;
+        area->namespaces[seat] = id;
+    }
+    ours->seat = seat;
+    return seat;
+}
+
+static _Atomic uint64_t *our_seat(shared *area, local *ours) {
+    uint64_t id = ours->namespace_id;
+    size_t seat = ours->seat;
+    return &area->seats[id && area->namespaces[seat] == id ? seat : claim_seat(area, ours)];
+}
+
+static void leave_seat(struct hold hold) {
+    /* Pairs with the reads of a seat in try_lock() and become_owner(). */
+    atomic_store_explicit(hold.seat, 0, memory_order_release);
+    watch(hold.list, NULL);
+}
+
+/* A holder occupies its seat from before it becomes the owner until it is done or dead. So if the
+ * owner's seat is ours or vacant, that turn is over, and the exchange picks one heir. */
+static bool become_owner(shared *area, _Atomic uint64_t *seat) {
+    /* The first seat starts as the owner. A second namespace counts itself in before it looks at
+     * that seat, and we sat down before we look at the count, so one of us sees the other. */
+    if (seat == area->seats && atomic_load(&area->arrivals) == 1)
+        return true;
+    uint64_t owner = atomic_load(&area->owner);
+    _Atomic uint64_t *theirs = &area->seats[owner % SEATS];
+    uint64_t next = (owner / SEATS + 1) * SEATS + (uint64_t)(seat - area->seats);
+    return (theirs == seat || !is_occupied(atomic_load(theirs))) &&
+           atomic_compare_exchange_strong(&area->owner, &owner, next);
+}
+
+static bool try_lock(shared *area, local *ours) {
+    _Atomic uint64_t *seat = our_seat(area, ours);
+    struct thread *thread = &this_thread;
+    __asm__("" : "+r"(thread)); /* or GCC calls __tls_get_addr() for each use */
+    if (thread->since != ours->since)
+        identify(thread, ours->since);
+
+    struct hold hold = {thread->list, seat};
+    uint64_t before = atomic_load(hold.seat);
+    if (before && is_occupied(before))
+        return false;
+    watch(hold.list, hold.seat);
+    if (!atomic_compare_exchange_strong(hold.seat, &before, occupant(thread->id))) {
+        watch(hold.list, NULL);
+        return false;
+    }
+
+    if (!become_owner(area, hold.seat)) {
+        leave_seat(hold);
+        return false;
+    }
+    ours->held = hold;
+    return true;
+}
+
+/* ---- Waiting ---- */
+
+static void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#endif
+}
+
+static void nap(long nanoseconds) {
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+}
+
+__attribute__((noinline)) static opal_status wait_for_lock(shared *area, local *ours,
+                                                           int64_t timeout) {
+    /* One who takes the lock again at once would starve those who nap, so it gives way when asked.
+     * It also clears the request, which may be that of a waiter who has died since. */
+    if (atomic_load(&area->hungry) && atomic_exchange(&area->hungry, 0))
+        nap(LONGEST_NAP);
+
+    for (int i = 0; i < SPINS; i++) {
+        if (try_lock(area, ours))
+            return OPAL_OK;
+        relax();
+    }
+
+    int64_t deadline = opal__deadline(timeout);
+    for (long length = FIRST_NAP; opal__now() < deadline;) {
+        if (length < LONGEST_NAP)
+            length *= 2;
+        else
+            atomic_store(&area->hungry, 1);
+        nap(length);
+        if (try_lock(area, ours))
+            return OPAL_OK;
+    }
+    return OPAL_ERR_TIMEOUT;
+}
+
+/* ---- The interface ---- */
+
+opal_status opal__lock_open(opal__lock *lock, opal__lock_area *area, uint64_t key) {
+    (void)key;
+    void *page =
+        mmap(NULL, sizeof(local), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED)
+        return OPAL_FAIL_ERRNO("cannot map a page for the heap's lock");
+    /* Where this fails, before Linux 4.14, a child merely keeps its parent's seat. */
+    madvise(page, sizeof(local), MADV_WIPEONFORK);
+    *lock = (opal__lock){.area = area, .local = page};
+    return OPAL_OK;
+}
+
+void opal__lock_close(opal__lock *lock) {
+    if (lock->local)
+        munmap(lock->local, sizeof(local));
+}
+
+void opal__lock_reset(opal__lock_area *area) {
+    memset(area, 0, sizeof *area);
+}
+
+__attribute__((flatten)) opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout) {
+    shared *area = (shared *)lock->area;
+    if (!atomic_load(&area->hungry) && try_lock(area, lock->local))
+        return OPAL_OK;
+    return wait_for_lock(area, lock->local, timeout);
+}
+
+void opal__lock_release(opal__lock *lock) {
+    leave_seat(((local *)lock->local)->held);
+}

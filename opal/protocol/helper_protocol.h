@@ -1,0 +1,36 @@
+/* What passes between the library and its device helper. Both are of one build, on one machine.
+ *
+ * The question is the helper's arguments, and the answer comes on a socket that is its standard
+ * input. The host shuts its side of the socket once it has stopped waiting. The helper then ends
+ * the driver if need be, and exits; until then it stays, so that its process id cannot be reused,
+ * whatever the host does about SIGCHLD. */
+#ifndef OPAL_PROTOCOL_HELPER_H
+#define OPAL_PROTOCOL_HELPER_H
+
+#include <stdint.h>
+
+/* Under libexecdir. */
+#define HELPER_PROGRAM "opal/opal_device_probe"
+/* Changes whenever anything in this file does. */
+#define HELPER_PROTOCOL "1"
+
+enum {
+    HELPER_ARG_PROTOCOL = 1,
+    HELPER_ARG_FOLDER, /* that holds the component, or "" if it is built in */
+    HELPER_ARG_COMPONENT,
+    HELPER_ARG_MODULE,
+    HELPER_ARG_OPERATION, /* "probe" or "test" */
+    HELPER_ARG_NUMBER,    /* the kinds to probe, or the index to test */
+    HELPER_ARG_SETTINGS   /* name, value, name, value, ... */
+};
+
+/* The driver's process has written the texts, so they may lack their NULs. */
+typedef struct opal__helper_reply {
+    int32_t status;
+    uint32_t size; /* of the inventory that follows */
+    char error[2048];
+    char printed[256]; /* the start of what the driver wrote to stdout and stderr */
+    char log[4096];    /* the component's lines, each after a byte that is its level plus one */
+} opal__helper_reply;
+
+#endif

@@ -1,0 +1,58 @@
+/* What opal_run and the ranks that it starts say to each other. Both are on one machine.
+ *
+ * The variable OPAL_JOB holds a random name for an abstract SOCK_SEQPACKET socket, and a secret.
+ * No file is left behind, and no descriptor has to survive a wrapper. To join, a rank connects and
+ * sends one request. The reply comes when all ranks have asked, or when one no longer can. With a
+ * good reply comes a sealed memory file that all ranks share, so a join costs each the same in a
+ * job of any size. The file starts with one entry for each rank. */
+#ifndef OPAL_PROTOCOL_LAUNCH_H
+#define OPAL_PROTOCOL_LAUNCH_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+enum {
+    OPAL_LAUNCH_VERSION = 1,
+    OPAL_LAUNCH_NAME_LENGTH = 16, /* the characters of OPAL_JOB that are public */
+    OPAL_LAUNCH_JOB_LENGTH = 48,
+    OPAL_LAUNCH_BODY_MAX = 64 * 1024
+};
+
+#define OPAL_LAUNCH_WAY_OUT \
+    "; a wrapper must pass on OPAL_JOB, OPAL_RANK and OPAL_SIZE as opal_run set them"
+
+/* The body follows: the rank's address, or the reason why it has none. */
+typedef struct opal__launch_request {
+    uint32_t version; /* first in every version */
+    uint32_t rank, size;
+    uint32_t failed;
+    char job[OPAL_LAUNCH_JOB_LENGTH];
+} opal__launch_request;
+
+/* The same in every version, so that a mismatch can be explained. */
+typedef struct opal__launch_reply {
+    uint32_t status; /* an opal_status */
+    char error[1020];
+} opal__launch_reply;
+
+typedef struct opal__launch_entry {
+    uint64_t offset, length; /* of the address, in the same file */
+} opal__launch_entry;
+
+/* Room for the descriptor that comes with a reply. */
+typedef struct opal__launch_control {
+    _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
+} opal__launch_control;
+
+/* Fills in the socket address for a value of OPAL_JOB, and returns its length. */
+static inline socklen_t opal__launch_address(const char *job, struct sockaddr_un *address) {
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "opal_run.%.*s",
+                          OPAL_LAUNCH_NAME_LENGTH, job);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+#endif

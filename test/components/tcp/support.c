@@ -1,0 +1,140 @@
+#include "test/components/tcp/support.h"
+
+#include "opal/util/clock.h"
+#include "opal/util/list.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+enum { DESCRIPTORS_MAX = 1024 };
+
+static party *parties[16];
+
+static bool is_tcp_listener(int fd) {
+    int listening = 0;
+    socklen_t size = sizeof listening;
+    return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) == 0 && listening &&
+           opal__tcp_own_end(fd).ip.family;
+}
+
+party *party_create(int id, unsigned flags, const char *const *settings) {
+    bool known[DESCRIPTORS_MAX];
+    for (int fd = 0; fd < DESCRIPTORS_MAX; fd++)
+        known[fd] = is_tcp_listener(fd);
+
+    opal_context *context = TEST_CONTEXT("transport", "self,tcp");
+    for (; *settings; settings += 2)
+        ASSERT_OK(opal_param_set(context, settings[0], settings[1]));
+    party *self = calloc(1, sizeof *self);
+    self->id = id;
+    opal_worker_options options = {.size = sizeof options, .flags = flags, .id = id};
+    ASSERT_OK(opal_worker_create(context, &options, &self->worker));
+    opal_context_destroy(context);
+
+    for (int fd = 0; fd < DESCRIPTORS_MAX; fd++) {
+        if (!known[fd] && is_tcp_listener(fd)) {
+            self->places[self->listening] = opal__tcp_own_end(fd);
+            self->listeners[self->listening++] = fd;
+        }
+    }
+    size_t slot = 0;
+    while (parties[slot])
+        slot++;
+    return parties[slot] = self;
+}
+
+void party_destroy(party *self) {
+    for (size_t i = 0; i < OPAL_COUNT(parties); i++)
+        if (parties[i] == self)
+            parties[i] = NULL;
+    opal_worker_destroy(self->worker);
+    free(self);
+}
+
+void parties_destroy(void) {
+    for (size_t i = 0; i < OPAL_COUNT(parties); i++)
+        if (parties[i])
+            party_destroy(parties[i]);
+}
+
+static void tell(party *self, const party *peer) {
+    size_t length;
+    const void *address = opal_worker_address(peer->worker, &length);
+    ASSERT_OK(opal_worker_add_peer(self->worker, address, length, NULL));
+}
+
+void introduce(party *one, party *other) {
+    tell(one, other);
+    tell(other, one);
+}
+
+opal_envelope envelope_of(const party *peer) {
+    return (opal_envelope){.peer = peer->id};
+}
+
+opal_peer_info info_of(party *self, const party *peer) {
+    opal_peer_info info = {.size = sizeof info};
+    ASSERT_OK(opal_worker_peer_info(self->worker, peer->id, &info));
+    return info;
+}
+
+void run_one(party *self, int milliseconds) {
+    int64_t end = opal__deadline(OPAL_MILLISECONDS(milliseconds));
+    for (int64_t now; (now = opal__now()) < end;)
+        opal_worker_progress(self->worker, end - now);
+}
+
+void run_all(int milliseconds) {
+    int64_t end = opal__deadline(OPAL_MILLISECONDS(milliseconds));
+    do {
+        for (size_t i = 0; i < OPAL_COUNT(parties); i++)
+            if (parties[i])
+                opal_worker_progress(parties[i]->worker, OPAL_MILLISECONDS(1) / 10);
+    } while (opal__now() < end);
+}
+
+opal_status complete(opal_request *request) {
+    opal_status status;
+    while ((status = opal_request_test(request)) == OPAL_PENDING)
+        run_all(0);
+    return status;
+}
+
+static void pass(party *from, party *to) {
+    char text[8] = "";
+    opal_request sending, receiving;
+    ASSERT_OK(opal_isend(from->worker, envelope_of(to), "hello", 6, &sending));
+    ASSERT_OK(complete(&sending));
+    ASSERT_OK(opal_irecv(to->worker, envelope_of(from), text, sizeof text, &receiving));
+    ASSERT_OK(complete(&receiving));
+    ck_assert_str_eq(text, "hello");
+}
+
+void converse(party *one, party *other) {
+    pass(one, other);
+    pass(other, one);
+}
+
+int connect_to(tcp_place place) {
+    ck_assert(opal__tcp_is_loopback(&place.ip));
+    tcp_sockaddr address;
+    socklen_t size = opal__tcp_to_sockaddr(place, &address);
+    int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
+    ck_assert_msg(connect(fd, &address.any, size) == 0, "cannot connect: %s", strerror(errno));
+    return fd;
+}
+
+bool is_closed(int fd) {
+    char bytes[256];
+    ssize_t got;
+    while ((got = recv(fd, bytes, sizeof bytes, MSG_DONTWAIT)) > 0)
+        continue;
+    return got == 0 || errno != EAGAIN;
+}
+
+int count_descriptors(void) {
+    int count = 0;
+    for (int fd = 0; fd < DESCRIPTORS_MAX; fd++)
+        count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}

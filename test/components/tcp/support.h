@@ -1,0 +1,49 @@
+/* What the tests of tcp through real workers share. All their traffic stays on loopback. */
+#ifndef OPAL_TEST_TCP_SUPPORT_H
+#define OPAL_TEST_TCP_SUPPORT_H
+
+#include "components/transport/tcp/network.h"
+#include "test/support/harness.h"
+
+/* A worker on self and tcp, with the sockets that it listens on, found among the descriptors. */
+typedef struct party {
+    opal_worker *worker;
+    int id;
+    size_t listening;
+    int listeners[WIRE_PLACES_MAX];
+    tcp_place places[WIRE_PLACES_MAX];
+} party;
+
+/* `settings` is name, value, ..., NULL, and beats the choice of transports. */
+party *party_create(int id, unsigned flags, const char *const *settings);
+#define PARTY(id, ...) party_create(id, 0, (const char *const[]){__VA_ARGS__, NULL})
+#define PLAIN_PARTY(id) party_create(id, 0, (const char *const[]){NULL})
+#define ON_IPV4 "transport_tcp_if_include", "127.0.0.1"
+
+void party_destroy(party *self);
+void parties_destroy(void); /* all that are left */
+
+/* Gives each the other's address. */
+void introduce(party *one, party *other);
+opal_envelope envelope_of(const party *peer);
+opal_peer_info info_of(party *self, const party *peer);
+
+/* Runs one party, or all, for a while. */
+void run_one(party *self, int milliseconds);
+void run_all(int milliseconds);
+
+/* Runs all parties until the request is complete, and returns its status. */
+opal_status complete(opal_request *request);
+
+/* Passes a message each way, and checks it. */
+void converse(party *one, party *other);
+
+/* A plain, connected socket. */
+int connect_to(tcp_place place);
+
+/* Whether the other side has closed; what it sent before is thrown away. */
+bool is_closed(int fd);
+
+int count_descriptors(void);
+
+#endif

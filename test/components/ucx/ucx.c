@@ -1,0 +1,183 @@
+/* What only transport/ucx can meet. UCX's TCP never reorders or damages a packet, so this program
+ * stands between UCX and the component to do both. */
+#include "components/transport/ucx/ucx.h"
+#include "opal/util/bytes.h"
+#include "test/support/ranks/parcel.h"
+
+#include <dlfcn.h>
+
+/* ---- Standing in ---- */
+
+typedef struct caught {
+    struct caught *earlier;
+    size_t length;
+    unsigned char header[UCX_HEADER_SIZE], body[];
+} caught;
+
+static struct {
+    ucp_am_handler_param_t handler; /* the component's */
+    caught *latest;
+    int overtaken;
+    void (*damage)(unsigned char *header);
+} relay;
+
+static void *ucx_function(const char *name) {
+    void *function = dlsym(dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD), name);
+    REQUIRE(function, "UCX has no %s", name);
+    return function;
+}
+
+static ucs_status_t catch_packet(void *arg, const void *header, size_t header_length, void *data,
+                                 size_t length, const ucp_am_recv_param_t *param) {
+    (void)arg;
+    (void)param;
+    caught *packet = malloc(sizeof *packet + length);
+    REQUIRE(packet && header_length == UCX_HEADER_SIZE, "a packet cannot be caught");
+    *packet = (caught){.earlier = relay.latest, .length = length};
+    memcpy(packet->header, header, UCX_HEADER_SIZE);
+    if (length > 0)
+        memcpy(packet->body, data, length);
+    relay.latest = packet;
+    return UCS_OK;
+}
+
+OPAL_EXPORT ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker,
+                                                        const ucp_am_handler_param_t *param) {
+    __typeof__(ucp_worker_set_am_recv_handler) *real = ucx_function(__func__);
+    ucp_am_handler_param_t changed = *param;
+    if (param->id == UCX_PACKET_ID) {
+        relay.handler = *param;
+        changed.cb = catch_packet;
+    }
+    return real(worker, &changed);
+}
+
+/* Hands on what one progress has brought, last first. */
+OPAL_EXPORT unsigned ucp_worker_progress(ucp_worker_h worker) {
+    static __typeof__(ucp_worker_progress) *real;
+    if (!real)
+        real = ucx_function(__func__);
+    unsigned count = real(worker);
+    for (caught *packet; (packet = relay.latest); free(packet)) {
+        relay.latest = packet->earlier;
+        relay.overtaken += relay.latest != NULL;
+        if (relay.damage && packet->header[UCX_AT_KIND] == UCX_MESSAGE)
+            relay.damage(packet->header);
+        relay.handler.cb(relay.handler.arg, packet->header, UCX_HEADER_SIZE, packet->body,
+                         packet->length, &(ucp_am_recv_param_t){0});
+    }
+    return count;
+}
+
+/* ---- Scenarios ---- */
+
+/* The receiver starts each burst late, so that packets come in batches. */
+static void order_survives_overtaking(void) {
+    enum { BURST = 300 };
+    for (int round = 0; round < 10; round++) {
+        parcel *all[BURST];
+        for (int i = 0; i < BURST; i++) {
+            size_t length = i % 50 == 49 ? 50000 : (size_t)(i * round);
+            all[i] = me.id == 0 ? parcel_send(i % 7 == 0, at(1, i), length, i)
+                                : parcel_receive(at(0, OPAL_ANY_TAG), length);
+        }
+        if (me.id == 1)
+            nap(MOMENT / 4);
+        for (int i = 0; i < BURST; i++) {
+            if (me.id == 0)
+                AT(parcel_end(all[i], OPAL_OK));
+            else
+                AT(parcel_expect(all[i], at(0, i), all[i]->size, i));
+        }
+    }
+    CHECK(me.id == 0 || relay.overtaken > 0);
+}
+
+static const struct {
+    int kind;
+    bool rewinds;
+    const char *error;
+} damages[] = {{UCX_KIND_COUNT, false, "makes no sense"},
+               {UCX_FETCH, false, "not on offer"},
+               {UCX_SENT, false, "not asked for"},
+               {UCX_MESSAGE, true, "overlap"}};
+
+static void damage_by_seed(unsigned char *header) {
+    header[UCX_AT_KIND] = damages[me.seed % OPAL_COUNT(damages)].kind;
+    if (damages[me.seed % OPAL_COUNT(damages)].rewinds)
+        opal__put64(header + UCX_AT_POSITION, 0);
+}
+
+static void damaged_packet_ends_the_link(void) {
+    AT(link_with(me.next));
+    relay.damage = me.id == 0 ? damage_by_seed : NULL;
+    AT(rank_meet());
+    if (me.id == 1)
+        PUT(at(0, 1), sizeof(uint64_t), 1);
+    CHECK_STATUS(opal_recv(me.worker, at(me.next, 1), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
+    if (me.id == 0)
+        CHECK_CONTAINS(opal_last_error(), damages[me.seed % OPAL_COUNT(damages)].error);
+}
+
+static void spoil_ticket_once(unsigned char *header) {
+    header[UCX_TICKET_SIZE - 1] ^= 1;
+    relay.damage = NULL;
+}
+
+static void packet_without_the_ticket_is_ignored(void) {
+    AT(link_with(me.next));
+    relay.damage = spoil_ticket_once;
+    AT(rank_meet());
+    PUT(at(me.next, 1), SMALL, 1);
+    while (relay.damage)
+        AT(linger());
+    AT(check_nothing_comes(at(me.previous, 1)));
+}
+
+static void loaded_only_on_request(void) {
+    rank_join("");
+    AT(link_with(me.next));
+    CHECK(!dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD));
+}
+
+static void link_names_its_devices(void) {
+    setenv("UCX_TLS", "tcp", true);
+    rank_join(NULL);
+    AT(link_with(me.next));
+    opal_peer_info info = info_on(me.next);
+    CHECK_CONTAINS(info.detail, "tcp/lo");
+}
+
+/* Whether UCX's shared memory reports failures depends on its release; the pair must link anyway.
+ */
+static void unusable_ucx_is_passed_over(void) {
+    setenv("UCX_TLS", "sysv", true);
+    rank_join("self,ucx,tcp");
+    AT(link_with(me.next));
+    opal_peer_info info = info_on(me.next);
+    if (strcmp(info.transport, "ucx") == 0)
+        rank_skip("this UCX reports failures over shared memory");
+    CHECK_CONTAINS(info.passed_over, "ucx");
+}
+
+static void bad_variable_is_named(void) {
+    setenv("UCX_TLS", "no_such_transport", true);
+    rank_join("self,ucx");
+    const char *log = test_log();
+    CHECK_CONTAINS(log, "UCX_TLS");
+    CHECK_STATUS(opal_send(me.worker, at(me.next, 1), "", 1), OPAL_ERR_UNREACHABLE);
+}
+
+#define UCX .only = "ucx"
+
+static const scenario ucx_scenarios[] = {
+    SCENARIO(order_survives_overtaking, 2, UCX),
+    SCENARIO(damaged_packet_ends_the_link, 2, UCX, .jobs = OPAL_COUNT(damages)),
+    SCENARIO(packet_without_the_ticket_is_ignored, 2, UCX),
+    SCENARIO(loaded_only_on_request, 2, MANUAL, UCX),
+    SCENARIO(link_names_its_devices, 2, MANUAL, UCX),
+    SCENARIO(unusable_ucx_is_passed_over, 2, MANUAL, UCX),
+    SCENARIO(bad_variable_is_named, 2, MANUAL, UCX),
+    {0}};
+
+const scenario *const scenario_lists[] = {ucx_scenarios, NULL};

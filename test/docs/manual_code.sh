@@ -1,0 +1,122 @@
+#!/bin/bash
+# Each piece of C in the manual compiles and does what the text says, and its sample file is sound.
+. "$SOURCE/test/support/harness.sh"
+
+# The blocks become PAGE.1, PAGE.2 and so on.
+for page in "$SOURCE"/docs/*.md; do
+    awk -v name="$(basename "$page" .md)" \
+        '/^```/ { file = $0 == "```c" ? name "." ++count : ""; next } file { print >file }' "$page"
+done
+
+cat >manual.c <<'END'
+#include <opal.h>
+#include <opal/reent.h>
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static opal_context *context;
+
+/* The manual uses one variable in two processes. These keep what it would overwrite. */
+static opal_segment *created;
+static opal_heap *first_heap;
+#define opal_segment_attach(...) (created = segment, opal_segment_attach(__VA_ARGS__))
+#define opal_heap_attach(...) (first_heap = heap, block = 0, opal_heap_attach(__VA_ARGS__))
+
+static void segments(void) {
+    opal_segment *segment;
+    opal_segment_descriptor descriptor;
+    char text[OPAL_SEGMENT_TEXT_SIZE];
+#include "shared-memory.1"
+    strcpy(opal_segment_address(created), "shared");
+    assert(segment != created && strcmp(opal_segment_address(segment), "shared") == 0);
+    opal_segment_detach(segment);
+    opal_segment_detach(created);
+}
+
+typedef int table[100];
+static opal_segment_descriptor descriptor;
+#define fill(at) (descriptor = *opal_segment_describe(segment), ((int *)(at))[99] = 42)
+
+static void heaps(void) {
+    opal_segment *segment;
+    opal_heap *heap;
+    opal_offset block;
+#include "heap.1"
+    assert(heap != first_heap && ((int *)opal_heap_address(heap, block))[99] == 42);
+    opal_heap_detach(heap);
+    opal_heap_detach(first_heap);
+    opal_segment_detach(segment);
+    opal_segment_detach(created);
+}
+
+static void devices(void) {
+    opal_inventory *inventory = NULL;
+    int cpu = 0;
+#include "devices.1"
+    assert(inventory);
+}
+
+/* The kernel runs on the host, one work-item after another. */
+enum { WIDTH = 4, HEIGHT = 2 };
+static unsigned x, y;
+static uint64_t results[HEIGHT][WIDTH];
+#define __kernel static
+#define __global
+#define ulong uint64_t
+#define get_global_id(axis) x
+#define opal_reent_self(scratch) opal_reent_at(scratch, x, y, 0)
+#include "work-item-state.1"
+
+static void launch(const opal_reent_header *header, opal_reent_header *after) {
+    opal_reent_header *buffer = calloc(1, header->buffer_size);
+    *buffer = *header;
+    for (y = 0; y < HEIGHT; y++)
+        for (x = 0; x < WIDTH; x++)
+            simulate(buffer, results[y]);
+    *after = *buffer;
+    free(buffer);
+}
+
+#define opal_reent_plan(options, header) ((options)->items = WIDTH * HEIGHT, opal_reent_plan(options, header))
+
+static void work_items(void) {
+    const opal_device *device = NULL;
+    const size_t grid[] = {WIDTH, HEIGHT};
+    uint64_t seed = 1;
+    opal_reent_header after;
+#include "work-item-state.2"
+    assert(opal_reent_report(&after, sizeof after, NULL) == OPAL_OK);
+    assert(results[0][0] && results[HEIGHT - 1][WIDTH - 1] != results[0][0]);
+}
+
+int main(void) {
+    assert(opal_context_create(NULL, &context) == OPAL_OK);
+    segments();
+    heaps();
+    devices();
+    work_items();
+    opal_context_destroy(context);
+}
+END
+for block in *.[0-9]; do
+    holds manual.c "#include \"$block\""
+done
+read -ra compiler <<<"$CC"
+read -ra flags < <(pkg-config --cflags --libs opal)
+expect 0 "${compiler[@]}" -Wall -Werror -o manual manual.c "${flags[@]}"
+expect 0 ./manual
+
+if command -v clang >/dev/null; then
+    expect 0 clang -xcl -Werror -fsyntax-only -I"$PREFIX/include" work-item-state.1
+else
+    echo "skipped: the kernel as OpenCL C: clang is not installed"
+fi
+
+sed -n '/^# A comment, like/,/^```/p' "$SOURCE/docs/parameters.md" | sed '$d' >sample.conf
+expect 0 opal_info --check sample.conf
+expect 0 opal_info --tune sample.conf --changed --parsable
+holds out :shmem:value:^sysv "_dir:value:$HOME/scratch # 2" :shmem_base_hint:value:posix

@@ -1,0 +1,14 @@
+#!/bin/bash
+# examples/heap.c builds against the installation and prints what the manual says.
+. "$SOURCE/test/support/harness.sh"
+
+# shellcheck disable=SC2086 # CC may hold flags.
+$CC -o heap "$SOURCE/examples/heap.c" -I"$PREFIX/include" -L"$PREFIX/lib" -lopal \
+    -Wl,-rpath,"$PREFIX/lib"
+for debug in false true; do
+    OPAL_MCA_shmem_base_heap_debug=$debug expect 0 ./heap
+    [[ $(<out) == $'1\n4\n9\nblocks left: 0' ]] || fail "the example printed: $(<out)"
+done
+
+OPAL_MCA_shmem_base_heap_debug=perhaps expect 1 ./heap
+holds err shmem_base_heap_debug perhaps

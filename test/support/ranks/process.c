@@ -1,0 +1,94 @@
+#include "test/support/ranks/process.h"
+
+#include "test/support/ranks/rank.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void forbid_process_vm(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)};
+    struct sock_fprog program = {OPAL_COUNT(steps), steps};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
+        rank_skip("this system has no seccomp filters");
+}
+
+static bool write_file(const char *path, const char *text) {
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
+    if (fd >= 0)
+        close(fd);
+    return written;
+}
+
+/* An ordinary user gets the right to make namespaces as the root of a user namespace. */
+static bool enter_namespaces(int kinds) {
+    char user[32], group[32];
+    snprintf(user, sizeof user, "0 %u 1", geteuid());
+    snprintf(group, sizeof group, "0 %u 1", getegid());
+    return unshare(kinds) == 0 ||
+           (unshare(kinds | CLONE_NEWUSER) == 0 && write_file("/proc/self/setgroups", "deny") &&
+            write_file("/proc/self/uid_map", user) && write_file("/proc/self/gid_map", group));
+}
+
+const char *confine_network(void) {
+    if (!enter_namespaces(CLONE_NEWNET))
+        return "this user may not make a network namespace";
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool up = ioctl(fd, SIOCSIFFLAGS, &loopback) == 0;
+    close(fd);
+    return up ? NULL : "loopback cannot be brought up in a network namespace";
+}
+
+const char *confine_shared_memory(const char *options) {
+    if (!enter_namespaces(CLONE_NEWNS | CLONE_NEWIPC))
+        return "this user may not make mount and IPC namespaces";
+    if (mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
+        mount("tmpfs", "/dev/shm", "tmpfs", 0, options) != 0)
+        return "a private /dev/shm cannot be mounted";
+    return write_file("/proc/sys/kernel/shmmax", "0") ? NULL : "kernel.shmmax cannot be set";
+}
+
+const char *confine_to_one_core(void) {
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    CPU_SET(sched_getcpu(), &cores);
+    return sched_setaffinity(0, sizeof cores, &cores) == 0 ? NULL : "the affinity cannot be set";
+}
+
+int count_entries(const char *path, bool (*test)(int number)) {
+    int count = 0;
+    DIR *folder = opendir(path);
+    REQUIRE(folder, "cannot list %s", path);
+    for (struct dirent *entry; (entry = readdir(folder));)
+        count += *entry->d_name != '.' && (!test || test((int)strtol(entry->d_name, NULL, 10)));
+    closedir(folder);
+    return count;
+}
+
+int count_shared_mappings(void) {
+    char line[1024];
+    int count = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    REQUIRE(maps, "cannot read the mappings");
+    while (fgets(line, sizeof line, maps))
+        count += strstr(line, " rw-s ") || strstr(line, " r--s ");
+    fclose(maps);
+    return count;
+}

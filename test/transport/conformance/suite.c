@@ -1,0 +1,11 @@
+/* What every transport must pass; suite.c tells how to run a part of it. */
+#include "test/support/ranks/rank.h"
+
+extern const scenario message_scenarios[], request_scenarios[], bsend_scenarios[],
+    matching_scenarios[], waiting_scenarios[], thread_scenarios[], fault_scenarios[],
+    peer_scenarios[], guest_scenarios[], model_scenarios[], sm_scenarios[];
+
+const scenario *const scenario_lists[] = {message_scenarios,  request_scenarios, bsend_scenarios,
+                                          matching_scenarios, waiting_scenarios, thread_scenarios,
+                                          fault_scenarios,    peer_scenarios,    guest_scenarios,
+                                          model_scenarios,    sm_scenarios,      NULL};
