@@ -244,7 +244,7 @@ START_TEST(a_block_remembers_its_place_and_is_poisoned) {
     test_heap a = test_heap_new(SIZE, true);
     char expected[200], seen[200];
     opal_offset block;
-    snprintf(expected, sizeof expected, "heap.c:%d %ld", __LINE__ + 1, opal__os_process_id());
+    snprintf(expected, sizeof expected, "interface.c:%d %ld", __LINE__ + 1, opal__os_process_id());
     ASSERT_OK(opal_heap_alloc(a.heap, 50, 0, &block));
     ASSERT_OK(opal_heap_walk(a.heap, keep_first, seen));
     ASSERT_CONTAINS(seen, expected);
