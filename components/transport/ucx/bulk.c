@@ -1,8 +1,8 @@
 /* Bulk transfers, straight from the sender's buffer to the matched one.
  *
- * The receiver asks with UCX_FETCH, and UCX's rendezvous moves the data. The sender then says
- * UCX_SENT, and only that completes the transfer: UCX may read a process on the same host without
- * its help, and so cannot tell whether the buffer had been taken back meanwhile. */
+ * The receiver asks with UCX_FETCH, and UCX's rendezvous moves the data. The sender then sends
+ * UCX_SENT, and only that completes the transfer: UCX may read a process on the same machine
+ * without its help, and so cannot tell whether the sender had taken the buffer back meanwhile. */
 #include "components/transport/ucx/ucx.h"
 
 #include "opal/util/bytes.h"
@@ -18,19 +18,19 @@ typedef struct ucx_transfer {
     const char *source;     /* and these two are the sender's */
     size_t length;
     uint64_t id;
-    bool started, moved, vouched_for;
+    bool started, moved, sender_done;
     unsigned char header[UCX_HEADER_SIZE];
 } ucx_transfer;
 
 static ucx_transfer *transfer_create(ucx_link *link, uint64_t id, opal_transfer *fetched) {
-    if (*link->trouble)
+    if (*link->error)
         return NULL;
     ucx_transfer *made = malloc(sizeof *made);
     if (!made) {
-        opal__ucx_trouble(link, true, "out of memory");
+        opal__ucx_fail(link, true, "out of memory");
         return NULL;
     }
-    *made = (ucx_transfer){.link = link, .fetched = fetched, .id = id, .vouched_for = !fetched};
+    *made = (ucx_transfer){.link = link, .fetched = fetched, .id = id, .sender_done = !fetched};
     opal__list_append(&link->transfers, &made->node);
     return made;
 }
@@ -46,33 +46,33 @@ static ucx_transfer *find_fetch(ucx_link *link, uint64_t id) {
 }
 
 static void finish_if_whole(ucx_transfer *transfer) {
-    if (!transfer->moved || !transfer->vouched_for)
+    if (!transfer->moved || !transfer->sender_done)
         return;
     opal__list_remove(&transfer->node);
     opal__list_append(&transfer->link->finished, &transfer->node);
-    opal__ucx_stir(transfer->link);
+    opal__ucx_defer(transfer->link);
 }
 
-static void note_moved(ucx_transfer *transfer, ucs_status_t status) {
+static void set_moved(ucx_transfer *transfer, ucs_status_t status) {
     transfer->moved = status == UCS_OK;
     if (status != UCS_OK)
-        opal__ucx_trouble(transfer->link, false, "UCX cannot move a large message: %s",
-                          ucs_status_string(status));
+        opal__ucx_fail(transfer->link, false, "UCX cannot move a large message: %s",
+                       ucs_status_string(status));
     finish_if_whole(transfer);
 }
 
-static void note_started(ucx_transfer *transfer, void *request) {
+static void set_started(ucx_transfer *transfer, void *request) {
     transfer->started = true;
     if (UCS_PTR_IS_PTR(request))
         transfer->link->moving++;
     else
-        note_moved(transfer, UCS_PTR_STATUS(request));
+        set_moved(transfer, UCS_PTR_STATUS(request));
 }
 
 static void on_moved(void *request, ucs_status_t status, void *arg) {
     ucx_transfer *transfer = arg;
     transfer->link->moving--;
-    note_moved(transfer, status);
+    set_moved(transfer, status);
     ucp_request_free(request);
 }
 
@@ -111,7 +111,7 @@ const ucp_generic_dt_ops_t opal__ucx_copied_ops = {.start_pack = start_copying,
 void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
     opal_transfer *offered = opal_link_offered(link->front, id);
     if (!offered || offered->scratch[0] || length == 0 || length > offered->length) {
-        opal__ucx_trouble(link, true, "the peer asked for data that is not on offer");
+        opal__ucx_fail(link, true, "the peer asked for data that is not on offer");
         return;
     }
     ucx_transfer *transfer = transfer_create(link, id, NULL);
@@ -128,18 +128,18 @@ void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
         .flags = UCP_AM_SEND_FLAG_RNDV,
         .cb.send = on_moved,
         .user_data = transfer};
-    note_started(transfer,
-                 ucp_am_send_nbx(link->lanes[UCX_DATA], UCX_BULK_ID, transfer->header,
-                                 UCX_HEADER_SIZE, link->over_tcp ? transfer : offered->data,
-                                 link->over_tcp ? 1 : length, &param));
+    set_started(transfer,
+                ucp_am_send_nbx(link->eps[UCX_DATA], UCX_BULK_ID, transfer->header, UCX_HEADER_SIZE,
+                                link->over_tcp ? transfer : offered->data,
+                                link->over_tcp ? 1 : length, &param));
 }
 
-/* A sound peer is done only after UCX_SENT. UCX can be made to stop reading only by closing. */
+/* A correct peer is done only after UCX_SENT. Only closing the eps stops UCX from reading. */
 void opal__ucx_withdraw(opal_link *front, opal_transfer *transfer) {
     if (!transfer->scratch[0])
         return;
-    opal__ucx_trouble(front->state, true, "the peer ended a transfer that was still under way");
-    opal__ucx_close_lanes(front->state);
+    opal__ucx_fail(front->state, true, "the peer ended a transfer that was still under way");
+    opal__ucx_close_eps(front->state);
 }
 
 /* ---- The receiver ---- */
@@ -160,30 +160,30 @@ ucs_status_t opal__ucx_on_bulk(void *arg, const void *header, size_t header_leng
                                size_t length, const ucp_am_recv_param_t *param) {
     ucx_link *link = header_length == UCX_HEADER_SIZE ? opal__ucx_link_of(arg, header) : NULL;
     /* Dropping it with UCS_OK would tell the sender that the data has moved. */
-    if (!link || *link->trouble)
+    if (!link || *link->error)
         return UCS_ERR_CANCELED;
     ucx_transfer *transfer = find_fetch(link, opal__get64((const char *)header + UCX_AT_VALUE));
     if (!transfer || transfer->started || length != transfer->fetched->length ||
         !(param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
-        opal__ucx_trouble(link, true, "the peer sent data that was not asked for");
+        opal__ucx_fail(link, true, "the peer sent data that was not asked for");
         return UCS_ERR_CANCELED;
     }
     ucp_request_param_t receive = {.op_attr_mask =
                                        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
                                    .cb.recv_am = on_received,
                                    .user_data = transfer};
-    note_started(transfer, ucp_am_recv_data_nbx(link->endpoint->worker, data,
-                                                transfer->fetched->data, length, &receive));
+    set_started(transfer, ucp_am_recv_data_nbx(link->endpoint->worker, data,
+                                               transfer->fetched->data, length, &receive));
     return UCS_OK;
 }
 
 void opal__ucx_on_sent(ucx_link *link, uint64_t id) {
     ucx_transfer *transfer = find_fetch(link, id);
     if (!transfer) {
-        opal__ucx_trouble(link, true, "the peer ended a transfer that was not asked for");
+        opal__ucx_fail(link, true, "the peer ended a transfer that was not asked for");
         return;
     }
-    transfer->vouched_for = true;
+    transfer->sender_done = true;
     finish_if_whole(transfer);
 }
 

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HELLO_FIXED = UCX_TICKET_SIZE + OPAL_GREETING_SIZE };
+enum { HELLO_FIXED = UCX_TOKEN_SIZE + OPAL_GREETING_SIZE };
 
-/* How long a peer that makes no calls is given to confirm; the network has had time by then. */
+/* How long a peer that makes no calls is given to acknowledge. The network needs no longer. */
 #define SETTLING_TIME OPAL_MILLISECONDS(20)
 
 /* ---- The handshake ---- */
@@ -33,8 +33,8 @@ opal_status opal__ucx_connect(opal_link *front, const void *address, size_t leng
     opal_status status = attach(front, address, length);
     if (status == OPAL_OK) {
         ucx_link *link = front->state;
-        memcpy(hello, link->ticket, UCX_TICKET_SIZE);
-        opal_link_greet(front, hello + UCX_TICKET_SIZE);
+        memcpy(hello, link->token, UCX_TOKEN_SIZE);
+        opal_link_greet(front, hello + UCX_TOKEN_SIZE);
         memcpy(hello + HELLO_FIXED, own->address, own->address_length);
         opal__ucx_post(link, UCX_HELLO, 0, hello, HELLO_FIXED + own->address_length);
     }
@@ -43,21 +43,21 @@ opal_status opal__ucx_connect(opal_link *front, const void *address, size_t leng
 }
 
 static void refuse(ucx_endpoint *endpoint, const ucx_packet *hello) {
-    ucx_link *stranger;
+    ucx_link *refused;
     if (opal__ucx_link_create(endpoint, hello->body + HELLO_FIXED, hello->length - HELLO_FIXED,
-                              true, &stranger) != OPAL_OK)
+                              true, &refused) != OPAL_OK)
         return;
-    memcpy(stranger->peer_ticket, hello->body, UCX_TICKET_SIZE);
-    opal__ucx_post(stranger, UCX_REFUSAL, 0, NULL, 0);
+    memcpy(refused->peer_token, hello->body, UCX_TOKEN_SIZE);
+    opal__ucx_post(refused, UCX_REFUSAL, 0, NULL, 0);
 }
 
-/* Returns false if the hello must wait. When both sides have connected at once, the lanes of their
- * two attempts are the same ones, so the admitted hello only completes our own. */
-static bool judge_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
-    unsigned char reply[UCX_TICKET_SIZE + OPAL_ANSWER_SIZE];
+/* Returns false if the hello must wait. When both sides have connected at once, UCX pairs the eps
+ * of the two attempts, so the admitted hello only completes our own. */
+static bool admit_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
+    unsigned char reply[UCX_TOKEN_SIZE + OPAL_ANSWER_SIZE];
     opal_link *front;
-    opal_status status = opal_endpoint_admit(endpoint->front, hello->body + UCX_TICKET_SIZE,
-                                             reply + UCX_TICKET_SIZE, &front);
+    opal_status status = opal_endpoint_admit(endpoint->front, hello->body + UCX_TOKEN_SIZE,
+                                             reply + UCX_TOKEN_SIZE, &front);
     if (status == OPAL_AGAIN)
         return false;
     if (status != OPAL_OK) {
@@ -73,8 +73,8 @@ static bool judge_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
     ucx_link *link = front->state;
     if (!link->up) {
         link->up = true;
-        memcpy(link->peer_ticket, hello->body, UCX_TICKET_SIZE);
-        memcpy(reply, link->ticket, UCX_TICKET_SIZE);
+        memcpy(link->peer_token, hello->body, UCX_TOKEN_SIZE);
+        memcpy(reply, link->token, UCX_TOKEN_SIZE);
         opal__ucx_post(link, UCX_ANSWER, 0, reply, sizeof reply);
     }
     return true;
@@ -82,12 +82,12 @@ static bool judge_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
 
 static void take_reply(ucx_link *link, const ucx_packet *reply) {
     if (reply->header[UCX_AT_KIND] != UCX_ANSWER) {
-        opal__ucx_trouble(link, true, "the peer refused the link");
-    } else if (reply->length != UCX_TICKET_SIZE + OPAL_ANSWER_SIZE ||
-               !opal_link_answered(link->front, reply->body + UCX_TICKET_SIZE)) {
-        opal__ucx_trouble(link, true, "another worker answered in the peer's place");
+        opal__ucx_fail(link, true, "the peer refused the link");
+    } else if (reply->length != UCX_TOKEN_SIZE + OPAL_ANSWER_SIZE ||
+               !opal_link_answered(link->front, reply->body + UCX_TOKEN_SIZE)) {
+        opal__ucx_fail(link, true, "another worker answered in the peer's place");
     } else {
-        memcpy(link->peer_ticket, reply->body, UCX_TICKET_SIZE);
+        memcpy(link->peer_token, reply->body, UCX_TOKEN_SIZE);
         link->up = true;
         opal_link_up(link->front);
     }
@@ -95,10 +95,10 @@ static void take_reply(ucx_link *link, const ucx_packet *reply) {
 
 /* The peer would notice our end without this, but only by UCX's keep-alive on RDMA hardware, and
  * not at all while a forked child holds our sockets. */
-static void say_goodbye(ucx_link *link) {
-    if (link->up && !link->said_goodbye)
-        opal__ucx_post(link, UCX_GOODBYE, 0, NULL, 0);
-    link->said_goodbye = true;
+static void send_close(ucx_link *link) {
+    if (link->up && !link->sent_close)
+        opal__ucx_post(link, UCX_CLOSE, 0, NULL, 0);
+    link->sent_close = true;
 }
 
 void opal__ucx_disconnect(opal_link *front) {
@@ -106,7 +106,7 @@ void opal__ucx_disconnect(opal_link *front) {
     if (!link)
         return;
     if (!front->endpoint->forked)
-        say_goodbye(link);
+        send_close(link);
     opal__ucx_link_destroy(link);
 }
 
@@ -119,10 +119,10 @@ opal_status opal__ucx_send(opal_link *front, uint64_t header, const void *data, 
                            unsigned flags) {
     (void)flags;
     ucx_link *link = front->state;
-    if (*link->trouble || link->sent - link->confirmed >= link->endpoint->window)
+    if (*link->error || link->sent - link->acked >= link->endpoint->window)
         return OPAL_AGAIN;
     opal__ucx_post(link, UCX_MESSAGE, header, data, length);
-    if (*link->trouble)
+    if (*link->error)
         return OPAL_AGAIN;
     if (link->unsent == 0 && !link->owes_drained)
         return OPAL_OK;
@@ -133,13 +133,13 @@ opal_status opal__ucx_send(opal_link *front, uint64_t header, const void *data, 
 /* Closing an RDMA endpoint drops what the adapter has not sent yet. */
 bool opal__ucx_settled(opal_link *front) {
     ucx_link *link = front->state;
-    if (link->confirmed == link->sent || *link->trouble)
+    if (link->acked == link->sent || *link->error)
         return true;
-    if (link->nudged != link->sent) {
-        opal__ucx_post(link, UCX_NUDGE, 0, NULL, 0);
-        link->nudged = link->sent;
+    if (link->ack_requested != link->sent) {
+        opal__ucx_post(link, UCX_ACK_REQUEST, 0, NULL, 0);
+        link->ack_requested = link->sent;
     }
-    return link->unsent == 0 && opal__now() - link->last_left >= SETTLING_TIME;
+    return link->unsent == 0 && opal__now() - link->last_sent_at >= SETTLING_TIME;
 }
 
 /* ---- Receiving ---- */
@@ -158,23 +158,23 @@ static void take_in_order(ucx_link *link, const ucx_packet *packet) {
         opal__ucx_on_fetch(link, value, opal__get64(packet->body));
     else if (kind == UCX_SENT)
         opal__ucx_on_sent(link, value);
-    else if (kind == UCX_GOODBYE)
-        opal__ucx_trouble(link, true, "the peer closed the link");
-    else if (kind != UCX_NUDGE)
-        opal__ucx_trouble(link, true, "the peer sent a packet that makes no sense");
-    if (packet->header[UCX_AT_CONFIRM] && !*link->trouble)
-        opal__ucx_post(link, UCX_CONFIRM, link->expected, NULL, 0);
+    else if (kind == UCX_CLOSE)
+        opal__ucx_fail(link, true, "the peer closed the link");
+    else if (kind != UCX_ACK_REQUEST)
+        opal__ucx_fail(link, true, "the peer sent a packet that makes no sense");
+    if (packet->header[UCX_AT_WANTS_ACK] && !*link->error)
+        opal__ucx_post(link, UCX_ACK, link->expected, NULL, 0);
 }
 
 /* UCX promises no order between active messages, so even the answer may come after them. */
-static void take_what_is_due(ucx_link *link) {
+static void take_ready_packets(ucx_link *link) {
     OPAL_LIST_EACH (node, &link->early) {
         if (!link->up || position_of(node) > link->expected)
             return;
         if (position_of(node) == link->expected)
             take_in_order(link, OPAL_CONTAINER(node, ucx_packet, node));
         else
-            opal__ucx_trouble(link, true, "the peer's packets overlap");
+            opal__ucx_fail(link, true, "the peer's packets overlap");
         opal__list_remove(node);
         free(node);
     }
@@ -203,33 +203,33 @@ static void take_packet(ucx_endpoint *endpoint, ucx_packet *packet) {
         insert_by_position(&link->early, &packet->node);
     } else {
         uint64_t reached = opal__get64(packet->header + UCX_AT_VALUE);
-        if (kind == UCX_CONFIRM && reached > link->confirmed && reached <= link->sent)
-            link->confirmed = reached;
+        if (kind == UCX_ACK && reached > link->acked && reached <= link->sent)
+            link->acked = reached;
         if ((kind == UCX_ANSWER || kind == UCX_REFUSAL) && !link->up)
             take_reply(link, packet);
         free(packet);
     }
-    take_what_is_due(link);
+    take_ready_packets(link);
 }
 
-static void attend(ucx_link *link) {
+static void run_deferred(ucx_link *link) {
     if (!link->front) {
-        if (*link->trouble)
+        if (*link->error)
             opal__ucx_link_destroy(link);
         return;
     }
     opal__ucx_finish_transfers(link);
-    if (!*link->trouble) {
+    if (!*link->error) {
         if (link->owes_drained && link->unsent == 0) {
             link->owes_drained = false;
             opal_link_drained(link->front);
         }
     } else if (link->ended) {
-        opal_last_error_set("%s", link->trouble);
+        opal_last_error_set("%s", link->error);
         opal_link_down(link->front);
     } else {
-        /* The incoming lane fails once it has been read to its end, or the peer answers this. */
-        say_goodbye(link);
+        /* The link ends when the incoming ep fails, or when the peer answers this UCX_CLOSE. */
+        send_close(link);
     }
 }
 
@@ -244,27 +244,27 @@ static bool take_inbox(ucx_endpoint *endpoint) {
     return taken > 0;
 }
 
-static bool judge_hellos(ucx_endpoint *endpoint) {
-    bool judged = false;
+static bool admit_hellos(ucx_endpoint *endpoint) {
+    bool handled = false;
     OPAL_LIST_EACH (node, &endpoint->hellos) {
-        if (judge_hello(endpoint, OPAL_CONTAINER(node, ucx_packet, node))) {
+        if (admit_hello(endpoint, OPAL_CONTAINER(node, ucx_packet, node))) {
             opal__list_remove(node);
             free(node);
-            judged = true;
+            handled = true;
         }
     }
-    return judged;
+    return handled;
 }
 
-bool opal__ucx_act(ucx_endpoint *endpoint) {
-    bool acted = take_inbox(endpoint);
-    acted |= judge_hellos(endpoint);
-    /* Destroying a link drives UCX, and the packets that this brings come before any trouble. */
-    while (!opal__list_empty(&endpoint->restless) && opal__list_empty(&endpoint->inbox)) {
-        opal__list *first = endpoint->restless.next;
+bool opal__ucx_dispatch(ucx_endpoint *endpoint) {
+    bool worked = take_inbox(endpoint);
+    worked |= admit_hellos(endpoint);
+    /* Deferred work can poll UCX, and the packets that this brings go before any link's failure. */
+    while (!opal__list_empty(&endpoint->deferred) && opal__list_empty(&endpoint->inbox)) {
+        opal__list *first = endpoint->deferred.next;
         opal__list_leave(first);
-        attend(OPAL_CONTAINER(first, ucx_link, restless));
-        acted = true;
+        run_deferred(OPAL_CONTAINER(first, ucx_link, deferred));
+        worked = true;
     }
-    return acted;
+    return worked;
 }

@@ -17,7 +17,7 @@
       "within a socket's buffers" OPAL_RANGE("4k", "1g"))
 typedef OPAL_CONFIG(PARAMS) config;
 
-enum { FRUITLESS_MAX = 32 };
+enum { SPURIOUS_MAX = 32 };
 
 typedef struct ucx_state {
     ucp_context_h context;
@@ -35,9 +35,9 @@ static opal_status fail(ucs_status_t status, const char *what) {
 static bool progress(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
     bool moved = ucp_worker_progress(endpoint->worker) > 0;
-    moved |= opal__ucx_act(endpoint);
+    moved |= opal__ucx_dispatch(endpoint);
     if (moved)
-        endpoint->fruitless = 0;
+        endpoint->spurious = 0;
     return moved;
 }
 
@@ -46,20 +46,20 @@ static void swap_watches(ucx_endpoint *endpoint, opal_watch *from, opal_watch *t
     epoll_wait(endpoint->edges.fd, &(struct epoll_event){0}, 1, 0);
     if (opal_watch_set(endpoint->front, to, OPAL_READABLE) == OPAL_OK)
         opal_watch_set(endpoint->front, from, 0);
-    endpoint->fruitless = 0;
+    endpoint->spurious = 0;
     progress(endpoint->front);
 }
 
-/* A descriptor that stays ready keeps the worker from sleeping. Only arming clears a signal that
- * UCX has sent itself, and nothing clears its TCP's wish to write to a peer that has yet to make
- * its first call. In that state the worker waits for the next new event instead. */
+/* A descriptor that stays ready keeps the worker from sleeping. A wake-up that UCX has sent itself
+ * is cleared only by arming. UCX's TCP also keeps the descriptor ready while it connects to a peer
+ * that has made no call yet, and nothing clears that: the worker then waits edge-triggered. */
 static void on_ready(opal_watch *watch, unsigned events) {
     (void)events;
     ucx_endpoint *endpoint = OPAL_CONTAINER(watch, ucx_endpoint, watch);
     if (progress(endpoint->front))
         return;
     ucp_worker_arm(endpoint->worker);
-    if (++endpoint->fruitless == FRUITLESS_MAX)
+    if (++endpoint->spurious == SPURIOUS_MAX)
         swap_watches(endpoint, watch, &endpoint->edges);
 }
 
@@ -78,11 +78,11 @@ static opal_status start_watching(ucx_endpoint *endpoint) {
     return opal_watch_set(endpoint->front, &endpoint->watch, OPAL_READABLE);
 }
 
-/* UCX's descriptor tells only of events that come after its progress has found nothing. */
+/* UCX's descriptor reports only the events that follow a poll that found no work. */
 static bool arm(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
     return ucp_worker_progress(endpoint->worker) == 0 && opal__list_empty(&endpoint->inbox) &&
-           opal__list_empty(&endpoint->restless) && ucp_worker_arm(endpoint->worker) == UCS_OK;
+           opal__list_empty(&endpoint->deferred) && ucp_worker_arm(endpoint->worker) == UCS_OK;
 }
 
 static ucs_status_t set_handler(ucx_endpoint *endpoint, unsigned id,
@@ -178,7 +178,7 @@ static opal_status open_endpoint(opal_endpoint *front) {
                                .window = settings->window};
     opal__list_init(&endpoint->inbox);
     opal__list_init(&endpoint->hellos);
-    opal__list_init(&endpoint->restless);
+    opal__list_init(&endpoint->deferred);
     front->state = endpoint;
     front->eager_limit = settings->eager_limit;
     opal_status status = OPAL_OK;

@@ -1,8 +1,8 @@
 /* transport/ucx: links made of UCX active messages.
  *
- * UCX's callbacks only take notes: a packet goes into the inbox, and a link that needs attention
- * into the list of those. `progress` acts on the notes once UCX has returned, so UCX can be driven
- * from anywhere, as closing an endpoint needs, without a call up. */
+ * UCX's callbacks never call the front end. They put a packet into the inbox, or a link into the
+ * list of those with deferred work, and `progress` handles both after UCX has returned. So UCX can
+ * be polled from any operation, which closing a link needs. */
 #ifndef OPAL_UCX_H
 #define OPAL_UCX_H
 
@@ -21,34 +21,34 @@ enum { UCX_WIRE_VERSION = 1 };
 enum { UCX_PACKET_ID, UCX_BULK_ID };
 
 typedef enum ucx_kind {
-    /* kind         value             body */
-    UCX_HELLO,   /* -                 the sender's ticket, a greeting, the sender's address */
-    UCX_ANSWER,  /* -                 the sender's ticket, an answer */
+    /* kind             value             body */
+    UCX_HELLO,   /* -                 the sender's token, a greeting, the sender's address */
+    UCX_ANSWER,  /* -                 the sender's token, an answer */
     UCX_REFUSAL, /* -                 - */
-    UCX_CONFIRM, /* position reached  - */
+    UCX_ACK,     /* position reached  - */
     UCX_BULK,    /* transfer id       the data */
     /* The rest form a stream, which the receiver puts back in order by `position`. */
-    UCX_MESSAGE, /* its header        its bytes */
-    UCX_FETCH,   /* transfer id       the length wanted, in 8 bytes */
-    UCX_SENT,    /* transfer id       - */
-    UCX_NUDGE,   /* -                 - */
-    UCX_GOODBYE, /* -                 - */
+    UCX_MESSAGE,     /* its header        its bytes */
+    UCX_FETCH,       /* transfer id       the length wanted, in 8 bytes */
+    UCX_SENT,        /* transfer id       - */
+    UCX_ACK_REQUEST, /* -                 - */
+    UCX_CLOSE,       /* -                 - */
     UCX_KIND_COUNT
 } ucx_kind;
 
-/* What a packet must show to be taken as a link's: the link's slot in 4 bytes, and a secret. */
-enum { UCX_SLOT_SIZE = 4, UCX_TICKET_SIZE = 14 };
+/* A token tells which link a packet belongs to: the link's slot in 4 bytes, and a secret. */
+enum { UCX_SLOT_SIZE = 4, UCX_TOKEN_SIZE = 14 };
 
-/* The places in a header, after the receiver's ticket. */
+/* Offsets in a header, after the receiver's token. */
 enum {
-    UCX_AT_KIND = UCX_TICKET_SIZE,
-    UCX_AT_CONFIRM = 15, /* 1 if the sender wants a UCX_CONFIRM */
+    UCX_AT_KIND = UCX_TOKEN_SIZE,
+    UCX_AT_WANTS_ACK = 15, /* 1 if the sender wants a UCX_ACK */
     UCX_AT_POSITION = 16,
     UCX_AT_VALUE = 24,
     UCX_HEADER_SIZE = 32
 };
 
-/* A packet moves the stream's position on by its body's length and this. */
+/* A packet advances the stream's position by the length of its body plus this. */
 enum { UCX_PACKET_COST = 64 };
 
 /* ---- State ---- */
@@ -57,49 +57,49 @@ typedef struct ucx_endpoint {
     opal_endpoint *front;
     ucp_worker_h worker;
     opal_watch watch; /* UCX's descriptor */
-    opal_watch edges; /* an epoll set that tells only of new events on that one */
-    int fruitless;    /* times in a row that it was ready for nothing */
+    opal_watch edges; /* an epoll set that watches the same descriptor, edge-triggered */
+    int spurious;     /* consecutive wake-ups that found no work */
     unsigned char *address;
     size_t window;
     struct ucx_packet *spare; /* for when memory has run out; or NULL */
-    ucp_datatype_t copied;    /* bytes that UCX must copy out; 0 until it is made */
+    ucp_datatype_t copied;    /* a datatype that UCX cannot send zero-copy; 0 until it is made */
     struct ucx_link **slots;
     size_t slot_count, slot_capacity;
     opal__list inbox, hellos; /* of packets; a hello waits here while our own attempt goes first */
-    opal__list restless;      /* of links */
+    opal__list deferred;      /* of links with deferred work */
 } ucx_endpoint;
 
-/* A link has a UCX endpoint for each direction. When a write fails, UCX drops what that endpoint
+/* A link has a UCX endpoint ("ep") for each direction. When a write fails, UCX drops what that ep
  * has not read yet, and a dead peer's last messages must survive our writing to it. Bulk data has a
- * third, so that it never fills the way of the other two. UCX pairs the
- * endpoints of two workers in the order in which each side made them. */
-typedef enum ucx_lane { UCX_OUT, UCX_IN, UCX_DATA, UCX_LANE_COUNT } ucx_lane;
+ * third ep, so that it never blocks the other two. UCX pairs the eps of two workers in the order in
+ * which each side created them. */
+typedef enum ucx_ep_role { UCX_OUT, UCX_IN, UCX_DATA, UCX_EP_COUNT } ucx_ep_role;
 
 typedef struct ucx_link {
     ucx_endpoint *endpoint;
-    opal_link *front; /* NULL for a stranger, which is kept only until it has had its refusal */
-    ucp_ep_h lanes[UCX_LANE_COUNT];
-    unsigned char ticket[UCX_TICKET_SIZE], peer_ticket[UCX_TICKET_SIZE];
-    opal__list restless;
+    opal_link *front; /* NULL if the link exists only to send a UCX_REFUSAL */
+    ucp_ep_h eps[UCX_EP_COUNT];
+    unsigned char token[UCX_TOKEN_SIZE], peer_token[UCX_TOKEN_SIZE];
+    opal__list deferred;
     bool up;
     bool over_tcp;    /* UCX moves bulk data over its TCP transport */
     char devices[96]; /* UCX's transports and devices, with commas */
 
-    /* Why the link is of no more use. It is reported once `ended` says that nothing more comes. */
-    char trouble[160];
-    bool ended, said_goodbye;
+    /* Why the link has failed. It is reported once `ended` says that no more packets will come. */
+    char error[160];
+    bool ended, sent_close;
 
-    /* Positions in the outgoing stream. `asked` is the last for which a confirmation was asked. */
-    uint64_t sent, asked, confirmed;
-    uint64_t nudged;   /* `sent` after the last UCX_NUDGE */
-    int64_t last_left; /* when UCX last finished with a UCX_MESSAGE */
-    size_t unsent;     /* packets that UCX still holds */
+    /* Positions in the outgoing stream. `asked` is the last that asked for a UCX_ACK. */
+    uint64_t sent, asked, acked;
+    uint64_t ack_requested; /* `sent` after the last UCX_ACK_REQUEST */
+    int64_t last_sent_at;   /* when UCX last finished with a UCX_MESSAGE */
+    size_t unsent;          /* packets that UCX still holds */
     bool owes_drained;
 
     uint64_t expected; /* the next position of the incoming stream */
     opal__list early;  /* packets, by position */
 
-    opal__list transfers, finished; /* of ucx_transfer; the second are for `progress` to act on */
+    opal__list transfers, finished; /* of ucx_transfer; `progress` completes the finished ones */
     size_t moving;                  /* transfers that UCX still holds */
 
     unsigned char peer_address[]; /* UCX's own */
@@ -113,34 +113,34 @@ typedef struct ucx_packet {
     unsigned char body[];
 } ucx_packet;
 
-/* ---- lanes.c: links as UCX sees them ---- */
+/* ---- link.c: links as UCX sees them ---- */
 
 /* Makes a link to a UCX address of ours. `sends_first` must differ between its two sides. */
 opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *address,
                                   size_t length, bool sends_first, ucx_link **made);
 
-/* Drives UCX until the result of one of its calls is done or the time has come, and frees it. */
+/* Polls UCX until a request is complete or the deadline has passed, and frees the request. */
 void opal__ucx_await(ucp_worker_h worker, void *request, int64_t deadline);
 
-/* Closes every lane, and returns whether UCX has let go of all buffers. */
-bool opal__ucx_close_lanes(ucx_link *link);
+/* Closes the link's eps, and returns whether UCX has released all its buffers. */
+bool opal__ucx_close_eps(ucx_link *link);
 
-/* Closes the lanes, and frees the link. */
+/* Closes the eps, and frees the link. */
 void opal__ucx_link_destroy(ucx_link *link);
 
-/* The link whose ticket a header shows, or NULL. */
+/* The link whose token a header shows, or NULL. */
 ucx_link *opal__ucx_link_of(const ucx_endpoint *endpoint, const unsigned char *header);
 
-/* Has `progress` look at the link. */
-void opal__ucx_stir(ucx_link *link);
+/* Schedules the link's deferred work for the next `progress`. */
+void opal__ucx_defer(ucx_link *link);
 
-/* Notes the link's first trouble. With `ended`, nothing more from the peer is waited for. */
-void opal__ucx_trouble(ucx_link *link, bool ended, const char *format, ...) OPAL_PRINTF(3, 4);
+/* Records the link's first error. With `ended`, the link waits for no more packets. */
+void opal__ucx_fail(ucx_link *link, bool ended, const char *format, ...) OPAL_PRINTF(3, 4);
 
 void opal__ucx_write_header(const ucx_link *link, unsigned char *header, ucx_kind kind,
                             uint64_t value);
 
-/* Sends a copy of a packet. A failure becomes the link's trouble. */
+/* Sends a copy of a packet. If that fails, so does the link. */
 void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *body, size_t length);
 
 /* Makes the endpoint's spare packet unless it is there. */
@@ -161,8 +161,8 @@ opal_status opal__ucx_send(opal_link *front, uint64_t header, const void *data, 
                            unsigned flags);
 bool opal__ucx_settled(opal_link *front);
 
-/* Acts on the notes, and returns whether that did anything. */
-bool opal__ucx_act(ucx_endpoint *endpoint);
+/* Handles the inbox and runs the deferred work. Returns whether there was any. */
+bool opal__ucx_dispatch(ucx_endpoint *endpoint);
 
 /* ---- bulk.c ---- */
 

@@ -119,14 +119,14 @@ static void damaged_packet_ends_the_link(void) {
         CHECK_CONTAINS(opal_last_error(), damages[me.seed % OPAL_COUNT(damages)].error);
 }
 
-static void spoil_ticket_once(unsigned char *header) {
-    header[UCX_TICKET_SIZE - 1] ^= 1;
+static void spoil_token_once(unsigned char *header) {
+    header[UCX_TOKEN_SIZE - 1] ^= 1;
     relay.damage = NULL;
 }
 
-static void packet_without_the_ticket_is_ignored(void) {
+static void packet_without_the_token_is_ignored(void) {
     AT(link_with(me.next));
-    relay.damage = spoil_ticket_once;
+    relay.damage = spoil_token_once;
     AT(rank_meet());
     PUT(at(me.next, 1), SMALL, 1);
     while (relay.damage)
@@ -173,7 +173,7 @@ static void bad_variable_is_named(void) {
 static const scenario ucx_scenarios[] = {
     SCENARIO(order_survives_overtaking, 2, UCX),
     SCENARIO(damaged_packet_ends_the_link, 2, UCX, .jobs = OPAL_COUNT(damages)),
-    SCENARIO(packet_without_the_ticket_is_ignored, 2, UCX),
+    SCENARIO(packet_without_the_token_is_ignored, 2, UCX),
     SCENARIO(loaded_only_on_request, 2, MANUAL, UCX),
     SCENARIO(link_names_its_devices, 2, MANUAL, UCX),
     SCENARIO(unusable_ucx_is_passed_over, 2, MANUAL, UCX),

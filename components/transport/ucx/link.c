@@ -19,68 +19,68 @@ void opal__ucx_free_all(opal__list *list) {
     opal__list_init(list);
 }
 
-void opal__ucx_stir(ucx_link *link) {
-    if (opal__list_empty(&link->restless))
-        opal__list_append(&link->endpoint->restless, &link->restless);
+void opal__ucx_defer(ucx_link *link) {
+    if (opal__list_empty(&link->deferred))
+        opal__list_append(&link->endpoint->deferred, &link->deferred);
 }
 
-void opal__ucx_trouble(ucx_link *link, bool ended, const char *format, ...) {
+void opal__ucx_fail(ucx_link *link, bool ended, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    if (!*link->trouble)
-        vsnprintf(link->trouble, sizeof link->trouble, format, args);
+    if (!*link->error)
+        vsnprintf(link->error, sizeof link->error, format, args);
     va_end(args);
     link->ended |= ended;
-    opal__ucx_stir(link);
+    opal__ucx_defer(link);
 }
 
 /* ---- Making and closing ---- */
 
-static void on_lane_failure(void *arg, ucp_ep_h lane, ucs_status_t status) {
+static void on_ep_error(void *arg, ucp_ep_h ep, ucs_status_t status) {
     ucx_link *link = arg;
-    opal__ucx_trouble(link, lane == link->lanes[UCX_IN] || !link->front, "UCX lost the peer: %s",
-                      ucs_status_string(status));
+    opal__ucx_fail(link, ep == link->eps[UCX_IN] || !link->front, "UCX lost the peer: %s",
+                   ucs_status_string(status));
 }
 
 /* UCX's TCP transport frees a connection one progress after it has failed. Until then a new
  * endpoint can be paired with it, and release 1.13 then aborts. */
-static void let_failures_settle(ucp_worker_h worker) {
-    for (int turn = 0, quiet = 0; turn < 64 && quiet < 2; turn++)
+static void drain(ucp_worker_h worker) {
+    for (int polls = 0, quiet = 0; polls < 64 && quiet < 2; polls++)
         quiet = ucp_worker_progress(worker) ? 0 : quiet + 1;
 }
 
-static opal_status open_lanes(ucx_link *link, bool sends_first) {
-    const ucx_lane order[] = {UCX_DATA, sends_first ? UCX_OUT : UCX_IN,
-                              sends_first ? UCX_IN : UCX_OUT};
+static opal_status open_eps(ucx_link *link, bool sends_first) {
+    const ucx_ep_role order[] = {UCX_DATA, sends_first ? UCX_OUT : UCX_IN,
+                                 sends_first ? UCX_IN : UCX_OUT};
     const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                                   UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                                   UCP_EP_PARAM_FIELD_ERR_HANDLER,
                                     .address = (const ucp_address_t *)link->peer_address,
                                     .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                                    .err_handler = {on_lane_failure, link}};
-    let_failures_settle(link->endpoint->worker);
+                                    .err_handler = {on_ep_error, link}};
+    drain(link->endpoint->worker);
     for (size_t i = 0; i < OPAL_COUNT(order); i++) {
-        ucp_ep_h lane;
-        ucs_status_t status = ucp_ep_create(link->endpoint->worker, &params, &lane);
+        ucp_ep_h ep;
+        ucs_status_t status = ucp_ep_create(link->endpoint->worker, &params, &ep);
         if (status != UCS_OK)
             return OPAL_FAIL(
                 OPAL_ERR_PEER_GONE,
                 "UCX cannot connect: %s; the peer has gone, or UCX_TLS allows no transport "
                 "that reaches it and reports failures",
                 ucs_status_string(status));
-        link->lanes[order[i]] = lane;
+        link->eps[order[i]] = ep;
     }
     return OPAL_OK;
 }
 
-/* UCX 1.13 tells what an endpoint uses only in print, with lines such as
+/* UCX 1.13 reports the transports of an ep only as text, in lines such as
  * "lane[0]:  1:tcp/lo.0 md[1] -> md[1]/tcp rma_bw#0 am am_bw#0". */
-static opal_status note_devices(ucx_link *link) {
+static opal_status read_devices(ucx_link *link) {
     char text[4096] = "", device[64], *rest;
     FILE *stream = fmemopen(text, sizeof text - 1, "w");
     if (!stream)
         return OPAL_FAIL_MEMORY();
-    ucp_ep_print_info(link->lanes[UCX_OUT], stream);
+    ucp_ep_print_info(link->eps[UCX_OUT], stream);
     fclose(stream);
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         if (sscanf(line, "# lane[%*[0-9]]: %*[0-9]:%63s", device) != 1)
@@ -102,10 +102,10 @@ static opal_status take_slot(ucx_endpoint *endpoint, ucx_link *link) {
         endpoint->slots = slots;
         endpoint->slot_capacity = capacity;
     }
-    opal_status status = opal__os_random(link->ticket, sizeof link->ticket);
+    opal_status status = opal__os_random(link->token, sizeof link->token);
     if (status != OPAL_OK)
         return status;
-    opal__put32(link->ticket, (uint32_t)endpoint->slot_count);
+    opal__put32(link->token, (uint32_t)endpoint->slot_count);
     endpoint->slots[endpoint->slot_count++] = link;
     return OPAL_OK;
 }
@@ -115,7 +115,7 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
     if (length < 2 || *address != UCX_WIRE_VERSION)
         return OPAL_FAIL(OPAL_ERR_VERSION,
                          "the peer's ucx address is not of version %d; use one "
-                         "release of libopal on all hosts",
+                         "release of libopal on all machines",
                          UCX_WIRE_VERSION);
     ucx_link *link = calloc(1, sizeof *link + length - 1);
     if (!link)
@@ -127,13 +127,13 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
     }
     link->endpoint = endpoint;
     memcpy(link->peer_address, address + 1, length - 1);
-    opal__list_init(&link->restless);
+    opal__list_init(&link->deferred);
     opal__list_init(&link->early);
     opal__list_init(&link->transfers);
     opal__list_init(&link->finished);
-    status = open_lanes(link, sends_first);
+    status = open_eps(link, sends_first);
     if (status == OPAL_OK)
-        status = note_devices(link);
+        status = read_devices(link);
     if (status == OPAL_OK)
         *made = link;
     else
@@ -151,14 +151,14 @@ void opal__ucx_await(ucp_worker_h worker, void *request, int64_t deadline) {
 }
 
 /* A forced close needs nothing from the peer, but UCX finishes it only in its own progress. */
-bool opal__ucx_close_lanes(ucx_link *link) {
+bool opal__ucx_close_eps(ucx_link *link) {
     const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                         .flags = UCP_EP_CLOSE_FLAG_FORCE};
     ucp_worker_h worker = link->endpoint->worker;
     int64_t deadline = opal__deadline(OPAL_MILLISECONDS(5000));
-    for (int lane = UCX_LANE_COUNT - 1; lane >= 0; lane--) {
-        void *closing = link->lanes[lane] ? ucp_ep_close_nbx(link->lanes[lane], &forced) : NULL;
-        link->lanes[lane] = NULL;
+    for (int role = UCX_EP_COUNT - 1; role >= 0; role--) {
+        void *closing = link->eps[role] ? ucp_ep_close_nbx(link->eps[role], &forced) : NULL;
+        link->eps[role] = NULL;
         opal__ucx_await(worker, closing, deadline);
     }
     while (link->unsent + link->moving > 0 && opal__now() < deadline)
@@ -168,10 +168,10 @@ bool opal__ucx_close_lanes(ucx_link *link) {
 
 void opal__ucx_link_destroy(ucx_link *link) {
     ucx_endpoint *endpoint = link->endpoint;
-    endpoint->slots[opal__get32(link->ticket)] = NULL;
+    endpoint->slots[opal__get32(link->token)] = NULL;
     link->front = NULL;
-    bool released = endpoint->front->forked || opal__ucx_close_lanes(link);
-    opal__list_leave(&link->restless);
+    bool released = endpoint->front->forked || opal__ucx_close_eps(link);
+    opal__list_leave(&link->deferred);
     opal__ucx_free_all(&link->early);
     if (!released) {
         /* Its callbacks may still come, so the link must stay. */
@@ -187,7 +187,7 @@ void opal__ucx_link_destroy(ucx_link *link) {
 ucx_link *opal__ucx_link_of(const ucx_endpoint *endpoint, const unsigned char *header) {
     size_t slot = opal__get32(header);
     ucx_link *link = slot < endpoint->slot_count ? endpoint->slots[slot] : NULL;
-    return link && memcmp(link->ticket, header, UCX_TICKET_SIZE) == 0 ? link : NULL;
+    return link && memcmp(link->token, header, UCX_TOKEN_SIZE) == 0 ? link : NULL;
 }
 
 /* ---- Packets ---- */
@@ -209,44 +209,44 @@ static ucx_packet *packet_create(const void *body, size_t length) {
 
 void opal__ucx_write_header(const ucx_link *link, unsigned char *header, ucx_kind kind,
                             uint64_t value) {
-    memcpy(header, link->peer_ticket, UCX_TICKET_SIZE);
+    memcpy(header, link->peer_token, UCX_TOKEN_SIZE);
     header[UCX_AT_KIND] = (unsigned char)kind;
-    header[UCX_AT_CONFIRM] = 0;
+    header[UCX_AT_WANTS_ACK] = 0;
     opal__put64(header + UCX_AT_POSITION, link->sent);
     opal__put64(header + UCX_AT_VALUE, value);
 }
 
 static void finish_packet(ucx_packet *packet, ucs_status_t status) {
     if (status != UCS_OK)
-        opal__ucx_trouble(packet->link, false, "UCX cannot send: %s", ucs_status_string(status));
+        opal__ucx_fail(packet->link, false, "UCX cannot send: %s", ucs_status_string(status));
     if (packet->header[UCX_AT_KIND] == UCX_MESSAGE)
-        packet->link->last_left = opal__now();
+        packet->link->last_sent_at = opal__now();
     free(packet);
 }
 
 static void on_packet_sent(void *request, ucs_status_t status, void *arg) {
     ucx_link *link = ((ucx_packet *)arg)->link;
     if (--link->unsent == 0 && link->owes_drained)
-        opal__ucx_stir(link);
+        opal__ucx_defer(link);
     finish_packet(arg, status);
     ucp_request_free(request);
 }
 
 void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *body,
                     size_t length) {
-    if (!link->lanes[UCX_OUT])
+    if (!link->eps[UCX_OUT])
         return;
     ucx_packet *packet = packet_create(body, length);
     if (!packet) {
-        opal__ucx_trouble(link, true, "out of memory");
+        opal__ucx_fail(link, true, "out of memory");
         return;
     }
     packet->link = link;
     opal__ucx_write_header(link, packet->header, kind, value);
     if (kind >= UCX_MESSAGE) {
         link->sent += length + UCX_PACKET_COST;
-        if (kind == UCX_NUDGE || link->sent - link->asked >= link->endpoint->window / 2) {
-            packet->header[UCX_AT_CONFIRM] = 1;
+        if (kind == UCX_ACK_REQUEST || link->sent - link->asked >= link->endpoint->window / 2) {
+            packet->header[UCX_AT_WANTS_ACK] = 1;
             link->asked = link->sent;
         }
     }
@@ -256,7 +256,7 @@ void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *b
                                  .flags = UCP_AM_SEND_FLAG_EAGER,
                                  .cb.send = on_packet_sent,
                                  .user_data = packet};
-    void *request = ucp_am_send_nbx(link->lanes[UCX_OUT], UCX_PACKET_ID, packet->header,
+    void *request = ucp_am_send_nbx(link->eps[UCX_OUT], UCX_PACKET_ID, packet->header,
                                     UCX_HEADER_SIZE, packet->body, length, &param);
     if (UCS_PTR_IS_PTR(request))
         link->unsent++; // NOLINT(clang-analyzer-unix.Malloc): on_packet_sent() frees the packet
@@ -264,7 +264,7 @@ void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *b
         finish_packet(packet, UCS_PTR_STATUS(request));
 }
 
-/* Losing a hello would leave its sender waiting, with no link here to fail. */
+/* A hello that is dropped for lack of memory leaves its sender waiting, and has no link to fail. */
 bool opal__ucx_keep_spare(ucx_endpoint *endpoint) {
     if (!endpoint->spare)
         endpoint->spare = malloc(sizeof *endpoint->spare + SPARE_ROOM);
@@ -284,7 +284,7 @@ static void lose_packet(ucx_endpoint *endpoint, const unsigned char *header) {
     for (size_t slot = 0; slot < endpoint->slot_count; slot++) {
         ucx_link *link = endpoint->slots[slot];
         if (link && (owner ? link == owner : !link->up))
-            opal__ucx_trouble(link, true, "out of memory");
+            opal__ucx_fail(link, true, "out of memory");
     }
 }
 
