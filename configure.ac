@@ -109,6 +109,7 @@ AS_IF([test "$windows" = no],
        test "$have_hwloc" = no || components="$components device-hwloc"
        test "$have_opencl" = no || components="$components device-opencl"
        test "$have_hsa" = no || components="$components device-hsa"
+       test "$have_ucx" = no || components="$components transport-ucx"
        test "$have_pmix" = no || components="$components job-pmix"])
 OPAL_BUILT_IN([$components])
 

@@ -11,8 +11,6 @@ AC_ARG_ENABLE([mca-static],
               [], [AS_IF([test "$plugins" = no], [enable_mca_static=yes])])
 AS_CASE([$enable_mca_static], [yes], [wanted="$1"], [no], [wanted=],
         [wanted=$(echo "$enable_mca_static" | tr ,/ ' -')])
-AS_CASE([" $wanted "], [*[[\ -]]"ucx "*],
-        [AC_MSG_ERROR([transport-ucx cannot be built in: loading UCX sets signal handlers])])
 ])
 
 # OPAL_IF_LEFT_OUT(FRAMEWORK/NAME, ACTION)
@@ -20,7 +18,7 @@ AS_CASE([" $wanted "], [*[[\ -]]"ucx "*],
 # Runs ACTION if that component could be neither loaded nor built in.
 AC_DEFUN([OPAL_IF_LEFT_OUT], [
 component=$(echo $1 | tr / -)
-AS_CASE(["$plugins $component $wanted "], [yes*], [], [*" transport-ucx "*], [$2],
+AS_CASE(["$plugins $component $wanted "], [yes*], [],
         [*" $component"*" $component "* | *" ${component%-*} "*], [], [$2])
 ])
 

@@ -5,10 +5,13 @@
 unpack source
 list=shmem,transport-sm,job/local
 ! pkg-config --exists hwloc || list+=,device-hwloc
-install_from source --prefix="$WORK/opal" --enable-mca-static="$list" --without-{ucx,pmix,opencl,hsa}
+! pkg-config --exists ucx || list+=,transport-ucx
+install_from source --prefix="$WORK/opal" --enable-mca-static="$list" --without-{pmix,opencl,hsa}
 ls opal/lib/opal >plugins
 holds plugins mca_transport_self.so mca_transport_tcp.so mca_job_singleton.so
-lacks plugins mca_shmem_ mca_transport_sm mca_job_local hwloc
+lacks plugins mca_shmem_ mca_transport_sm mca_job_local hwloc ucx
+ldd opal/lib/libopal.so >needed
+lacks needed libucs
 
 main_job opal
 for tree in "$PREFIX" opal; do

@@ -9,13 +9,11 @@ refuses() {
 }
 refuses "can be moved there afterwards" --prefix="$WORK/a b"
 refuses "takes no directory" --with-hwloc=/usr
-refuses "transport-ucx cannot be built in" --enable-mca-static=transport-ucx
 refuses "this build has no shmem-nosuch" --enable-mca-static=job,shmem-nosuch
 refuses "this build has no device-hwloc" --enable-mca-static=device-hwloc --without-hwloc
 refuses "cannot load plugins" --enable-static --enable-dlopen
-refuses "transport-ucx cannot be built in" --enable-mca-static=shmem,ucx
 refuses "job/pmix is not built in" --enable-static --with-pmix
-refuses "transport/ucx is not built in" --disable-dlopen --enable-mca-static=transport --with-ucx
+refuses "transport/ucx is not built in" --disable-dlopen --enable-mca-static=transport-sm --with-ucx
 refuses "would have no components" --disable-dlopen --disable-mca-static
 
 rm config.cache

@@ -57,7 +57,7 @@ static void set_moved(ucx_transfer *transfer, ucs_status_t status) {
     transfer->moved = status == UCS_OK;
     if (status != UCS_OK)
         opal__ucx_fail(transfer->link, false, "UCX cannot move a large message: %s",
-                       ucs_status_string(status));
+                       transfer->link->api->ucs_status_string(status));
     finish_if_whole(transfer);
 }
 
@@ -73,7 +73,7 @@ static void on_moved(void *request, ucs_status_t status, void *arg) {
     ucx_transfer *transfer = arg;
     transfer->link->moving--;
     set_moved(transfer, status);
-    ucp_request_free(request);
+    transfer->link->api->ucp_request_free(request);
 }
 
 /* ---- The sender ---- */
@@ -128,10 +128,10 @@ void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
         .flags = UCP_AM_SEND_FLAG_RNDV,
         .cb.send = on_moved,
         .user_data = transfer};
-    set_started(transfer,
-                ucp_am_send_nbx(link->eps[UCX_DATA], UCX_BULK_ID, transfer->header, UCX_HEADER_SIZE,
-                                link->over_tcp ? transfer : offered->data,
-                                link->over_tcp ? 1 : length, &param));
+    set_started(transfer, link->api->ucp_am_send_nbx(link->eps[UCX_DATA], UCX_BULK_ID,
+                                                     transfer->header, UCX_HEADER_SIZE,
+                                                     link->over_tcp ? transfer : offered->data,
+                                                     link->over_tcp ? 1 : length, &param));
 }
 
 /* A correct peer is done only after UCX_SENT. Only closing the eps stops UCX from reading. */
@@ -172,8 +172,9 @@ ucs_status_t opal__ucx_on_bulk(void *arg, const void *header, size_t header_leng
                                        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
                                    .cb.recv_am = on_received,
                                    .user_data = transfer};
-    set_started(transfer, ucp_am_recv_data_nbx(link->endpoint->worker, data,
-                                               transfer->fetched->data, length, &receive));
+    set_started(transfer,
+                link->api->ucp_am_recv_data_nbx(link->endpoint->worker, data,
+                                                transfer->fetched->data, length, &receive));
     return UCS_OK;
 }
 

@@ -39,14 +39,14 @@ void opal__ucx_fail(ucx_link *link, bool ended, const char *format, ...) {
 static void on_ep_error(void *arg, ucp_ep_h ep, ucs_status_t status) {
     ucx_link *link = arg;
     opal__ucx_fail(link, ep == link->eps[UCX_IN] || !link->front, "UCX lost the peer: %s",
-                   ucs_status_string(status));
+                   link->api->ucs_status_string(status));
 }
 
 /* UCX's TCP transport frees a connection one progress after it has failed. Until then a new
  * endpoint can be paired with it, and release 1.13 then aborts. */
-static void drain(ucp_worker_h worker) {
+static void drain(const ucx_endpoint *endpoint) {
     for (int polls = 0, quiet = 0; polls < 64 && quiet < 2; polls++)
-        quiet = ucp_worker_progress(worker) ? 0 : quiet + 1;
+        quiet = endpoint->api->ucp_worker_progress(endpoint->worker) ? 0 : quiet + 1;
 }
 
 static opal_status open_eps(ucx_link *link, bool sends_first) {
@@ -58,16 +58,16 @@ static opal_status open_eps(ucx_link *link, bool sends_first) {
                                     .address = (const ucp_address_t *)link->peer_address,
                                     .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                                     .err_handler = {on_ep_error, link}};
-    drain(link->endpoint->worker);
+    drain(link->endpoint);
     for (size_t i = 0; i < OPAL_COUNT(order); i++) {
         ucp_ep_h ep;
-        ucs_status_t status = ucp_ep_create(link->endpoint->worker, &params, &ep);
+        ucs_status_t status = link->api->ucp_ep_create(link->endpoint->worker, &params, &ep);
         if (status != UCS_OK)
             return OPAL_FAIL(
                 OPAL_ERR_PEER_GONE,
                 "UCX cannot connect: %s; the peer has gone, or UCX_TLS allows no transport "
                 "that reaches it and reports failures",
-                ucs_status_string(status));
+                link->api->ucs_status_string(status));
         link->eps[order[i]] = ep;
     }
     return OPAL_OK;
@@ -80,7 +80,7 @@ static opal_status read_devices(ucx_link *link) {
     FILE *stream = fmemopen(text, sizeof text - 1, "w");
     if (!stream)
         return OPAL_FAIL_MEMORY();
-    ucp_ep_print_info(link->eps[UCX_OUT], stream);
+    link->api->ucp_ep_print_info(link->eps[UCX_OUT], stream);
     fclose(stream);
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         if (sscanf(line, "# lane[%*[0-9]]: %*[0-9]:%63s", device) != 1)
@@ -126,6 +126,7 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
         return status;
     }
     link->endpoint = endpoint;
+    link->api = endpoint->api;
     memcpy(link->peer_address, address + 1, length - 1);
     opal__list_init(&link->deferred);
     opal__list_init(&link->early);
@@ -141,28 +142,29 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
     return status;
 }
 
-void opal__ucx_await(ucp_worker_h worker, void *request, int64_t deadline) {
+void opal__ucx_await(const ucx_endpoint *endpoint, void *request, int64_t deadline) {
+    const ucx_api *api = endpoint->api;
     if (!UCS_PTR_IS_PTR(request))
         return;
-    while (ucp_request_check_status(request) == UCS_INPROGRESS && opal__now() < deadline)
-        if (ucp_worker_progress(worker) == 0)
+    while (api->ucp_request_check_status(request) == UCS_INPROGRESS && opal__now() < deadline)
+        if (api->ucp_worker_progress(endpoint->worker) == 0)
             sched_yield();
-    ucp_request_free(request);
+    api->ucp_request_free(request);
 }
 
 /* A forced close needs nothing from the peer, but UCX finishes it only in its own progress. */
 bool opal__ucx_close_eps(ucx_link *link) {
     const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                         .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    ucp_worker_h worker = link->endpoint->worker;
     int64_t deadline = opal__deadline(OPAL_MILLISECONDS(5000));
     for (int role = UCX_EP_COUNT - 1; role >= 0; role--) {
-        void *closing = link->eps[role] ? ucp_ep_close_nbx(link->eps[role], &forced) : NULL;
+        void *closing =
+            link->eps[role] ? link->api->ucp_ep_close_nbx(link->eps[role], &forced) : NULL;
         link->eps[role] = NULL;
-        opal__ucx_await(worker, closing, deadline);
+        opal__ucx_await(link->endpoint, closing, deadline);
     }
     while (link->unsent + link->moving > 0 && opal__now() < deadline)
-        ucp_worker_progress(worker);
+        link->api->ucp_worker_progress(link->endpoint->worker);
     return link->unsent + link->moving == 0;
 }
 
@@ -217,10 +219,11 @@ void opal__ucx_write_header(const ucx_link *link, unsigned char *header, ucx_kin
 }
 
 static void finish_packet(ucx_packet *packet, ucs_status_t status) {
+    ucx_link *link = packet->link;
     if (status != UCS_OK)
-        opal__ucx_fail(packet->link, false, "UCX cannot send: %s", ucs_status_string(status));
+        opal__ucx_fail(link, false, "UCX cannot send: %s", link->api->ucs_status_string(status));
     if (packet->header[UCX_AT_KIND] == UCX_MESSAGE)
-        packet->link->last_sent_at = opal__now();
+        link->last_sent_at = opal__now();
     free(packet);
 }
 
@@ -229,7 +232,7 @@ static void on_packet_sent(void *request, ucs_status_t status, void *arg) {
     if (--link->unsent == 0 && link->owes_drained)
         opal__ucx_defer(link);
     finish_packet(arg, status);
-    ucp_request_free(request);
+    link->api->ucp_request_free(request);
 }
 
 void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *body,
@@ -256,8 +259,8 @@ void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *b
                                  .flags = UCP_AM_SEND_FLAG_EAGER,
                                  .cb.send = on_packet_sent,
                                  .user_data = packet};
-    void *request = ucp_am_send_nbx(link->eps[UCX_OUT], UCX_PACKET_ID, packet->header,
-                                    UCX_HEADER_SIZE, packet->body, length, &param);
+    void *request = link->api->ucp_am_send_nbx(link->eps[UCX_OUT], UCX_PACKET_ID, packet->header,
+                                               UCX_HEADER_SIZE, packet->body, length, &param);
     if (UCS_PTR_IS_PTR(request))
         link->unsent++; // NOLINT(clang-analyzer-unix.Malloc): on_packet_sent() frees the packet
     else

@@ -20,21 +20,22 @@ typedef OPAL_CONFIG(PARAMS) config;
 enum { SPURIOUS_MAX = 32 };
 
 typedef struct ucx_state {
+    ucx_api api;
     ucp_context_h context;
     pid_t owner;
 } ucx_state;
 
-static opal_status fail(ucs_status_t status, const char *what) {
+static opal_status fail(const ucx_api *api, ucs_status_t status, const char *what) {
     return OPAL_FAIL(status == UCS_ERR_NO_MEMORY ? OPAL_ERR_NO_MEMORY : OPAL_ERR_SYSTEM,
                      "UCX cannot %s: %s; UCX_LOG_LEVEL=diag tells more", what,
-                     ucs_status_string(status));
+                     api->ucs_status_string(status));
 }
 
 /* ---- Endpoints ---- */
 
 static bool progress(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
-    bool moved = ucp_worker_progress(endpoint->worker) > 0;
+    bool moved = endpoint->api->ucp_worker_progress(endpoint->worker) > 0;
     moved |= opal__ucx_dispatch(endpoint);
     if (moved)
         endpoint->spurious = 0;
@@ -58,7 +59,7 @@ static void on_ready(opal_watch *watch, unsigned events) {
     ucx_endpoint *endpoint = OPAL_CONTAINER(watch, ucx_endpoint, watch);
     if (progress(endpoint->front))
         return;
-    ucp_worker_arm(endpoint->worker);
+    endpoint->api->ucp_worker_arm(endpoint->worker);
     if (++endpoint->spurious == SPURIOUS_MAX)
         swap_watches(endpoint, watch, &endpoint->edges);
 }
@@ -81,8 +82,9 @@ static opal_status start_watching(ucx_endpoint *endpoint) {
 /* UCX's descriptor reports only the events that follow a poll that found no work. */
 static bool arm(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
-    return ucp_worker_progress(endpoint->worker) == 0 && opal__list_empty(&endpoint->inbox) &&
-           opal__list_empty(&endpoint->deferred) && ucp_worker_arm(endpoint->worker) == UCS_OK;
+    return endpoint->api->ucp_worker_progress(endpoint->worker) == 0 &&
+           opal__list_empty(&endpoint->inbox) && opal__list_empty(&endpoint->deferred) &&
+           endpoint->api->ucp_worker_arm(endpoint->worker) == UCS_OK;
 }
 
 static ucs_status_t set_handler(ucx_endpoint *endpoint, unsigned id,
@@ -94,20 +96,20 @@ static ucs_status_t set_handler(ucx_endpoint *endpoint, unsigned id,
         .flags = UCP_AM_FLAG_WHOLE_MSG,
         .cb = handler,
         .arg = endpoint};
-    return ucp_worker_set_am_recv_handler(endpoint->worker, &param);
+    return endpoint->api->ucp_worker_set_am_recv_handler(endpoint->worker, &param);
 }
 
 static opal_status publish_address(ucx_endpoint *endpoint) {
     ucp_worker_attr_t found = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
-    ucs_status_t status = ucp_worker_query(endpoint->worker, &found);
+    ucs_status_t status = endpoint->api->ucp_worker_query(endpoint->worker, &found);
     if (status != UCS_OK)
-        return fail(status, "give its address");
+        return fail(endpoint->api, status, "give its address");
     endpoint->address = malloc(1 + found.address_length);
     if (endpoint->address) {
         *endpoint->address = UCX_WIRE_VERSION;
         memcpy(endpoint->address + 1, found.address, found.address_length);
     }
-    ucp_worker_release_address(endpoint->worker, found.address);
+    endpoint->api->ucp_worker_release_address(endpoint->worker, found.address);
     endpoint->front->address = endpoint->address;
     endpoint->front->address_length = 1 + found.address_length;
     return endpoint->address ? OPAL_OK : OPAL_FAIL_MEMORY();
@@ -117,27 +119,28 @@ static opal_status start_worker(ucx_endpoint *endpoint, ucp_context_h context) {
     const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucp_worker_h worker;
-    ucs_status_t status = ucp_worker_create(context, &params, &worker);
+    ucs_status_t status = endpoint->api->ucp_worker_create(context, &params, &worker);
     if (status != UCS_OK)
-        return fail(status, "create a worker");
+        return fail(endpoint->api, status, "create a worker");
     endpoint->worker = worker;
     if ((status = set_handler(endpoint, UCX_PACKET_ID, opal__ucx_on_packet)) != UCS_OK ||
         (status = set_handler(endpoint, UCX_BULK_ID, opal__ucx_on_bulk)) != UCS_OK)
-        return fail(status, "receive active messages");
-    if ((status = ucp_dt_create_generic(&opal__ucx_copied_ops, NULL, &endpoint->copied)) != UCS_OK)
-        return fail(status, "make a datatype");
-    if ((status = ucp_worker_get_efd(worker, &endpoint->watch.fd)) != UCS_OK)
-        return fail(status, "give a descriptor to sleep on");
+        return fail(endpoint->api, status, "receive active messages");
+    if ((status = endpoint->api->ucp_dt_create_generic(&opal__ucx_copied_ops, NULL,
+                                                       &endpoint->copied)) != UCS_OK)
+        return fail(endpoint->api, status, "make a datatype");
+    if ((status = endpoint->api->ucp_worker_get_efd(worker, &endpoint->watch.fd)) != UCS_OK)
+        return fail(endpoint->api, status, "give a descriptor to sleep on");
     opal_status published = publish_address(endpoint);
     return published != OPAL_OK ? published : start_watching(endpoint);
 }
 
 /* UCX 1.13 can abort if it is destroyed while it answers a peer's connection, so that gets a moment
  * to finish. */
-static void stop_worker(ucp_worker_h worker) {
-    opal__ucx_await(worker, ucp_worker_flush_nbx(worker, &(ucp_request_param_t){0}),
-                    opal__deadline(OPAL_MILLISECONDS(100)));
-    ucp_worker_destroy(worker);
+static void stop_worker(ucx_endpoint *endpoint) {
+    void *flush = endpoint->api->ucp_worker_flush_nbx(endpoint->worker, &(ucp_request_param_t){0});
+    opal__ucx_await(endpoint, flush, opal__deadline(OPAL_MILLISECONDS(100)));
+    endpoint->api->ucp_worker_destroy(endpoint->worker);
 }
 
 /* A forked child leaves UCX's objects as they are: destroying them would take the parent's sockets
@@ -152,9 +155,9 @@ static void close_endpoint(opal_endpoint *front) {
     if (endpoint->edges.fd >= 0)
         close(endpoint->edges.fd);
     if (endpoint->worker && !front->forked)
-        stop_worker(endpoint->worker);
+        stop_worker(endpoint);
     if (endpoint->copied)
-        ucp_dt_destroy(endpoint->copied);
+        endpoint->api->ucp_dt_destroy(endpoint->copied);
     opal__ucx_free_all(&endpoint->inbox);
     opal__ucx_free_all(&endpoint->hellos);
     free(endpoint->spare);
@@ -173,6 +176,7 @@ static opal_status open_endpoint(opal_endpoint *front) {
     if (!endpoint)
         return OPAL_FAIL_MEMORY();
     *endpoint = (ucx_endpoint){.front = front,
+                               .api = &state->api,
                                .watch.ready = on_ready,
                                .edges = {.fd = -1, .ready = on_edge},
                                .window = settings->window};
@@ -191,28 +195,30 @@ static opal_status open_endpoint(opal_endpoint *front) {
     return status;
 }
 
-static void describe(const opal_link *link, char *text, size_t size) {
-    snprintf(text, size, "UCX %s over %s", ucp_get_version_string(),
-             ((ucx_link *)link->state)->devices);
+static void describe(const opal_link *front, char *text, size_t size) {
+    const ucx_link *link = front->state;
+    snprintf(text, size, "UCX %s over %s", link->api->ucp_get_version_string(), link->devices);
 }
 
 /* ---- The component ---- */
 
-static ucs_status_t start_ucx(ucp_context_h *context) {
+static ucs_status_t start_ucx(ucx_state *state) {
+    const ucx_api *api = &state->api;
     const ucp_params_t params = {.field_mask =
                                      UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
                                  .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
                                  .mt_workers_shared = 1};
     ucp_config_t *settings;
-    ucs_status_t status = ucp_config_read(NULL, NULL, &settings);
+    ucs_status_t status = api->ucp_config_read(NULL, NULL, &settings);
     if (status != UCS_OK)
         return status;
     /* On RDMA hardware only the keep-alive notices a killed peer, by default after 20 seconds. */
     if (!getenv("UCX_KEEPALIVE_INTERVAL"))
-        status = ucp_config_modify(settings, "KEEPALIVE_INTERVAL", "500ms");
+        status = api->ucp_config_modify(settings, "KEEPALIVE_INTERVAL", "500ms");
     if (status == UCS_OK)
-        status = ucp_init(&params, settings, context);
-    ucp_config_release(settings);
+        status =
+            api->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, settings, &state->context);
+    api->ucp_config_release(settings);
     return status;
 }
 
@@ -228,28 +234,28 @@ static opal_status init(opal_component *self) {
                                            .arm = arm,
                                            .settled = opal__ucx_settled,
                                            .describe = describe};
-    ucp_context_h context;
-    ucs_status_t status = start_ucx(&context);
+    ucx_state *state = self->state = calloc(1, sizeof *state);
+    if (!state)
+        return OPAL_FAIL_MEMORY();
+    state->owner = getpid();
+    opal_status loaded = opal__ucx_load(&state->api);
+    if (loaded != OPAL_OK)
+        return loaded;
+    ucs_status_t status = start_ucx(state);
     if (status == UCS_ERR_NO_DEVICE || status == UCS_ERR_INVALID_PARAM)
         return OPAL_FAIL(OPAL_ERR_SETTING,
                          "UCX cannot start: %s; check UCX_TLS, UCX_NET_DEVICES and its other "
                          "variables against `ucx_info -d`",
-                         ucs_status_string(status));
+                         state->api.ucs_status_string(status));
     if (status != UCS_OK)
-        return fail(status, "start");
-    ucx_state *state = self->state = malloc(sizeof *state);
-    if (!state) {
-        ucp_cleanup(context);
-        return OPAL_FAIL_MEMORY();
-    }
-    *state = (ucx_state){context, getpid()};
+        return fail(&state->api, status, "start");
     return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
 }
 
 static void close_component(opal_component *self) {
     ucx_state *state = self->state;
-    if (state && state->owner == getpid())
-        ucp_cleanup(state->context);
+    if (state && state->context && state->owner == getpid())
+        state->api.ucp_cleanup(state->context);
     free(state);
 }
 

@@ -11,6 +11,44 @@
 #include <opal/transport_component.h>
 
 #include <ucp/api/ucp.h>
+#include <ucs/debug/debug.h>
+
+/* ---- load.c: UCX's functions ---- */
+
+#define UCX_FUNCTIONS(F)              \
+    F(ucp_am_recv_data_nbx)           \
+    F(ucp_am_send_nbx)                \
+    F(ucp_cleanup)                    \
+    F(ucp_config_modify)              \
+    F(ucp_config_read)                \
+    F(ucp_config_release)             \
+    F(ucp_dt_create_generic)          \
+    F(ucp_dt_destroy)                 \
+    F(ucp_ep_close_nbx)               \
+    F(ucp_ep_create)                  \
+    F(ucp_ep_print_info)              \
+    F(ucp_get_version_string)         \
+    F(ucp_init_version)               \
+    F(ucp_request_check_status)       \
+    F(ucp_request_free)               \
+    F(ucp_worker_arm)                 \
+    F(ucp_worker_create)              \
+    F(ucp_worker_destroy)             \
+    F(ucp_worker_flush_nbx)           \
+    F(ucp_worker_get_efd)             \
+    F(ucp_worker_progress)            \
+    F(ucp_worker_query)               \
+    F(ucp_worker_release_address)     \
+    F(ucp_worker_set_am_recv_handler) \
+    F(ucs_status_string)
+
+#define UCX_MEMBER(name) __typeof__(name) *name;
+typedef struct ucx_api {
+    UCX_FUNCTIONS(UCX_MEMBER)
+} ucx_api;
+
+/* Loads UCX for the life of the process, and leaves the host's signal handlers as they were. */
+opal_status opal__ucx_load(ucx_api *api);
 
 /* ---- The wire format; numbers are little-endian ---- */
 
@@ -55,6 +93,7 @@ enum { UCX_PACKET_COST = 64 };
 
 typedef struct ucx_endpoint {
     opal_endpoint *front;
+    const ucx_api *api;
     ucp_worker_h worker;
     opal_watch watch; /* UCX's descriptor */
     opal_watch edges; /* an epoll set that watches the same descriptor, edge-triggered */
@@ -77,6 +116,7 @@ typedef enum ucx_ep_role { UCX_OUT, UCX_IN, UCX_DATA, UCX_EP_COUNT } ucx_ep_role
 
 typedef struct ucx_link {
     ucx_endpoint *endpoint;
+    const ucx_api *api;
     opal_link *front; /* NULL if the link exists only to send a UCX_REFUSAL */
     ucp_ep_h eps[UCX_EP_COUNT];
     unsigned char token[UCX_TOKEN_SIZE], peer_token[UCX_TOKEN_SIZE];
@@ -120,7 +160,7 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
                                   size_t length, bool sends_first, ucx_link **made);
 
 /* Polls UCX until a request is complete or the deadline has passed, and frees the request. */
-void opal__ucx_await(ucp_worker_h worker, void *request, int64_t deadline);
+void opal__ucx_await(const ucx_endpoint *endpoint, void *request, int64_t deadline);
 
 /* Closes the link's eps, and returns whether UCX has released all its buffers. */
 bool opal__ucx_close_eps(ucx_link *link);

@@ -5,6 +5,7 @@
 #include "test/support/ranks/parcel.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 
 /* ---- Standing in ---- */
 
@@ -168,6 +169,93 @@ static void bad_variable_is_named(void) {
     CHECK_STATUS(opal_send(me.worker, at(me.next, 1), "", 1), OPAL_ERR_UNREACHABLE);
 }
 
+/* ---- The host's signals ---- */
+
+typedef struct signal_state {
+    struct sigaction actions[NSIG];
+    sigset_t mask;
+    stack_t stack;
+} signal_state;
+
+static signal_state read_signals(void) {
+    signal_state state = {0};
+    for (int number = 1; number < NSIG; number++)
+        sigaction(number, NULL, &state.actions[number]);
+    pthread_sigmask(SIG_BLOCK, NULL, &state.mask);
+    sigaltstack(NULL, &state.stack);
+    return state;
+}
+
+#define BIT(number) (1ULL << ((number)-1))
+#define CRASH_SIGNALS (BIT(SIGILL) | BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGFPE))
+
+static const struct signal_case {
+    const char *variable, *value;
+    uint64_t taken; /* the signals that UCX is to handle */
+    bool host_uses_ucx, host_has_defaults, ucx_fails;
+} signal_cases[] = {{0},
+                    {.host_has_defaults = true},
+                    {.host_uses_ucx = true},
+                    {"UCX_TLS", "no_such_transport", .ucx_fails = true},
+                    {"UCX_HANDLE_ERRORS", "bt", CRASH_SIGNALS},
+                    {"UCX_HANDLE_ERRORS", "none"},
+                    {"UCX_ERROR_SIGNALS", "SIGBUS", BIT(SIGBUS)},
+                    {"UCX_ERROR_SIGNALS", ""},
+                    {"UCX_DEBUG_SIGNO", "SIGUSR2", BIT(SIGUSR2)}};
+
+static void check_signals(const signal_state *before, uint64_t taken) {
+    const int flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
+    signal_state now = read_signals();
+    for (int number = 1; number < NSIG; number++) {
+        const struct sigaction *was = &before->actions[number], *is = &now.actions[number];
+        bool same = is->sa_handler == was->sa_handler && !((is->sa_flags ^ was->sa_flags) & flags);
+        REQUIRE(same == !(taken & BIT(number)), "the handler of signal %d is %s", number,
+                same ? "not UCX's" : "replaced");
+        REQUIRE(sigismember(&now.mask, number) == sigismember(&before->mask, number),
+                "the mask of signal %d has changed", number);
+    }
+    bool same = now.stack.ss_flags == before->stack.ss_flags &&
+                (now.stack.ss_flags & SS_DISABLE || now.stack.ss_sp == before->stack.ss_sp);
+    REQUIRE(same == !(taken & CRASH_SIGNALS), "the signal stack is %s",
+            same ? "not UCX's" : "replaced");
+}
+
+static void on_signal(int number) {
+    _exit(number);
+}
+
+static void host_keeps_its_signals(void) {
+    static char stack[1 << 16];
+    const struct signal_case *plan = &signal_cases[me.seed % OPAL_COUNT(signal_cases)];
+    unsetenv("UCX_HANDLE_ERRORS");
+    unsetenv("UCX_ERROR_SIGNALS");
+    unsetenv("UCX_DEBUG_SIGNO");
+    if (plan->variable)
+        setenv(plan->variable, plan->value, true);
+    if (plan->taken & CRASH_SIGNALS)
+        setenv("UCX_HANDLE_ERRORS", "bt", true); /* not the default of every release */
+    if (!plan->host_has_defaults) {
+        struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_ONSTACK | SA_RESTART};
+        sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+        sigaction(SIGSEGV, &action, NULL);
+        sigaction(SIGBUS, &action, NULL);
+        sigaction(SIGHUP, &action, NULL);
+    }
+    CHECK(!plan->host_uses_ucx || dlopen("libucp.so.0", RTLD_NOW));
+    signal_state before = read_signals();
+    for (int life = 0; life < 2; life++) {
+        rank_join("self,ucx");
+        if (plan->ucx_fails)
+            CHECK_CONTAINS(test_log(), plan->variable);
+        else
+            AT(link_with(me.next));
+        AT(check_signals(&before, plan->taken));
+        AT(rank_meet());
+        CHECK_OK(rank_close());
+        AT(check_signals(&before, plan->taken));
+    }
+}
+
 #define UCX .only = "ucx"
 
 static const scenario ucx_scenarios[] = {
@@ -178,6 +266,7 @@ static const scenario ucx_scenarios[] = {
     SCENARIO(link_names_its_devices, 2, MANUAL, UCX),
     SCENARIO(unusable_ucx_is_passed_over, 2, MANUAL, UCX),
     SCENARIO(bad_variable_is_named, 2, MANUAL, UCX),
+    SCENARIO(host_keeps_its_signals, 2, MANUAL, UCX, .jobs = OPAL_COUNT(signal_cases)),
     {0}};
 
 const scenario *const scenario_lists[] = {ucx_scenarios, NULL};
