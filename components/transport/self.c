@@ -111,7 +111,7 @@ static bool self_progress(opal_endpoint *endpoint) {
     OPAL_LIST_EACH (node, &self->fetches) {
         opal_transfer *transfer = OPAL_CONTAINER(node, opal_transfer, scratch);
         move(transfer->data, opal_link_offered(self->link, transfer->id)->data, transfer->length);
-        opal_transfer_done(self->link, transfer);
+        opal_transfer_done(self->link, transfer, OPAL_TRANSFER_WHOLE);
     }
     opal__list_init(&self->fetches);
 

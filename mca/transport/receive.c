@@ -29,9 +29,11 @@ static void accept_offer(opal__peer *peer, opal__request *request, uint64_t id, 
     opal__peer_chore(peer);
 }
 
-void opal_transfer_done(opal_link *link, opal_transfer *transfer) {
+void opal_transfer_done(opal_link *link, opal_transfer *transfer, opal_transfer_outcome outcome) {
     opal__peer *peer = (opal__peer *)link;
     opal__request *request = OPAL_CONTAINER(transfer, opal__request, transfer);
+    if (outcome != OPAL_TRANSFER_WHOLE)
+        request->is.outcome = OPAL_ERR_ARGUMENT;
     request->is.fetched = true;
     opal__list_remove(&request->place.entry.order);
     opal__list_append(&peer->to_confirm, &request->place.entry.order);

@@ -236,3 +236,12 @@ opal_status opal_watch_set(opal_endpoint *endpoint, opal_watch *watch, unsigned 
         return OPAL_OK;
     return opal__poller_set(((opal__endpoint *)endpoint)->worker->poller, watch, events);
 }
+
+void opal_watch_pause(opal_endpoint *endpoint, opal_watch *watch) {
+    (void)endpoint; /* the watch is tried again in the next poll */
+    (void)watch;
+}
+
+void opal_endpoint_starved(opal_endpoint *endpoint) {
+    opal_log(endpoint->module->component, OPAL_LOG_INFO, "%s", opal_last_error());
+}

@@ -92,7 +92,7 @@ static void finish_if_whole(sm_link *link, fetch *job) {
     if (link->to_ask == &job->in_fetches)
         link->to_ask = job->in_fetches.next == &link->fetches ? NULL : job->in_fetches.next;
     opal__list_remove(&job->in_fetches);
-    opal_transfer_done(link->base, transfer);
+    opal_transfer_done(link->base, transfer, OPAL_TRANSFER_WHOLE);
 }
 
 static void copy_part(const sm_link *link, const fetch *job, const void *bytes, size_t length) {

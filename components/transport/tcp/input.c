@@ -48,7 +48,7 @@ static void data_arrived(tcp_link *link, size_t size) {
     state->moved += size;
     if (state->moved == state->wanted) {
         opal__list_remove(&state->node);
-        opal_transfer_done(link->base, transfer);
+        opal_transfer_done(link->base, transfer, OPAL_TRANSFER_WHOLE);
     }
 }
 

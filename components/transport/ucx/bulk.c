@@ -196,7 +196,7 @@ void opal__ucx_finish_transfers(ucx_link *link) {
         opal_transfer *offered =
             transfer->fetched ? NULL : opal_link_offered(link->front, transfer->id);
         if (transfer->fetched)
-            opal_transfer_done(link->front, transfer->fetched);
+            opal_transfer_done(link->front, transfer->fetched, OPAL_TRANSFER_WHOLE);
         if (offered) {
             offered->scratch[0] = 0;
             opal__ucx_post(link, UCX_SENT, transfer->id, NULL, 0);

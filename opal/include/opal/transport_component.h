@@ -14,7 +14,7 @@
 
 OPAL_BEGIN_DECLS
 
-#define OPAL_TRANSPORT_ABI OPAL_ABI(1, 0)
+#define OPAL_TRANSPORT_ABI OPAL_ABI(2, 0)
 
 enum {
     OPAL_GREETING_SIZE = 40,
@@ -28,6 +28,7 @@ typedef struct opal_endpoint {
     opal_module *module; /**< the component's first; the others are its siblings */
     int id;              /**< the worker's */
     unsigned flags;      /**< the worker's */
+    int local_ranks;     /**< the worker's */
     /** True in `disconnect` and `close` in a forked child: free memory and close descriptors, but
      *  write nothing to a peer, shut down no socket and remove no name. */
     bool forked;
@@ -65,6 +66,13 @@ typedef struct opal_transfer {
     uint64_t scratch[6];              /**< the transport's; zero at first */
 } opal_transfer;
 
+/** How a transfer has ended. With a bad buffer the link lives on. */
+typedef enum opal_transfer_outcome {
+    OPAL_TRANSFER_WHOLE,
+    OPAL_TRANSFER_BAD_SOURCE, /**< the sender's buffer could not be read */
+    OPAL_TRANSFER_BAD_TARGET  /**< the receiver's could not be written */
+} opal_transfer_outcome;
+
 enum {
     /** The caller's request can stay pending, so the message may wait for the next `progress`. */
     OPAL_SEND_MAY_HOLD = 1 << 0
@@ -78,7 +86,9 @@ typedef struct opal_transport_ops {
 
     /** Starts a link to the endpoint that published `address`, and never waits for it. Returns
      *  OPAL_OK if it can carry messages now, OPAL_PENDING if opal_link_up() or opal_link_down()
-     *  will follow, or else why not: the next transport is then tried, with no `disconnect`. */
+     *  will follow, or else why not: the next transport is then tried, with no `disconnect`.
+     *  OPAL_AGAIN means that this process has no descriptor left. The host's call then fails with
+     *  opal_last_error(), and the peer is not given up. */
     opal_status (*connect)(opal_link *link, const void *address, size_t length);
     /** Frees a link in any state, and forgets its transfers. When it returns, neither side touches
      *  their buffers any more. What `send` has taken with OPAL_OK should still arrive. */
@@ -88,6 +98,7 @@ typedef struct opal_transport_ops {
      *    OPAL_OK       it has left: it arrives even if this process makes no further call
      *    OPAL_PENDING  it is held; opal_link_drained() follows once all that is held has left
      *    OPAL_AGAIN    there is no room; the front end tries again after a later `progress`
+     *    OPAL_ERR_ARGUMENT  `data` cannot be read; nothing is delivered, and the link lives on
      *  There is no other result. If the link is broken, answer OPAL_AGAIN and report it from the
      *  next `progress`. */
     opal_status (*send)(opal_link *link, uint64_t header, const void *data, size_t length,
@@ -157,24 +168,36 @@ OPAL_API void opal_link_drained(opal_link *link);
 /** The transfer with this id that is on offer over the link, or NULL. */
 OPAL_API opal_transfer *opal_link_offered(opal_link *link, uint64_t id);
 
-/** A fetched transfer is whole in its buffer. The front end tells the sender. */
-OPAL_API void opal_transfer_done(opal_link *link, opal_transfer *transfer);
+/** A fetch has ended. The front end tells the sender. */
+OPAL_API void opal_transfer_done(opal_link *link, opal_transfer *transfer,
+                                 opal_transfer_outcome outcome);
 
 /* ---- Descriptors ---- */
 
 enum { OPAL_READABLE = 1 << 0, OPAL_WRITABLE = 1 << 1 };
 
 /** A descriptor that the worker watches for a transport, which owns both. It is level-triggered,
- *  and an error or a hang-up is reported as both readable and writable. */
+ *  and an error or a hang-up is reported as both readable and writable. In a child of fork() each
+ *  watched descriptor is replaced by a useless one, so that the child cannot hide its parent's end.
+ */
 typedef struct opal_watch {
     int fd;
     unsigned events; /**< what is watched now; zero at first, and then set by opal_watch_set() */
     void (*ready)(struct opal_watch *watch, unsigned events);
+    void *internal[3];
 } opal_watch;
 
 /** Starts, changes or (with 0, which cannot fail) ends a watch. End it before its descriptor is
  *  closed; `ready` is not called after that. */
 OPAL_API opal_status opal_watch_set(opal_endpoint *endpoint, opal_watch *watch, unsigned events);
+
+/** Leaves a watch out for some milliseconds, since what it is ready for cannot be done now. */
+OPAL_API void opal_watch_pause(opal_endpoint *endpoint, opal_watch *watch);
+
+/** A connection waits that this process has no descriptor or memory for, as opal_last_error() says.
+ *  Leave it in the listener's queue, pause that watch, and call this on each failed try. The
+ *  receives that its messages might match fail with that cause, and no peer is given up. */
+OPAL_API void opal_endpoint_starved(opal_endpoint *endpoint);
 
 OPAL_END_DECLS
 

@@ -25,7 +25,8 @@ opal_transfer *opal_link_offered(opal_link *link, uint64_t id) {
     return id < RIG_TRANSFERS && offered[id].data ? &offered[id] : NULL;
 }
 
-void opal_transfer_done(opal_link *link, opal_transfer *transfer) {
+void opal_transfer_done(opal_link *link, opal_transfer *transfer, opal_transfer_outcome outcome) {
+    (void)outcome;
     (void)transfer;
     rig_of(link)->done++;
 }
