@@ -169,7 +169,7 @@ $(check_PROGRAMS): private AM_LDFLAGS = $(LINK_TEST)
 
 libtest_la_SOURCES = test/support/harness.c test/support/harness.h
 if !WINDOWS
-libtest_la_SOURCES += test/support/harness_posix.c
+libtest_la_SOURCES += test/support/harness_posix.c test/support/process.c test/support/process.h
 endif
 if INCLUDED_CHECK
 libtest_la_SOURCES += test/support/cross/check.c test/support/cross/check.h

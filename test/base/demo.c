@@ -91,16 +91,9 @@ opal_context *demo_context(opal_context_options options) {
                                                            OPAL_DECLARATION(every, three),
                                                            OPAL_DECLARATION(typed, base),
                                                            NULL};
-    const char **texts[] = {&options.env_prefix, &options.user_file, &options.system_file,
-                            &options.override_file, &options.component_path};
-    for (size_t i = 0; i < OPAL_COUNT(texts); i++)
-        if (!*texts[i])
-            *texts[i] = "";
-    options.size = sizeof options;
-    if (!options.log)
-        options.log = test_log_keep;
-    opal_context *context = NULL;
-    ASSERT_OK(opal_context_create(&options, &context));
+    if (!options.component_path)
+        options.component_path = "";
+    opal_context *context = test_context_with(options);
     for (size_t i = 0; declarations[i]; i++)
         if (opal_context_declare(context, declarations[i]) != OPAL_OK)
             ck_abort_msg("%s", opal_last_error());
@@ -150,21 +143,6 @@ const opal_component_info *demo_component(const opal_description *description, c
                 return c;
     ck_abort_msg("%s is not described", name);
     return NULL;
-}
-
-const char *demo_bytes(const char *name, const void *bytes, size_t size) {
-    static char paths[9][600];
-    static size_t turn;
-    char *path = paths[turn++ % OPAL_COUNT(paths)];
-    snprintf(path, sizeof *paths, "%s/%s", test_folder(), name);
-    FILE *file = fopen(path, "wb");
-    ck_assert_msg(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0,
-                  "cannot write %s", path);
-    return path;
-}
-
-const char *demo_file(const char *name, const char *text) {
-    return demo_bytes(name, text, strlen(text));
 }
 
 void demo_setenv(const char *name, const char *value) {

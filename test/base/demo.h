@@ -33,8 +33,8 @@ typedef struct demo_ops {
     P(int, fact, "64", 9, "Nobody sets it" OPAL_READ_ONLY)
 typedef OPAL_CONFIG(TYPED_PARAMS) typed_config;
 
-/* A context with those frameworks. Texts that `options` leaves NULL become "", so that it reads
- * nothing unasked, and its log is kept for test_log(). */
+/* test_context_with(), and those frameworks. It has no component path unless `options` gives one.
+ */
 opal_context *demo_context(opal_context_options options);
 #define DEMO_LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define DEMO_CONTEXT(...) \
@@ -49,10 +49,6 @@ const char *demo_calls(void);
 /* These fail the test if there is none of that name. */
 const opal_param_info *demo_param(const opal_description *description, const char *name);
 const opal_component_info *demo_component(const opal_description *description, const char *name);
-
-/* Writes a file in the test's folder and gives its path, which lasts for eight more calls. */
-const char *demo_file(const char *name, const char *text);
-const char *demo_bytes(const char *name, const void *bytes, size_t size);
 
 /* Sets an environment variable, or takes it away if `value` is NULL. */
 void demo_setenv(const char *name, const char *value);

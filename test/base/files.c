@@ -44,7 +44,7 @@ static const struct {
 };
 
 START_TEST(each_sample_gives_its_value_or_its_warning) {
-    opal_context *context = context_of(demo_file("file", samples[_i].text));
+    opal_context *context = context_of(test_file("file", samples[_i].text));
     ck_assert_str_eq(demo_value(context, "typed_base_text"), samples[_i].value);
     ASSERT_OK(opal_context_check(context, 0));
     const char *log = test_log();
@@ -62,7 +62,7 @@ START_TEST(utf16_with_a_byte_order_mark_is_read) {
     wide[_i] = '\xff', wide[!_i] = '\xfe';
     for (size_t i = 0; text[i]; i++)
         wide[2 + 2 * i + (size_t)_i] = text[i];
-    opal_context *context = context_of(demo_bytes("file", wide, 2 + 2 * strlen(text)));
+    opal_context *context = context_of(test_write("file", wide, 2 + 2 * strlen(text)));
     ck_assert_str_eq(demo_value(context, "typed_base_text"), "caf\xc3\xa9");
     opal_context_destroy(context);
 }
@@ -151,7 +151,7 @@ START_TEST(random_files_mean_what_their_writer_meant) {
             if (lines > 1 || seed % 2)
                 end_line(&doc);
         }
-        opal_context *context = context_of(demo_file("file", doc.text));
+        opal_context *context = context_of(test_file("file", doc.text));
         opal_description *description = NULL;
         ASSERT_OK(opal_context_check(context, 0));
         ASSERT_OK(opal_context_describe(context, "typed", &description));
@@ -179,7 +179,7 @@ static const char *repeated(const char *unit, size_t size) {
     ck_assert_ptr_nonnull(text);
     for (size_t i = 0, length = strlen(unit); i < size; i++)
         text[i] = i < strlen(start) ? start[i] : unit[(i - strlen(start)) % length];
-    const char *path = demo_bytes("large", text, size);
+    const char *path = test_write("large", text, size);
     free(text);
     return path;
 }
@@ -200,7 +200,7 @@ START_TEST(a_file_past_a_limit_is_refused_whole) {
     assert_refused(repeated("#", first_line + OPAL_CONFIG_LINE_MAX + 1), "line 2 is longer");
     assert_refused(repeated("# a line of comment\n", OPAL_CONFIG_FILE_MAX), NULL);
     assert_refused(repeated("\n", OPAL_CONFIG_FILE_MAX + 1), "limit of 16 MiB");
-    assert_refused(demo_bytes("binary", "typed_base_count = 7\n\0", first_line + 1), "binary");
+    assert_refused(test_write("binary", "typed_base_count = 7\n\0", first_line + 1), "binary");
     assert_refused(test_folder(), "directory");
 }
 END_TEST

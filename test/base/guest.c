@@ -2,14 +2,13 @@
 #include "opal/util/list.h"
 #include "test/base/demo.h"
 #include "test/support/harness.h"
+#include "test/support/process.h"
 
-#include <dirent.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { THREADS = 4, MEMORY_NOISE = 8 << 10 };
@@ -25,30 +24,10 @@ typedef struct footprint {
     sigset_t blocked;
 } footprint;
 
-static size_t entries_in(const char *path) {
-    DIR *folder = opendir(path);
-    ck_assert_ptr_nonnull(folder);
-    size_t count = 0;
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
-static size_t plugins_mapped(void) {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    ck_assert_ptr_nonnull(maps);
-    size_t count = 0;
-    for (char line[1024]; fgets(line, sizeof line, maps);)
-        count += strstr(line, "/mca_") != NULL;
-    fclose(maps);
-    return count;
-}
-
 static void measure(footprint *print) {
-    *print = (footprint){.descriptors = entries_in("/proc/self/fd"),
-                         .threads = entries_in("/proc/self/task"),
-                         .libraries = plugins_mapped(),
+    *print = (footprint){.descriptors = count_entries("/proc/self/fd", NULL),
+                         .threads = count_entries("/proc/self/task", NULL),
+                         .libraries = count_mappings("/mca_"),
                          .bytes = sanitizer_bytes ? sanitizer_bytes() : mallinfo2().uordblks};
     for (char **variable = environ; *variable; variable++)
         for (const char *c = *variable; *c; c++)
@@ -127,7 +106,7 @@ static void in_threads(void *(*work)(void *), void *arg) {
 
 START_TEST(a_thousand_rounds_leave_nothing) {
     static footprint first, before, after;
-    user_file = demo_file("user", "every_one_modules = 2\n");
+    user_file = test_file("user", "every_one_modules = 2\n");
     measure(&first);
     rounds(&(size_t){30}); /* the C library keeps some of what it first allocates */
     measure(&before);
@@ -183,7 +162,7 @@ START_TEST(threads_may_share_a_context) {
         in_threads(share, context);
         opal_context_destroy(context);
     }
-    ck_assert_uint_eq(plugins_mapped(), 0);
+    ck_assert_uint_eq(count_mappings("/mca_"), 0);
 }
 END_TEST
 
@@ -200,9 +179,7 @@ START_TEST(a_forked_child_uses_and_destroys_its_copy) {
         rounds(&(size_t){3});
         _exit(0);
     }
-    int status = -1;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    ck_assert_int_eq(status, 0);
+    ck_assert_int_eq(wait_for(child), 0);
     ASSERT_OK(opal_segment_attach(context, opal_segment_describe(segment), 0, &again));
     ck_assert_int_eq(*(char *)opal_segment_address(again), 'c');
     ASSERT_OK(opal_segment_unlink(segment));

@@ -13,28 +13,18 @@ static char original[1 << 20];
 static size_t original_size;
 static char marks_path[600];
 
-static size_t read_file(const char *path, char *bytes, size_t room) {
-    FILE *file = fopen(path, "rb");
-    ck_assert_msg(file, "cannot read %s", path);
-    size_t size = fread(bytes, 1, room - 1, file);
-    bytes[size] = '\0';
-    fclose(file);
-    return size;
-}
-
 /* Puts the plugin into the test's folder, and gives its path. */
 static const char *install(void) {
-    char path[1024];
-    snprintf(path, sizeof path, "%s/test/base/.libs/" PLUGIN, getenv("BUILD"));
-    original_size = read_file(path, original, sizeof original);
-    snprintf(marks_path, sizeof marks_path, "%s", demo_file("marks", ""));
+    original_size =
+        test_read(original, sizeof original, "%s/test/base/.libs/" PLUGIN, getenv("BUILD"));
+    snprintf(marks_path, sizeof marks_path, "%s", test_file("marks", ""));
     demo_setenv("OPAL_TEST_MARKS", marks_path);
-    return demo_bytes(PLUGIN, original, original_size);
+    return test_write(PLUGIN, original, original_size);
 }
 
 static const char *marks(void) {
     static char text[256];
-    read_file(marks_path, text, sizeof text);
+    text[test_read(text, sizeof text - 1, "%s", marks_path)] = '\0';
     return text;
 }
 
@@ -137,7 +127,7 @@ START_TEST(damage_anywhere_is_described_and_runs_no_code) {
             size_t at = starts[round % 3] + test_random(&seed) % 256;
             copy[at] = (char)test_random(&seed);
         }
-        const char *path = demo_bytes(PLUGIN, copy, original_size);
+        const char *path = test_write(PLUGIN, copy, original_size);
         opal_context *context = plugged(NULL);
         opal_description *description = NULL;
         ASSERT_OK(opal_context_describe(context, "demo", &description));
@@ -159,7 +149,7 @@ START_TEST(a_plugin_replaced_after_its_manifest_was_read_is_not_used) {
     for (size_t at = 0; at + strlen("Leaves marks") < original_size; at++)
         if (memcmp(original + at, "Leaves marks", strlen("Leaves marks")) == 0)
             original[at] = 'W';
-    demo_bytes(PLUGIN, original, original_size);
+    test_write(PLUGIN, original, original_size);
     ck_assert_str_eq(winner(context)->component->name, "alpha");
     const char *log = test_log();
     ASSERT_CONTAINS(log, "it was replaced while this process ran");

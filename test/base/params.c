@@ -13,7 +13,7 @@ static const char *count_file(const char *name, int source, unsigned present) {
     char text[64];
     snprintf(text, sizeof text, "\n%styped_base_count = 10%d\n", present >> source & 1 ? "" : "#",
              source);
-    return demo_file(name, text);
+    return test_file(name, text);
 }
 
 static opal_context *context_with(unsigned present) {
@@ -70,12 +70,12 @@ END_TEST
 
 START_TEST(a_list_of_files_replaces_the_usual_ones) {
     char list[2000];
-    snprintf(list, sizeof list, "%s, %s/absent ,%s", demo_file("left", "typed_base_count = 1"),
-             test_folder(), demo_file("right", "typed_base_count = 2\ntyped_base_text = right"));
+    snprintf(list, sizeof list, "%s, %s/absent ,%s", test_file("left", "typed_base_count = 1"),
+             test_folder(), test_file("right", "typed_base_count = 2\ntyped_base_text = right"));
     opal_context *context = demo_context((opal_context_options){
-        .user_file = demo_file("user", "typed_base_strict = yes"),
-        .system_file = demo_file("system", "typed_base_colour = red"),
-        .override_file = demo_file("override", "typed_base_ratio = 1"),
+        .user_file = test_file("user", "typed_base_strict = yes"),
+        .system_file = test_file("system", "typed_base_colour = red"),
+        .override_file = test_file("override", "typed_base_ratio = 1"),
         .command_line = DEMO_LIST("mca_base_param_files", _i ? "none" : list)});
     ck_assert_str_eq(demo_value(context, "typed_base_count"), _i ? "3" : "1");
     ck_assert_str_eq(demo_value(context, "typed_base_text"), _i ? "plain" : "right");
@@ -89,11 +89,11 @@ END_TEST
 
 START_TEST(a_list_of_files_inside_a_file_only_warns) {
     char text[1500];
-    const char *other = demo_file("other", "typed_base_count = 1");
+    const char *other = test_file("other", "typed_base_count = 1");
     snprintf(text, sizeof text, "mca_base_param_files = %s\nmca_base_envar_file_prefix = %s", other,
              other);
     opal_context *context =
-        demo_context((opal_context_options){.user_file = demo_file("user", text)});
+        demo_context((opal_context_options){.user_file = test_file("user", text)});
     ck_assert_int_eq(((const typed_config *)demo_open(context, "typed")->base.config)->count, 3);
     const char *log = test_log();
     ASSERT_CONTAINS(log, "user:1)) has no effect");
@@ -161,7 +161,7 @@ START_TEST(a_bad_value_keeps_its_framework_shut) {
     char line[128];
     snprintf(line, sizeof line, "%s = %s", refused[_i][0], refused[_i][1]);
     opal_context *context =
-        demo_context((opal_context_options){.user_file = demo_file("user", line)});
+        demo_context((opal_context_options){.user_file = test_file("user", line)});
     demo_open(context, "demo");
     opal_framework *framework = NULL;
     ASSERT_STATUS(opal_framework_open(context, "typed", &framework), OPAL_ERR_SETTING);
@@ -190,7 +190,7 @@ START_TEST(synonyms_rank_by_source_and_old_names_draw_one_notice) {
     demo_setenv("DEMO_TYPED_OLD", "7");
     opal_context *context = demo_context((opal_context_options){
         .env_prefix = "DEMO_",
-        .user_file = demo_file("user", "typed_old = 4\ntyped_base_renamed = 5\ntyped_alias = 6")});
+        .user_file = test_file("user", "typed_old = 4\ntyped_base_renamed = 5\ntyped_alias = 6")});
     demo_setenv("DEMO_TYPED_OLD", NULL);
     demo_open(context, "typed");
     ASSERT_OK(opal_context_check(context, OPAL_CHECK_STRICT));

@@ -2,10 +2,10 @@
 #include "opal/util/clock.h"
 #include "opal/util/text.h"
 #include "test/support/harness.h"
+#include "test/support/process.h"
 
 #include <opal/device_component.h>
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
@@ -66,26 +66,6 @@ static void assert_mock_fails(const char *name, const char *timeout, const char 
     opal_context_destroy(context);
 }
 
-static size_t count_files(const char *folder) {
-    DIR *listing = opendir(folder);
-    ck_assert_ptr_nonnull(listing);
-    size_t count = 0;
-    while (readdir(listing))
-        count++;
-    closedir(listing);
-    return count;
-}
-
-static bool is_mapped(const char *name) {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    ck_assert_ptr_nonnull(maps);
-    bool found = false;
-    for (char line[PATH_MAX]; fgets(line, sizeof line, maps);)
-        found |= strstr(line, name) != NULL;
-    fclose(maps);
-    return found;
-}
-
 static void assert_no_child(void) {
     ck_assert_int_eq(waitpid(-1, NULL, WNOHANG | __WALL), -1);
     ck_assert_int_eq(errno, ECHILD);
@@ -97,9 +77,7 @@ static bool child_can_start_cuda(const char *library) {
         int (*start)(unsigned) = (int (*)(unsigned))dlsym(dlopen(library, RTLD_NOW), "cuInit");
         _exit(start(0) != 0);
     }
-    int status;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    return status == 0;
+    return wait_for(child) == 0;
 }
 
 /* This machine's real drivers take part too. */
@@ -107,21 +85,22 @@ START_TEST(the_host_is_left_as_it_was) {
     struct sigaction before[NSIG] = {0}, after = {0};
     for (int number = 1; number < NSIG; number++)
         sigaction(number, NULL, &before[number]);
-    size_t threads = count_files("/proc/self/task"), descriptors = count_files("/proc/self/fd");
+    size_t threads = count_entries("/proc/self/task", NULL),
+           descriptors = count_entries("/proc/self/fd", NULL);
     const char *vendors = getenv("OCL_ICD_VENDORS");
 
     opal_context *context = TEST_CONTEXT(PATIENT, "device_cuda_library", mock("good").text);
     ck_assert_uint_ge(discover_gpus(context), 2);
 
-    ck_assert_uint_eq(count_files("/proc/self/task"), threads);
-    ck_assert_uint_eq(count_files("/proc/self/fd"), descriptors);
+    ck_assert_uint_eq(count_entries("/proc/self/task", NULL), threads);
+    ck_assert_uint_eq(count_entries("/proc/self/fd", NULL), descriptors);
     for (int number = 1; number < NSIG; number++)
         if (sigaction(number, NULL, &after) == 0)
             ck_assert(after.sa_handler == before[number].sa_handler);
     for (const char *const *name = (const char *const[]){"mocks/.libs/cuda.so", "libOpenCL",
                                                          "libpocl", "libhsa", "/hwloc/", NULL};
          *name; name++)
-        ck_assert_msg(!is_mapped(*name), "%s is loaded", *name);
+        ck_assert_msg(!count_mappings(*name), "%s is loaded", *name);
     ck_assert_ptr_eq(getenv("OCL_ICD_VENDORS"), vendors);
     assert_no_child();
     ck_assert(child_can_start_cuda(mock("good").text));
@@ -140,7 +119,7 @@ START_TEST(probing_in_process_gives_the_same_and_loads_the_driver) {
         opal_context_destroy(context);
     }
     ck_assert_mem_eq(found[0], found[1], opal_inventory_size(found[0]));
-    ck_assert(is_mapped("mocks/.libs/cuda.so"));
+    ck_assert(count_mappings("mocks/.libs/cuda.so"));
     ck_assert(!child_can_start_cuda(mock("good").text));
     opal_inventory_destroy(found[0]);
     opal_inventory_destroy(found[1]);
@@ -274,8 +253,8 @@ START_TEST(other_kinds_components_stay_unloaded) {
     else /* built without hwloc */
         ASSERT_CONTAINS(opal_last_error(), "none that finds such devices is installed");
     ck_assert_str_eq(test_log(), "");
-    ck_assert(!is_mapped("mca_device_cuda") && !is_mapped("mca_device_opencl") &&
-              !is_mapped("mca_device_hsa"));
+    ck_assert(!count_mappings("mca_device_cuda") && !count_mappings("mca_device_opencl") &&
+              !count_mappings("mca_device_hsa"));
     opal_inventory_destroy(inventory);
     opal_context_destroy(context);
 }
@@ -284,27 +263,19 @@ END_TEST
 /* Each source names a good driver, while libopal's own variable names one that would crash. */
 START_TEST(the_helper_gets_the_hosts_settings_from_any_source) {
     enum { API, DEFAULTS, PREFIX, FILE_SETTING };
-    path good = mock("good: a, \"b\" #c"), file = {""};
-    opal__append(file.text, PATH_MAX, "%s/embedder.conf", test_folder());
-    FILE *stream = fopen(file.text, "we");
-    fprintf(stream, "device_cuda_library = %s\n", mock("good").text);
-    fclose(stream);
+    path good = mock("good: a, \"b\" #c"), line = {""};
+    opal__append(line.text, PATH_MAX, "device_cuda_library = %s\n", mock("good").text);
+    const char *file = test_file("embedder.conf", line.text);
     setenv("OPAL_MCA_device_cuda_library", mock("crash").text, 1);
     setenv("OPAL_MCA_device", "^cuda", 1);
     setenv("MINE_device_cuda_library", good.text, 1);
 
     const char *defaults[] = {"device_cuda_library", good.text, NULL};
-    opal_context_options options = {.size = sizeof options,
-                                    .env_prefix = _i == PREFIX ? "MINE_" : "",
-                                    .user_file = _i == FILE_SETTING ? file.text : "",
-                                    .system_file = "",
-                                    .override_file = "",
-                                    .defaults = _i == DEFAULTS ? defaults : NULL,
-                                    .command_line =
-                                        (const char *[]){PATIENT, "device", "cuda", NULL},
-                                    .log = test_log_keep};
-    opal_context *context;
-    ASSERT_OK(opal_context_create(&options, &context));
+    opal_context *context = test_context_with(
+        (opal_context_options){.env_prefix = _i == PREFIX ? "MINE_" : "",
+                               .user_file = _i == FILE_SETTING ? file : "",
+                               .defaults = _i == DEFAULTS ? defaults : NULL,
+                               .command_line = (const char *[]){PATIENT, "device", "cuda", NULL}});
     if (_i == API)
         ASSERT_OK(opal_param_set(context, "device_cuda_library", good.text));
     ck_assert_uint_eq(discover_gpus(context), 2);
@@ -369,7 +340,7 @@ START_TEST(a_reader_needs_only_the_segment) {
     const opal_inventory *attached;
     ASSERT_OK(opal_inventory_attach(opal_segment_address(read_only), size, &attached));
     ck_assert_str_eq(opal_device_text(opal_inventory_at(attached, 1), "name"), "Mock GPU");
-    ck_assert(!is_mapped("mca_device_") && !is_mapped("mocks/.libs/cuda.so"));
+    ck_assert(!count_mappings("mca_device_") && !count_mappings("mocks/.libs/cuda.so"));
     opal_segment_detach(read_only);
     opal_context_destroy(context);
 }

@@ -268,12 +268,8 @@ static uint64_t sample[4096];
 static size_t sample_size;
 
 static const opal_inventory *read_sample(void) {
-    char path[1024];
-    snprintf(path, sizeof path, "%s/test/device/samples/inventory-v1.bin", getenv("SOURCE"));
-    FILE *file = fopen(path, "rb");
-    ck_assert_msg(file, "cannot open %s", path);
-    sample_size = fread(sample, 1, sizeof sample, file);
-    fclose(file);
+    sample_size = test_read(sample, sizeof sample, "%s/test/device/samples/inventory-v1.bin",
+                            getenv("SOURCE"));
     const opal_inventory *inventory;
     ASSERT_OK(opal_inventory_attach(sample, sample_size, &inventory));
     return inventory;

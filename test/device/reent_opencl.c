@@ -116,10 +116,7 @@ START_TEST(kernels_run_on_oclgrind_with_no_complaint) {
     setenv("OCLGRIND_LOG", path, 1);
     if (!run_on("Oclgrind"))
         return;
-    FILE *log = fopen(path, "re");
-    ck_assert_ptr_nonnull(log);
-    ck_assert_msg(fread(complaints, 1, sizeof complaints - 1, log) == 0, "%s", complaints);
-    fclose(log);
+    ck_assert_msg(test_read(complaints, sizeof complaints - 1, "%s", path) == 0, "%s", complaints);
 }
 END_TEST
 

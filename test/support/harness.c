@@ -1,5 +1,6 @@
 #include "test/support/harness.h"
 
+#include "opal/util/list.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"
 
@@ -36,19 +37,42 @@ const char *test_log(void) {
     return taken;
 }
 
+static opal_status create_context(opal_context_options options, opal_context **context) {
+    const char **texts[] = {&options.env_prefix, &options.user_file, &options.system_file,
+                            &options.override_file};
+    for (size_t i = 0; i < OPAL_COUNT(texts); i++)
+        if (!*texts[i])
+            *texts[i] = "";
+    options.size = sizeof options;
+    if (!options.log)
+        options.log = test_log_keep;
+    return opal_context_create(&options, context);
+}
+
+opal_context *test_context_with(opal_context_options options) {
+    opal_context *context = NULL;
+    ASSERT_OK(create_context(options, &context));
+    return context;
+}
+
 opal_context *test_context(const char *const *settings) {
     static const char *const defaults[] = {"transport_tcp_if_include", "lo", NULL};
-    opal_context_options options = {.size = sizeof options,
-                                    .env_prefix = "",
-                                    .user_file = "",
-                                    .system_file = "",
-                                    .override_file = "",
-                                    .defaults = defaults,
-                                    .command_line = settings,
-                                    .log = test_log_keep};
+    return test_context_with(
+        (opal_context_options){.defaults = defaults, .command_line = settings});
+}
+
+/* Check's assertions work only inside a test. */
+opal_description *test_installation(const char *framework) {
     opal_context *context = NULL;
-    ASSERT_OK(opal_context_create(&options, &context));
-    return context;
+    opal_description *found = NULL;
+    if (create_context((opal_context_options){0}, &context) ||
+        opal_context_describe(context, framework, &found)) {
+        fprintf(stderr, "%s\n", opal_last_error());
+        exit(EXIT_FAILURE);
+    }
+    opal_context_destroy(context);
+    fputs(test_log(), stderr);
+    return found;
 }
 
 bool test_is_long(void) {
@@ -64,6 +88,31 @@ uint64_t test_random(uint64_t *seed) {
 
 const char *test_folder(void) {
     return folder;
+}
+
+const char *test_write(const char *name, const void *bytes, size_t size) {
+    static char paths[9][600];
+    static size_t turn;
+    char *path = paths[turn++ % OPAL_COUNT(paths)];
+    snprintf(path, sizeof *paths, "%s/%s", test_folder(), name);
+    FILE *file = fopen(path, "wb");
+    ck_assert_msg(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0,
+                  "cannot write %s", path);
+    return path;
+}
+
+const char *test_file(const char *name, const char *text) {
+    return test_write(name, text, strlen(text));
+}
+
+size_t test_read(void *bytes, size_t room, const char *format, ...) {
+    char path[OPAL_LINE_MAX];
+    OPAL_FORMAT_LINE(path, format);
+    FILE *file = fopen(path, "rb");
+    ck_assert_msg(file, "cannot read %s", path);
+    size_t size = fread(bytes, 1, room, file);
+    fclose(file);
+    return size;
 }
 
 void test_skip(const char *what, const char *why) {

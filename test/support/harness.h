@@ -1,8 +1,9 @@
-/* What the C tests share. Each test program defines test_suite(); support.c has main(). */
-#ifndef OPAL_TEST_SUPPORT_H
-#define OPAL_TEST_SUPPORT_H
+/* What the C tests share. Each test program defines test_suite(); harness.c has main(). */
+#ifndef OPAL_TEST_HARNESS_H
+#define OPAL_TEST_HARNESS_H
 
 #include <opal.h>
+#include <opal/describe.h>
 
 #include <check.h>
 #include <stdint.h>
@@ -37,6 +38,13 @@ TCase *test_group(Suite *suite, const char *name);
 opal_context *test_context(const char *const *settings);
 #define TEST_CONTEXT(...) test_context((const char *const[]){__VA_ARGS__, NULL})
 
+/* A context that reads only the files and the environment that `options` names. Unless they have a
+ * log, it is kept for test_log(). */
+opal_context *test_context_with(opal_context_options options);
+
+/* What is installed of a framework, or of all for NULL. test_suite() may call this. */
+opal_description *test_installation(const char *framework);
+
 /* All that was logged since the last call, a line for each message. */
 const char *test_log(void);
 void test_log_keep(void *arg, opal_log_level level, const char *message);
@@ -50,7 +58,14 @@ uint64_t test_random(uint64_t *seed);
 /* A folder of this test program's own, which is removed when it ends. */
 const char *test_folder(void);
 
-/* How support_posix.c and support_windows.c make that folder, and remove it with all in it. */
+/* Writes a file in that folder and gives its path, which lasts for eight more calls. */
+const char *test_write(const char *name, const void *bytes, size_t size);
+const char *test_file(const char *name, const char *text);
+
+/* Reads up to `room` bytes of the file whose path is formatted, and returns their number. */
+size_t test_read(void *bytes, size_t room, const char *format, ...) OPAL_PRINTF(3, 4);
+
+/* How harness_posix.c and harness_windows.c make that folder, and remove it with all in it. */
 bool test_folder_make(char *path, size_t size);
 void test_folder_remove(const char *path);
 

@@ -1,6 +1,6 @@
 /* What only shared memory can suffer. */
+#include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
-#include "test/support/ranks/process.h"
 
 #include <grp.h>
 #include <stdio.h>
@@ -297,8 +297,7 @@ const scenario sm_scenarios[] = {
              .prepare = need_root),
     SCENARIO(forked_child_does_not_hide_a_kill, 2, KILLS, SM),
     SCENARIO(small_dev_shm_serves_a_pair_fully, 2, WARNS, IN_DEV_SHM, .prepare = one_mib_of_shm),
-    SCENARIO(small_dev_shm_serves_many_ranks, RANKS_MAX, WARNS, IN_DEV_SHM,
-             .prepare = one_mib_of_shm),
+    SCENARIO(small_dev_shm_serves_many_ranks, 8, WARNS, IN_DEV_SHM, .prepare = one_mib_of_shm),
     SCENARIO(lack_of_room_is_explained, 2, WARNS, IN_DEV_SHM, .prepare = four_pages_of_shm),
     SCENARIO(no_shared_memory_falls_back, 2, MANUAL | WARNS, {"shmem", "mmap"}, SM,
              .prepare = no_shm),

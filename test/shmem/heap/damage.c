@@ -126,14 +126,10 @@ END_TEST
  * and 300 bytes, published the first block as "greeting" and freed the second. It was killed while
  * it freed the third, so the lock is held and the log is not empty. They must stay readable. */
 START_TEST(a_stored_heap_opens) {
-    char path[1024];
-    snprintf(path, sizeof path, "%s/test/shmem/heap/samples/heap-1%s.bin", getenv("SOURCE"),
-             _i ? "-debug" : "");
     test_heap a = test_heap_blank(SIZE, false);
-    FILE *file = fopen(path, "rb");
-    ck_assert_msg(file, "cannot open %s", path);
-    ck_assert_uint_eq(fread(a.bytes, 1, SIZE, file), SIZE);
-    fclose(file);
+    size_t size = test_read(a.bytes, SIZE, "%s/test/shmem/heap/samples/heap-1%s.bin",
+                            getenv("SOURCE"), _i ? "-debug" : "");
+    ck_assert_uint_eq(size, SIZE);
 
     test_heap reader = test_heap_attach(&a, OPAL_SEGMENT_READ_ONLY);
     uint64_t before = test_heap_digest(reader.heap);

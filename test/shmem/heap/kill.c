@@ -2,6 +2,7 @@
 #include "test/shmem/heap/support.h"
 
 #include "mca/shmem/heap/format.h"
+#include "test/support/process.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -86,16 +87,6 @@ static _Noreturn void work(worker *self, opal_heap *heap, uint64_t seed) {
     }
 }
 
-static bool unshare_pids(void) {
-    return unshare(CLONE_NEWPID) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWPID) == 0;
-}
-
-static int wait_for(pid_t child) {
-    int status;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    return status;
-}
-
 static pid_t fork_bound(void) {
     pid_t child = fork();
     require(child >= 0 && (child > 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) == 0));
@@ -105,7 +96,7 @@ static pid_t fork_bound(void) {
 static bool have_namespaces(void) {
     pid_t child = fork_bound();
     if (child == 0)
-        _exit(!unshare_pids());
+        _exit(!enter_namespaces(CLONE_NEWPID));
     if (wait_for(child) == 0)
         return true;
     test_skip("a heap across PID namespaces", "this user cannot make one");
@@ -118,7 +109,7 @@ static void start(worker *self, opal_heap *heap, bool contained, uint64_t seed) 
     self->calls = 0;
     pid_t child = fork_bound();
     if (child == 0 && contained) {
-        require(unshare_pids());
+        require(enter_namespaces(CLONE_NEWPID));
         pid_t inner = fork_bound();
         int status;
         if (inner > 0) {
@@ -204,11 +195,8 @@ END_TEST
 /* ---- A holder that is stopped ---- */
 
 static bool is_stopped(pid_t pid) {
-    char path[64], line[256] = "";
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    FILE *file = fopen(path, "re");
-    ck_assert(file && fgets(line, sizeof line, file));
-    fclose(file);
+    char line[256] = "";
+    ck_assert(test_read(line, sizeof line - 1, "/proc/%d/stat", pid));
     return strstr(line, ") T ");
 }
 

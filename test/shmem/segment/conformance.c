@@ -350,20 +350,13 @@ START_TEST(bad_arguments_are_errors) {
 END_TEST
 
 static int find_components(void) {
-    opal_context_options options = {
-        .size = sizeof options, .env_prefix = "", .user_file = "", .system_file = ""};
-    opal_context *context;
-    opal_description *description;
-    if (opal_context_create(&options, &context) ||
-        opal_context_describe(context, "shmem", &description))
-        return 0;
+    opal_description *description = test_installation("shmem");
     int count = 0;
     for (const opal_framework_info *at = description->frameworks; at; at = at->next)
         for (const opal_component_info *one = at->components; one; one = one->next)
             if (!one->shadowed_by && count < MOST_COMPONENTS)
                 snprintf(components[count++], sizeof *components, "%s", one->name);
     opal_description_destroy(description);
-    opal_context_destroy(context);
     return count;
 }
 

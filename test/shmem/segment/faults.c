@@ -429,21 +429,13 @@ END_TEST
 
 /* ---- Stored formats ---- */
 
-static int open_sample(const char *name) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/test/shmem/segment/samples/%s", getenv("SOURCE"), name);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ck_assert_msg(fd >= 0, "cannot open %s", path);
-    return fd;
-}
-
 START_TEST(the_samples_of_format_1_open) {
     static char text[OPAL_SEGMENT_TEXT_SIZE + 1], bytes[8192];
-    int text_fd = open_sample("segment-descriptor-1.txt"), fd = open_sample("segment-1.bin");
-    ssize_t length = read(fd, bytes, sizeof bytes);
+    const char *samples = "test/shmem/segment/samples", *source = getenv("SOURCE");
+    ck_assert(test_read(text, sizeof text - 1, "%s/%s/segment-descriptor-1.txt", source, samples));
+    size_t length = test_read(bytes, sizeof bytes, "%s/%s/segment-1.bin", source, samples);
     int copy = open(path_of("sample"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    ck_assert(read(text_fd, text, sizeof text - 1) > 0 && write(copy, bytes, length) == length);
-    ck_assert(close(text_fd) == 0 && close(fd) == 0 && close(copy) == 0);
+    ck_assert(write(copy, bytes, length) == (ssize_t)length && close(copy) == 0);
 
     opal_context *context = context_in(test_folder());
     opal_segment *segment;

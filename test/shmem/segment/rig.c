@@ -1,13 +1,7 @@
 #include "test/shmem/segment/rig.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
-#include <sys/mount.h>
 #include <sys/shm.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 const char *const component_names[COMPONENTS] = {"mmap", "posix", "sysv"};
 
@@ -15,30 +9,11 @@ opal_context *context_for(int component) {
     return TEST_CONTEXT("shmem", component_names[component]);
 }
 
-static bool write_text(const char *path, const char *text) {
-    int fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    bool done = write(fd, text, strlen(text)) == (ssize_t)strlen(text);
-    return close(fd) == 0 && done;
-}
-
-static bool become_root_in_a_namespace(void) {
-    char user[32], group[32];
-    snprintf(user, sizeof user, "0 %u 1", geteuid());
-    snprintf(group, sizeof group, "0 %u 1", getegid());
-    return unshare(CLONE_NEWUSER) == 0 && write_text("/proc/self/uid_map", user) &&
-           write_text("/proc/self/setgroups", "deny") && write_text("/proc/self/gid_map", group);
-}
-
 bool isolate(const char *options) {
-    if ((geteuid() == 0 || become_root_in_a_namespace()) &&
-        unshare(CLONE_NEWNS | CLONE_NEWIPC) == 0 &&
-        mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
-        mount("tmpfs", "/dev/shm", "tmpfs", 0, options) == 0)
-        return true;
-    test_skip("a test that needs mount and IPC namespaces", strerror(errno));
-    return false;
+    const char *obstacle = own_shared_memory(options);
+    if (obstacle)
+        test_skip("a test that needs a /dev/shm of its own", obstacle);
+    return !obstacle;
 }
 
 bool set_limit(const char *name, const char *value) {
@@ -53,14 +28,7 @@ bool set_limit(const char *name, const char *value) {
 int objects_left(void) {
     struct shm_info table;
     ck_assert_int_ge(shmctl(0, SHM_INFO, (struct shmid_ds *)&table), 0);
-    int count = table.used_ids;
-    DIR *directory = opendir("/dev/shm");
-    ck_assert_ptr_nonnull(directory);
-    for (const struct dirent *item; directory && (item = readdir(directory));)
-        count += *item->d_name != '.';
-    if (directory)
-        closedir(directory);
-    return count;
+    return table.used_ids + count_entries("/dev/shm", NULL);
 }
 
 static void count_one(void *arg, const opal_segment_info *info) {
@@ -86,10 +54,4 @@ size_t reclaim(opal_context *context) {
     size_t removed;
     ASSERT_OK(opal_segment_reclaim(context, &removed));
     return removed;
-}
-
-int wait_for(pid_t child) {
-    int status;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    return status;
 }

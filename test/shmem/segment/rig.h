@@ -3,8 +3,7 @@
 #define OPAL_TEST_SEGMENT_RIG_H
 
 #include "test/support/harness.h"
-
-#include <sys/types.h>
+#include "test/support/process.h"
 
 enum { MMAP, POSIX, SYSV, COMPONENTS };
 extern const char *const component_names[COMPONENTS];
@@ -30,8 +29,5 @@ typedef struct census {
 void take_census(opal_context *context, census *found);
 
 size_t reclaim(opal_context *context);
-
-/* Waits for a child, and gives its status as waitpid() does. */
-int wait_for(pid_t child);
 
 #endif

@@ -1,32 +1,50 @@
-/* The life of one rank, and its pipes to the others. */
+/* The life of one rank, and how it keeps in step with the others. */
 #include "test/support/ranks/rank.h"
 
 #include "opal/util/text.h"
+#include "test/support/process.h"
+#include "test/support/ranks/packet.h"
 
 #include <opal/component.h>
 
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 rank me;
 const char *_Atomic rank_place = "its start";
 char rank_note[64];
 
+/* A signal handler may call this. */
+static void send_packet(packet_kind kind, int other, size_t size, const void *body) {
+    packet_head head = {kind, other, size};
+    struct iovec parts[] = {{&head, sizeof head}, {(void *)body, body ? size : 0}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+    // NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): a handler may read errno
+    if (TEMP_FAILURE_RETRY(sendmsg(me.parent, &message, MSG_NOSIGNAL)) < 0)
+        _exit(EXIT_FAILURE);
+}
+
 /* ---- Ending ---- */
 
 void rank_fail(const char *format, ...) {
-    char line[OPAL_LINE_MAX];
+    char line[OPAL_LINE_MAX], report[JOB_REPORT_MAX] = "";
     OPAL_FORMAT_LINE(line, format);
-    dprintf(me.report, "rank %d, at %s %s: %.1500s\n%.1000s", me.id, rank_place, rank_note, line,
-            test_log());
+    opal__append(report, sizeof report, "rank %d, at %s %s: %.1500s\n%.1000s", me.id, rank_place,
+                 rank_note, line, test_log());
+    send_packet(PACKET_FAILURE, 0, strlen(report), report);
     _exit(EXIT_FAILURE);
 }
 
+/* If it ended, its peers would fail for that. */
 void rank_skip(const char *why) {
-    dprintf(me.report, "?%s\n", why);
-    _exit(EXIT_SUCCESS);
+    send_packet(PACKET_SKIP, 0, strlen(why), why);
+    for (;;)
+        raise(SIGSTOP);
 }
 
 void rank_die(void) {
@@ -34,15 +52,23 @@ void rank_die(void) {
     abort();
 }
 
+static char place_prefix[32];
+
 static void report_place(int signal_number) {
     (void)signal_number;
-    char line[256] = "rank ? was at ";
-    *strchr(line, '?') = (char)('0' + me.id);
-    char *end = stpcpy(line + strlen(line), rank_place);
+    char line[512];
+    char *end = stpcpy(stpcpy(line, place_prefix), rank_place);
     *end++ = ' ';
     end = stpcpy(end, rank_note);
     *end++ = '\n';
-    _exit(write(me.report, line, end - line) < 0 ? 2 : EXIT_FAILURE);
+    send_packet(PACKET_FAILURE, 0, end - line, line);
+    _exit(EXIT_FAILURE);
+}
+
+void forbid_process_vm(void) {
+    const char *obstacle = confine_to_own_memory();
+    if (obstacle)
+        rank_skip(obstacle);
 }
 
 void check_status(const char *call, opal_status status, opal_status expected) {
@@ -87,34 +113,54 @@ void linger(void) {
         progress(MOMENT / 4);
 }
 
-/* ---- Pipes ---- */
-
-void rank_write(int to, const void *bytes, size_t size) {
-    REQUIRE(write(me.to[to], bytes, size) == (ssize_t)size, "cannot write to rank %d", to);
-}
-
-bool rank_read_idle(int from, void *bytes, size_t size) {
-    for (size_t have = 0; have < size;) {
-        ssize_t got = read(me.from[from], (char *)bytes + have, size - have);
-        if (got == 0)
-            return false;
-        REQUIRE(got > 0 || errno == EINTR, "cannot read from rank %d", from);
-        have += got > 0 ? got : 0;
-    }
-    return true;
-}
+/* ---- Keeping in step ---- */
 
 /* This is a host's event loop, so every scenario also relies on the worker's descriptor. */
-bool rank_read(int from, void *bytes, size_t size) {
+static void progress_until_answered(void) {
     while (me.worker) {
-        struct pollfd watched[] = {{me.from[from], POLLIN, 0},
-                                   {opal_worker_fd(me.worker), POLLIN, 0}};
+        struct pollfd watched[] = {{me.parent, POLLIN, 0}, {opal_worker_fd(me.worker), POLLIN, 0}};
         progress(0);
         poll(watched, 2, opal_worker_arm(me.worker) == OPAL_OK ? -1 : 0);
         if (watched[0].revents)
             break;
     }
-    return rank_read_idle(from, bytes, size);
+}
+
+/* Returns the size that the answer gives. */
+static size_t ask_parent(packet_kind kind, int other, size_t size, void *body, bool idle) {
+    send_packet(kind, other, size, NULL);
+    if (!idle)
+        progress_until_answered();
+    packet_head head;
+    struct iovec parts[] = {{&head, sizeof head}, {body, size}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+    REQUIRE(TEMP_FAILURE_RETRY(recvmsg(me.parent, &message, 0)) > 0, "the parent has gone");
+    return head.size;
+}
+
+static size_t next_piece(int other, size_t left) {
+    REQUIRE(other >= 0 && other < me.count, "there is no rank %d", other);
+    return left < PACKET_BODY_MAX ? left : PACKET_BODY_MAX;
+}
+
+void rank_write(int to, const void *bytes, size_t size) {
+    for (size_t done = 0, piece; (piece = next_piece(to, size - done)); done += piece)
+        send_packet(PACKET_WRITE, to, piece, (const char *)bytes + done);
+}
+
+static bool read_from(int from, void *bytes, size_t size, bool idle) {
+    for (size_t done = 0, piece; (piece = next_piece(from, size - done)); done += piece)
+        if (ask_parent(PACKET_READ, from, piece, (char *)bytes + done, idle) != piece)
+            return false;
+    return true;
+}
+
+bool rank_read(int from, void *bytes, size_t size) {
+    return read_from(from, bytes, size, false);
+}
+
+bool rank_read_idle(int from, void *bytes, size_t size) {
+    return read_from(from, bytes, size, true);
 }
 
 void rank_tell(int to) {
@@ -130,10 +176,7 @@ void rank_hear_idle(int from) {
 }
 
 void rank_meet(void) {
-    for (int other = 0; other < me.count; other++)
-        rank_tell(other);
-    for (int other = 0; other < me.count; other++)
-        rank_read(other, &(char){0}, 1);
+    ask_parent(PACKET_MEET, 0, 0, NULL, false);
 }
 
 void rank_await_end(int other) {
@@ -174,19 +217,28 @@ void rank_open(const char *transports, const opal_worker_options *options) {
     REQUIRE_OK(opal_worker_create(me.context, options ? options : &usual, &me.worker));
 }
 
+/* A file spares a large job the square of its size in packets. Swaps take turns between two slots
+ * for each rank, since one rank may start the next swap while another still reads. */
 void rank_swap_addresses(void) {
+    enum { SLOT_SIZE = 1 << 16 };
+    static int swaps;
+    off_t first = (off_t)(swaps++ % 2) * RANKS_MAX;
     size_t length = 0;
     const void *address = me.worker ? opal_worker_address(me.worker, &length) : "";
+    struct iovec slot[] = {{&length, sizeof length}, {(void *)address, length}};
+    REQUIRE(length <= SLOT_SIZE - sizeof length &&
+                pwritev(me.address_file, slot, 2, (first + me.id) * SLOT_SIZE) > 0,
+            "cannot write an address of %zu bytes", length);
+    REQUIRE(ask_parent(PACKET_MEET, 0, 0, NULL, true) == (size_t)me.count,
+            "a rank has ended before the swap of addresses");
     for (int other = 0; other < me.count; other++) {
-        rank_write(other, &length, sizeof length);
-        rank_write(other, address, length);
-    }
-    for (int other = 0; other < me.count; other++) {
-        REQUIRE(rank_read_idle(other, &length, sizeof length), "rank %d has no address", other);
+        off_t start = (first + other) * SLOT_SIZE;
+        REQUIRE(pread(me.address_file, &length, sizeof length, start) > 0, "no address");
         free(me.address[other].bytes);
-        me.address[other].bytes = malloc(length + 1);
+        void *bytes = me.address[other].bytes = malloc(length + 1);
         me.address[other].length = length;
-        REQUIRE(rank_read_idle(other, me.address[other].bytes, length), "a short address");
+        REQUIRE(pread(me.address_file, bytes, length, start + sizeof length) == (ssize_t)length,
+                "a short address");
     }
 }
 
@@ -222,9 +274,18 @@ static void check_transports_used(void) {
     }
 }
 
+static void limit_descriptors(void) {
+    struct rlimit limit;
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0, "cannot read the limit on descriptors");
+    limit.rlim_cur = limit.rlim_max < RANK_DESCRIPTORS ? limit.rlim_max : RANK_DESCRIPTORS;
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0, "cannot limit the descriptors");
+}
+
 void rank_main(void) {
+    snprintf(place_prefix, sizeof place_prefix, "rank %d was at ", me.id);
     signal(SIGTERM, report_place);
     signal(SIGPIPE, SIG_DFL);
+    limit_descriptors();
     if (me.over->restrict_rank)
         me.over->restrict_rank();
     if (!(me.plan->flags & MANUAL))

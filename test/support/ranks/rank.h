@@ -1,6 +1,6 @@
 /* The transport conformance suite runs each scenario as a small job of forked ranks, once over
- * every installed transport. Ranks swap addresses and keep in step over pipes, so that nothing but
- * what is under test passes through a worker. */
+ * every installed transport. Ranks swap addresses and keep in step through their parent, so that
+ * nothing but what is under test passes through a worker. */
 #ifndef OPAL_TEST_RANK_H
 #define OPAL_TEST_RANK_H
 
@@ -20,7 +20,8 @@ enum {
     MANUAL = 1 << 3,    /* it calls rank_join(), or its parts, itself */
     THREADS = 1 << 4,   /* its workers are thread-safe */
     WARNS = 1 << 5,     /* the log need not stay empty */
-    LONG_ONLY = 1 << 6
+    LONG_ONLY = 1 << 6,
+    LEAVES = 1 << 7 /* a rank closes its worker while others still use theirs */
 };
 
 typedef struct scenario {
@@ -38,6 +39,10 @@ typedef struct scenario {
 #define SCENARIO(function, ...) \
     { .name = #function, .run = function, .ranks = __VA_ARGS__ }
 
+/* The same with 64 ranks, under the name crowd/FUNCTION. The flags come first. */
+#define CROWD(function, ...) \
+    { .name = "crowd/" #function, .run = function, .ranks = 64, .flags = __VA_ARGS__ }
+
 /* A test program defines this. It ends with NULL, and each list with an entry of zeros. */
 extern const scenario *const scenario_lists[];
 
@@ -50,16 +55,27 @@ typedef struct variant {
     bool hidden_threads, warns;
 } variant;
 
-/* Runs one job from a Check test, and fails the test if a rank fails, crashes or hangs. Returns
- * false if a rank skipped it. */
-bool job_run(const scenario *plan, const variant *over, uint64_t seed);
-void job_skip(const scenario *plan, const variant *over, const char *why);
+enum { JOB_REPORT_MAX = 3500 }; /* what fits in a message of Check's */
+
+typedef struct job_result {
+    char failure[JOB_REPORT_MAX]; /* how ranks failed, crashed or hung, or "" */
+    char skip[1024];              /* why the first skipped job was skipped */
+    int skipped;                  /* how many were */
+} job_result;
+
+/* Runs `jobs` jobs, with the seeds from `seed` on, or until one fails. */
+job_result jobs_run(const scenario *plan, const variant *over, uint64_t seed, int jobs);
 
 void prepare_for_ucx(void);
 
+/* Stands in for the function through which UCX aborts. */
+OPAL_EXPORT void ucs_fatal_error_format(const char *file, unsigned line, const char *function,
+                                        const char *format, ...) OPAL_PRINTF(4, 5);
+
 /* ---- Inside a rank ---- */
 
-enum { RANKS_MAX = 8 };
+/* Each rank runs under the usual limit on descriptors. The parent needs one for each rank. */
+enum { RANK_DESCRIPTORS = 1024, RANKS_MAX = 1000 };
 
 typedef struct rank {
     int id, count;
@@ -73,12 +89,13 @@ typedef struct rank {
         void *bytes;
         size_t length;
     } address[RANKS_MAX];
-    int from[RANKS_MAX], to[RANKS_MAX], report; /* pipes */
+    int parent;       /* a socket: see packet.h */
+    int address_file; /* shared by the job */
 } rank;
 
 extern rank me;
 
-/* The whole life of a rank whose identity and pipes are set in `me`. */
+/* The whole life of a rank whose identity and descriptors are set in `me`. */
 _Noreturn void rank_main(void);
 
 /* A context with the variant's and the scenario's settings; `transports` may be NULL for the usual
@@ -99,7 +116,8 @@ void rank_join(const char *transports);
 opal_status rank_close(void);
 
 /* Passes bytes between two ranks. While it waits, rank_read() keeps the worker moving, and
- * rank_read_idle() makes no call on it. Both return false if the other rank has ended. */
+ * rank_read_idle() makes no call on it. Both return false if the other rank has ended without
+ * writing that much. Only one thread or child of a rank may read or meet at a time. */
 void rank_write(int to, const void *bytes, size_t size);
 bool rank_read(int from, void *bytes, size_t size);
 bool rank_read_idle(int from, void *bytes, size_t size);
@@ -116,8 +134,13 @@ void rank_meet(void);
 void rank_await_end(int other);
 
 _Noreturn void rank_die(void);
+
+/* Skips the job, unless another rank fails. The remaining seeds still run. */
 _Noreturn void rank_skip(const char *why);
 _Noreturn void rank_fail(const char *format, ...) OPAL_PRINTF(1, 2);
+
+/* Makes process_vm_readv() and process_vm_writev() fail, as a container's filter does. */
+void forbid_process_vm(void);
 
 /* `full` in `make check-long` over a plain transport, and else `quick`. */
 size_t scaled(size_t quick, size_t full);

@@ -4,12 +4,10 @@
  *   OPAL_TEST_SEED       the seed of each test's first job
  *   OPAL_TEST_PATIENCE   the seconds after which a job counts as hung
  */
-#include "test/support/ranks/process.h"
+#include "test/support/process.h"
 #include "test/support/ranks/rank.h"
 
 #include "opal/util/text.h"
-
-#include <opal/describe.h>
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -29,11 +27,19 @@ START_TEST(job) {
     bool plain = strcmp(over->name, over->transport) == 0;
     int jobs = test_is_long() && plain ? plan->long_jobs : plan->jobs;
     const char *obstacle = plan->prepare ? plan->prepare() : NULL;
-    if (obstacle)
-        job_skip(plan, over, obstacle);
-    else
-        while (job_run(plan, over, seed++) && --jobs > 0)
-            continue;
+    if (obstacle) {
+        test_skip(pairings[_i].name, obstacle);
+        return;
+    }
+    job_result result = jobs_run(plan, over, seed, jobs ? jobs : 1);
+    if (result.skipped) {
+        char what[200] = "";
+        opal__append(what, sizeof what, "%s", pairings[_i].name);
+        if (result.skipped < jobs)
+            opal__append(what, sizeof what, ", %d of %d jobs", result.skipped, jobs);
+        test_skip(what, result.skip);
+    }
+    ck_assert_msg(!*result.failure, "%s", result.failure);
 }
 END_TEST
 
@@ -106,27 +112,10 @@ static void add_sm_variants(Suite *suite, variant over, const opal_description *
     add_variant(suite, &over);
 }
 
-/* Check's assertions, and so test_context(), work only inside a test. */
-static opal_description *describe_installation(void) {
-    opal_context_options options = {.size = sizeof options,
-                                    .env_prefix = "",
-                                    .user_file = "",
-                                    .system_file = "",
-                                    .override_file = ""};
-    opal_context *context = NULL;
-    opal_description *all = NULL;
-    if (opal_context_create(&options, &context) || opal_context_describe(context, NULL, &all)) {
-        fprintf(stderr, "%s\n", opal_last_error());
-        exit(EXIT_FAILURE);
-    }
-    opal_context_destroy(context);
-    return all;
-}
-
 Suite *test_suite(void) {
     prepare_for_ucx();
     Suite *suite = suite_create("transport");
-    opal_description *all = describe_installation();
+    opal_description *all = test_installation(NULL);
     for (const opal_component_info *at = components_of(all, "transport"); at; at = at->next) {
         variant over = {.hidden_threads = at->flags & OPAL_HIDDEN_THREADS};
         opal__append(over.name, sizeof over.name, "%s", at->name);

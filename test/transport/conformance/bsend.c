@@ -241,10 +241,10 @@ const scenario bsend_scenarios[] = {
     SCENARIO(attached_buffer, 2, ALONE, {SIZED, LARGE_WAITS}),
     SCENARIO(flush_reports_what_still_waits, 2, ALONE, {SIZED, LARGE_WAITS}),
     SCENARIO(flush_reports_what_was_lost, 3, KILLS, {SIZED}),
-    SCENARIO(close_delivers_what_is_pending, 2, DATA_PATH,
+    SCENARIO(close_delivers_what_is_pending, 2, DATA_PATH | LEAVES,
              {SIZED, "transport_base_close_timeout", "100s"}),
-    SCENARIO(close_with_unread_messages_loses_none, 2, 0,
+    SCENARIO(close_with_unread_messages_loses_none, 2, LEAVES,
              {SIZED, "transport_base_close_timeout", "100s"}, .jobs = 2, .long_jobs = 100),
-    SCENARIO(close_gives_up_at_its_deadline, 2, WARNS,
+    SCENARIO(close_gives_up_at_its_deadline, 2, WARNS | LEAVES,
              {SIZED, "transport_base_close_timeout", "100ms"}),
     {0}};

@@ -1,8 +1,8 @@
 /* Fails each allocation, mapping and new descriptor of a start-up, an exchange and a shutdown in
  * turn, in one of two ranks. Every call must then work or give an error with a sentence, and
  * nothing may crash, hang, leak or arrive damaged. */
+#include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
-#include "test/support/ranks/process.h"
 #include "test/transport/conformance/scarcity.h"
 
 #include <fcntl.h>
@@ -156,8 +156,9 @@ static void descriptors_run_out(void) {
     sweep(limit_descriptors);
 }
 
-#define SWEEP \
-    ALONE | MANUAL | WARNS, {"transport_base_close_timeout", "20ms"}, .jobs = 2, .long_jobs = 20
+#define SWEEP                                                                             \
+    ALONE | MANUAL | WARNS | LEAVES, {"transport_base_close_timeout", "20ms"}, .jobs = 2, \
+                                                                               .long_jobs = 20
 
 static const scenario exhaustion_scenarios[] = {
     SCENARIO(each_call_fails_once, 2, SWEEP),

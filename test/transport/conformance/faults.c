@@ -177,10 +177,34 @@ static void slow_peer_is_not_gone(void) {
     }
 }
 
+/* The last rank leaves a message with each of the others, who then close their ring without it. */
+static void all_survivors_see_an_end_and_go_on(void) {
+    int survivors = me.count - 1, victim = survivors;
+    if (me.id == victim) {
+        for (int peer = 0; peer < survivors; peer++) {
+            AT(link_with(peer));
+            PUT(at(peer, 2), SMALL, peer);
+        }
+        AT(rank_meet());
+        end_somehow();
+    }
+    AT(link_with(victim));
+    parcel *doomed = parcel_receive(at(victim, 1), SMALL);
+    AT(rank_meet());
+    AT(parcel_end(doomed, OPAL_ERR_PEER_GONE));
+    GET(at(victim, 2), SMALL, me.id);
+    check_all_calls_fail(victim);
+
+    int previous = (me.id + survivors - 1) % survivors;
+    parcel *out = parcel_send(SYNCHRONOUS, at((me.id + 1) % survivors, 3), MEDIUM, me.id);
+    GET(at(previous, 3), MEDIUM, previous);
+    AT(parcel_end(out, OPAL_OK));
+}
+
 /* ---- Barriers ---- */
 
 static void barrier_waits_for_everyone(void) {
-    for (int late = 0; late < me.count; late++) {
+    for (int late = me.count - 1; late >= 0; late -= 1 + me.count / 8) {
         int64_t entered = 0;
         if (me.id == late) {
             AT(linger());
@@ -192,7 +216,7 @@ static void barrier_waits_for_everyone(void) {
             rank_write(other, &entered, sizeof entered);
         CHECK(rank_read(late, &entered, sizeof entered) && left >= entered);
     }
-    for (int i = 0; i < 100; i++)
+    for (int i = 0; i < 500 / me.count; i++)
         CHECK_OK(opal_barrier(me.worker));
 }
 
@@ -386,8 +410,12 @@ const scenario fault_scenarios[] = {
     SCENARIO(peer_ends_while_being_connected_to, 2, KILLS),
     SCENARIO(slow_peer_is_not_gone, 2),
     SCENARIO(barrier_waits_for_everyone, 5, ALONE),
+    CROWD(barrier_waits_for_everyone, 0),
     SCENARIO(barrier_then_leaving_at_once, 5, KILLS, EACH_WAY),
     SCENARIO(barrier_fails_on_all_survivors, 6, KILLS, .jobs = 4, .long_jobs = 60),
+    CROWD(barrier_fails_on_all_survivors, KILLS, .long_jobs = 12),
+    SCENARIO(all_survivors_see_an_end_and_go_on, 4, KILLS, EACH_WAY),
+    CROWD(all_survivors_see_an_end_and_go_on, KILLS, .long_jobs = 6),
     SCENARIO(host_is_told_of_each_end, 5, KILLS, EACH_WAY),
     SCENARIO(wildcard_fails_once_all_are_gone, 3, KILLS, EACH_WAY),
     SCENARIO(killed_at_a_random_moment, 3, KILLS | DATA_PATH, .jobs = 18, .long_jobs = 1000,

@@ -1,6 +1,6 @@
 /* What a worker does to its host process: forks, descriptors, threads and signals. */
+#include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
-#include "test/support/ranks/process.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -119,7 +119,7 @@ static void no_thread_and_no_signal_handler(void) {
 
 const scenario guest_scenarios[] = {
     SCENARIO(forked_child_leaves_the_parent_alone, 2, ALONE | DATA_PATH),
-    SCENARIO(forked_child_does_not_hide_a_close, 2),
+    SCENARIO(forked_child_does_not_hide_a_close, 2, LEAVES),
     SCENARIO(descriptors_close_on_exec, 2, ALONE | MANUAL | DATA_PATH),
     SCENARIO(workers_leave_nothing_behind, 2, ALONE | MANUAL | DATA_PATH),
     SCENARIO(no_thread_and_no_signal_handler, 2, ALONE | MANUAL),

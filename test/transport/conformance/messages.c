@@ -126,6 +126,21 @@ static void no_wildcard_crosses_channels(void) {
     AT(parcel_end(other, OPAL_ERR_CANCELLED));
 }
 
+/* Each rank passes on the very bytes that it got, and waits for them while the others sleep. */
+static void message_goes_round_a_ring(void) {
+    static const size_t lengths[] = {SMALL, MEDIUM, LARGE};
+    for (size_t lap = 0; lap < OPAL_COUNT(lengths); lap++) {
+        size_t length = lengths[lap];
+        if (me.id == 0)
+            PUT(at(me.next, 1), length, lap);
+        parcel *in = parcel_receive(at(me.previous, 1), length);
+        CHECK_OK(opal_request_wait(&in->request, OPAL_FOREVER));
+        if (me.id != 0)
+            CHECK_OK(opal_send(me.worker, at(me.next, 1), in->data, length));
+        AT(parcel_expect(in, at(me.previous, 1), length, lap));
+    }
+}
+
 static void wildcard_peer_hears_everyone(void) {
     enum { EACH = 50 };
     for (int i = 0; i < EACH; i++)
@@ -377,9 +392,12 @@ const scenario message_scenarios[] = {
     SCENARIO(lengths_around_powers_of_two, 2, ALONE | DATA_PATH, {ROOMY}),
     SCENARIO(past_4_gib, 2, ALONE | DATA_PATH | LONG_ONLY, .prepare = need_memory_for_huge),
     SCENARIO(no_message_overtakes, 3, ALONE | DATA_PATH, {ROOMY}),
+    SCENARIO(message_goes_round_a_ring, 3),
+    CROWD(message_goes_round_a_ring, 0),
     SCENARIO(tags_and_channels_select, 2, ALONE, {ROOMY}),
     SCENARIO(no_wildcard_crosses_channels, 2, ALONE),
     SCENARIO(wildcard_peer_hears_everyone, 4, ALONE),
+    CROWD(wildcard_peer_hears_everyone, 0),
     SCENARIO(oldest_receive_wins, 2, ALONE),
     SCENARIO(truncation_harms_no_later_message, 2, ALONE | DATA_PATH, {ROOMY, LARGE_WAITS}),
     SCENARIO(truncation_tells_the_length, 2, ALONE),

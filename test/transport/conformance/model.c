@@ -1,12 +1,12 @@
 /* Seeded random traffic, checked against a simple model of matching.
  *
  * In each round every rank sends, posts, claims, cancels and tests at random. It then tells each
- * peer over a pipe what it really sent, and receives whatever is left. Timing decides which sender
- * a wildcard hears, but nothing else: taken in the order of posting, each receive must hold its
- * sender's oldest message that fits and that no earlier receive holds. */
+ * peer through the harness what it really sent, and receives whatever is left. Timing decides which
+ * sender a wildcard hears, but nothing else: taken in the order of posting, each receive must hold
+ * its sender's oldest message that fits and that no earlier receive holds. */
 #include "test/support/ranks/parcel.h"
 
-enum { SENDS = 200, RECEIVES = SENDS * (RANKS_MAX + 1), TAGS = 4, CHANNELS = 3 };
+enum { SENDS = 200, TAGS = 4, CHANNELS = 3 };
 enum { LONGEST = 300000, GUARD = 0x5a };
 
 typedef struct record {
@@ -38,9 +38,9 @@ typedef struct incoming {
 
 static struct {
     outgoing sends[SENDS];
-    incoming receives[RECEIVES];
+    incoming *receives; /* room for those posted at random, and for all that peers may send */
     int send_count, receive_count;
-    ledger ledgers[RANKS_MAX]; /* what each peer sent to this rank */
+    ledger *ledgers; /* what each peer sent to this rank */
 } this_round;
 
 static size_t below(size_t bound) {
@@ -197,6 +197,9 @@ static void receive_the_rest(void) {
 }
 
 static void run_rounds(size_t messages) {
+    this_round.receives = calloc((size_t)SENDS * (me.count + 1), sizeof(incoming));
+    this_round.ledgers = calloc(me.count, sizeof(ledger));
+    CHECK(this_round.receives && this_round.ledgers);
     me.seed = me.seed * RANKS_MAX + me.id;
     for (size_t sent = 0; sent < messages; sent += (size_t)SENDS * me.count) {
         this_round.send_count = this_round.receive_count = 0;
@@ -225,6 +228,7 @@ static void random_traffic_in_tight_space(void) {
 
 const scenario model_scenarios[] = {
     SCENARIO(random_traffic, 4, ALONE | DATA_PATH),
+    CROWD(random_traffic, 0),
     SCENARIO(random_traffic_in_tight_space, 3, ALONE | WARNS,
              {"transport_base_unexpected_limit", "128k", "transport_base_bsend_buffer", "320k",
               "transport_base_spin", "0us"}),

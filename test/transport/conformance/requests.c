@@ -324,6 +324,6 @@ const scenario request_scenarios[] = {
     SCENARIO(callbacks_run_once, 2, ALONE),
     SCENARIO(callbacks_reuse_and_free_requests, 2, ALONE),
     SCENARIO(callbacks_may_block, 2, ALONE),
-    SCENARIO(destroy_cancels_without_callbacks, 2, ALONE, {LARGE_WAITS}),
-    SCENARIO(destroy_releases_buffers_in_use, 2, DATA_PATH, .jobs = 2, .long_jobs = 100),
+    SCENARIO(destroy_cancels_without_callbacks, 2, ALONE | LEAVES, {LARGE_WAITS}),
+    SCENARIO(destroy_releases_buffers_in_use, 2, DATA_PATH | LEAVES, .jobs = 2, .long_jobs = 100),
     {0}};

@@ -1,6 +1,6 @@
 /* Sleeping, waking, and the descriptor. */
+#include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
-#include "test/support/ranks/process.h"
 
 #include <poll.h>
 #include <pthread.h>

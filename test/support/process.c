@@ -1,6 +1,7 @@
-#include "test/support/ranks/process.h"
+#include "test/support/process.h"
 
-#include "test/support/ranks/rank.h"
+#include "opal/util/list.h"
+#include "test/support/harness.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -9,13 +10,15 @@
 #include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-void forbid_process_vm(void) {
+const char *confine_to_own_memory(void) {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
@@ -25,10 +28,11 @@ void forbid_process_vm(void) {
     struct sock_fprog program = {OPAL_COUNT(steps), steps};
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
-        rank_skip("this system has no seccomp filters");
+        return "this system has no seccomp filters";
+    return NULL;
 }
 
-static bool write_file(const char *path, const char *text) {
+bool write_text(const char *path, const char *text) {
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
     if (fd >= 0)
@@ -36,14 +40,13 @@ static bool write_file(const char *path, const char *text) {
     return written;
 }
 
-/* An ordinary user gets the right to make namespaces as the root of a user namespace. */
-static bool enter_namespaces(int kinds) {
+bool enter_namespaces(int kinds) {
     char user[32], group[32];
     snprintf(user, sizeof user, "0 %u 1", geteuid());
     snprintf(group, sizeof group, "0 %u 1", getegid());
     return unshare(kinds) == 0 ||
-           (unshare(kinds | CLONE_NEWUSER) == 0 && write_file("/proc/self/setgroups", "deny") &&
-            write_file("/proc/self/uid_map", user) && write_file("/proc/self/gid_map", group));
+           (unshare(kinds | CLONE_NEWUSER) == 0 && write_text("/proc/self/setgroups", "deny") &&
+            write_text("/proc/self/uid_map", user) && write_text("/proc/self/gid_map", group));
 }
 
 const char *confine_network(void) {
@@ -56,13 +59,20 @@ const char *confine_network(void) {
     return up ? NULL : "loopback cannot be brought up in a network namespace";
 }
 
-const char *confine_shared_memory(const char *options) {
+const char *own_shared_memory(const char *options) {
     if (!enter_namespaces(CLONE_NEWNS | CLONE_NEWIPC))
         return "this user may not make mount and IPC namespaces";
     if (mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
         mount("tmpfs", "/dev/shm", "tmpfs", 0, options) != 0)
         return "a private /dev/shm cannot be mounted";
-    return write_file("/proc/sys/kernel/shmmax", "0") ? NULL : "kernel.shmmax cannot be set";
+    return NULL;
+}
+
+const char *confine_shared_memory(const char *options) {
+    const char *obstacle = own_shared_memory(options);
+    if (!obstacle && !write_text("/proc/sys/kernel/shmmax", "0"))
+        return "kernel.shmmax cannot be set";
+    return obstacle;
 }
 
 const char *confine_to_one_core(void) {
@@ -75,20 +85,31 @@ const char *confine_to_one_core(void) {
 int count_entries(const char *path, bool (*test)(int number)) {
     int count = 0;
     DIR *folder = opendir(path);
-    REQUIRE(folder, "cannot list %s", path);
+    if (!folder)
+        ck_abort_msg("cannot list %s", path);
     for (struct dirent *entry; (entry = readdir(folder));)
         count += *entry->d_name != '.' && (!test || test((int)strtol(entry->d_name, NULL, 10)));
     closedir(folder);
     return count;
 }
 
-int count_shared_mappings(void) {
-    char line[1024];
+int count_mappings(const char *text) {
     int count = 0;
     FILE *maps = fopen("/proc/self/maps", "re");
-    REQUIRE(maps, "cannot read the mappings");
-    while (fgets(line, sizeof line, maps))
-        count += strstr(line, " rw-s ") || strstr(line, " r--s ");
+    if (!maps)
+        ck_abort_msg("cannot read the mappings");
+    for (char line[PATH_MAX]; fgets(line, sizeof line, maps);)
+        count += strstr(line, text) != NULL;
     fclose(maps);
     return count;
+}
+
+int count_shared_mappings(void) {
+    return count_mappings(" rw-s ") + count_mappings(" r--s ");
+}
+
+int wait_for(pid_t child) {
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    return status;
 }

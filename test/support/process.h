@@ -1,0 +1,40 @@
+/* Ways to look at the calling process, and to put it and its later children in a hard place. Those
+ * that return a text give NULL on success, and else why it cannot be done here. */
+#ifndef OPAL_TEST_PROCESS_H
+#define OPAL_TEST_PROCESS_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Counts the entries of a folder. If `test` is not NULL, their names are numbers that must pass it.
+ */
+int count_entries(const char *path, bool (*test)(int number));
+
+/* Counts the lines of /proc/self/maps that hold `text`. */
+int count_mappings(const char *text);
+int count_shared_mappings(void);
+
+/* Waits for a child, and gives its status as waitpid() does. */
+int wait_for(pid_t child);
+
+/* Writes to a file that exists, such as one of the kernel's. */
+bool write_text(const char *path, const char *text);
+
+/* unshare(). An ordinary user gets the right to it as the root of a new user namespace. */
+bool enter_namespaces(int kinds);
+
+/* Makes process_vm_readv() and process_vm_writev() fail. */
+const char *confine_to_own_memory(void);
+
+/* A network that has only loopback, and no socket but the test's own. */
+const char *confine_network(void);
+
+/* A private /dev/shm, mounted with the given tmpfs options, and a private System V table. */
+const char *own_shared_memory(const char *options);
+
+/* The same, with no room for System V segments. */
+const char *confine_shared_memory(const char *options);
+
+const char *confine_to_one_core(void);
+
+#endif
