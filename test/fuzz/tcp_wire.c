@@ -13,12 +13,12 @@ static void require(bool condition) {
 }
 
 static void fuzz_address(const uint8_t *data, size_t size) {
-    tcp_place places[WIRE_PLACES_MAX];
+    tcp_addr addrs[WIRE_ADDRS_MAX];
     size_t count;
-    if (opal__tcp_address_read(data, size, places, &count) != OPAL_OK)
+    if (opal__tcp_address_read(data, size, addrs, &count) != OPAL_OK)
         return;
     unsigned char again[WIRE_ADDRESS_MAX];
-    require(opal__tcp_address_write(again, places, count) == size);
+    require(opal__tcp_address_write(again, addrs, count) == size);
     require(memcmp(again, data, size) == 0);
 }
 
@@ -51,12 +51,12 @@ static void fuzz_frames(const uint8_t *data, size_t size, size_t piece) {
     }
 
     for (size_t at = 0; at < size && !self.down;) {
-        ssize_t sent = write(pair[1], data + at, tcp_least(piece, size - at));
+        ssize_t sent = write(pair[1], data + at, tcp_min(piece, size - at));
         at += sent > 0 ? (size_t)sent : 0;
-        rig_turn(&self, at % 2);
+        rig_poll(&self, at % 2);
     }
     close(pair[1]);
-    while (rig_turn(&self, true))
+    while (rig_poll(&self, true))
         continue;
     require(self.down && self.done <= RIG_TRANSFERS);
 

@@ -40,7 +40,7 @@ static void timer_ready(opal_watch *watch, unsigned events) {
     tcp->wake_at = INT64_MAX;
     int64_t now = opal__now();
     opal__tcp_listen_tick(tcp, now);
-    opal__tcp_dial_tick(tcp, now);
+    opal__tcp_connect_tick(tcp, now);
     opal__tcp_health_tick(tcp, now);
 }
 
@@ -92,12 +92,12 @@ static opal_status open_endpoint(opal_endpoint *endpoint) {
         return OPAL_FAIL_MEMORY();
     *tcp = (tcp_endpoint){.base = endpoint,
                           .config = component->config,
-                          .turn = 1,
+                          .polls = 1,
                           .timer = {.fd = -1, .ready = timer_ready},
                           .wake_at = INT64_MAX,
                           .reserve_fd = -1};
-    opal__list *lists[] = {&tcp->due,   &tcp->polled,    &tcp->deferred,
-                           &tcp->dials, &tcp->strangers, &tcp->unanswered};
+    opal__list *lists[] = {&tcp->due,        &tcp->polled,    &tcp->deferred,
+                           &tcp->connectors, &tcp->ungreeted, &tcp->unacked};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
     endpoint->state = tcp;
@@ -112,7 +112,7 @@ static opal_status open_endpoint(opal_endpoint *endpoint) {
 /* ---- Links ---- */
 
 static void disconnect_link(opal_link *base) {
-    opal__tcp_dial_end(base->state);
+    opal__tcp_connect_end(base->state);
     opal__tcp_link_destroy(base->state);
     base->state = NULL;
 }
@@ -123,7 +123,7 @@ static opal_status connect_link(opal_link *base, const void *address, size_t len
         return OPAL_FAIL_MEMORY();
     link->base = base;
     base->state = link;
-    opal_status status = opal__tcp_dial(link, address, length);
+    opal_status status = opal__tcp_connect(link, address, length);
     if (status != OPAL_PENDING)
         disconnect_link(base);
     return status;
@@ -131,7 +131,7 @@ static opal_status connect_link(opal_link *base, const void *address, size_t len
 
 static void describe_link(const opal_link *base, char *text, size_t size) {
     const tcp_link *link = base->state;
-    tcp_text own = opal__tcp_text(link->own_end), far = opal__tcp_text(link->far_end);
+    tcp_text own = opal__tcp_text(link->local), far = opal__tcp_text(link->remote);
     snprintf(text, size, "%s to %s", own.text, far.text);
 }
 
@@ -157,15 +157,16 @@ static opal_status choose_interfaces(opal_component *self, tcp_network *network)
     if (status != OPAL_OK)
         return status;
     if (*unmatched)
-        opal_log(self, OPAL_LOG_WARNING, "no interface that is up and has an address matches %s",
-                 unmatched);
-    if (network->usable > WIRE_PLACES_MAX) {
+        opal_log(
+            self, OPAL_LOG_WARNING,
+            "no interface that is up and has an address matches %s in transport_tcp_if_include",
+            unmatched);
+    if (network->usable > WIRE_ADDRS_MAX && network->locals[WIRE_ADDRS_MAX].has_carrier)
         opal_log(
             self, OPAL_LOG_WARNING,
             "only the first %d of %zu addresses are used; choose with transport_tcp_if_include",
-            WIRE_PLACES_MAX, network->usable);
-        network->usable = WIRE_PLACES_MAX;
-    }
+            WIRE_ADDRS_MAX, network->usable);
+    network->usable = tcp_min(network->usable, WIRE_ADDRS_MAX);
     return OPAL_OK;
 }
 

@@ -8,20 +8,20 @@
 
 /* While bulk data is due, a read takes no more than this beyond the frame at hand, since data that
  * lands in the link's buffer has to be copied once more. */
-enum { LOOK_AHEAD = 2048 };
+enum { READ_AHEAD = 2048 };
 
 enum { READ_AHEAD_ROUNDS = 4 };
 
 /* Returns false, for its callers to pass on. */
 static bool reject(tcp_link *link, const char *what) {
-    tcp_text far = opal__tcp_text(link->far_end);
+    tcp_text far = opal__tcp_text(link->remote);
     opal_last_error_set("%s broke the tcp protocol: it sent %s", far.text, what);
     opal__tcp_link_fail(link);
     return false;
 }
 
 static void report_end(tcp_link *link, int error) {
-    tcp_text far = opal__tcp_text(link->far_end);
+    tcp_text far = opal__tcp_text(link->remote);
     errno = link->error ? link->error : error;
     if (errno == 0 || errno == EPIPE || errno == ECONNRESET)
         opal_last_error_set("%s closed the connection", far.text);
@@ -52,14 +52,14 @@ static void data_arrived(tcp_link *link, size_t size) {
     }
 }
 
-static bool take_data(tcp_link *link, wire_head head) {
+static bool take_data(tcp_link *link, wire_header head) {
     if (opal__list_empty(&link->fetching) || tcp_first_transfer(&link->fetching)->id != head.word)
         return reject(link, "data that was not asked for");
     const tcp_transfer *state = tcp_transfer_of(tcp_first_transfer(&link->fetching));
     if (head.length > state->wanted - state->moved)
         return reject(link, "more data than was asked for");
     tcp_buffer *in = link->in;
-    size_t here = tcp_least(head.length, tcp_buffered(in));
+    size_t here = tcp_min(head.length, tcp_buffered(in));
     opal__copy(data_target(link), in->bytes + in->start, here);
     in->start += here;
     link->in_data = head.length;
@@ -82,41 +82,41 @@ static bool take_fetch(tcp_link *link, uint64_t id, uint64_t wanted) {
 /* Acts on the first frame in the buffer, if enough of it is there. Returns whether to go on. */
 static bool take_frame(tcp_link *link) {
     tcp_buffer *in = link->in;
-    wire_head head;
-    if (tcp_buffered(in) < WIRE_HEAD_SIZE)
+    wire_header head;
+    if (tcp_buffered(in) < WIRE_HEADER_SIZE)
         return false;
-    if (!wire_head_read(in->bytes + in->start, &head))
+    if (!wire_header_read(in->bytes + in->start, &head))
         return reject(link, "a frame of an unknown kind or an impossible length");
     if (head.kind == WIRE_DATA) {
-        in->start += WIRE_HEAD_SIZE;
+        in->start += WIRE_HEADER_SIZE;
         return take_data(link, head);
     }
-    if (tcp_buffered(in) < WIRE_HEAD_SIZE + head.length)
+    if (tcp_buffered(in) < WIRE_HEADER_SIZE + head.length)
         return false;
-    const unsigned char *body = in->bytes + in->start + WIRE_HEAD_SIZE;
-    in->start += WIRE_HEAD_SIZE + head.length;
+    const unsigned char *body = in->bytes + in->start + WIRE_HEADER_SIZE;
+    in->start += WIRE_HEADER_SIZE + head.length;
 
     if (head.kind == WIRE_FETCH)
         return take_fetch(link, head.word, opal__get64(body));
-    if (head.kind == WIRE_HURRY)
+    if (head.kind == WIRE_ACK_REQUEST)
         opal__tcp_acknowledge(link->watch.fd);
     else if (head.kind == WIRE_MESSAGE &&
              !opal_link_deliver(link->base, head.word, body, head.length))
-        link->in_paused = tcp_buffered(in) >= WIRE_HEAD_SIZE;
+        link->in_paused = tcp_buffered(in) >= WIRE_HEADER_SIZE;
     return !link->in_paused;
 }
 
 /* What is missing of the frame whose start is in the buffer; take_frame() has checked its head. */
 static size_t missing(const tcp_buffer *in) {
-    wire_head head = {0};
-    if (tcp_buffered(in) >= WIRE_HEAD_SIZE)
-        wire_head_read(in->bytes + in->start, &head);
-    return WIRE_HEAD_SIZE + head.length - tcp_buffered(in);
+    wire_header head = {0};
+    if (tcp_buffered(in) >= WIRE_HEADER_SIZE)
+        wire_header_read(in->bytes + in->start, &head);
+    return WIRE_HEADER_SIZE + head.length - tcp_buffered(in);
 }
 
 /* Returns what recv() does. */
 static ssize_t receive(tcp_link *link) {
-    size_t room = missing(link->in) + LOOK_AHEAD;
+    size_t room = missing(link->in) + READ_AHEAD;
     if (!opal__tcp_buffer_reserve(link, &link->in, room)) {
         errno = ENOMEM;
         return -1;
@@ -133,7 +133,7 @@ static ssize_t receive(tcp_link *link) {
         got = recv(link->watch.fd, in->bytes + in->end, room, 0);
     }
     if (got > 0) {
-        size_t data = tcp_least((size_t)got, link->in_data);
+        size_t data = tcp_min((size_t)got, link->in_data);
         in->end += (size_t)got - data;
         if (data)
             data_arrived(link, data);

@@ -10,7 +10,7 @@
 enum {
     POLLED_MAX = 3,
     /* The empty polls, a few milliseconds' worth, after which a link counts as quiet. */
-    LIVELY_TURNS = 8192,
+    IDLE_POLLS_MAX = 8192,
     /* A watched socket costs each arrival a wake-up inside the kernel. After this many arrivals
      * with no sleep between, leaving the watch and coming back to it is the cheaper way. */
     UNWATCH_STREAK = 32
@@ -84,15 +84,15 @@ static bool has_work(const tcp_link *link) {
            (link->owes_drained && link->out_messages == 0);
 }
 
-void opal__tcp_link_schedule(tcp_link *link, bool lively) {
+void opal__tcp_link_schedule(tcp_link *link, bool active) {
     tcp_endpoint *tcp = link->tcp;
     if (link->phase == TCP_DOWN)
         return;
-    if (lively)
+    if (active)
         link->idle_polls = 0;
     if (is_polled(link))
         return;
-    if (lively && tcp->polled_count < POLLED_MAX) {
+    if (active && tcp->polled_count < POLLED_MAX) {
         tcp->polled_count++;
         link->streak = 0;
         opal__list_append(&tcp->polled, &link->polled);
@@ -133,7 +133,7 @@ static void link_ready(opal_watch *watch, unsigned events) {
     serve(OPAL_CONTAINER(watch, tcp_link, watch), events & OPAL_READABLE, events & OPAL_WRITABLE);
 }
 
-static void quieten(tcp_link *link) {
+static void make_idle(tcp_link *link) {
     stop_polling(link);
     opal__tcp_link_schedule(link, false);
 }
@@ -145,8 +145,8 @@ bool opal__tcp_progress(opal_endpoint *endpoint) {
         tcp_link *link = OPAL_CONTAINER(node, tcp_link, polled);
         if (serve(link, true, true))
             worked = true;
-        else if (++link->idle_polls >= LIVELY_TURNS)
-            quieten(link);
+        else if (++link->idle_polls >= IDLE_POLLS_MAX)
+            make_idle(link);
     }
     OPAL_LIST_EACH (node, &tcp->due) {
         worked |= serve(OPAL_CONTAINER(node, tcp_link, due), false, false);
@@ -154,14 +154,14 @@ bool opal__tcp_progress(opal_endpoint *endpoint) {
     if (!opal__list_empty(&tcp->deferred))
         worked |= opal__tcp_admit_deferred(tcp);
     endpoint->spin_on_watches = tcp->polled_count < tcp->started_count;
-    tcp->turn++;
+    tcp->polls++;
     return worked;
 }
 
 bool opal__tcp_arm(opal_endpoint *endpoint) {
     tcp_endpoint *tcp = endpoint->state;
     OPAL_LIST_EACH (node, &tcp->polled) {
-        quieten(OPAL_CONTAINER(node, tcp_link, polled));
+        make_idle(OPAL_CONTAINER(node, tcp_link, polled));
     }
     return opal__list_empty(&tcp->due);
 }
@@ -173,8 +173,8 @@ tcp_link *opal__tcp_link_create(tcp_endpoint *tcp) {
     if (!link)
         return NULL;
     *link = (tcp_link){.watch = {.fd = -1, .ready = link_ready}, .tcp = tcp};
-    opal__list *lists[] = {&link->due,      &link->polled,  &link->unanswered,
-                           &link->fetching, &link->unasked, &link->serving};
+    opal__list *lists[] = {&link->due,      &link->polled,      &link->unacked,
+                           &link->fetching, &link->unrequested, &link->serving};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
     return link;
@@ -184,8 +184,8 @@ void opal__tcp_link_start(tcp_link *link, int fd) {
     link->watch.fd = fd;
     link->phase = TCP_UP;
     link->tcp->started_count++;
-    link->own_end = opal__tcp_own_end(fd);
-    link->far_end = opal__tcp_far_end(fd);
+    link->local = opal__tcp_local_addr(fd);
+    link->remote = opal__tcp_remote_addr(fd);
     opal__tcp_tune_linked(fd);
     opal__tcp_link_schedule(link, false);
 }
@@ -203,7 +203,7 @@ static void retire(tcp_link *link) {
     link->phase = TCP_DOWN;
     stop_polling(link);
     set_due(link, false);
-    opal__list_leave(&link->unanswered);
+    opal__list_leave(&link->unacked);
     if (link->watch.events)
         opal_watch_set(link->tcp->base, &link->watch, 0);
 }

@@ -8,55 +8,55 @@
 
 /* ---- Addresses ---- */
 
-socklen_t opal__tcp_to_sockaddr(tcp_place place, tcp_sockaddr *address) {
-    if (place.ip.family == 4) {
-        address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(place.port)};
-        memcpy(&address->v4.sin_addr, place.ip.bytes, sizeof address->v4.sin_addr);
+socklen_t opal__tcp_to_sockaddr(tcp_addr addr, tcp_sockaddr *address) {
+    if (addr.ip.family == 4) {
+        address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(addr.port)};
+        memcpy(&address->v4.sin_addr, addr.ip.bytes, sizeof address->v4.sin_addr);
         return sizeof address->v4;
     }
-    address->v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(place.port)};
-    memcpy(&address->v6.sin6_addr, place.ip.bytes, sizeof address->v6.sin6_addr);
+    address->v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(addr.port)};
+    memcpy(&address->v6.sin6_addr, addr.ip.bytes, sizeof address->v6.sin6_addr);
     return sizeof address->v6;
 }
 
-tcp_place opal__tcp_from_sockaddr(const struct sockaddr *address) {
-    tcp_place place = {0};
+tcp_addr opal__tcp_from_sockaddr(const struct sockaddr *address) {
+    tcp_addr addr = {0};
     tcp_sockaddr copy;
     if (address && address->sa_family == AF_INET) {
         memcpy(&copy, address, sizeof copy.v4);
-        place = (tcp_place){.ip.family = 4, .port = ntohs(copy.v4.sin_port)};
-        memcpy(place.ip.bytes, &copy.v4.sin_addr, sizeof copy.v4.sin_addr);
+        addr = (tcp_addr){.ip.family = 4, .port = ntohs(copy.v4.sin_port)};
+        memcpy(addr.ip.bytes, &copy.v4.sin_addr, sizeof copy.v4.sin_addr);
     } else if (address && address->sa_family == AF_INET6) {
         memcpy(&copy, address, sizeof copy.v6);
-        place = (tcp_place){.ip.family = 6, .port = ntohs(copy.v6.sin6_port)};
-        memcpy(place.ip.bytes, &copy.v6.sin6_addr, sizeof copy.v6.sin6_addr);
+        addr = (tcp_addr){.ip.family = 6, .port = ntohs(copy.v6.sin6_port)};
+        memcpy(addr.ip.bytes, &copy.v6.sin6_addr, sizeof copy.v6.sin6_addr);
     }
-    return place;
+    return addr;
 }
 
-tcp_place opal__tcp_own_end(int fd) {
+tcp_addr opal__tcp_local_addr(int fd) {
     tcp_sockaddr address = {0};
     socklen_t size = sizeof address;
     return opal__tcp_from_sockaddr(getsockname(fd, &address.any, &size) == 0 ? &address.any : NULL);
 }
 
-tcp_place opal__tcp_far_end(int fd) {
+tcp_addr opal__tcp_remote_addr(int fd) {
     tcp_sockaddr address = {0};
     socklen_t size = sizeof address;
     return opal__tcp_from_sockaddr(getpeername(fd, &address.any, &size) == 0 ? &address.any : NULL);
 }
 
-tcp_text opal__tcp_text(tcp_place place) {
+tcp_text opal__tcp_text(tcp_addr addr) {
     tcp_text result = {""};
     char ip[INET6_ADDRSTRLEN] = "?";
-    if (place.ip.family)
-        inet_ntop(place.ip.family == 4 ? AF_INET : AF_INET6, place.ip.bytes, ip, sizeof ip);
-    if (!place.port)
+    if (addr.ip.family)
+        inet_ntop(addr.ip.family == 4 ? AF_INET : AF_INET6, addr.ip.bytes, ip, sizeof ip);
+    if (!addr.port)
         snprintf(result.text, sizeof result.text, "%s", ip);
-    else if (place.ip.family == 4)
-        snprintf(result.text, sizeof result.text, "%s:%d", ip, place.port);
+    else if (addr.ip.family == 4)
+        snprintf(result.text, sizeof result.text, "%s:%d", ip, addr.port);
     else
-        snprintf(result.text, sizeof result.text, "[%s]:%d", ip, place.port);
+        snprintf(result.text, sizeof result.text, "[%s]:%d", ip, addr.port);
     return result;
 }
 
@@ -97,6 +97,10 @@ bool opal__tcp_is_loopback(const tcp_ip *ip) {
 
 /* ---- Interfaces ---- */
 
+/* IFF_LOWER_UP of <linux/if.h>, which clashes with <net/if.h>. IFF_RUNNING follows the carrier only
+ * after a delay of a second or more. */
+enum { FLAG_CARRIER = 1 << 16 };
+
 /* A link-local IPv6 address means nothing without a scope, which a peer cannot know. */
 static bool read_local(const struct ifaddrs *entry, tcp_local *local) {
     static const tcp_range link_local = {{6, {0xfe, 0x80}}, 10};
@@ -108,6 +112,7 @@ static bool read_local(const struct ifaddrs *entry, tcp_local *local) {
     for (size_t i = 0; i < sizeof mask.bytes; i++)
         local->subnet.prefix += (unsigned)__builtin_popcount(mask.bytes[i]);
     snprintf(local->interface, sizeof local->interface, "%s", entry->ifa_name);
+    local->has_carrier = entry->ifa_flags & (FLAG_CARRIER | IFF_LOOPBACK);
     return true;
 }
 
@@ -148,8 +153,7 @@ static bool list_names(const char *list, const tcp_local *local) {
     return false;
 }
 
-static opal_status check_list(const tcp_network *network, const char *name, const char *list,
-                              char *unmatched, size_t size) {
+static opal_status validate_list(const char *name, const char *list) {
     opal__span rest = opal__span_of(list), item;
     while (opal__span_next(&rest, ',', &item)) {
         tcp_range range;
@@ -158,21 +162,27 @@ static opal_status check_list(const tcp_network *network, const char *name, cons
                              "\"%.*s\" in %s is neither an interface's name nor a range such as "
                              "10.1.0.0/16 or fd00::/8",
                              OPAL_SPAN(item), name);
-        bool matched = false;
-        for (size_t i = 0; i < network->count; i++)
-            matched |= item_names(item, &network->locals[i]);
-        if (!matched)
-            opal__append(unmatched, size, "%s\"%.*s\" in %s", *unmatched ? ", " : "",
-                         OPAL_SPAN(item), name);
     }
     return OPAL_OK;
 }
 
+static void list_unmatched(const tcp_network *network, const char *list, char *text, size_t size) {
+    opal__span rest = opal__span_of(list), item;
+    while (opal__span_next(&rest, ',', &item)) {
+        bool matched = false;
+        for (size_t i = 0; i < network->count; i++)
+            matched |= item_names(item, &network->locals[i]);
+        if (!matched)
+            opal__append(text, size, "%s\"%.*s\"", *text ? ", " : "", OPAL_SPAN(item));
+    }
+}
+
 /* Moves the addresses that `item` names (any, if it is empty) up behind the usable ones. */
-static void allow(tcp_network *network, opal__span item, const char *exclude) {
+static void allow(tcp_network *network, opal__span item, const char *exclude, bool has_carrier) {
     for (size_t i = network->usable; i < network->count; i++) {
         tcp_local local = network->locals[i], *next = &network->locals[network->usable];
-        if ((item.length && !item_names(item, &local)) || list_names(exclude, &local))
+        if (local.has_carrier != has_carrier || (item.length && !item_names(item, &local)) ||
+            list_names(exclude, &local))
             continue;
         memmove(next + 1, next, (i - network->usable) * sizeof local);
         *next = local;
@@ -180,34 +190,41 @@ static void allow(tcp_network *network, opal__span item, const char *exclude) {
     }
 }
 
+static void allow_each(tcp_network *network, const char *include, const char *exclude,
+                       bool has_carrier) {
+    opal__span rest = opal__span_of(include), item;
+    while (opal__span_next(&rest, ',', &item))
+        allow(network, item, exclude, has_carrier);
+}
+
 opal_status opal__tcp_network_choose(tcp_network *network, const char *include, const char *exclude,
                                      char *unmatched, size_t size) {
-    opal_status status = check_list(network, "transport_tcp_if_include", include, unmatched, size);
+    opal_status status = validate_list("transport_tcp_if_include", include);
     if (status == OPAL_OK)
-        status = check_list(network, "transport_tcp_if_exclude", exclude, unmatched, size);
+        status = validate_list("transport_tcp_if_exclude", exclude);
     if (status != OPAL_OK)
         return status;
     if (network->count == 0)
         return OPAL_FAIL(OPAL_DECLINED, "no network interface is up and has an address");
 
-    opal__span rest = opal__span_of(include), item;
+    list_unmatched(network, include, unmatched, size);
     if (!*include)
-        allow(network, rest, exclude);
-    while (opal__span_next(&rest, ',', &item))
-        allow(network, item, exclude);
+        allow(network, opal__span_of(""), exclude, true);
+    allow_each(network, include, exclude, true);
+    allow_each(network, include, exclude, false);
     if (network->usable > 0)
         return OPAL_OK;
 
     char present[1024] = "";
     for (size_t i = 0; i < network->count; i++) {
         const tcp_local *local = &network->locals[i];
-        tcp_text ip = opal__tcp_text((tcp_place){.ip = local->subnet.ip});
-        opal__append(present, sizeof present, "%s%s %s/%u", i ? ", " : "", local->interface,
-                     ip.text, local->subnet.prefix);
+        tcp_text ip = opal__tcp_text((tcp_addr){.ip = local->subnet.ip});
+        opal__append(present, sizeof present, "%s%s %s/%u%s", i ? ", " : "", local->interface,
+                     ip.text, local->subnet.prefix, local->has_carrier ? "" : " (no carrier)");
     }
     return OPAL_FAIL(OPAL_ERR_SETTING,
                      "transport_tcp_if_include \"%s\" and transport_tcp_if_exclude \"%s\" leave no "
-                     "interface; this host has %s",
+                     "interface; this machine has %s",
                      include, exclude, present);
 }
 
@@ -220,7 +237,7 @@ static bool is_among(const tcp_local *locals, size_t count, const tcp_ip *ip) {
     return false;
 }
 
-static bool leads_here(const tcp_network *network, const tcp_ip *ip) {
+static bool is_local(const tcp_network *network, const tcp_ip *ip) {
     return opal__tcp_is_loopback(ip) || is_among(network->locals, network->count, ip);
 }
 
@@ -240,30 +257,30 @@ static tcp_rank rank_by_interface(const tcp_network *network, const tcp_ip *ip) 
     return rank;
 }
 
-/* A peer with an address that this host lacks is on another host. Its loopback, or a container
- * bridge that has the same address on both, then cannot lead to it. */
-void opal__tcp_rank(const tcp_network *network, const tcp_place *places, size_t count,
+/* A peer with an address that this machine lacks is on another machine. Its loopback, or a
+ * container bridge that has the same address on both, then cannot lead to it. */
+void opal__tcp_rank(const tcp_network *network, const tcp_addr *addrs, size_t count,
                     tcp_rank *ranks) {
     bool elsewhere = false;
     for (size_t i = 0; i < count; i++)
-        elsewhere |= !leads_here(network, &places[i].ip);
+        elsewhere |= !is_local(network, &addrs[i].ip);
     for (size_t i = 0; i < count; i++) {
-        const tcp_ip *ip = &places[i].ip;
-        bool misleading = elsewhere && leads_here(network, ip);
-        ranks[i] = misleading ? TCP_OURS_TOO : rank_by_interface(network, ip);
+        const tcp_ip *ip = &addrs[i].ip;
+        bool misleading = elsewhere && is_local(network, ip);
+        ranks[i] = misleading ? TCP_ALSO_LOCAL : rank_by_interface(network, ip);
     }
 }
 
 /* Connecting a datagram socket only looks the route up. If that fails, so will the real attempt,
  * with the reason. */
-bool opal__tcp_route_is_barred(const tcp_network *network, tcp_place place) {
+bool opal__tcp_route_is_barred(const tcp_network *network, tcp_addr addr) {
     tcp_sockaddr address;
-    socklen_t size = opal__tcp_to_sockaddr(place, &address);
+    socklen_t size = opal__tcp_to_sockaddr(addr, &address);
     int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return false;
     bool routed = connect(fd, &address.any, size) == 0;
-    tcp_ip source = opal__tcp_own_end(fd).ip;
+    tcp_ip source = opal__tcp_local_addr(fd).ip;
     close(fd);
     return routed &&
            is_among(network->locals + network->usable, network->count - network->usable, &source);

@@ -1,4 +1,4 @@
-/* IP addresses, this host's interfaces, and which of a peer's addresses are worth a try. */
+/* IP addresses, this machine's interfaces, and which of a peer's addresses are worth a try. */
 #ifndef OPAL_TCP_NETWORK_H
 #define OPAL_TCP_NETWORK_H
 
@@ -19,19 +19,19 @@ typedef union tcp_sockaddr {
     struct sockaddr_in6 v6;
 } tcp_sockaddr;
 
-socklen_t opal__tcp_to_sockaddr(tcp_place place, tcp_sockaddr *address);
-tcp_place opal__tcp_from_sockaddr(const struct sockaddr *address);
+socklen_t opal__tcp_to_sockaddr(tcp_addr addr, tcp_sockaddr *address);
+tcp_addr opal__tcp_from_sockaddr(const struct sockaddr *address);
 
 /* A socket's own end or its peer's; of family 0 if it has none. */
-tcp_place opal__tcp_own_end(int fd);
-tcp_place opal__tcp_far_end(int fd);
+tcp_addr opal__tcp_local_addr(int fd);
+tcp_addr opal__tcp_remote_addr(int fd);
 
 /* "10.0.0.1:80" or "[fd00::1]:80"; the bare address if the port is 0. */
 typedef struct tcp_text {
     char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
 } tcp_text;
 
-tcp_text opal__tcp_text(tcp_place place);
+tcp_text opal__tcp_text(tcp_addr addr);
 
 /* The addresses whose first `prefix` bits are those of `ip`. */
 typedef struct tcp_range {
@@ -48,9 +48,10 @@ bool opal__tcp_is_loopback(const tcp_ip *ip);
 typedef struct tcp_local {
     char interface[IF_NAMESIZE];
     tcp_range subnet; /* its `ip` is the address itself */
+    bool has_carrier;
 } tcp_local;
 
-/* This host's addresses. The first `usable` are those that the settings allow, best first. */
+/* This machine's addresses. The first `usable` are those that the settings allow, best first. */
 typedef struct tcp_network {
     tcp_local *locals;
     size_t count, usable;
@@ -59,24 +60,25 @@ typedef struct tcp_network {
 /* Finds the addresses of the interfaces that are up; none is usable yet. Free `locals`. */
 opal_status opal__tcp_network_scan(tcp_network *network);
 
-/* Makes usable what `include` names (all, if it is empty) and `exclude` does not. Items that name
- * nothing are appended to `unmatched`. Fails if one is malformed or nothing is left. */
+/* Makes usable what `include` names and `exclude` does not, with the addresses that have no carrier
+ * last. An empty `include` names all that have carrier. Items of `include` that name nothing are
+ * appended to `unmatched`. Fails if an item is malformed or nothing is left. */
 opal_status opal__tcp_network_choose(tcp_network *network, const char *include, const char *exclude,
                                      char *unmatched, size_t size);
 
-/* How good one of a peer's addresses looks from here, best first. */
+/* The classes of a peer's addresses, best first. */
 typedef enum tcp_rank {
     TCP_LOOPBACK,
     TCP_SAME_SUBNET,
     TCP_ROUTED,
-    TCP_OURS_TOO, /* from here on, not worth a try: it would lead back to this host */
+    TCP_ALSO_LOCAL, /* from here on, not worth a try: it would lead back to this machine */
     TCP_NO_INTERFACE
 } tcp_rank;
 
-void opal__tcp_rank(const tcp_network *network, const tcp_place *places, size_t count,
+void opal__tcp_rank(const tcp_network *network, const tcp_addr *addrs, size_t count,
                     tcp_rank *ranks);
 
 /* Whether the route to a place starts at an address that the settings rule out. Sends nothing. */
-bool opal__tcp_route_is_barred(const tcp_network *network, tcp_place place);
+bool opal__tcp_route_is_barred(const tcp_network *network, tcp_addr addr);
 
 #endif

@@ -2,12 +2,12 @@
  *
  *   component.c   parameters, modules, the endpoint and its timer
  *   network.c     interfaces, and the ranking of a peer's addresses
- *   dial.c        outgoing connections, until they are answered
+ *   connect.c     outgoing connections, until they are answered
  *   listen.c      incoming connections, until they are admitted
  *   link.c        which links `progress` serves, and how a link ends
  *   input.c       frames from a link's socket
- *   output.c      frames to it
- *   health.c      socket options, and telling a partition from a busy peer */
+ *   output.c      frames to it, and when a message has left
+ *   socket.c      socket options, and telling a partition from a busy peer */
 #ifndef OPAL_TCP_H
 #define OPAL_TCP_H
 
@@ -15,28 +15,28 @@
 #include "opal/util/clock.h"
 #include "opal/util/list.h"
 
-#define TCP_PARAMS(P)                                                                            \
-    P(string, if_include, "", 1,                                                                 \
-      "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "   \
-      "loopback alone under opal_run and with no launcher")                                      \
-    P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")     \
-    P(int, port_min, "0", 2,                                                                     \
-      "The lowest port to listen on. With both bounds 0 the system chooses" OPAL_RANGE("0",      \
-                                                                                       "65535")) \
-    P(int, port_max, "0", 2,                                                                     \
-      "The highest port to listen on, or 0 for no bound" OPAL_RANGE("0", "65535"))               \
-    P(duration, partition_timeout, "60s", 2,                                                     \
-      "How long a peer's host may stay silent before the link fails" OPAL_RANGE("2s", "900s"))   \
-    P(duration, connect_timeout, "20s", 3,                                                       \
-      "How long each of a peer's addresses may take to accept a connection" OPAL_RANGE("10ms",   \
-                                                                                       "900s"))  \
-    P(duration, greeting_timeout, "10s", 6,                                                      \
-      "How long an incoming connection may stay silent before it is dropped" OPAL_RANGE("10ms",  \
-                                                                                        "900s")) \
-    P(size, eager_limit, "64k", 4,                                                               \
-      "The longest message that is sent before its receive is posted" OPAL_RANGE("64", "256k"))  \
-    P(bool, batch, "true", 5,                                                                    \
-      "Hold all but the first of a burst of short non-blocking sends until the next test or "    \
+#define TCP_PARAMS(P)                                                                             \
+    P(string, if_include, "", 1,                                                                  \
+      "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "    \
+      "loopback alone under opal_run and with no launcher")                                       \
+    P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")      \
+    P(int, port_min, "0", 2,                                                                      \
+      "The lowest port to listen on. With both bounds 0 the system chooses" OPAL_RANGE("0",       \
+                                                                                       "65535"))  \
+    P(int, port_max, "0", 2,                                                                      \
+      "The highest port to listen on, or 0 for no bound" OPAL_RANGE("0", "65535"))                \
+    P(duration, partition_timeout, "60s", 2,                                                      \
+      "How long a peer's machine may stay silent before the link fails" OPAL_RANGE("2s", "900s")) \
+    P(duration, connect_timeout, "20s", 3,                                                        \
+      "How long each of a peer's addresses may take to accept a connection" OPAL_RANGE("10ms",    \
+                                                                                       "900s"))   \
+    P(duration, greeting_timeout, "10s", 6,                                                       \
+      "How long an incoming connection may stay silent before it is dropped" OPAL_RANGE("10ms",   \
+                                                                                        "900s"))  \
+    P(size, eager_limit, "64k", 4,                                                                \
+      "The longest message that is sent before its receive is posted" OPAL_RANGE("64", "256k"))   \
+    P(bool, batch, "true", 5,                                                                     \
+      "Hold all but the first of a burst of short non-blocking sends until the next test or "     \
       "wait, and write them together")
 
 typedef OPAL_CONFIG(TCP_PARAMS) tcp_config;
@@ -62,31 +62,31 @@ struct tcp_endpoint {
     const tcp_config *config;
 
     opal__list due;      /* links with work that no watch would announce */
-    opal__list polled;   /* links so lively that `progress` reads them unasked */
-    opal__list deferred; /* callers that wait for the end of this side's own attempt */
+    opal__list polled;   /* active links, which `progress` reads without waiting for a watch */
+    opal__list deferred; /* incoming connections that wait for this side's own attempt to end */
     unsigned polled_count;
     size_t started_count; /* links that are up or broken; those not polled need their watches */
-    uint64_t turn;        /* counts the calls of `progress` */
+    uint64_t polls;       /* counts the calls of `progress` */
     tcp_buffer *spare_buffers[2];
 
     opal_watch timer;
     int64_t wake_at;       /* when it fires, or INT64_MAX */
-    opal__list dials;      /* links that are being made */
-    opal__list strangers;  /* callers that have not greeted yet, oldest first */
-    opal__list unanswered; /* links with bytes that the peer's host may not have acknowledged */
-    int64_t look_at;       /* when those are next looked at */
-    unsigned stranger_count;
+    opal__list connectors; /* links that are being made */
+    opal__list ungreeted;  /* incoming connections with no greeting yet, oldest first */
+    opal__list unacked;    /* links with bytes that the peer's kernel may not have acknowledged */
+    int64_t check_at;      /* when those are next checked */
+    unsigned ungreeted_count;
 
     tcp_network network; /* this endpoint's own copy */
-    int reserve_fd;      /* given up to tell a caller that descriptors have run out */
+    int reserve_fd;      /* closed to accept a peer and tell it that descriptors have run out */
     bool warned;         /* of that */
     size_t listener_count;
-    tcp_listener listeners[WIRE_PLACES_MAX];
+    tcp_listener listeners[WIRE_ADDRS_MAX];
     unsigned char address[WIRE_ADDRESS_MAX];
 };
 
 typedef enum tcp_phase {
-    TCP_DIALING,
+    TCP_CONNECTING,
     TCP_UP,
     TCP_BROKEN, /* nothing more can be sent; what has arrived is still being delivered */
     TCP_DOWN    /* the front end has been told */
@@ -97,20 +97,20 @@ typedef struct tcp_link {
     tcp_endpoint *tcp;
     opal_link *base;
     tcp_phase phase;
-    int error;             /* why it is broken: an errno value */
-    struct tcp_dial *dial; /* while it is dialing */
-    tcp_place own_end, far_end;
+    int error;                       /* why it is broken: an errno value */
+    struct tcp_connector *connector; /* while it is connecting */
+    tcp_addr local, remote;
 
-    opal__list due, polled, unanswered; /* its places in the endpoint's lists */
-    unsigned idle_polls;                /* since it last moved anything */
-    unsigned streak;                    /* its arrivals since it joined `polled` */
-    int64_t awaited_since;              /* when an acknowledgement was first missed, or 0 */
+    opal__list due, polled, unacked; /* its places in the endpoint's lists */
+    unsigned idle_polls;             /* since it last moved anything */
+    unsigned streak;                 /* its arrivals since it joined `polled` */
+    int64_t awaited_since;           /* when an acknowledgement was first missed, or 0 */
 
     tcp_buffer *in;
-    bool in_paused;      /* `in` may hold frames that have not been looked at */
-    size_t in_data;      /* what is still to come of a WIRE_DATA frame */
-    opal__list fetching; /* transfers that the peer was asked for, in order */
-    opal__list unasked;  /* and those whose WIRE_FETCH has found no room yet */
+    bool in_paused;         /* `in` may hold whole frames that have not been handled */
+    size_t in_data;         /* what is still to come of a WIRE_DATA frame */
+    opal__list fetching;    /* transfers that the peer was asked for, in order */
+    opal__list unrequested; /* and those whose WIRE_FETCH has found no room yet */
 
     /* Output goes in this order: `out_ahead` bytes of `out`, `out_data` bytes of the first transfer
      * in `serving`, the rest of `out`. */
@@ -118,11 +118,11 @@ typedef struct tcp_link {
     size_t out_ahead, out_data;
     size_t out_messages; /* the bytes of `out` up to the end of its last message */
     opal__list serving;
-    uint64_t wrote_in_turn;
+    uint64_t wrote_in_poll;
     int64_t wrote_at;
-    bool blocked;      /* the socket took less than it was given */
-    bool owes_drained; /* `send` has answered OPAL_PENDING */
-    bool hurried;      /* the last frame was a WIRE_HURRY */
+    bool blocked;       /* the socket took less than it was given */
+    bool owes_drained;  /* `send` has answered OPAL_PENDING */
+    bool ack_requested; /* the last frame was a WIRE_ACK_REQUEST */
 } tcp_link;
 
 /* What tcp keeps in a transfer's scratch space. */
@@ -145,7 +145,7 @@ static inline size_t tcp_buffered(const tcp_buffer *buffer) {
     return buffer ? buffer->end - buffer->start : 0;
 }
 
-static inline size_t tcp_least(size_t a, size_t b) {
+static inline size_t tcp_min(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
@@ -163,11 +163,11 @@ void opal__tcp_wake_by(tcp_endpoint *tcp, int64_t time);
 /* Ends a watch and closes its descriptor, if it has one. */
 void opal__tcp_close_watch(tcp_endpoint *tcp, opal_watch *watch);
 
-/* ---- dial.c ---- */
+/* ---- connect.c ---- */
 
-opal_status opal__tcp_dial(tcp_link *link, const void *address, size_t length);
-void opal__tcp_dial_end(tcp_link *link);
-void opal__tcp_dial_tick(tcp_endpoint *tcp, int64_t now);
+opal_status opal__tcp_connect(tcp_link *link, const void *address, size_t length);
+void opal__tcp_connect_end(tcp_link *link);
+void opal__tcp_connect_tick(tcp_endpoint *tcp, int64_t now);
 
 /* ---- listen.c ---- */
 
@@ -177,8 +177,9 @@ void opal__tcp_listen_end(tcp_endpoint *tcp);
 void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now);
 bool opal__tcp_admit_deferred(tcp_endpoint *tcp);
 
-/* Frees a descriptor by dropping the oldest silent caller. False if there is none. */
-bool opal__tcp_drop_stranger(tcp_endpoint *tcp);
+/* Frees a descriptor by dropping the oldest connection that has not greeted.  False if there is
+ * none. */
+bool opal__tcp_drop_ungreeted(tcp_endpoint *tcp);
 
 /* ---- link.c ---- */
 
@@ -194,9 +195,9 @@ void opal__tcp_link_break(tcp_link *link, int error);
 /* Takes the link down at once, for the reason in opal_last_error(). It calls up. */
 void opal__tcp_link_fail(tcp_link *link);
 
-/* Sees to it that the link is served when it should be, after its state has changed. `lively` says
+/* Sees to it that the link is served when it should be, after its state has changed. `active` says
  * that it has just moved bytes, so that more are likely soon. */
-void opal__tcp_link_schedule(tcp_link *link, bool lively);
+void opal__tcp_link_schedule(tcp_link *link, bool active);
 
 /* Gives a link's `in` or `out` a buffer, with room for `size` more bytes if they can fit at all.
  * With no memory it breaks the link. `release` takes the buffer back if it is empty. */
@@ -220,7 +221,7 @@ void opal__tcp_read_ahead(tcp_link *link);
 bool opal__tcp_write(tcp_link *link);
 
 static inline bool tcp_has_output(const tcp_link *link) {
-    return link->out || !opal__list_empty(&link->serving) || !opal__list_empty(&link->unasked);
+    return link->out || !opal__list_empty(&link->serving) || !opal__list_empty(&link->unrequested);
 }
 
 opal_status opal__tcp_send(opal_link *base, uint64_t header, const void *data, size_t length,
@@ -229,7 +230,7 @@ void opal__tcp_fetch(opal_link *base, opal_transfer *transfer);
 void opal__tcp_withdraw(opal_link *base, opal_transfer *transfer);
 bool opal__tcp_settled(opal_link *base);
 
-/* ---- health.c ---- */
+/* ---- socket.c ---- */
 
 /* A non-blocking socket to listen on `ip` or to connect to it; or -1 and errno. */
 int opal__tcp_socket(const tcp_ip *ip);
@@ -242,7 +243,7 @@ void opal__tcp_tune_linked(int fd);
 /* Has the kernel send the acknowledgement that it may be delaying. */
 void opal__tcp_acknowledge(int fd);
 
-/* The bytes written to a socket that the peer's host has not acknowledged. */
+/* The bytes written to a socket that the peer's kernel has not acknowledged. */
 size_t opal__tcp_unacknowledged(int fd);
 
 /* Starts to watch for the acknowledgement of what a link has written. */

@@ -2,7 +2,7 @@
  *
  *   address   version:1 count:1, then count times: family:1 (4 or 6) port:2 ip:16
  *   hello     "OPAL" version:2 0:2 greeting:40        the connecting side's first bytes
- *   reply     "OPAL" version:2 verdict:2 answer:16    the listening side's
+ *   reply     "OPAL" version:2 opening:2 answer:16    the listening side's
  *   frame     kind:1 length:3 word:8, then length bytes; all that follows a welcome */
 #ifndef OPAL_TCP_WIRE_H
 #define OPAL_TCP_WIRE_H
@@ -13,16 +13,16 @@
 
 enum {
     WIRE_VERSION = 1,
-    WIRE_PLACES_MAX = 32,
-    WIRE_PLACE_SIZE = 19,
-    WIRE_ADDRESS_MAX = 2 + WIRE_PLACES_MAX * WIRE_PLACE_SIZE,
+    WIRE_ADDRS_MAX = 32,
+    WIRE_ADDR_SIZE = 19,
+    WIRE_ADDRESS_MAX = 2 + WIRE_ADDRS_MAX * WIRE_ADDR_SIZE,
     WIRE_OPENING_SIZE = 8,
     WIRE_HELLO_SIZE = WIRE_OPENING_SIZE + OPAL_GREETING_SIZE,
     WIRE_REPLY_SIZE = WIRE_OPENING_SIZE + OPAL_ANSWER_SIZE,
-    WIRE_HEAD_SIZE = 12,
+    WIRE_HEADER_SIZE = 12,
     WIRE_MESSAGE_MAX = 256 << 10,
     WIRE_DATA_MAX = 1 << 20,
-    WIRE_GAP_MAX = 4096
+    WIRE_PADDING_MAX = 4096
 };
 
 /* An IP address. One of version 4 fills the first four bytes, and the rest are zero. */
@@ -32,16 +32,16 @@ typedef struct tcp_ip {
 } tcp_ip;
 
 /* Where a worker listens. */
-typedef struct tcp_place {
+typedef struct tcp_addr {
     tcp_ip ip;
     uint16_t port;
-} tcp_place;
+} tcp_addr;
 
 /* Returns the address's length. */
-size_t opal__tcp_address_write(unsigned char address[WIRE_ADDRESS_MAX], const tcp_place *places,
+size_t opal__tcp_address_write(unsigned char address[WIRE_ADDRESS_MAX], const tcp_addr *addrs,
                                size_t count);
 opal_status opal__tcp_address_read(const unsigned char *address, size_t length,
-                                   tcp_place places[WIRE_PLACES_MAX], size_t *count);
+                                   tcp_addr addrs[WIRE_ADDRS_MAX], size_t *count);
 
 typedef enum wire_opening {
     WIRE_HELLO,
@@ -59,24 +59,25 @@ typedef enum wire_kind {
     WIRE_MESSAGE = 1, /* word: the front end's header */
     WIRE_FETCH,       /* word: a transfer's id; 8 bytes: how much of it to send */
     WIRE_DATA,        /* word: the id of the oldest unfinished fetch; its next bytes */
-    WIRE_HURRY,       /* asks for the TCP acknowledgement that the kernel may be delaying */
-    WIRE_GAP          /* bytes that mean nothing */
+    WIRE_ACK_REQUEST, /* asks for the TCP acknowledgement that the kernel may be delaying */
+    WIRE_PADDING      /* bytes that mean nothing */
 } wire_kind;
 
-typedef struct wire_head {
+typedef struct wire_header {
     wire_kind kind;
     size_t length;
     uint64_t word;
-} wire_head;
+} wire_header;
 
-static inline void wire_head_write(unsigned char bytes[WIRE_HEAD_SIZE], wire_head head) {
+static inline void wire_header_write(unsigned char bytes[WIRE_HEADER_SIZE], wire_header head) {
     opal__put32(bytes, (uint32_t)head.kind | (uint32_t)head.length << 8);
     opal__put64(bytes + 4, head.word);
 }
 
 /* False if no frame has that kind and that length. */
-static inline bool wire_head_read(const unsigned char bytes[WIRE_HEAD_SIZE], wire_head *head) {
-    *head = (wire_head){bytes[0], opal__get32(bytes) >> 8, opal__get64(bytes + 4)};
+static inline bool wire_header_read(const unsigned char bytes[WIRE_HEADER_SIZE],
+                                    wire_header *head) {
+    *head = (wire_header){bytes[0], opal__get32(bytes) >> 8, opal__get64(bytes + 4)};
     switch (head->kind) {
     case WIRE_MESSAGE:
         return head->length <= WIRE_MESSAGE_MAX;
@@ -84,10 +85,10 @@ static inline bool wire_head_read(const unsigned char bytes[WIRE_HEAD_SIZE], wir
         return head->length == sizeof(uint64_t);
     case WIRE_DATA:
         return head->length > 0 && head->length <= WIRE_DATA_MAX;
-    case WIRE_HURRY:
+    case WIRE_ACK_REQUEST:
         return head->length == 0;
-    case WIRE_GAP:
-        return head->length <= WIRE_GAP_MAX;
+    case WIRE_PADDING:
+        return head->length <= WIRE_PADDING_MAX;
     }
     return false;
 }

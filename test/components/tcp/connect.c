@@ -22,10 +22,10 @@ START_TEST(a_range_chooses_the_family) {
     introduce(a, b);
     converse(b, a);
     opal_peer_info info = info_of(b, a);
-    tcp_text place = opal__tcp_text(a->places[0]);
+    tcp_text addr = opal__tcp_text(a->addrs[0]);
     ck_assert_str_eq(info.transport, "tcp");
-    ASSERT_CONTAINS(place.text, _i ? "[::1]:" : "127.0.0.1:");
-    ASSERT_CONTAINS(info.detail, place.text);
+    ASSERT_CONTAINS(addr.text, _i ? "[::1]:" : "127.0.0.1:");
+    ASSERT_CONTAINS(info.detail, addr.text);
 }
 END_TEST
 
@@ -33,7 +33,7 @@ START_TEST(one_host_keeps_to_loopback) {
     party *a = party_create(0, OPAL_WORKER_ONE_HOST,
                             (const char *const[]){"transport_tcp_if_include", "", NULL});
     ck_assert_uint_eq(a->listening, 1);
-    ck_assert(opal__tcp_is_loopback(&a->places[0].ip));
+    ck_assert(opal__tcp_is_loopback(&a->addrs[0].ip));
 }
 END_TEST
 
@@ -68,7 +68,7 @@ START_TEST(ports_come_from_the_range) {
     party *all[5];
     int count = 0;
     for (; count < 5 && (all[count] = party_on_ports(count * 2, least, most))->listening; count++)
-        ck_assert(all[count]->places[0].port >= least && all[count]->places[0].port <= most);
+        ck_assert(all[count]->addrs[0].port >= least && all[count]->addrs[0].port <= most);
     ck_assert(count >= 2 && count <= 4);
     const char *log = test_log();
     ASSERT_CONTAINS(log, "widen transport_tcp_port_min and transport_tcp_port_max");
@@ -76,15 +76,15 @@ START_TEST(ports_come_from_the_range) {
     /* A port is free again at once, though its last connection lingers in the kernel. */
     introduce(all[0], all[1]);
     converse(all[0], all[1]);
-    int port = all[1]->places[0].port;
+    int port = all[1]->addrs[0].port;
     party_destroy(all[1]);
     ck_assert_uint_eq(party_on_ports(1, port, port)->listening, 1);
 }
 END_TEST
 
 START_TEST(one_end_of_the_range_is_enough) {
-    ck_assert_int_ge(party_on_ports(0, 65000, 0)->places[0].port, 65000);
-    int port = party_on_ports(1, 0, 1100)->places[0].port;
+    ck_assert_int_ge(party_on_ports(0, 65000, 0)->addrs[0].port, 65000);
+    int port = party_on_ports(1, 0, 1100)->addrs[0].port;
     ck_assert(port >= 1024 && port <= 1100);
 }
 END_TEST
@@ -97,14 +97,14 @@ START_TEST(junk_is_dropped_and_blocks_nothing) {
     static const char junk[][WIRE_HELLO_SIZE] = {"GET / HTTP/1.1\r\n\r\n", "OPAL\2", "OPAL\1\0\1",
                                                  "OPAL\1\0\0\0a wrong token"};
     for (size_t i = 0; i < OPAL_COUNT(junk); i++) {
-        int fd = connect_to(b->places[0]);
+        int fd = connect_to(b->addrs[0]);
         ck_assert_int_eq(write(fd, junk[i], sizeof junk[i]), sizeof junk[i]);
         while (!is_closed(fd))
             run_all(0);
         close(fd);
     }
-    close(connect_to(b->places[0]));
-    int silent = connect_to(b->places[0]), halting = connect_to(b->places[0]);
+    close(connect_to(b->addrs[0]));
+    int silent = connect_to(b->addrs[0]), halting = connect_to(b->addrs[0]);
     ck_assert_int_eq(write(halting, "OPAL\1", 5), 5);
 
     introduce(a, b);
@@ -119,7 +119,7 @@ END_TEST
 
 START_TEST(a_silent_connection_is_dropped_by_a_sleeping_worker) {
     party *a = PARTY(0, "transport_tcp_greeting_timeout", "50ms");
-    int silent = connect_to(a->places[0]);
+    int silent = connect_to(a->addrs[0]);
     while (!is_closed(silent)) {
         struct pollfd worker = {.fd = opal_worker_fd(a->worker), .events = POLLIN};
         if (opal_worker_arm(a->worker) == OPAL_OK)
@@ -135,7 +135,7 @@ START_TEST(a_crowd_of_silent_connections_holds_few_descriptors) {
     party *a = PLAIN_PARTY(0), *b = PARTY(1, "transport_tcp_greeting_timeout", "900s");
     int before = count_descriptors();
     for (int i = 0; i < CROWD; i++) {
-        connect_to(b->places[0]);
+        connect_to(b->addrs[0]);
         run_all(0);
     }
     introduce(a, b);
@@ -188,7 +188,7 @@ END_TEST
 /* With its queue full, a listener's kernel ignores a new connection. Returns the filler. */
 static int fill_queue(const party *self) {
     ck_assert_int_eq(listen(self->listeners[0], 0), 0);
-    return connect_to(self->places[0]);
+    return connect_to(self->addrs[0]);
 }
 
 START_TEST(a_slow_connector_is_told_to_connect_again) {
@@ -247,16 +247,16 @@ START_TEST(an_impostor_is_passed_over) {
     play_impostor(intercept(b, a), _i);
     ASSERT_OK(complete(&request));
     opal_peer_info info = info_of(a, b);
-    tcp_text second = opal__tcp_text(b->places[1]);
+    tcp_text second = opal__tcp_text(b->addrs[1]);
     ASSERT_CONTAINS(info.detail, second.text);
 }
 END_TEST
 
 /* Runs only the caller until its send has failed, and checks that the error lists an attempt. */
-static void expect_failure(opal_request *request, tcp_place place, const char *reason) {
+static void expect_failure(opal_request *request, tcp_addr addr, const char *reason) {
     ASSERT_STATUS(opal_request_wait(request, OPAL_FOREVER), OPAL_ERR_PEER_GONE);
     char attempt[200];
-    tcp_text text = opal__tcp_text(place);
+    tcp_text text = opal__tcp_text(addr);
     snprintf(attempt, sizeof attempt, "%s (%s", text.text, reason);
     ASSERT_CONTAINS(opal_last_error(), attempt);
 }
@@ -267,16 +267,16 @@ START_TEST(an_impostor_alone_is_an_error) {
     opal_request request;
     ASSERT_OK(opal_isend(a->worker, envelope_of(b), "hello", 6, &request));
     play_impostor(intercept(b, a), _i);
-    expect_failure(&request, b->places[0], impostors[_i].reason);
+    expect_failure(&request, b->addrs[0], impostors[_i].reason);
 }
 END_TEST
 
 START_TEST(another_worker_at_the_address_refuses) {
     party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
     introduce(a, b);
-    tcp_place place = b->places[0];
+    tcp_addr addr = b->addrs[0];
     party_destroy(b);
-    party *successor = party_on_ports(1, place.port, place.port);
+    party *successor = party_on_ports(1, addr.port, addr.port);
     opal_request request;
     opal_isend(a->worker, envelope_of(successor), "hello", 6, &request);
     ASSERT_STATUS(complete(&request), OPAL_ERR_PEER_GONE);
@@ -293,7 +293,7 @@ START_TEST(the_error_lists_each_attempt) {
         shutdown(b->listeners[1], SHUT_RDWR);
     opal_request request;
     opal_isend(a->worker, envelope_of(b), "hello", 6, &request);
-    expect_failure(&request, b->places[0], "no response within transport_tcp_connect_timeout");
+    expect_failure(&request, b->addrs[0], "no response within transport_tcp_connect_timeout");
     if (b->listening > 1)
         ASSERT_CONTAINS(opal_last_error(), "(Connection refused)");
     close(filler);
@@ -331,7 +331,7 @@ END_TEST
 START_TEST(a_silent_connection_gives_up_its_descriptor) {
     party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
     introduce(a, b);
-    int before = count_descriptors(), silent = connect_to(b->places[0]);
+    int before = count_descriptors(), silent = connect_to(b->addrs[0]);
     while (count_descriptors() < before + 2)
         run_all(0);
     leave_descriptors(1);

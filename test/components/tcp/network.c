@@ -1,4 +1,4 @@
-/* tcp's ranges, its choice of interfaces and its ranking of addresses, on made-up hosts. */
+/* tcp's ranges, its choice of interfaces and its ranking of addresses, on made-up machines. */
 #include "test/support/harness.h"
 
 #include "components/transport/tcp/network.h"
@@ -32,7 +32,7 @@ START_TEST(a_range_holds_what_shares_its_prefix) {
         for (unsigned i = 0; i < bits / 8; i++)
             ip.bytes[i] = test_random(&seed);
         unsigned prefix = test_random(&seed) % (bits + 1), flipped = test_random(&seed) % bits;
-        tcp_text bare = opal__tcp_text((tcp_place){.ip = ip});
+        tcp_text bare = opal__tcp_text((tcp_addr){.ip = ip});
         char text[80];
         snprintf(text, sizeof text, "%s/%u", bare.text, prefix);
         tcp_range range = range_of(text);
@@ -49,15 +49,17 @@ END_TEST
 static char unmatched[256];
 
 static opal_status choose(tcp_network *network, const char *include, const char *exclude) {
-    static const char *const host[][2] = {{"lo", "127.0.0.1/8"},        {"eth0", "10.1.0.5/16"},
-                                          {"eth0:1", "10.9.0.5/24"},    {"ib0", "192.168.7.5/24"},
-                                          {"docker0", "172.17.0.1/16"}, {"eth0", "fd00::5/64"}};
-    static tcp_local locals[OPAL_COUNT(host)];
-    for (size_t i = 0; i < OPAL_COUNT(host); i++) {
-        snprintf(locals[i].interface, sizeof locals[i].interface, "%s", host[i][0]);
-        locals[i].subnet = range_of(host[i][1]);
+    static const char *const machine[][2] = {
+        {"lo", "127.0.0.1/8"},        {"eth0", "10.1.0.5/16"},      {"eth0:1", "10.9.0.5/24"},
+        {"ib0", "192.168.7.5/24"},    {"docker0", "172.17.0.1/16"}, {"eth0", "fd00::5/64"},
+        {"unplugged0", "10.0.0.5/24"}};
+    static tcp_local locals[OPAL_COUNT(machine)];
+    for (size_t i = 0; i < OPAL_COUNT(machine); i++) {
+        snprintf(locals[i].interface, sizeof locals[i].interface, "%s", machine[i][0]);
+        locals[i].subnet = range_of(machine[i][1]);
+        locals[i].has_carrier = strcmp(machine[i][0], "unplugged0") != 0;
     }
-    *network = (tcp_network){.locals = locals, .count = OPAL_COUNT(host)};
+    *network = (tcp_network){.locals = locals, .count = OPAL_COUNT(machine)};
     *unmatched = '\0';
     return opal__tcp_network_choose(network, include, exclude, unmatched, sizeof unmatched);
 }
@@ -67,12 +69,12 @@ static const char *const choices[][4] = {
     {"", "", "127.0.0.1 10.1.0.5 10.9.0.5 192.168.7.5 172.17.0.1 fd00::5 ", ""},
     {"ib0, eth0", "", "192.168.7.5 10.1.0.5 10.9.0.5 fd00::5 ", ""},
     {"eth0:1", "", "10.9.0.5 ", ""},
-    {"fd00::/8,10.1.0.0/16,10.0.0.0/8", "", "fd00::5 10.1.0.5 10.9.0.5 ", ""},
+    {"fd00::/8,10.1.0.0/16,10.0.0.0/8", "", "fd00::5 10.1.0.5 10.9.0.5 10.0.0.5 ", ""},
+    {"unplugged0,ib0", "", "192.168.7.5 10.0.0.5 ", ""},
     {"192.168.7.5", "", "192.168.7.5 ", ""},
     {"", "lo,docker0,::/0", "10.1.0.5 10.9.0.5 192.168.7.5 ", ""},
     {"eth0", "10.9.0.0/24", "10.1.0.5 fd00::5 ", ""},
-    {"eth,ib0", "dokcer0", "192.168.7.5 ",
-     "\"eth\" in transport_tcp_if_include, \"dokcer0\" in transport_tcp_if_exclude"},
+    {"eth,ib0,ib1", "absent0,10.200.0.0/16", "192.168.7.5 ", "\"eth\", \"ib1\""},
 };
 
 START_TEST(settings_choose_and_order_the_addresses) {
@@ -80,7 +82,7 @@ START_TEST(settings_choose_and_order_the_addresses) {
     ASSERT_OK(choose(&network, choices[_i][0], choices[_i][1]));
     char usable[256] = "";
     for (size_t i = 0; i < network.usable; i++) {
-        tcp_text ip = opal__tcp_text((tcp_place){.ip = network.locals[i].subnet.ip});
+        tcp_text ip = opal__tcp_text((tcp_addr){.ip = network.locals[i].subnet.ip});
         opal__append(usable, sizeof usable, "%s ", ip.text);
     }
     ck_assert_str_eq(usable, choices[_i][2]);
@@ -95,7 +97,7 @@ START_TEST(bad_settings_are_explained) {
     ASSERT_REFUSED(choose(&network, "", "10.1.0,lo"), OPAL_ERR_SETTING,
                    "\"10.1.0\" in transport_tcp_if_exclude");
     ASSERT_STATUS(choose(&network, "ib0", "192.168.0.0/16"), OPAL_ERR_SETTING);
-    ASSERT_CONTAINS(opal_last_error(), "leave no interface; this host has lo 127.0.0.1/8, eth0");
+    ASSERT_CONTAINS(opal_last_error(), "leave no interface; this machine has lo 127.0.0.1/8, eth0");
 }
 END_TEST
 
@@ -106,21 +108,23 @@ static const struct {
     {"", {"127.0.0.1", "10.1.0.5", "172.17.0.1"}, {TCP_LOOPBACK, TCP_SAME_SUBNET, TCP_SAME_SUBNET}},
     {"",
      {"127.0.0.1", "172.17.0.1", "10.2.0.6", "10.1.0.6", "fd00::6"},
-     {TCP_OURS_TOO, TCP_OURS_TOO, TCP_ROUTED, TCP_SAME_SUBNET, TCP_SAME_SUBNET}},
-    {"ib0", {"172.17.0.1", "fd00::6", "192.168.8.6"}, {TCP_OURS_TOO, TCP_NO_INTERFACE, TCP_ROUTED}},
+     {TCP_ALSO_LOCAL, TCP_ALSO_LOCAL, TCP_ROUTED, TCP_SAME_SUBNET, TCP_SAME_SUBNET}},
+    {"ib0",
+     {"172.17.0.1", "fd00::6", "192.168.8.6"},
+     {TCP_ALSO_LOCAL, TCP_NO_INTERFACE, TCP_ROUTED}},
     {"ib0", {"127.0.0.1"}, {TCP_NO_INTERFACE}},
-    {"lo", {"10.1.0.6", "127.0.0.1"}, {TCP_NO_INTERFACE, TCP_OURS_TOO}},
+    {"lo", {"10.1.0.6", "127.0.0.1"}, {TCP_NO_INTERFACE, TCP_ALSO_LOCAL}},
 };
 
 START_TEST(a_peers_addresses_are_ranked) {
     tcp_network network;
     ASSERT_OK(choose(&network, rankings[_i].include, ""));
-    tcp_place places[5] = {0};
+    tcp_addr addrs[5] = {0};
     tcp_rank ranks[5];
     size_t count = 0;
-    for (; count < OPAL_COUNT(places) && rankings[_i].peer[count]; count++)
-        places[count].ip = range_of(rankings[_i].peer[count]).ip;
-    opal__tcp_rank(&network, places, count, ranks);
+    for (; count < OPAL_COUNT(addrs) && rankings[_i].peer[count]; count++)
+        addrs[count].ip = range_of(rankings[_i].peer[count]).ip;
+    opal__tcp_rank(&network, addrs, count, ranks);
     for (size_t i = 0; i < count; i++)
         ck_assert_msg(ranks[i] == rankings[_i].ranks[i], "%s ranks %d", rankings[_i].peer[i],
                       ranks[i]);

@@ -43,7 +43,7 @@ opal_status opal_watch_set(opal_endpoint *endpoint, opal_watch *watch, unsigned 
     return OPAL_OK;
 }
 
-/* The rig has no timer, no listener and no dialing. */
+/* The rig has no timer, no listener and makes no connections. */
 
 void opal__tcp_wake_by(tcp_endpoint *tcp, int64_t time) {
     tcp->wake_at = time;
@@ -63,11 +63,11 @@ void rig_start(rig *self, int fd) {
     *self = (rig){.endpoint.state = &self->tcp,
                   .link.endpoint = &self->endpoint,
                   .config.batch = true,
-                  .tcp = {.base = &self->endpoint, .config = &self->config, .turn = 1}};
+                  .tcp = {.base = &self->endpoint, .config = &self->config, .polls = 1}};
     opal__list_init(&self->tcp.due);
     opal__list_init(&self->tcp.polled);
     opal__list_init(&self->tcp.deferred);
-    opal__list_init(&self->tcp.unanswered);
+    opal__list_init(&self->tcp.unacked);
     tcp_link *link = self->link.state = opal__tcp_link_create(&self->tcp);
     if (!link)
         abort();
@@ -81,7 +81,7 @@ void rig_end(rig *self) {
         free(self->tcp.spare_buffers[i]);
 }
 
-bool rig_turn(rig *self, bool sleep) {
+bool rig_poll(rig *self, bool sleep) {
     if (!sleep || !opal__tcp_arm(&self->endpoint))
         return opal__tcp_progress(&self->endpoint) || sleep;
     opal_watch *watch = &((tcp_link *)self->link.state)->watch;

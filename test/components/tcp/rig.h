@@ -25,8 +25,8 @@ typedef struct rig {
 void rig_start(rig *self, int fd);
 void rig_end(rig *self);
 
-/* One turn of a worker: `progress`, or with `sleep` the arming and the watch. Never waits. Returns
+/* One poll of a worker: `progress`, or with `sleep` the arming and the watch. Never waits. Returns
  * whether there was work. */
-bool rig_turn(rig *self, bool sleep);
+bool rig_poll(rig *self, bool sleep);
 
 #endif

@@ -14,7 +14,7 @@ static bool is_tcp_listener(int fd) {
     int listening = 0;
     socklen_t size = sizeof listening;
     return getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) == 0 && listening &&
-           opal__tcp_own_end(fd).ip.family;
+           opal__tcp_local_addr(fd).ip.family;
 }
 
 party *party_create(int id, unsigned flags, const char *const *settings) {
@@ -33,7 +33,7 @@ party *party_create(int id, unsigned flags, const char *const *settings) {
 
     for (int fd = 0; fd < DESCRIPTORS_MAX; fd++) {
         if (!known[fd] && is_tcp_listener(fd)) {
-            self->places[self->listening] = opal__tcp_own_end(fd);
+            self->addrs[self->listening] = opal__tcp_local_addr(fd);
             self->listeners[self->listening++] = fd;
         }
     }
@@ -115,10 +115,10 @@ void converse(party *one, party *other) {
     pass(other, one);
 }
 
-int connect_to(tcp_place place) {
-    ck_assert(opal__tcp_is_loopback(&place.ip));
+int connect_to(tcp_addr addr) {
+    ck_assert(opal__tcp_is_loopback(&addr.ip));
     tcp_sockaddr address;
-    socklen_t size = opal__tcp_to_sockaddr(place, &address);
+    socklen_t size = opal__tcp_to_sockaddr(addr, &address);
     int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
     ck_assert_msg(connect(fd, &address.any, size) == 0, "cannot connect: %s", strerror(errno));
     return fd;

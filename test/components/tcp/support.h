@@ -10,8 +10,8 @@ typedef struct party {
     opal_worker *worker;
     int id;
     size_t listening;
-    int listeners[WIRE_PLACES_MAX];
-    tcp_place places[WIRE_PLACES_MAX];
+    int listeners[WIRE_ADDRS_MAX];
+    tcp_addr addrs[WIRE_ADDRS_MAX];
 } party;
 
 /* `settings` is name, value, ..., NULL, and beats the choice of transports. */
@@ -39,7 +39,7 @@ opal_status complete(opal_request *request);
 void converse(party *one, party *other);
 
 /* A plain, connected socket. */
-int connect_to(tcp_place place);
+int connect_to(tcp_addr addr);
 
 /* Whether the other side has closed; what it sent before is thrown away. */
 bool is_closed(int fd);

@@ -27,7 +27,7 @@ static void end_near(void) {
 
 static void feed(const char *bytes, size_t size) {
     ck_assert_int_eq(write(far, bytes, size), size);
-    while (rig_turn(&near, true))
+    while (rig_poll(&near, true))
         continue;
 }
 
@@ -41,25 +41,25 @@ START_TEST(an_address_has_a_fixed_form) {
     static const char form[] = "\1\2"
                                "\4\x34\x12\x0a\1\2\3\0\0\0\0\0\0\0\0\0\0\0\0"
                                "\6\x50\0\xfd\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x09";
-    tcp_place places[WIRE_PLACES_MAX];
+    tcp_addr addrs[WIRE_ADDRS_MAX];
     unsigned char bytes[WIRE_ADDRESS_MAX];
     size_t count, size = sizeof form - 1;
     memcpy(bytes, form, size);
-    ASSERT_OK(opal__tcp_address_read(bytes, size, places, &count));
-    tcp_text first = opal__tcp_text(places[0]), second = opal__tcp_text(places[1]);
+    ASSERT_OK(opal__tcp_address_read(bytes, size, addrs, &count));
+    tcp_text first = opal__tcp_text(addrs[0]), second = opal__tcp_text(addrs[1]);
     ck_assert_str_eq(first.text, "10.1.2.3:4660");
     ck_assert_str_eq(second.text, "[fd00::9]:80");
     memset(bytes, 0xff, sizeof bytes);
-    ck_assert_uint_eq(opal__tcp_address_write(bytes, places, count), size);
+    ck_assert_uint_eq(opal__tcp_address_write(bytes, addrs, count), size);
     ck_assert_mem_eq(bytes, form, size);
 
-    for (size_t length = 0; length <= size + WIRE_PLACE_SIZE; length++)
+    for (size_t length = 0; length <= size + WIRE_ADDR_SIZE; length++)
         if (length != size)
-            ASSERT_STATUS(opal__tcp_address_read(bytes, length, places, &count), OPAL_ERR_DAMAGED);
+            ASSERT_STATUS(opal__tcp_address_read(bytes, length, addrs, &count), OPAL_ERR_DAMAGED);
     bytes[2] = 5;
-    ASSERT_STATUS(opal__tcp_address_read(bytes, size, places, &count), OPAL_ERR_DAMAGED);
+    ASSERT_STATUS(opal__tcp_address_read(bytes, size, addrs, &count), OPAL_ERR_DAMAGED);
     bytes[0] = 2;
-    ASSERT_REFUSED(opal__tcp_address_read(bytes, size, places, &count), OPAL_ERR_VERSION,
+    ASSERT_REFUSED(opal__tcp_address_read(bytes, size, addrs, &count), OPAL_ERR_VERSION,
                    "version 2");
 }
 END_TEST
@@ -91,7 +91,7 @@ START_TEST(frames_have_a_fixed_form) {
 
     near.offered[5] = (opal_transfer){.id = 5, .data = buffer, .length = 3};
     feed(BYTES("\2\x08\0\0" WORD("\5") WORD("\2")));
-    char gap[WIRE_HEAD_SIZE + 104];
+    char gap[WIRE_HEADER_SIZE + 104];
     ck_assert_int_eq(read(far, gap, sizeof gap), sizeof gap);
     ck_assert_mem_eq(gap, (char[sizeof gap]){"\5\x68"}, sizeof gap);
     expect_bytes(BYTES("\3\2\0\0" WORD("\5") "xy"));
@@ -166,7 +166,7 @@ START_TEST(a_transfer_that_is_withdrawn_early_is_read_no_more) {
     feed(BYTES(FETCH_5("\0\0\x80\0\0\0\0\0")));
     opal__tcp_withdraw(&near.link, &near.offered[5]);
     free(near.offered[5].data);
-    while (rig_turn(&near, true))
+    while (rig_poll(&near, true))
         continue;
     ck_assert(near.down);
 }
@@ -177,7 +177,7 @@ START_TEST(sends_behind_the_first_share_a_system_call) {
     ASSERT_STATUS(opal__tcp_send(&near.link, 2, NULL, 0, OPAL_SEND_MAY_HOLD), OPAL_PENDING);
     ASSERT_STATUS(opal__tcp_send(&near.link, 3, NULL, 0, OPAL_SEND_MAY_HOLD), OPAL_PENDING);
     expect_bytes(BYTES("\1\0\0\0" WORD("\1")));
-    rig_turn(&near, false);
+    rig_poll(&near, false);
     expect_bytes(BYTES("\1\0\0\0" WORD("\2") "\1\0\0\0" WORD("\3")));
     ck_assert_uint_eq(near.drained, 1);
 
@@ -193,7 +193,7 @@ START_TEST(whole_messages_outlive_a_failed_write) {
     ck_assert_int_eq(write(far, bytes, sizeof bytes), sizeof bytes);
     shutdown(far, SHUT_RDWR);
     ASSERT_STATUS(opal__tcp_send(&near.link, 0, NULL, 0, 0), OPAL_AGAIN); /* and no SIGPIPE */
-    while (rig_turn(&near, true))
+    while (rig_poll(&near, true))
         continue;
     ck_assert(near.down && near.delivered == 2);
 }
@@ -251,7 +251,7 @@ static bool step(side *self, uint64_t *seed) {
         if (status == OPAL_PENDING)
             self->drained_before = self->rig.drained;
     }
-    return rig_turn(&self->rig, dice / 512 % 2) || rig_turn(&self->rig, true) ||
+    return rig_poll(&self->rig, dice / 512 % 2) || rig_poll(&self->rig, true) ||
            self->asked < RIG_TRANSFERS || self->sent < MESSAGES;
 }
 

@@ -12,9 +12,9 @@
 
 /* TCP_RTO_MAX_MS, of Linux 6.15. Older kernels refuse it, and probe a full window as seldom as
  * every two minutes. */
-enum { LONGEST_RETRY_OPTION = 44, LONGEST_RETRY_LEAST_MS = 1000, LONGEST_RETRY_MOST_MS = 120000 };
+enum { OPTION_RTO_MAX_MS = 44, LONGEST_RETRY_LEAST_MS = 1000, LONGEST_RETRY_MOST_MS = 120000 };
 
-enum { LOOKS_PER_TIMEOUT = 8 };
+enum { CHECKS_PER_TIMEOUT = 8 };
 
 /* None of the options fails on a TCP socket that knows it, and a link works without any. */
 static void set_option(int fd, int name, int value) {
@@ -44,7 +44,7 @@ void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd) {
     set_option(fd, TCP_KEEPINTVL, interval);
     set_option(fd, TCP_KEEPCNT, probes);
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    set_option(fd, LONGEST_RETRY_OPTION,
+    set_option(fd, OPTION_RTO_MAX_MS,
                clamp(timeout_ms / 4, LONGEST_RETRY_LEAST_MS, LONGEST_RETRY_MOST_MS));
 }
 
@@ -66,24 +66,24 @@ size_t opal__tcp_unacknowledged(int fd) {
     return ioctl(fd, SIOCOUTQ, &bytes) == 0 ? (size_t)bytes : 0;
 }
 
-static int64_t between_looks(const tcp_endpoint *tcp) {
-    return tcp->config->partition_timeout / LOOKS_PER_TIMEOUT;
+static int64_t check_interval(const tcp_endpoint *tcp) {
+    return tcp->config->partition_timeout / CHECKS_PER_TIMEOUT;
 }
 
 void opal__tcp_health_watch(tcp_link *link) {
     tcp_endpoint *tcp = link->tcp;
     link->awaited_since = 0;
-    if (opal__list_empty(&tcp->unanswered)) {
-        tcp->look_at = opal__now() + between_looks(tcp);
-        opal__tcp_wake_by(tcp, tcp->look_at);
+    if (opal__list_empty(&tcp->unacked)) {
+        tcp->check_at = opal__now() + check_interval(tcp);
+        opal__tcp_wake_by(tcp, tcp->check_at);
     }
-    opal__list_append(&tcp->unanswered, &link->unanswered);
+    opal__list_append(&tcp->unacked, &link->unacked);
 }
 
 /* Long silence is not enough: an unanswered segment may only just have left, so it must have been
  * missed at an earlier look too. Probes of a full window can be minutes apart, and one may be lost.
  */
-static bool is_cut_off(tcp_link *link, int64_t now) {
+static bool is_partitioned(tcp_link *link, int64_t now) {
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
     if (getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
@@ -91,8 +91,7 @@ static bool is_cut_off(tcp_link *link, int64_t now) {
         link->awaited_since = 0;
         return false;
     }
-    int64_t silence =
-        OPAL_MILLISECONDS(tcp_least(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
+    int64_t silence = OPAL_MILLISECONDS(tcp_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
     if (!link->awaited_since || link->awaited_since < now - silence) {
         link->awaited_since = now;
         return false;
@@ -101,16 +100,16 @@ static bool is_cut_off(tcp_link *link, int64_t now) {
 }
 
 void opal__tcp_health_tick(tcp_endpoint *tcp, int64_t now) {
-    if (now >= tcp->look_at) {
-        tcp->look_at = now + between_looks(tcp);
-        OPAL_LIST_EACH (node, &tcp->unanswered) {
-            tcp_link *link = OPAL_CONTAINER(node, tcp_link, unanswered);
+    if (now >= tcp->check_at) {
+        tcp->check_at = now + check_interval(tcp);
+        OPAL_LIST_EACH (node, &tcp->unacked) {
+            tcp_link *link = OPAL_CONTAINER(node, tcp_link, unacked);
             if (opal__tcp_unacknowledged(link->watch.fd) == 0)
                 opal__list_leave(node);
-            else if (is_cut_off(link, now))
+            else if (is_partitioned(link, now))
                 opal__tcp_link_break(link, ETIMEDOUT);
         }
     }
-    if (!opal__list_empty(&tcp->unanswered))
-        opal__tcp_wake_by(tcp, tcp->look_at);
+    if (!opal__list_empty(&tcp->unacked))
+        opal__tcp_wake_by(tcp, tcp->check_at);
 }

@@ -13,14 +13,14 @@
 /* The head start of an address over the next one. */
 #define STAGGER OPAL_MILLISECONDS(250)
 
-enum { REDIAL_WAIT_MS = 20 };
+enum { RECONNECT_WAIT_MS = 20 };
 
 typedef enum stage { UNTRIED, CONNECTING, GREETED, FAILED, PASSED_OVER } stage;
 
 typedef struct attempt {
     opal_watch watch;
-    struct tcp_dial *dial;
-    tcp_place place;
+    struct tcp_connector *connector;
+    tcp_addr addr;
     tcp_rank rank;
     stage stage;
     int64_t deadline; /* while it is connecting */
@@ -31,20 +31,20 @@ typedef struct attempt {
     unsigned char reply[WIRE_REPLY_SIZE];
 } attempt;
 
-typedef struct tcp_dial {
+typedef struct tcp_connector {
     opal__list node;
     tcp_link *link;
     int64_t next_at; /* when the next address starts, even if others are still under way */
     size_t count;
     attempt attempts[];
-} tcp_dial;
+} tcp_connector;
 
 static bool is_under_way(const attempt *path) {
     return path->stage == CONNECTING || path->stage == GREETED;
 }
 
 static void give_up(attempt *path, const char *why, int error) {
-    opal__tcp_close_watch(path->dial->link->tcp, &path->watch);
+    opal__tcp_close_watch(path->connector->link->tcp, &path->watch);
     path->stage = FAILED;
     path->why = why;
     path->error = error;
@@ -52,7 +52,7 @@ static void give_up(attempt *path, const char *why, int error) {
 
 /* Sends the hello if the connection is made. So few bytes always fit a new socket. */
 static void greet(attempt *path) {
-    tcp_link *link = path->dial->link;
+    tcp_link *link = path->connector->link;
     unsigned char hello[WIRE_HELLO_SIZE];
     opal__tcp_opening_write(hello, WIRE_HELLO);
     opal_link_greet(link->base, hello + WIRE_OPENING_SIZE);
@@ -61,7 +61,7 @@ static void greet(attempt *path) {
     /* A peer that has hung up may have said why first. */
     if (error == 0 || error == EPIPE || error == ECONNRESET) {
         path->stage = GREETED;
-        path->dial->next_at = opal__now() + STAGGER;
+        path->connector->next_at = opal__now() + STAGGER;
         opal__tcp_tune_greeted(link->tcp, path->watch.fd);
         events = OPAL_READABLE;
     } else if (!tcp_would_block(error)) {
@@ -73,17 +73,17 @@ static void greet(attempt *path) {
 }
 
 static void start(attempt *path) {
-    tcp_endpoint *tcp = path->dial->link->tcp;
-    if (path->rank == TCP_ROUTED && opal__tcp_route_is_barred(&tcp->network, path->place)) {
+    tcp_endpoint *tcp = path->connector->link->tcp;
+    if (path->rank == TCP_ROUTED && opal__tcp_route_is_barred(&tcp->network, path->addr)) {
         path->stage = PASSED_OVER;
         path->why = "the route to it starts at an interface that is not in use";
         return;
     }
     tcp_sockaddr address;
-    socklen_t size = opal__tcp_to_sockaddr(path->place, &address);
+    socklen_t size = opal__tcp_to_sockaddr(path->addr, &address);
     do
-        path->watch.fd = opal__tcp_socket(&path->place.ip);
-    while (path->watch.fd < 0 && errno == EMFILE && opal__tcp_drop_stranger(tcp));
+        path->watch.fd = opal__tcp_socket(&path->addr.ip);
+    while (path->watch.fd < 0 && errno == EMFILE && opal__tcp_drop_ungreeted(tcp));
     if (path->watch.fd < 0) {
         give_up(path, NULL, errno);
         return;
@@ -97,17 +97,18 @@ static void start(attempt *path) {
     path->stage = CONNECTING;
     path->received = 0;
     path->deadline = now + tcp->config->connect_timeout;
-    path->dial->next_at = now + STAGGER;
+    path->connector->next_at = now + STAGGER;
     greet(path);
 }
 
-/* The peer dropped the connection while this process was busy outside the library. One that only
- * ever looks in briefly would be late each time, so from the second time on it lingers. */
+/* The peer dropped the connection while this process was busy outside the library. A process that
+ * makes only short calls would be late each time, so from the second time on it waits briefly for
+ * the connection. */
 static void start_again(attempt *path) {
-    opal__tcp_close_watch(path->dial->link->tcp, &path->watch);
+    opal__tcp_close_watch(path->connector->link->tcp, &path->watch);
     start(path);
     if (path->was_late && path->stage == CONNECTING) {
-        poll(&(struct pollfd){.fd = path->watch.fd, .events = POLLOUT}, 1, REDIAL_WAIT_MS);
+        poll(&(struct pollfd){.fd = path->watch.fd, .events = POLLOUT}, 1, RECONNECT_WAIT_MS);
         greet(path);
     }
     path->was_late = true;
@@ -138,23 +139,23 @@ static bool is_welcomed(attempt *path) {
         give_up(path, "another program listens there", 0);
     else if (path->received < sizeof path->reply)
         return false;
-    else if (opal_link_answered(path->dial->link->base, path->reply + WIRE_OPENING_SIZE))
+    else if (opal_link_answered(path->connector->link->base, path->reply + WIRE_OPENING_SIZE))
         return true;
     else
         give_up(path, "the answer was not the peer's", 0);
     return false;
 }
 
-static opal_status report_failure(const tcp_dial *dial) {
+static opal_status report_failure(const tcp_connector *connector) {
     char attempts[OPAL_LINE_MAX] = "", buffer[128];
     bool tried = false;
-    for (size_t i = 0; i < dial->count; i++) {
-        const attempt *path = &dial->attempts[i];
+    for (size_t i = 0; i < connector->count; i++) {
+        const attempt *path = &connector->attempts[i];
         const char *why = path->why;
         if (!why && path->error == EMFILE)
             why = "this process has run out of descriptors; raise its limit (ulimit -n)";
-        tcp_text place = opal__tcp_text(path->place);
-        opal__append(attempts, sizeof attempts, "%s%s (%s)", i ? ", " : "", place.text,
+        tcp_text addr = opal__tcp_text(path->addr);
+        opal__append(attempts, sizeof attempts, "%s%s (%s)", i ? ", " : "", addr.text,
                      why ? why : opal__os_error_text(path->error, buffer, sizeof buffer));
         tried |= path->stage == FAILED;
     }
@@ -166,28 +167,28 @@ static opal_status report_failure(const tcp_dial *dial) {
                      attempts);
 }
 
-/* Starts the addresses whose turn has come, and sets the timer. Returns OPAL_PENDING while there is
- * hope. */
-static opal_status advance(tcp_dial *dial, int64_t now) {
-    tcp_endpoint *tcp = dial->link->tcp;
-    bool hopeful = false;
-    for (size_t i = 0; i < dial->count; i++) {
-        attempt *path = &dial->attempts[i];
-        if (path->stage == UNTRIED && (!hopeful || now >= dial->next_at))
+/* Starts the addresses that are due, and sets the timer. Returns OPAL_PENDING while an attempt is
+ * under way. */
+static opal_status advance(tcp_connector *connector, int64_t now) {
+    tcp_endpoint *tcp = connector->link->tcp;
+    bool under_way = false;
+    for (size_t i = 0; i < connector->count; i++) {
+        attempt *path = &connector->attempts[i];
+        if (path->stage == UNTRIED && (!under_way || now >= connector->next_at))
             start(path);
         if (path->stage == UNTRIED)
-            opal__tcp_wake_by(tcp, dial->next_at);
+            opal__tcp_wake_by(tcp, connector->next_at);
         else if (path->stage == CONNECTING)
             opal__tcp_wake_by(tcp, path->deadline);
-        hopeful |= is_under_way(path);
+        under_way |= is_under_way(path);
     }
-    return hopeful ? OPAL_PENDING : report_failure(dial);
+    return under_way ? OPAL_PENDING : report_failure(connector);
 }
 
-static void advance_or_fail(tcp_dial *dial, int64_t now) {
-    tcp_link *link = dial->link;
-    if (advance(dial, now) != OPAL_PENDING) {
-        opal__tcp_dial_end(link);
+static void advance_or_fail(tcp_connector *connector, int64_t now) {
+    tcp_link *link = connector->link;
+    if (advance(connector, now) != OPAL_PENDING) {
+        opal__tcp_connect_end(link);
         opal__tcp_link_fail(link);
     }
 }
@@ -195,74 +196,78 @@ static void advance_or_fail(tcp_dial *dial, int64_t now) {
 static void attempt_ready(opal_watch *watch, unsigned events) {
     (void)events;
     attempt *path = OPAL_CONTAINER(watch, attempt, watch);
-    tcp_link *link = path->dial->link;
+    tcp_link *link = path->connector->link;
     if (path->stage == CONNECTING) {
         greet(path);
     } else if (is_welcomed(path)) {
         int fd = watch->fd;
         opal_watch_set(link->tcp->base, watch, 0);
         watch->fd = -1;
-        opal__tcp_dial_end(link);
+        opal__tcp_connect_end(link);
         opal__tcp_link_start(link, fd);
         opal_link_up(link->base);
         return;
     }
-    advance_or_fail(path->dial, opal__now());
+    advance_or_fail(path->connector, opal__now());
 }
 
-void opal__tcp_dial_tick(tcp_endpoint *tcp, int64_t now) {
-    OPAL_LIST_EACH (node, &tcp->dials) {
-        tcp_dial *dial = OPAL_CONTAINER(node, tcp_dial, node);
-        for (size_t i = 0; i < dial->count; i++) {
-            attempt *path = &dial->attempts[i];
+void opal__tcp_connect_tick(tcp_endpoint *tcp, int64_t now) {
+    OPAL_LIST_EACH (node, &tcp->connectors) {
+        tcp_connector *connector = OPAL_CONTAINER(node, tcp_connector, node);
+        for (size_t i = 0; i < connector->count; i++) {
+            attempt *path = &connector->attempts[i];
             /* The connection may have been made long ago, while this process was elsewhere. */
             if (path->stage == CONNECTING)
                 greet(path);
             if (path->stage == CONNECTING && now >= path->deadline)
                 give_up(path, "no response within transport_tcp_connect_timeout", 0);
         }
-        advance_or_fail(dial, now);
+        advance_or_fail(connector, now);
     }
 }
 
-static void add_attempt(tcp_dial *dial, tcp_place place, tcp_rank rank) {
-    attempt *path = &dial->attempts[dial->count++];
-    *path = (attempt){
-        .watch = {.fd = -1, .ready = attempt_ready}, .dial = dial, .place = place, .rank = rank};
-    if (rank >= TCP_OURS_TOO) {
+static void add_attempt(tcp_connector *connector, tcp_addr addr, tcp_rank rank) {
+    attempt *path = &connector->attempts[connector->count++];
+    *path = (attempt){.watch = {.fd = -1, .ready = attempt_ready},
+                      .connector = connector,
+                      .addr = addr,
+                      .rank = rank};
+    if (rank >= TCP_ALSO_LOCAL) {
         path->stage = PASSED_OVER;
-        path->why = rank == TCP_OURS_TOO ? "this host has it too" : "no interface in use fits it";
+        path->why =
+            rank == TCP_ALSO_LOCAL ? "this machine has it too" : "no interface in use fits it";
     }
 }
 
-opal_status opal__tcp_dial(tcp_link *link, const void *address, size_t length) {
-    tcp_place places[WIRE_PLACES_MAX];
-    tcp_rank ranks[WIRE_PLACES_MAX];
+opal_status opal__tcp_connect(tcp_link *link, const void *address, size_t length) {
+    tcp_addr addrs[WIRE_ADDRS_MAX];
+    tcp_rank ranks[WIRE_ADDRS_MAX];
     size_t count;
-    opal_status status = opal__tcp_address_read(address, length, places, &count);
+    opal_status status = opal__tcp_address_read(address, length, addrs, &count);
     if (status != OPAL_OK)
         return status;
-    opal__tcp_rank(&link->tcp->network, places, count, ranks);
+    opal__tcp_rank(&link->tcp->network, addrs, count, ranks);
 
-    tcp_dial *dial = link->dial = calloc(1, sizeof *dial + count * sizeof *dial->attempts);
-    if (!dial)
+    tcp_connector *connector = link->connector =
+        calloc(1, sizeof *connector + count * sizeof *connector->attempts);
+    if (!connector)
         return OPAL_FAIL_MEMORY();
-    dial->link = link;
-    opal__list_append(&link->tcp->dials, &dial->node);
+    connector->link = link;
+    opal__list_append(&link->tcp->connectors, &connector->node);
     for (tcp_rank rank = TCP_LOOPBACK; rank <= TCP_NO_INTERFACE; rank++)
         for (size_t i = 0; i < count; i++)
             if (ranks[i] == rank)
-                add_attempt(dial, places[i], rank);
-    return advance(dial, opal__now());
+                add_attempt(connector, addrs[i], rank);
+    return advance(connector, opal__now());
 }
 
-void opal__tcp_dial_end(tcp_link *link) {
-    tcp_dial *dial = link->dial;
-    if (!dial)
+void opal__tcp_connect_end(tcp_link *link) {
+    tcp_connector *connector = link->connector;
+    if (!connector)
         return;
-    for (size_t i = 0; i < dial->count; i++)
-        opal__tcp_close_watch(link->tcp, &dial->attempts[i].watch);
-    opal__list_remove(&dial->node);
-    free(dial);
-    link->dial = NULL;
+    for (size_t i = 0; i < connector->count; i++)
+        opal__tcp_close_watch(link->tcp, &connector->attempts[i].watch);
+    opal__list_remove(&connector->node);
+    free(connector);
+    link->connector = NULL;
 }
