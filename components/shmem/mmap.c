@@ -1,5 +1,5 @@
 /* Segments as files in a directory of the user's choice. */
-#include "components/shmem/files.h"
+#include "components/shmem/common_files.h"
 
 #include "opal/util/list.h"
 

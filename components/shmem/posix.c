@@ -1,5 +1,5 @@
 /* Segments as POSIX shared-memory objects. */
-#include "components/shmem/files.h"
+#include "components/shmem/common_files.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -6,7 +6,7 @@
  * Everyone who has a transient file attached holds a read lock on it. The locks belong to open file
  * descriptions, so they follow a fork, end with the last process whatever killed it, and mean the
  * same in every PID namespace. Only the holder of the write lock removes an orphan. */
-#include "components/shmem/files.h"
+#include "components/shmem/common_files.h"
 
 #include "opal/util/bytes.h"
 #include "opal/util/os.h"

@@ -1,6 +1,6 @@
 /* Segments that are files, for posix and mmap, which differ only in how they reach them. */
-#ifndef OPAL_SHMEM_FILES_H
-#define OPAL_SHMEM_FILES_H
+#ifndef OPAL_SHMEM_COMMON_FILES_H
+#define OPAL_SHMEM_COMMON_FILES_H
 
 #include "components/shmem/common.h"
 
