@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from contestants import ADAPTER, FLOOR, OURS, TRANSPORTS, Contestant
 from runs import Run, Values
-from tables import Figures, best_peer, judge, markdown, ratio, section, time_text
+from tables import Figures, against_aim, best_peer, markdown, ratio, section, time_text
 
 # Each workload's aim: our time over the best peer's, at most.
 WORKLOADS: dict[str, float | None] = {
@@ -71,8 +71,8 @@ def row(figures: Figures, workload: str, place: Placement) -> list[str]:
         verdict = ["too few batches", ""]
     else:
         best = best_peer(medians)
-        verdict = [judge(ratio(medians.get(OURS), best), WORKLOADS[workload]),
-                   judge(ratio(medians.get(ADAPTER), best), None)]
+        verdict = [against_aim(ratio(medians.get(OURS), best), WORKLOADS[workload]),
+                   against_aim(ratio(medians.get(ADAPTER), best), None)]
     cells = ["too few" if who in times and who not in medians else time_text(medians.get(who))
              for who in figures.titles]
     return [workload, place.name, *cells, *verdict]

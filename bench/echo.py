@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from contestants import ADAPTER, FLOOR, OURS, Contestant
 from runs import Run
-from tables import Figures, best_peer, judge, markdown, ratio, section, time_text
+from tables import Figures, against_aim, best_peer, markdown, ratio, section, time_text
 
 TCP_SCALE = 10
 IDLE, IDLE_AIM = "idle_cpu_percent", 1.0
@@ -65,8 +65,8 @@ def table(figures: Figures) -> str:
         if values or bare:
             ours = values.get(OURS)
             lines.append([row.title, *(time_text(values.get(who)) for who in names),
-                          time_text(bare), judge(ratio(ours, best_peer(values)), row.aim),
-                          judge(ratio(ours, bare), row.bare_aim)])
+                          time_text(bare), against_aim(ratio(ours, best_peer(values)), row.aim),
+                          against_aim(ratio(ours, bare), row.bare_aim)])
     if values := figures.of("sm", "init_ms"):
         lines.append(["joining a job of two",
                       *(f"{values[who]:g} ms" if who in values else "" for who in names),
@@ -77,6 +77,6 @@ def table(figures: Figures) -> str:
 def idle_table(figures: Figures) -> str:
     percents = figures.of("idle", IDLE)
     lines = [["Library", "Percent of a core"],
-             *([title, judge(percents[who], IDLE_AIM if who in (OURS, ADAPTER) else None)]
+             *([title, against_aim(percents[who], IDLE_AIM if who in (OURS, ADAPTER) else None)]
                for who, title in figures.titles.items() if who in percents)]
     return section("Waiting", markdown(lines), "A rank waits 3 s for a message.")

@@ -1,5 +1,5 @@
 """Unmodified MPI programs through opal_mpirun, beside the same programs on stock Open MPI. Each
-round runs the two back to back, and a row is judged by the median of those pairs' ratios."""
+round runs the two back to back, and a row's verdict is the median of those pairs' ratios."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from contestants import ADAPTER, SOURCES, STOCK, Contestant
 from runs import Run, Values
-from tables import Figures, judge, markdown, ratio_text, section, time_text
+from tables import Figures, against_aim, markdown, ratio_text, section, time_text
 
 COMMANDS = {"lammps2": "lmp", "lammps8": "lmp", "hpcc": "hpcc"}
 LAMMPS_RANKS = {"lammps2": 2, "lammps8": 8}
@@ -96,7 +96,7 @@ def table(figures: Figures) -> str:
         if row.group in wrong:
             verdict = ["WRONG RESULTS", ""]
         elif ratios:
-            verdict = [judge(median(ratios), row.aim),
+            verdict = [against_aim(median(ratios), row.aim),
                        f"{ratio_text(min(ratios))} to {ratio_text(max(ratios))}"]
         if any(times):
             lines.append([row.title, *(time_text(median(each)) if each else "" for each in times),

@@ -4,7 +4,7 @@ import argparse
 
 from contestants import OURS, PEERS, Contestant
 from runs import Run
-from tables import (NOISE, Figures, best_peer, judge, markdown, ratio, section, size_text,
+from tables import (NOISE, Figures, against_aim, best_peer, markdown, ratio, section, size_text,
                     time_text)
 
 WAYS = {"oneway": "One way", "both": "Both ways at once", "cold": "Cold buffers",
@@ -36,7 +36,7 @@ def table(figures: Figures) -> str:
             value = ratio(values.get(OURS), best_peer(values))
             ratios += [value] if value else []
             lines[-1] += [time_text(values.get(OURS)),
-                          ("LOSES " if value and value > NOISE else "") + judge(value, None)]
+                          ("LOSES " if value and value > NOISE else "") + against_aim(value, None)]
     note = f"A time is the {figures.RANKING}."
     if ratios:
         note += (f" {sum(value > NOISE for value in ratios)} of {len(ratios)} points lose to the "

@@ -1,4 +1,4 @@
-"""The figures of a run, and what the Markdown tables that judge them share."""
+"""The figures of a run, and what the Markdown tables of them share."""
 
 from dataclasses import dataclass, field
 
@@ -58,7 +58,7 @@ def ratio_text(value: float) -> str:
     return f"{value:.2g}" if 0 < value < 0.1 else f"{value:.2f}"
 
 
-def judge(value: float | None, aim: float | None) -> str:
+def against_aim(value: float | None, aim: float | None) -> str:
     if value is None:
         return ""
     if aim is None:

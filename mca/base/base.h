@@ -185,7 +185,7 @@ opal__resolved opal__param_resolve(const opal_context *context, opal__arena *are
 opal__value opal__param_value(opal_context *context, const char *framework, const char *name);
 const char *opal__param_text(opal_context *context, const char *framework, const char *name);
 
-/* The config struct of a component or framework whose settings have been judged. */
+/* The config struct of a component or framework whose settings have been validated. */
 const void *opal__param_config(opal__component *component);
 
 /* The framework that a name starts with, or NULL. */
@@ -197,12 +197,13 @@ opal__param *opal__param_find(opal_context *context, const char *key);
 /* Appends "; did you mean X?" or the like, for a name that is no parameter's. */
 void opal__param_suggest(opal_context *context, const char *key, char *text, size_t size);
 
-/* ---- judge.c ---- */
+/* ---- validate.c ---- */
 
-void opal__judge_later(opal_context *context, opal__note **notes, const char *text);
+/* Keeps a finding for opal_context_check() to report. */
+void opal__note_add(opal_context *context, opal__note **notes, const char *text);
 
-/* Warns of what is doubtful in a framework's settings, and fails on what is wrong. */
-opal_status opal__judge_framework(opal__framework *framework);
+/* Warns of what is suspect in a framework's settings, and fails on what is wrong. */
+opal_status opal__validate_framework(opal__framework *framework);
 
 /* ---- manifest.c ---- */
 

@@ -189,7 +189,7 @@ static void consider_file(opal_context *context, const char *folder, const char 
     opal__span stem = {file, is_library ? (size_t)(suffix - file) : 0};
     size_t length = opal__span_skip(&stem, "mca_") ? strcspn(stem.at, "_") : 0;
     if (length == 0 || length + 1 >= stem.length) {
-        opal__judge_later(context, &context->strays, path);
+        opal__note_add(context, &context->strays, path);
         return;
     }
     opal__framework *framework = get_framework(context, (opal__span){stem.at, length});

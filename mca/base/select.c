@@ -327,7 +327,7 @@ static opal_status open_framework(opal__framework *framework) {
         return OPAL_FAIL(OPAL_ERR_UNSUPPORTED,
                          "only the program that declares the %s framework can open it",
                          framework->name);
-    opal_status status = opal__judge_framework(framework);
+    opal_status status = opal__validate_framework(framework);
     if (status)
         return status;
     if (framework != context->frameworks) {

@@ -80,7 +80,7 @@ static void on_variable(void *arg, size_t line, opal__span text) {
     const char *remark = opal__arena_printf(
         &context->arena, "%s:%zu: -x %.*s is skipped, since libopal sets no environment variable",
         reading->file->path, line, OPAL_SPAN(text));
-    opal__judge_later(context, &context->remarks, remark);
+    opal__note_add(context, &context->remarks, remark);
 }
 
 static void on_unreadable(void *arg, size_t line, const char *why) {

@@ -1,4 +1,4 @@
-/* libopal leaves its host as it found it. ASan and TSan judge these rounds too. */
+/* libopal leaves its host as it found it. ASan and TSan watch these rounds too. */
 #include "opal/util/list.h"
 #include "test/base/demo.h"
 #include "test/support/harness.h"

@@ -76,7 +76,7 @@ START_TEST(a_loser_is_never_loaded_and_a_decliner_is_unloaded_at_once) {
 }
 END_TEST
 
-START_TEST(an_old_name_of_no_framework_is_judged_too) {
+START_TEST(an_old_name_of_no_framework_is_validated_too) {
     install();
     opal_context *context = plugged(DEMO_LIST("legacy_size", "5"));
     winner(context);
@@ -162,7 +162,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "loading");
     tcase_add_test(group, only_selection_loads_and_the_last_context_unloads);
     tcase_add_loop_test(group, a_loser_is_never_loaded_and_a_decliner_is_unloaded_at_once, 0, 4);
-    tcase_add_test(group, an_old_name_of_no_framework_is_judged_too);
+    tcase_add_test(group, an_old_name_of_no_framework_is_validated_too);
     tcase_add_test(group, a_plugin_cut_short_at_any_byte_is_named_and_passed_over);
     tcase_add_test(group, damage_anywhere_is_described_and_runs_no_code);
     tcase_add_test(group, a_plugin_replaced_after_its_manifest_was_read_is_not_used);

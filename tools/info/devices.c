@@ -311,7 +311,7 @@ static opal_status draw_absentees(const info_run *run) {
     return OPAL_OK;
 }
 
-static opal_status judge_tests(const listing *self) {
+static opal_status status_of_tests(const listing *self) {
     size_t tested = 0, failed = 0;
     char first[OPAL_LINE_MAX] = "";
     const opal_device *device = NULL, *view;
@@ -350,7 +350,7 @@ opal_status info_devices(const info_run *run) {
 
     status = draw_absentees(run);
     if (!status && run->test)
-        status = judge_tests(&self);
+        status = status_of_tests(&self);
     opal_inventory_destroy(inventory);
     return status;
 }

@@ -16,7 +16,7 @@ static opal_status create_context(const opal_context_options *settings, const ch
 }
 
 /* A bad setting has reached the findings through the log already. */
-static void judge(opal_context *context, unsigned flags, info_findings *findings) {
+static void validate(opal_context *context, unsigned flags, info_findings *findings) {
     opal_status status = opal_context_check(context, flags);
     if (status != OPAL_ERR_SETTING || findings->errors == 0)
         info_findings_add(findings, status);
@@ -71,7 +71,7 @@ static opal_status check_file(const info_options *options, const opal_context_op
     if (status == OPAL_OK)
         status = create_context(settings, options->hosts, &context);
     if (status == OPAL_OK)
-        judge(context, OPAL_CHECK_STRICT, findings);
+        validate(context, OPAL_CHECK_STRICT, findings);
     opal_context_destroy(context);
     return status;
 }
@@ -168,7 +168,7 @@ static opal_status list_all(const info_options *options, info_run *run) {
                      (info_options_request(options, INFO_FAILED) ? OPAL_CHECK_LOAD : 0U);
     opal_status status = create_context(&options->context, options->hosts, &run->context);
     if (status == OPAL_OK && options->listings & ~facts)
-        judge(run->context, flags, run->findings);
+        validate(run->context, flags, run->findings);
     for (size_t i = 0; status == OPAL_OK && i < options->request_count; i++) {
         const info_request *request = &options->requests[i];
         /* A level hides parameters and adds to devices, so the defaults lie at opposite ends. */

@@ -88,7 +88,7 @@ static void rank_ended(keeper *job, int rank, int outcome) {
     if (status != 0 && job->phase < ENDING) {
         bool first = job->phase == RUNNING && job->running > 0;
         const char *sequel = fatal ? "; ending the other ranks" : "; the others run on";
-        /* Failures that only follow from the first would bury it. */
+        /* Failures that only follow from the first would hide it. */
         if (job->phase == RUNNING || (by_signal && opal__now() < job->status_final))
             complain("rank %d %s%s", rank, how, first ? sequel : "");
     }

@@ -137,7 +137,7 @@ static opal_status round_record(join_round *joining, const opal__launch_request 
     return OPAL_OK;
 }
 
-static opal_status judge(const meeting *place, size_t length) {
+static opal_status validate_request(const meeting *place, size_t length) {
     const opal__launch_request *head = &place->request.head;
     if (length < sizeof *head || head->version != OPAL_LAUNCH_VERSION)
         return OPAL_FAIL(OPAL_ERR_VERSION, "opal_run " OPAL_LIBRARY_VERSION " does not understand "
@@ -164,7 +164,7 @@ static opal_status hear(meeting *place, guest *caller) {
         return OPAL_OK;
     epoll_ctl(place->events, EPOLL_CTL_DEL, caller->fd, NULL);
     place->silent_count--;
-    opal_status status = judge(place, length > 0 ? (size_t)length : 0);
+    opal_status status = validate_request(place, length > 0 ? (size_t)length : 0);
     if (status != OPAL_OK) {
         answer(caller, refusal(status), -1);
         return OPAL_OK;

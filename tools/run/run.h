@@ -42,7 +42,7 @@ void complain(const char *format, ...) OPAL_PRINTF(1, 2);
 
 /* ---- settings.c ---- */
 
-/* Judges the --mca settings, and puts them into the environment for the ranks. */
+/* Validates the --mca settings, and puts them into the environment for the ranks. */
 bool settings_export(const run_options *options);
 
 /* Removes the segments of dead processes, wherever the ranks' settings put them. */

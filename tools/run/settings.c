@@ -1,4 +1,4 @@
-/* The --mca settings: judged here once, so that N ranks do not each report the same mistake. The
+/* The --mca settings: validated here once, so that N ranks do not each report the same mistake. The
  * ranks get them through the environment, under their real names, and without what drew a warning.
  */
 #include "tools/run/run.h"
@@ -91,20 +91,21 @@ static opal_status export_setting(const opal_description *all, const char *text,
                                   const char *value) {
     opal__span name = opal__span_trim(opal__span_of(text));
     opal__span start = {name.at, strcspn(name.at, "_")};
-    bool judged = false;
+    bool validated = false;
     for (const opal_framework_info *known = all->frameworks; known; known = known->next) {
         const opal_param_info *param = find_param(known, name);
         if (param)
             return export_known(known, param, value);
-        judged |= opal__span_is(start, opal__span_of(known->name));
+        validated |= opal__span_is(start, opal__span_of(known->name));
     }
     /* A framework that is unknown here may be one that the program declares. */
     opal_param_info foreign = {.name = text, .synonyms = "", .deprecated = ""};
-    return judged ? OPAL_OK : export(&foreign, value);
+    return validated ? OPAL_OK : export(&foreign, value);
 }
 
 /* Makes a context that sees the ranks' components, and no settings but the command line's. */
-static opal_status create_judge(const run_options *options, int *errors, opal_context **judge) {
+static opal_status create_validator(const run_options *options, int *errors,
+                                    opal_context **validator) {
     static const char *const defaults[] = {"mca_base_component_show_load_errors", "false", NULL};
     opal_context_options wanted = {
         .size = sizeof wanted, .command_line = options->settings, .log = log_nothing};
@@ -117,16 +118,16 @@ static opal_status create_judge(const run_options *options, int *errors, opal_co
         wanted.defaults = defaults;
         wanted.log = log_finding;
         wanted.log_arg = errors;
-        status = opal_context_create(&wanted, judge);
+        status = opal_context_create(&wanted, validator);
     }
     opal_context_destroy(as_a_rank);
     return status;
 }
 
 /* A program may declare frameworks and components itself. A script has none to be read. */
-static void read_program(opal_context *judge, const char *program) {
+static void read_program(opal_context *validator, const char *program) {
     if (strchr(program, '/')) {
-        opal_context_read_host(judge, program);
+        opal_context_read_host(validator, program);
         return;
     }
     const char *path = getenv("PATH");
@@ -135,7 +136,7 @@ static void read_program(opal_context *judge, const char *program) {
         char file[OPAL_LINE_MAX] = "";
         opal__append(file, sizeof file, "%.*s/%s", OPAL_SPAN(folder), program);
         if (access(file, X_OK) == 0) {
-            opal_context_read_host(judge, file);
+            opal_context_read_host(validator, file);
             return;
         }
     }
@@ -145,21 +146,21 @@ bool settings_export(const run_options *options) {
     if (!*options->settings)
         return true;
     int errors = 0;
-    opal_context *judge = NULL;
+    opal_context *validator = NULL;
     opal_description *all = NULL;
-    opal_status status = create_judge(options, &errors, &judge);
+    opal_status status = create_validator(options, &errors, &validator);
     if (status == OPAL_OK) {
-        read_program(judge, options->command[0]);
-        status = opal_context_check(judge, 0);
+        read_program(validator, options->command[0]);
+        status = opal_context_check(validator, 0);
     }
     if (status == OPAL_OK)
-        status = opal_context_describe(judge, NULL, &all);
+        status = opal_context_describe(validator, NULL, &all);
     for (const char **setting = options->settings; status == OPAL_OK && *setting; setting += 2)
         status = export_setting(all, setting[0], setting[1]);
     if (status != OPAL_OK && errors == 0)
         complain("error: %s", opal_last_error());
     opal_description_destroy(all);
-    opal_context_destroy(judge);
+    opal_context_destroy(validator);
     return status == OPAL_OK;
 }
 

@@ -41,13 +41,13 @@ static heap_origin peek_origin(const view *seen, heap_span span) {
 /* May run several times, and on a heap that changes under it. */
 typedef opal_status inspector(const view *seen, void *arg);
 
-static opal_status inspect(opal_heap *heap, bool patient, int64_t effort, inspector *look,
+static opal_status inspect(opal_heap *heap, bool patient, int64_t effort, inspector *visit,
                            void *arg) {
     view seen = {.heap = heap};
     if (!heap->read_only) {
         heap_call call;
         opal_status status = heap_enter(heap, patient, &call);
-        return status ? status : heap_leave(&call, look(&seen, arg));
+        return status ? status : heap_leave(&call, visit(&seen, arg));
     }
 
     int64_t deadline = opal__deadline(effort);
@@ -55,7 +55,7 @@ static opal_status inspect(opal_heap *heap, bool patient, int64_t effort, inspec
         uint64_t progress = heap_load(&heap->header->progress);
         opal_status status = opal__heap_read_log(heap, progress, &seen.log);
         if (!status)
-            status = look(&seen, arg);
+            status = visit(&seen, arg);
         if (progress == heap_load(&heap->header->progress))
             return status;
     } while (opal__now() < deadline);

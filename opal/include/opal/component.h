@@ -56,8 +56,8 @@ OPAL_API void opal_log(const opal_component *self, opal_log_level level, const c
 OPAL_API opal_status opal_context_declare(opal_context *context,
                                           const opal_declaration *declaration);
 
-/** Opens a declared framework, or finds it open: judges its settings, which are fixed from then on,
- *  and loads nothing. A bad value or selection list is OPAL_ERR_SETTING. */
+/** Opens a declared framework, or finds it open: validates its settings, which are frozen from then
+ *  on, and loads nothing. A bad value or selection list is OPAL_ERR_SETTING. */
 OPAL_API opal_status opal_framework_open(opal_context *context, const char *name,
                                          opal_framework **framework);
 

@@ -57,8 +57,8 @@ OPAL_API void opal_context_destroy(opal_context *context);
 OPAL_API opal_context *opal_context_retain(opal_context *context);
 
 /** Sets a parameter from text, above every source but the override file. The name and the value
- *  are judged when their framework opens; once it has, this call fails with OPAL_ERR_STATE. The
- *  mca_base_ parameters are fixed by the first call that reads any parameter. */
+ *  are validated when their framework opens; once it has, this call fails with OPAL_ERR_STATE. The
+ *  mca_base_ parameters are frozen by the first call that reads any parameter. */
 OPAL_API opal_status opal_param_set(opal_context *context, const char *name, const char *value);
 
 /** Gives a parameter's value as opal_info prints it. The text lives as long as the context. Loads

@@ -132,7 +132,7 @@ enum {
     OPAL_CHECK_LOAD = 1 << 1
 };
 
-/** Judges every setting and plugin against all manifests, and the names that belong to no known
+/** Validates every setting and plugin against all manifests, and the names that belong to no known
  *  framework too: call it once the host has declared its frameworks. Each finding is logged, a
  *  warning only once in a context's life. Returns OPAL_ERR_SETTING if any was an error. */
 OPAL_API opal_status opal_context_check(opal_context *context, unsigned flags);

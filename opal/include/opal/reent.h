@@ -255,7 +255,7 @@ OPAL_API opal_status opal_reent_plan(const opal_reent_options *options, opal_ree
 OPAL_API opal_status opal_reent_begin(opal_reent_header *header, unsigned dimensions,
                                       const size_t *grid, uint64_t seed);
 
-/** Judges a launch from the first `size` bytes of its buffer, read back to the host. The header is
+/** Checks a launch from the first `size` bytes of its buffer, read back to the host. The header is
  *  enough; given more, it also checks the markers that lie in it. After a fault the error names the
  *  work-item, and the status is OPAL_ERR_NO_SPACE for an overflow, OPAL_ERR_DAMAGED for an
  *  overwritten marker, and else OPAL_ERR_ARGUMENT. `fault` may be NULL. */

@@ -54,7 +54,7 @@ START_TEST(a_changed_byte_is_refused_or_harmless) {
         a.bytes[at] ^= 1 << test_random(&seed) % 8;
         opal_status status = try_attach(&a, 0);
         if (try_attach(&reader, 0) != status)
-            ck_abort_msg("byte %d is judged otherwise through a read-only segment", (int)at);
+            ck_abort_msg("byte %d gets another verdict through a read-only segment", (int)at);
         /* A handle from before the damage must survive it too, whatever it then answers. */
         if (exercise(a.heap, blocks) != OPAL_OK && status == OPAL_OK)
             ck_abort_msg("byte %d passed the check, and then: %s", (int)at, opal_last_error());
