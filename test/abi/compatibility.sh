@@ -33,7 +33,7 @@ done
 OPAL_MCA_shmem_frozen_limit=4k expect 0 ./samples read
 holds out "shmem: mmap"
 
-command -v abidiff >/dev/null || skip "the comparison with the baseline needs abigail-tools"
+have abidiff || skip "the comparison with the baseline needs abigail-tools"
 compare() {
     abidiff --no-added-syms --leaf-changes-only --suppressions "$abi/growth.suppr" "$@" ||
         fail "the ABI has changed; see docs/contributing.md"

@@ -1,7 +1,6 @@
 #!/bin/bash
 # examples/checksum, built outside the tree as docs/components.md says, in C and in C++.
 . "$SOURCE/test/support/harness.sh"
-. "$SOURCE/test/base/build.sh"
 
 cp "$SOURCE"/examples/checksum/* .
 (($(wc -l <crc32.c) < 30)) || fail "the loadable component has grown to 30 lines"

@@ -1,7 +1,6 @@
 #!/bin/bash
 # Each allocation of opal_info fails in turn. It gives the right output or a message, and no crash.
 . "$SOURCE/test/support/harness.sh"
-. "$SOURCE/test/base/build.sh"
 [[ -z $SANITIZER ]] || skip "a sanitizer has its own malloc"
 [[ $CC != *--coverage* ]] || skip "libgcov crashes when an allocation of its own fails"
 

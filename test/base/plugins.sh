@@ -1,10 +1,16 @@
 #!/bin/bash
 # Each kind of bad plugin gets its own message, and selection goes on without it.
 . "$SOURCE/test/support/harness.sh"
-. "$SOURCE/test/base/build.sh"
+
+# plugin FOLDER NAME ARGUMENT...: builds plugin.c as that component of the demo framework.
+plugin() {
+    mkdir -p "$1"
+    compile "$1/mca_demo_$2.so" -shared -fPIC -I"$SOURCE" -DNAME="$2" \
+        "$SOURCE/test/base/plugin.c" "${@:3}"
+}
 
 export OPAL_TEST_MARKS=$WORK/marks
-compile host "$SOURCE/test/base/host.c"
+compile host -I"$SOURCE" "$SOURCE/test/base/host.c"
 plugin good good -DPRIORITY=1
 
 mkdir bad
@@ -146,7 +152,7 @@ if [[ -z $SANITIZER ]] && strace -o /dev/null true; then
     OPAL_MCA_btl=^uct OPAL_MCA_demo=p200 expect 0 strace -A -o calls -e trace=%file ./host
     [[ $(grep -o 'mca_demo_p...' calls | sort -u) == mca_demo_p200 ]] || fail "others were read"
 else
-    echo "skipped: which manifests are read: strace cannot run here, or beside a sanitizer"
+    skip_part "which manifests are read: strace cannot run here, or beside a sanitizer"
 fi
 
 # A host with more rights than its user ignores that user's environment and files.
@@ -160,5 +166,5 @@ if [[ -z $SANITIZER ]] && chgrp 65534 id host 2>/dev/null && chmod g+s id &&
     expect 1 ./host
     holds err 'none is installed'
 else
-    echo "skipped: a set-group-ID host: this user or this build cannot make one"
+    skip_part "a set-group-ID host: this user or this build cannot make one"
 fi

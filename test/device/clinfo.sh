@@ -2,10 +2,10 @@
 # Real OpenCL drivers, POCL and Oclgrind: every field against clinfo's, and a kernel on each device.
 # shellcheck source=test/device/support.sh
 . "$SOURCE/test/device/support.sh"
-needs opencl
+needs device/opencl
 oclgrind=/usr/lib/oclgrind/liboclgrind-rt-icd.so
 [[ -f /etc/OpenCL/vendors/pocl.icd && -f $oclgrind ]] || skip "needs pocl-opencl-icd and oclgrind"
-command -v clinfo >/dev/null || skip "needs clinfo"
+needs clinfo
 
 mkdir vendors
 echo "$oclgrind" >vendors/oclgrind.icd

@@ -2,7 +2,7 @@
 # The cuda component against a mock driver, which is also built from NVIDIA's header if that is here.
 # shellcheck source=test/device/support.sh
 . "$SOURCE/test/device/support.sh"
-needs cuda
+needs device/cuda
 export OPAL_MCA_device=cuda OPAL_MCA_device_cuda_device_file=$WORK/nvidiactl
 
 list() {
@@ -90,7 +90,7 @@ if [[ -f $toolkit/include/cuda.h ]]; then
     check_fields "$WORK/real.so"
     check_reasons "$WORK/real.so"
 else
-    echo "skipped: the CUDA mock against NVIDIA's header: no CUDA toolkit"
+    skip_part "the CUDA mock against NVIDIA's header: no CUDA toolkit"
 fi
 # NVIDIA's stub has the real driver's symbols.
 if [[ -f $toolkit/lib64/stubs/libcuda.so ]]; then

@@ -2,7 +2,7 @@
 # The whole inventory: this machine against lstopo, and a stored one with every mock on it.
 # shellcheck source=test/device/support.sh
 . "$SOURCE/test/device/support.sh"
-needs hwloc
+needs device/hwloc
 
 # ---- This machine ----
 
@@ -11,14 +11,14 @@ expect 0 opal_info --devices --parsable
 quiet
 allowed=$(sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status)
 last=${allowed##*[,-]}
-if command -v lstopo-no-graphics >/dev/null; then
+if have lstopo-no-graphics; then
     for pair in package:package numa:numanode core:core thread:pu; do
         ours=$(grep -c "^topology:[0-9]*:kind:${pair%:*}$" out)
         theirs=$(lstopo-no-graphics --disallowed --no-io --only "${pair#*:}" | wc -l)
         [[ $ours == "$theirs" ]] || fail "$ours of kind ${pair%:*}, and lstopo has $theirs"
     done
 else
-    echo "skipped: the topology against lstopo: hwloc's tools are not installed"
+    skip_part "the topology against lstopo: hwloc's tools are not installed"
 fi
 expect 0 taskset -c "$last" opal_info --devices --parsable
 lines topology:0: kind:machine "allowed_cpus:$last"
@@ -50,7 +50,7 @@ holds err 'opal_info --devices'
 
 # ---- A machine with two packages, three GPUs and a network adapter ----
 
-needs cuda hsa opencl
+needs device/cuda device/hsa device/opencl
 unset OPAL_MCA_device
 drivers good
 export OPAL_MCA_device_hwloc_topology_file=$SOURCE/test/device/samples/two_packages.xml
@@ -100,19 +100,18 @@ lacks out wavefront_size Thread
 expect 0 opal_info --devices --level 9
 holds out wavefront_size unknown 'Thread 7: not for this process'
 
-if opal_info --json >/dev/null 2>&1 && command -v jq >/dev/null; then
+if opal_info --json >/dev/null 2>&1 && have jq; then
     expect 0 opal_info --devices --json
     jq -e '.device[3] as $gpu | $gpu.memory_bytes == 85899345920 and $gpu.ecc == true and
         [$gpu.view[].api] == ["cuda", "opencl", "hwloc"] and
         .topology[$gpu.parent].numa_node == 3' out >/dev/null || fail "the JSON is wrong"
 else
-    echo "skipped: --devices --json: needs jansson and jq"
+    skip_part "--devices --json: needs jansson and jq"
 fi
 
 # ---- The example ----
 
-# shellcheck disable=SC2046 # the flags are separate words
-$CC "$SOURCE/examples/database_server.c" $(pkg-config --cflags --libs opal) -o server
+compile server "$SOURCE/examples/database_server.c"
 LD_LIBRARY_PATH=$PREFIX/lib expect 0 ./server 4
 quiet
 holds out 'worker 0: CPU 0, Mock GPU at 0000:3b:00.0' 'worker 1: CPU 2, Mock GPU at 0000:3b:00.0' \

@@ -2,11 +2,11 @@
 # The hsa component against a mock runtime, and against the real one where there is no GPU.
 # shellcheck source=test/device/support.sh
 . "$SOURCE/test/device/support.sh"
-needs hsa
+needs device/hsa
 export OPAL_MCA_device=hsa
 
 if [[ -e /dev/kfd ]]; then
-    echo "skipped: the real HSA runtime without a GPU: this machine has /dev/kfd"
+    skip_part "the real HSA runtime without a GPU: this machine has /dev/kfd"
 else
     verdict hsa declined 'no device: /dev/kfd does not exist'
     lacks err warning

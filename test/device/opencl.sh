@@ -2,7 +2,7 @@
 # The opencl component against mock drivers, good and bad, behind the real ICD loader.
 # shellcheck source=test/device/support.sh
 . "$SOURCE/test/device/support.sh"
-needs opencl
+needs device/opencl
 export OPAL_MCA_device=opencl
 
 list() {

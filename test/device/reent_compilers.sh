@@ -7,7 +7,7 @@ echo '#include <test/device/reent_kernel.h>' >kernel.c
 includes=(-I"$PREFIX/include" -I"$SOURCE")
 tried=0
 
-if command -v nvcc >/dev/null; then
+if have nvcc; then
     tried=1
     expect 0 nvcc -x cu --Werror all-warnings "${includes[@]}" -ptx -o kernel.ptx kernel.c
     holds kernel.ptx '.entry test_kernel' %{ctaid,ntid,tid}.{x,y,z} atom.
@@ -18,7 +18,7 @@ if command -v nvcc >/dev/null; then
     holds symbols ' U opal_reent_report'
     sed -i 2d kernel.c
 else
-    echo "skipped: opal/reent.h as CUDA: nvcc is not installed"
+    skip_part "opal/reent.h as CUDA: nvcc is not installed"
 fi
 
 if clang --print-targets 2>/dev/null | grep amdgcn >/dev/null; then
@@ -33,7 +33,7 @@ if clang --print-targets 2>/dev/null | grep amdgcn >/dev/null; then
     expect 0 "${amdgcn[@]}" -std=c11 -ffreestanding -S -emit-llvm -o kernel.ll kernel.c
     holds kernel.ll llvm.amdgcn.{workgroup,workitem}.id.{x,y,z} atomicrmw
 else
-    echo "skipped: opal/reent.h for amdgcn: there is no clang with that target"
+    skip_part "opal/reent.h for amdgcn: there is no clang with that target"
 fi
 
 ((tried)) || skip "no GPU compiler is installed"

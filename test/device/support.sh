@@ -7,15 +7,6 @@ unset CUDA_VISIBLE_DEVICES OCL_ICD_VENDORS OCL_ICD_FILENAMES OPENCL_VENDOR_PATH 
 # A machine under load may be slow to start a driver.
 export OPAL_MCA_device_base_timeout=120s OPAL_MCA_device_base_test_timeout=240s
 
-# needs COMPONENT...: skips the test unless they were built.
-needs() {
-    local name
-    opal_info --parsable >built
-    for name; do
-        grep -q "^mca:device:$name:" built || skip "the $name component was not built"
-    done
-}
-
 # mock cuda|hsa|opencl NAME: prints the path of that mock under a name, which says how it behaves.
 mock() {
     ln -sf "$BUILD/test/device/mocks/.libs/$1.so" "$WORK/$1-$2.so"
@@ -32,22 +23,10 @@ drivers() {
     done
 }
 
-# lines PREFIX LINE...: `out` has each whole line, after the prefix.
-lines() {
-    local line
-    for line in "${@:2}"; do
-        grep -qxF -- "$1$line" out || fail "no line '$1$line' in: $(grep -F -- "$1" out | head -c 4000)"
-    done
-}
-
 device_count() {
     local count
     count=$(grep -c '^device:[0-9]*:kind:' out || true)
     [[ $count == "$1" ]] || fail "$count devices, not $1: $(grep ':name:' out | head -c 2000; cat err)"
-}
-
-quiet() {
-    [[ ! -s err ]] || fail "a warning: $(head -c 2000 err)"
 }
 
 # verdict COMPONENT VERDICT REASON ARGS...: what --explain says, which is quietly only if it declined.

@@ -105,15 +105,13 @@ END
 for block in *.[0-9]; do
     holds manual.c "#include \"$block\""
 done
-read -ra compiler <<<"$CC"
-read -ra flags < <(pkg-config --cflags --libs opal)
-expect 0 "${compiler[@]}" -Wall -Werror -o manual manual.c "${flags[@]}"
+compile manual -Wall -Werror manual.c
 expect 0 ./manual
 
-if command -v clang >/dev/null; then
+if have clang; then
     expect 0 clang -xcl -Werror -fsyntax-only -I"$PREFIX/include" work-item-state.1
 else
-    echo "skipped: the kernel as OpenCL C: clang is not installed"
+    skip_part "the kernel as OpenCL C: clang is not installed"
 fi
 
 sed -n '/^# A comment, like/,/^```/p' "$SOURCE/docs/parameters.md" | sed '$d' >sample.conf

@@ -12,14 +12,14 @@ for tool in opal_info opal_run opal_bench; do
     holds text "${options[@]}"
     [[ -f $completions/$tool ]] || fail "no completion for $tool"
 
-    if command -v mandoc >/dev/null; then
+    if have mandoc; then
         expect 0 mandoc -T lint -W warning "$page"
     else
-        echo "skipped: the markup of $tool.1: mandoc is not installed"
+        skip_part "the markup of $tool.1: mandoc is not installed"
     fi
 done
 
-if [[ -x $PREFIX/bin/opal_mpirun ]] && command -v mandoc >/dev/null; then
+if [[ -x $PREFIX/bin/opal_mpirun ]] && have mandoc; then
     expect 0 mandoc -T lint -W warning "$PREFIX/share/man/man1/opal_mpirun.1"
 fi
 

@@ -4,8 +4,7 @@
 
 for name in hello event_loop own_channel task_farm heat; do
     cp "$SOURCE/examples/$name.c" .
-    # shellcheck disable=SC2046
-    $CC -std=c11 -O1 -Wall -Wextra -Werror "$name.c" -o "$name" $(pkg-config --cflags --libs opal)
+    compile "$name" -std=c11 -O1 -Wall -Wextra -Werror "$name.c"
 done
 
 expect 0 ./hello

@@ -2,7 +2,7 @@
 # job/pmix under Open MPI's mpirun, alone and beside MPI in one program.
 . "$SOURCE/test/job/support.sh"
 
-command -v mpirun.openmpi >/dev/null || skip "mpirun.openmpi is not installed"
+needs mpirun.openmpi
 export TMPDIR=$WORK OPAL_MCA_transport_tcp_if_include=lo
 export ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 # libpmix and Open MPI keep memory at exit
 mpirun=(mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none
@@ -39,9 +39,9 @@ expect 137 "${mpirun[@]}" -n 2 "$RANK" join segment talk kill
 expect 0 "${mpirun[@]}" -n 2 "$RANK" join leave
 no_segments || fail "the next job reclaimed nothing"
 
-command -v mpicc.openmpi >/dev/null || skip "beside MPI: mpicc.openmpi is not installed"
+have mpicc.openmpi || skip "beside MPI: mpicc.openmpi is not installed"
 # shellcheck disable=SC2046
-$CC -DWITH_MPI "$SOURCE/test/job/rank.c" -o both $(pkg-config --cflags --libs opal) \
+compile both -DWITH_MPI "$SOURCE/test/job/rank.c" \
     $(mpicc.openmpi --showme:compile) $(mpicc.openmpi --showme:link)
 while read -ra steps; do
     expect 0 "${mpirun[@]}" -n 3 ./both "${steps[@]}" </dev/null

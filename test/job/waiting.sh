@@ -32,11 +32,11 @@ spins 8000 1 "${quota[@]}" 4
 spins 8000 3 "${quota[@]}" 3 opal_run -n 3
 spins 50 3 "${quota[@]}" 2 opal_run -n 3
 spins 700 3 "${quota[@]}" 2 opal_run -n 3 --mca transport_base_spin 700us
-if command -v mpirun.openmpi >/dev/null && [[ $(opal_info --parsable) == *mca:job:pmix:* ]]; then
+if have mpirun.openmpi && built job/pmix; then
     spins 8000 3 "${quota[@]}" 3 mpirun.openmpi --allow-run-as-root --oversubscribe -n 3 \
         --mca oob_tcp_if_include lo
 else
-    echo "skipped: the spin under mpirun: it or job/pmix is not installed"
+    skip_part "the spin under mpirun: it or job/pmix is not installed"
 fi
 
 [[ ${OPAL_TEST_LONG-} ]] || exit 0

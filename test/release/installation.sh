@@ -4,7 +4,6 @@
 
 cp -a "$PREFIX" moved
 export PKG_CONFIG_PATH=$WORK/moved/lib/pkgconfig
-read -ra compiler <<<"$CC"
 
 [[ -z $(find moved -name '*.la') ]] || fail "Libtool's .la files are installed"
 while IFS= read -r file; do
@@ -13,20 +12,18 @@ while IFS= read -r file; do
     ! grep -v '^[$]ORIGIN' paths || fail "$file has that absolute run-time path"
 done < <(find moved -type f -perm -u+x)
 
-# shellcheck disable=SC2046 # several flags
-expect 0 "${compiler[@]}" -o version "$SOURCE/examples/cmake/version.c" \
-    $(pkg-config --cflags --libs opal)
+compile version "$SOURCE/examples/cmake/version.c"
 expect 0 ./version
 holds out "libopal $(pkg-config --modversion opal) in $(realpath moved)"
 [[ $(pkg-config --variable=componentdir opal) -ef moved/lib/opal ]] || fail "wrong componentdir"
 
-if command -v cmake >/dev/null; then
+if have cmake; then
     expect 0 cmake -S "$SOURCE/examples/cmake" -B cmake -DCMAKE_PREFIX_PATH="$WORK/moved"
     expect 0 cmake --build cmake
     expect 0 cmake/version
     holds out " in $(realpath moved)"
 else
-    echo "skipped: the CMake package: cmake is not installed"
+    skip_part "the CMake package: cmake is not installed"
 fi
 
 headers=(moved/include/opal.h moved/include/opal/*.h)
@@ -39,9 +36,9 @@ strict=(-fsyntax-only -Imoved/include -pedantic-errors -Werror -Wall -Wextra -Wc
 for language in "gcc -xc -std=c11 -Wstrict-prototypes" "clang -xc -std=c11 -Wstrict-prototypes" \
     "g++ -xc++ -std=c++17" "clang++ -xc++ -std=c++17"; do
     read -ra command <<<"$language"
-    if command -v "${command[0]}" >/dev/null; then
+    if have "${command[0]}"; then
         expect 0 "${command[@]}" "${strict[@]}" alone_*.c
     else
-        echo "skipped: the headers under ${command[0]}: it is not installed"
+        skip_part "the headers under ${command[0]}: it is not installed"
     fi
 done

@@ -2,7 +2,7 @@
 # Two libraries that each hide a libopal, and Open MPI, work in one process.
 . "$SOURCE/test/release/support.sh"
 
-command -v mpicc.openmpi >/dev/null || skip "Open MPI is not installed"
+have mpicc.openmpi || skip "Open MPI is not installed"
 cp -R "$SOURCE/examples/vendored" runtime
 unpack runtime/libopal
 (cd runtime && step autoreconf --install --no-recursive)

@@ -15,9 +15,7 @@ fi
 PATH+=:/usr/sbin:/sbin
 
 [[ ${1-} == inside ]] || skip "this user may not make network, mount and process namespaces"
-for tool in ip mpirun; do
-    command -v $tool >/dev/null || skip "$tool is not installed"
-done
+needs ip mpirun
 [[ $(mpirun --version 2>&1) == *"Open MPI"* ]] || skip "mpirun is not Open MPI's"
 ip link add switch type bridge || skip "the kernel has no bridges"
 

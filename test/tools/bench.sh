@@ -62,7 +62,7 @@ holds out exchange_8k after_100us_8
 lacks out pingpong
 compare --who libopal --rows app --workloads stream_4k --over tcp --thread-safe
 holds out "over tcp on loopback, thread-safe" stream_4k
-if command -v mpicc.openmpi >/dev/null && command -v lmp >/dev/null; then
+if have mpicc.openmpi && have lmp; then
     compare --who opal_mpirun,ompi4 --rows lammps2 --steps 20
     holds out "LAMMPS, 2 ranks, loop time" "LAMMPS, 2 ranks, wall time"
 fi

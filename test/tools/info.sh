@@ -2,9 +2,9 @@
 # opal_info's options. plugins.sh has those that are about plugins.
 . "$SOURCE/test/support/harness.sh"
 
-quiet() {
+info() {
     expect 0 opal_info "$@"
-    [[ ! -s err ]] || fail "opal_info $* complained: $(cat err)"
+    quiet
 }
 
 # refuses TEXT ARGUMENT...
@@ -13,36 +13,29 @@ refuses() {
     holds err "$1"
 }
 
-has_lines() {
-    local line
-    for line in "$@"; do
-        grep -qxF -- "$line" out || fail "no line '$line' in: $(head -c 3000 out)"
-    done
-}
-
 # ---- Versions, paths and components ----
 
 version=$(pkg-config --modversion opal)
 root=$(realpath "$PREFIX")
-quiet
+info
 holds out "libopal $version" shmem posix sysv
-quiet --parsable
-has_lines "opal:version:full:$version" "mca:shmem:posix:version:\"component:$version\"" \
+info --parsable
+lines '' "opal:version:full:$version" "mca:shmem:posix:version:\"component:$version\"" \
     'mca:shmem:posix:version:"mca:1.0.0"' 'mca:shmem:posix:version:"api:1.0.0"'
-quiet --path sysconfdir --parsable
+info --path sysconfdir --parsable
 [[ $(<out) == "path:sysconfdir:$root/etc" ]] || fail "sysconfdir is $(cat out)"
-quiet --path all --arch --hostname --parseable
-has_lines "path:prefix:$root" "path:pkglibdir:$root/lib/opal" "config:host:$(uname -n)"
+info --path all --arch --hostname --parseable
+lines '' "path:prefix:$root" "path:pkglibdir:$root/lib/opal" "config:host:$(uname -n)"
 holds out "config:arch:$(uname -m)"
 for option in --config -c; do
-    quiet "$option"
+    info "$option"
     holds out compiler
 done
-quiet -V
+info -V
 holds out "libopal $version"
 refuses 'no other listing' --check /dev/null --all
-OPAL_MCA_shmem_posix_priority=high quiet --version
-quiet --help
+OPAL_MCA_shmem_posix_priority=high info --version
+info --help
 mapfile -t options < <(grep -o -- '--[a-z-]*[a-z]' out)
 holds "$SOURCE/docs/opal_info.md" --all "${options[@]}"
 
@@ -50,30 +43,30 @@ holds "$SOURCE/docs/opal_info.md" --all "${options[@]}"
 
 posix=mca:shmem:posix:param:shmem_posix_priority
 folder=shmem_mmap_backing_file_base_dir
-quiet --param shmem posix --parsable
-has_lines "$posix":{value:40,source:default,default:40,status:writeable,level:3,type:int}
+info --param shmem posix --parsable
+lines '' "$posix":{value:40,source:default,default:40,status:writeable,level:3,type:int}
 lacks out mca:shmem:sysv mca:shmem:base
-quiet --params SHMEM base,SYSV -l 9 --parsable
+info --params SHMEM base,SYSV -l 9 --parsable
 holds out shmem_sysv_priority shmem_base_verbose:value:error
 lacks out shmem_posix
-quiet -mca shmem_posix_priority -5 --mca $folder $'/a:b\n\e' -a --parsable
-has_lines "$posix:value:-5" "$posix:source:command line" \
+info -mca shmem_posix_priority -5 --mca $folder $'/a:b\n\e' -a --parsable
+lines '' "$posix:value:-5" "$posix:source:command line" \
     "mca:shmem:mmap:param:$folder:value:\"/a:b\\n\\x1b\""
-quiet --param shmem posix --level 2
+info --param shmem posix --level 2
 holds out 'Level 2 hides' '--level'
 lacks out shmem_posix_priority
-quiet --param shmem all --level 1 --parsable
+info --param shmem all --level 1 --parsable
 holds out mca:shmem:base:hidden_by_level: :param:shmem:value:
-quiet --search BACKING_file
+info --search BACKING_file
 holds out $folder
 lacks out shmem_posix_priority
-quiet --search 'leftmost WINS'
+info --search 'leftmost WINS'
 holds out mca_base_tune_files
-quiet --search xyzzy
+info --search xyzzy
 holds out 'No parameter'
 
 for columns in 50 80 100; do
-    COLUMNS=$columns quiet --param all all
+    COLUMNS=$columns info --param all all
     longest=$(wc -L <out)
     ((longest <= columns && longest > columns - 15)) || fail "$longest of $columns columns are used"
 done
@@ -105,39 +98,39 @@ holds err 'cannot write'
 
 # ---- --explain ----
 
-quiet --mca shmem ^mmap --explain shmem --parsable
-has_lines mca:shmem:{mmap:verdict:excluded,posix:verdict:selected,sysv:verdict:outranked}
+info --mca shmem ^mmap --explain shmem --parsable
+lines '' mca:shmem:{mmap:verdict:excluded,posix:verdict:selected,sysv:verdict:outranked}
 holds out 'mca:shmem:mmap:reason:shmem = ^mmap'
 refuses "$WORK/absent" --mca shmem mmap --mca $folder "$WORK/absent" --explain shmem
 holds out declined
 # Having no device component is an error only if that framework is asked about.
 no_devices=(--mca device '^cuda,hsa,hwloc,opencl' --mca transport self)
 expect 0 opal_info "${no_devices[@]}" --explain --parsable
-has_lines mca:{shmem:mmap,job:singleton,transport:self}:verdict:selected
+lines '' mca:{shmem:mmap,job:singleton,transport:self}:verdict:selected
 refuses 'no device component' "${no_devices[@]}" --explain device
 
 # ---- --changed and --tune ----
 
-quiet --changed
+info --changed
 holds out 'Every parameter has its default' "$WORK/.opal/mca-params.conf" 'not read'
 mkdir .opal
 printf '%s\n' 'shmem_posix_priority = 1' 'shmem_sysv_priority = 30' >.opal/mca-params.conf
 echo '--mca shmem_posix_priority 2' >left
 echo '--mca shmem_posix_priority 3 -x FOO' >right
-OPAL_MCA_shmem_posix_priority=4 quiet --tune left --tune right --changed --parsable
-has_lines "$posix":{value:4,source:environment,default:40,beat:{0:value:2,1:value:3,2:value:1}} \
+OPAL_MCA_shmem_posix_priority=4 info --tune left --tune right --changed --parsable
+lines '' "$posix":{value:4,source:environment,default:40,beat:{0:value:2,1:value:3,2:value:1}} \
     "$posix:beat:0:source:file (left:1)" file:0:role:override file:2:path:right file:3:settings:2
 lacks out shmem_sysv_priority
 
 # ---- --check ----
 
-quiet --check
+info --check
 holds out 'No problems'
 refuses 'right:1: -x FOO' --tune right --check
 OPAL_MCA_shmem_posix_priorty=1 refuses 'did you mean shmem_posix_priority?' --check
 printf '%s\n' 'export OPAL_MCA_shmem_posix_priority=7' >'fine, really'
 printf '%s\n' 'shmem_posix_priority = high' 'what?' 'shmem = posix,nope' >faulty
-OPAL_MCA_shmem=nope OPAL_MCA_shmem_sysv_priority=x quiet --check 'fine, really' left
+OPAL_MCA_shmem=nope OPAL_MCA_shmem_sysv_priority=x info --check 'fine, really' left
 OPAL_MCA_shmem_posix_priority=1 refuses faulty:1 --check left faulty absent
 holds err faulty:2 faulty:3 absent
 holds out '3 errors and 1 warning.'
@@ -151,21 +144,21 @@ refuses binary --check "$PREFIX/bin/opal_info"
 printf '%s\n' btl_base_warn_component_unused=0 'mtl = ^ofi' 'btl = ^uct,openib,ofi' 'pml = ^ucx' \
     'osc = ^ucx,pt2pt' >site
 expect 0 opal_info --system-file site --explain shmem --parsable
-has_lines mca:shmem:mmap:verdict:selected
+lines '' mca:shmem:mmap:verdict:selected
 holds err "no framework 'btl'"
 
 # ---- --template ----
 
 echo "$folder = '$WORK/it # is \"odd\"'" >>.opal/mca-params.conf
-quiet --all --parsable
+info --all --parsable
 grep ':value:' out >before
-quiet --template
+info --template
 cp out template
-quiet --check template
+info --check template
 sed 's/^# //' template >.opal/mca-params.conf
 (($(grep -c '^[a-z]' .opal/mca-params.conf) > 10)) || fail "the template has few settings"
-quiet --check
-quiet --all --parsable
+info --check
+info --all --parsable
 grep ':value:' out | diff before - || fail "the template changed a value"
 holds out "$posix:source:file"
 rm -r .opal
@@ -173,11 +166,11 @@ rm -r .opal
 # ---- The system file, as it is installed ----
 
 sed 's/^# //' "$SOURCE/etc/opal-mca-params.conf" >system
-quiet --check system
+info --check system
 
 # ---- --json ----
 
-quiet --config --parsable
+info --config --parsable
 if grep -qx config:json:no out; then
     refuses Jansson --json
     exit
@@ -185,7 +178,7 @@ fi
 
 # json FILTER ARGUMENT...
 json() {
-    quiet --json "${@:2}"
+    info --json "${@:2}"
     jq -e "$1" out >/dev/null || fail "$1 is not true of $(head -c 3000 out)"
 }
 

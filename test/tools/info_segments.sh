@@ -18,13 +18,8 @@ nothing_is_left() {
     [[ -z $left ]] || fail "$1 left behind: $left"
 }
 
-build() {
-    local flags
-    read -ra flags < <(pkg-config --cflags --libs opal)
-    $CC "$1" -o "$2" "${flags[@]}"
-}
-build "$SOURCE/examples/segment.c" segment
-build "$SOURCE/test/tools/segment_maker.c" maker
+compile segment "$SOURCE/examples/segment.c"
+compile maker "$SOURCE/test/tools/segment_maker.c"
 
 expect 0 opal_info --segments
 holds out "There are none."

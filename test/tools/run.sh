@@ -57,7 +57,7 @@ holds err "write ./here"
 # A failure ends the others, and gives its status.
 expect 7 opal_run -n 3 sh -c '[ $OPAL_RANK = 1 ] && exit 7; exec sleep 600'
 holds err "rank 1 exited with status 7; ending the other ranks"
-has_lines err 1 || fail "more than the cause was told: $(cat err)"
+line_count_is err 1 || fail "more than the cause was told: $(cat err)"
 expect 137 opal_run -n 3 sh -c '[ $OPAL_RANK = 2 ] && kill -9 $$; exec sleep 600'
 holds err "rank 2 was killed by signal 9 (Killed)"
 
@@ -102,9 +102,9 @@ holds out :shmem:value:posix :shmem_sysv_priority:value:7
 
 # A mistake in it is told once, and a bad value starts nothing.
 refused shmem_posix_priority -n 3 --mca shmem_posix_priority high touch ran
-has_lines err 1 || fail "a bad value drew: $(cat err)"
+line_count_is err 1 || fail "a bad value drew: $(cat err)"
 refused carrier_pigeon -n 3 --mca transport carrier_pigeon touch ran
-has_lines err 1 || fail "a bad list drew: $(cat err)"
+line_count_is err 1 || fail "a bad list drew: $(cat err)"
 expect 0 opal_run -n 3 --mca shmem_posix_priorty 1 "$RANK" join talk leave
 counts err 1 shmem_posix_priorty
 holds err shmem_posix_priority

@@ -22,8 +22,8 @@ start() {
     rm -f pids made go
     setsid opal_run -n 2 --grace 100ms ./family 2>err &
     launcher=$!
-    eventually has_lines pids 8
-    eventually has_lines made 2
+    eventually line_count_is pids 8
+    eventually line_count_is made 2
     ! no_segments || fail "the ranks made no segment"
 }
 
@@ -76,9 +76,9 @@ END
 chmod +x handler
 opal_run -n 2 --grace 60 ./handler 2>err &
 launcher=$!
-eventually has_lines heard 2
+eventually line_count_is heard 2
 kill -USR1 "$launcher"
-eventually has_lines heard 4
+eventually line_count_is heard 4
 kill -TERM "$launcher"
 ends_with 0
 counts heard 2 usr1

@@ -4,7 +4,7 @@
 
 SUITE=$BUILD/test/adapters/openmpi/suite
 [[ -x $PREFIX/bin/opal_mpirun && -x $SUITE ]] || skip "the adapter for Open MPI is not built"
-command -v mpirun.openmpi >/dev/null || skip "mpirun.openmpi is not installed"
+needs mpirun.openmpi
 
 unset "${!OMPI_MCA_@}"
 export TMPDIR=$WORK OMP_NUM_THREADS=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -45,10 +45,10 @@ linked() {
 # can_run PROGRAM: says why not, if one of Debian's programs cannot run on the plugin.
 can_run() {
     local why=
-    command -v "$1" >/dev/null || why="it is not installed"
+    have "$1" || why="it is not installed"
     [[ $SANITIZER != thread ]] || why="it cannot load a plugin that was built for TSan"
     [[ $SANITIZER/$1 != address/lmp ]] || why="with libasan preloaded, its libp11-kit hangs at exit"
-    [[ -z $why ]] || echo "skipped: ${0##*/}: $1: $why"
+    [[ -z $why ]] || skip_part "$1: $why"
     [[ -z $why ]]
 }
 

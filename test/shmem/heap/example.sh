@@ -2,9 +2,7 @@
 # examples/heap.c builds against the installation and prints what the manual says.
 . "$SOURCE/test/support/harness.sh"
 
-# shellcheck disable=SC2086 # CC may hold flags.
-$CC -o heap "$SOURCE/examples/heap.c" -I"$PREFIX/include" -L"$PREFIX/lib" -lopal \
-    -Wl,-rpath,"$PREFIX/lib"
+compile heap "$SOURCE/examples/heap.c"
 for debug in false true; do
     OPAL_MCA_shmem_base_heap_debug=$debug expect 0 ./heap
     [[ $(<out) == $'1\n4\n9\nblocks left: 0' ]] || fail "the example printed: $(<out)"
