@@ -8,6 +8,11 @@ for page in "$SOURCE"/docs/*.md; do
         '/^```/ { file = $0 == "```c" ? name "." ++count : ""; next } file { print >file }' "$page"
 done
 
+# The scenario is for the tests' harness, and so no part of the program below.
+mv transport-tests.1 scenario.c
+compile scenario.o -c -Wall -Werror -D_GNU_SOURCE -I"$SOURCE" -I"$SOURCE/test/support/cross" \
+    -include test/support/ranks/parcel.h scenario.c
+
 cat >manual.c <<'END'
 #include <opal.h>
 #include <opal/reent.h>
