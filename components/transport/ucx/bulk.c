@@ -124,14 +124,14 @@ void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
     ucp_request_param_t param = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_DATATYPE,
-        .datatype = link->over_tcp ? link->endpoint->copied : ucp_dt_make_contig(1),
+        .datatype = link->bulk_over_tcp ? link->endpoint->copied : ucp_dt_make_contig(1),
         .flags = UCP_AM_SEND_FLAG_RNDV,
         .cb.send = on_moved,
         .user_data = transfer};
     set_started(transfer, link->api->ucp_am_send_nbx(link->eps[UCX_DATA], UCX_BULK_ID,
                                                      transfer->header, UCX_HEADER_SIZE,
-                                                     link->over_tcp ? transfer : offered->data,
-                                                     link->over_tcp ? 1 : length, &param));
+                                                     link->bulk_over_tcp ? transfer : offered->data,
+                                                     link->bulk_over_tcp ? 1 : length, &param));
 }
 
 /* A correct peer is done only after UCX_SENT. Only closing the eps stops UCX from reading. */

@@ -38,14 +38,14 @@ void opal__ucx_fail(ucx_link *link, bool ended, const char *format, ...) {
 
 static void on_ep_error(void *arg, ucp_ep_h ep, ucs_status_t status) {
     ucx_link *link = arg;
+    link->must_drain = true;
     opal__ucx_fail(link, ep == link->eps[UCX_IN] || !link->front, "UCX lost the peer: %s",
                    link->api->ucs_status_string(status));
 }
 
-/* UCX's TCP transport frees a connection one progress after it has failed. Until then a new
- * endpoint can be paired with it, and release 1.13 then aborts. */
-static void drain(const ucx_endpoint *endpoint) {
-    for (int polls = 0, quiet = 0; polls < 64 && quiet < 2; polls++)
+/* The bound is four times the slots of a shared-memory queue in UCX 1.22. */
+void opal__ucx_drain(const ucx_endpoint *endpoint) {
+    for (int polls = 0, quiet = 0; polls < 1024 && quiet < 2; polls++)
         quiet = endpoint->api->ucp_worker_progress(endpoint->worker) ? 0 : quiet + 1;
 }
 
@@ -58,7 +58,9 @@ static opal_status open_eps(ucx_link *link, bool sends_first) {
                                     .address = (const ucp_address_t *)link->peer_address,
                                     .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                                     .err_handler = {on_ep_error, link}};
-    drain(link->endpoint);
+    /* UCX's TCP transport frees a connection one poll after it has failed. Until then a new ep can
+     * be paired with it, and release 1.13 then aborts. */
+    opal__ucx_drain(link->endpoint);
     for (size_t i = 0; i < OPAL_COUNT(order); i++) {
         ucp_ep_h ep;
         ucs_status_t status = link->api->ucp_ep_create(link->endpoint->worker, &params, &ep);
@@ -85,10 +87,18 @@ static opal_status read_devices(ucx_link *link) {
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         if (sscanf(line, "# lane[%*[0-9]]: %*[0-9]:%63s", device) != 1)
             continue;
-        link->over_tcp |= strncmp(device, "tcp/", 4) == 0 && strstr(line, "_bw#");
+        bool tcp = strncmp(device, "tcp/", 4) == 0;
+        const char *am = strstr(line, " am");
+        link->packets_over_tcp |= tcp && am && (am[3] == ' ' || am[3] == '\0');
+        link->bulk_over_tcp |= tcp && strstr(line, "_bw#");
         opal__append(link->devices, sizeof link->devices, "%s%s", *link->devices ? "," : "",
                      device);
     }
+    if (!link->packets_over_tcp && !link->endpoint->keepalive)
+        return OPAL_FAIL(OPAL_ERR_SETTING,
+                         "UCX chose %s, where only its keep-alive notices a peer's end; set "
+                         "UCX_KEEPALIVE_INTERVAL",
+                         link->devices);
     return OPAL_OK;
 }
 
@@ -175,6 +185,7 @@ void opal__ucx_link_destroy(ucx_link *link) {
     bool released = endpoint->front->forked || opal__ucx_close_eps(link);
     opal__list_leave(&link->deferred);
     opal__ucx_free_all(&link->early);
+    free(link->partial);
     if (!released) {
         /* Its callbacks may still come, so the link must stay. */
         opal_log(endpoint->front->module->component, OPAL_LOG_WARNING,
@@ -222,8 +233,11 @@ static void finish_packet(ucx_packet *packet, ucs_status_t status) {
     ucx_link *link = packet->link;
     if (status != UCS_OK)
         opal__ucx_fail(link, false, "UCX cannot send: %s", link->api->ucs_status_string(status));
-    if (packet->header[UCX_AT_KIND] == UCX_MESSAGE)
+    ucx_kind kind = packet->header[UCX_AT_KIND];
+    if (kind == UCX_FRAGMENT || kind == UCX_MESSAGE) {
+        link->lost_message |= status != UCS_OK;
         link->last_sent_at = opal__now();
+    }
     free(packet);
 }
 
@@ -246,9 +260,9 @@ void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *b
     }
     packet->link = link;
     opal__ucx_write_header(link, packet->header, kind, value);
-    if (kind >= UCX_MESSAGE) {
+    if (kind >= UCX_FRAGMENT) {
         link->sent += length + UCX_PACKET_COST;
-        if (kind == UCX_ACK_REQUEST || link->sent - link->asked >= link->endpoint->window / 2) {
+        if (kind == UCX_ACK_REQUEST || link->sent - link->asked >= link->window / 2) {
             packet->header[UCX_AT_WANTS_ACK] = 1;
             link->asked = link->sent;
         }

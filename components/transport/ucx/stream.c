@@ -36,10 +36,20 @@ opal_status opal__ucx_connect(opal_link *front, const void *address, size_t leng
         memcpy(hello, link->token, UCX_TOKEN_SIZE);
         opal_link_greet(front, hello + UCX_TOKEN_SIZE);
         memcpy(hello + HELLO_FIXED, own->address, own->address_length);
-        opal__ucx_post(link, UCX_HELLO, 0, hello, HELLO_FIXED + own->address_length);
+        opal__ucx_post(link, UCX_HELLO, link->endpoint->socket_room, hello,
+                       HELLO_FIXED + own->address_length);
     }
     free(hello);
     return status == OPAL_OK ? OPAL_PENDING : status;
+}
+
+/* Takes what the peer's hello or answer says. Over TCP, bytes that do not fit the peer's socket
+ * stay in our kernel, which discards them some time after this process has ended. */
+static void establish(ucx_link *link, const ucx_packet *packet) {
+    uint64_t room = opal__get64(packet->header + UCX_AT_VALUE), window = link->endpoint->window;
+    link->window = link->packets_over_tcp && room < window ? room : window;
+    memcpy(link->peer_token, packet->body, UCX_TOKEN_SIZE);
+    link->up = true;
 }
 
 static void refuse(ucx_endpoint *endpoint, const ucx_packet *hello) {
@@ -72,10 +82,9 @@ static bool admit_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
     }
     ucx_link *link = front->state;
     if (!link->up) {
-        link->up = true;
-        memcpy(link->peer_token, hello->body, UCX_TOKEN_SIZE);
+        establish(link, hello);
         memcpy(reply, link->token, UCX_TOKEN_SIZE);
-        opal__ucx_post(link, UCX_ANSWER, 0, reply, sizeof reply);
+        opal__ucx_post(link, UCX_ANSWER, endpoint->socket_room, reply, sizeof reply);
     }
     return true;
 }
@@ -87,8 +96,7 @@ static void take_reply(ucx_link *link, const ucx_packet *reply) {
                !opal_link_answered(link->front, reply->body + UCX_TOKEN_SIZE)) {
         opal__ucx_fail(link, true, "another worker answered in the peer's place");
     } else {
-        memcpy(link->peer_token, reply->body, UCX_TOKEN_SIZE);
-        link->up = true;
+        establish(link, reply);
         opal_link_up(link->front);
     }
 }
@@ -112,19 +120,32 @@ void opal__ucx_disconnect(opal_link *front) {
 
 /* ---- Sending ---- */
 
-/* UCX calls a send complete even when its end is left in UCX's own buffer, where it would need more
- * calls from us. The window keeps the way below it from ever filling, so that this does not happen.
- */
+static bool window_exceeded(const ucx_link *link) {
+    return link->sent - link->acked > link->window;
+}
+
+/* UCX calls a send complete even when its end waits in a buffer on this side. What is within the
+ * window does not wait there, since the peer has room for it. */
+static bool all_has_left(const ucx_link *link) {
+    return link->unsent == 0 && !link->lost_message && !window_exceeded(link);
+}
+
 opal_status opal__ucx_send(opal_link *front, uint64_t header, const void *data, size_t length,
                            unsigned flags) {
     (void)flags;
     ucx_link *link = front->state;
-    if (*link->error || link->sent - link->acked >= link->endpoint->window)
+    if (*link->error || window_exceeded(link))
         return OPAL_AGAIN;
-    opal__ucx_post(link, UCX_MESSAGE, header, data, length);
+    size_t left = length;
+    for (; left > UCX_FRAGMENT_MAX && !*link->error; left -= UCX_FRAGMENT_MAX) {
+        opal__ucx_post(link, UCX_FRAGMENT, length, data, UCX_FRAGMENT_MAX);
+        data = (const char *)data + UCX_FRAGMENT_MAX;
+    }
+    if (!*link->error)
+        opal__ucx_post(link, UCX_MESSAGE, header, data, left);
     if (*link->error)
         return OPAL_AGAIN;
-    if (link->unsent == 0 && !link->owes_drained)
+    if (all_has_left(link) && !link->owes_drained)
         return OPAL_OK;
     link->owes_drained = true;
     return OPAL_PENDING;
@@ -148,12 +169,51 @@ static uint64_t position_of(const opal__list *node) {
     return opal__get64(OPAL_CONTAINER(node, ucx_packet, node)->header + UCX_AT_POSITION);
 }
 
+/* Fails the link, and delivers nothing that comes after the packet at hand. */
+static void reject(ucx_link *link, const char *why) {
+    opal__ucx_fail(link, true, "%s", why);
+    link->rejected = true;
+}
+
+static bool add_fragment(ucx_link *link, const ucx_packet *packet) {
+    if (packet->length > link->partial_length - link->partial_filled)
+        return false;
+    memcpy(link->partial + link->partial_filled, packet->body, packet->length);
+    link->partial_filled += packet->length;
+    return true;
+}
+
+static void take_fragment(ucx_link *link, uint64_t length, const ucx_packet *packet) {
+    if (!link->partial && length > UCX_FRAGMENT_MAX && length <= UCX_MESSAGE_MAX) {
+        link->partial = malloc(length);
+        link->partial_length = length;
+        link->partial_filled = 0;
+        if (!link->partial)
+            reject(link, "out of memory");
+    }
+    if (!link->partial || !add_fragment(link, packet))
+        reject(link, "the peer's fragments do not add up");
+}
+
+static void take_message(ucx_link *link, uint64_t header, const ucx_packet *packet) {
+    if (!link->partial)
+        opal_link_deliver(link->front, header, packet->body, packet->length);
+    else if (add_fragment(link, packet) && link->partial_filled == link->partial_length)
+        opal_link_deliver(link->front, header, link->partial, link->partial_length);
+    else
+        reject(link, "the peer's fragments do not add up");
+    free(link->partial);
+    link->partial = NULL;
+}
+
 static void take_in_order(ucx_link *link, const ucx_packet *packet) {
     uint64_t value = opal__get64(packet->header + UCX_AT_VALUE);
     ucx_kind kind = packet->header[UCX_AT_KIND];
     link->expected += packet->length + UCX_PACKET_COST;
     if (kind == UCX_MESSAGE)
-        opal_link_deliver(link->front, value, packet->body, packet->length);
+        take_message(link, value, packet);
+    else if (kind == UCX_FRAGMENT)
+        take_fragment(link, value, packet);
     else if (kind == UCX_FETCH && packet->length == sizeof(uint64_t))
         opal__ucx_on_fetch(link, value, opal__get64(packet->body));
     else if (kind == UCX_SENT)
@@ -161,7 +221,7 @@ static void take_in_order(ucx_link *link, const ucx_packet *packet) {
     else if (kind == UCX_CLOSE)
         opal__ucx_fail(link, true, "the peer closed the link");
     else if (kind != UCX_ACK_REQUEST)
-        opal__ucx_fail(link, true, "the peer sent a packet that makes no sense");
+        reject(link, "the peer sent a packet that makes no sense");
     if (packet->header[UCX_AT_WANTS_ACK] && !*link->error)
         opal__ucx_post(link, UCX_ACK, link->expected, NULL, 0);
 }
@@ -169,12 +229,12 @@ static void take_in_order(ucx_link *link, const ucx_packet *packet) {
 /* UCX promises no order between active messages, so even the answer may come after them. */
 static void take_ready_packets(ucx_link *link) {
     OPAL_LIST_EACH (node, &link->early) {
-        if (!link->up || position_of(node) > link->expected)
+        if (!link->up || link->rejected || position_of(node) > link->expected)
             return;
         if (position_of(node) == link->expected)
             take_in_order(link, OPAL_CONTAINER(node, ucx_packet, node));
         else
-            opal__ucx_fail(link, true, "the peer's packets overlap");
+            reject(link, "the peer's packets overlap");
         opal__list_remove(node);
         free(node);
     }
@@ -199,12 +259,14 @@ static void take_packet(ucx_endpoint *endpoint, ucx_packet *packet) {
         free(packet);
         return;
     }
-    if (kind >= UCX_MESSAGE) {
+    if (kind >= UCX_FRAGMENT) {
         insert_by_position(&link->early, &packet->node);
     } else {
         uint64_t reached = opal__get64(packet->header + UCX_AT_VALUE);
-        if (kind == UCX_ACK && reached > link->acked && reached <= link->sent)
+        if (kind == UCX_ACK && reached > link->acked && reached <= link->sent) {
             link->acked = reached;
+            opal__ucx_defer(link);
+        }
         if ((kind == UCX_ANSWER || kind == UCX_REFUSAL) && !link->up)
             take_reply(link, packet);
         free(packet);
@@ -219,15 +281,19 @@ static void run_deferred(ucx_link *link) {
         return;
     }
     opal__ucx_finish_transfers(link);
-    if (!*link->error) {
-        if (link->owes_drained && link->unsent == 0) {
-            link->owes_drained = false;
-            opal_link_drained(link->front);
-        }
+    if (link->owes_drained && all_has_left(link)) {
+        link->owes_drained = false;
+        opal_link_drained(link->front);
+    }
+    if (link->must_drain) {
+        /* Except over TCP, UCX can report a peer's end ahead of its last packets. */
+        link->must_drain = false;
+        opal__ucx_drain(link->endpoint);
+        opal__ucx_defer(link);
     } else if (link->ended) {
         opal_last_error_set("%s", link->error);
         opal_link_down(link->front);
-    } else {
+    } else if (*link->error) {
         /* The link ends when the incoming ep fails, or when the peer answers this UCX_CLOSE. */
         send_close(link);
     }

@@ -2,19 +2,21 @@
 #include "components/transport/ucx/ucx.h"
 
 #include "opal/util/clock.h"
+#include "opal/util/value.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define PARAMS(P)                                                                            \
     P(size, eager_limit, "16k", 4,                                                           \
       "The longest message that is sent before its receive is known" OPAL_RANGE("64", "1m")) \
     P(size, window, "64k", 6,                                                                \
-      "Bytes of short messages that may be on their way to one peer; over TCP, keep it "     \
-      "within a socket's buffers" OPAL_RANGE("4k", "1g"))
+      "Bytes of short messages that may be on their way to one peer; over TCP, at most "     \
+      "half of its socket's receive buffer is used" OPAL_RANGE("4k", "1g"))
 typedef OPAL_CONFIG(PARAMS) config;
 
 enum { SPURIOUS_MAX = 32 };
@@ -22,6 +24,7 @@ enum { SPURIOUS_MAX = 32 };
 typedef struct ucx_state {
     ucx_api api;
     ucp_context_h context;
+    bool keepalive;
     pid_t owner;
 } ucx_state;
 
@@ -166,6 +169,21 @@ static void close_endpoint(opal_endpoint *front) {
     free(endpoint);
 }
 
+/* Asks a socket that is set up like UCX's. The kernel keeps half of the buffer for its overhead. */
+static size_t socket_room(void) {
+    int size = 0, fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return 4096;
+    const char *setting = getenv("UCX_TCP_RCVBUF");
+    const opal__domain sizes = {.type = OPAL__SIZE, .least = "", .most = "1g", .choices = ""};
+    opal__value wanted;
+    if (setting && opal__value_parse(&sizes, setting, &wanted))
+        setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){(int)wanted.size}, sizeof(int));
+    getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, &(socklen_t){sizeof size});
+    close(fd);
+    return (size_t)size / 2;
+}
+
 static opal_status open_endpoint(opal_endpoint *front) {
     const config *settings = front->module->component->config;
     const ucx_state *state = front->module->component->state;
@@ -179,7 +197,9 @@ static opal_status open_endpoint(opal_endpoint *front) {
                                .api = &state->api,
                                .watch.ready = on_ready,
                                .edges = {.fd = -1, .ready = on_edge},
-                               .window = settings->window};
+                               .window = settings->window,
+                               .socket_room = socket_room(),
+                               .keepalive = state->keepalive};
     opal__list_init(&endpoint->inbox);
     opal__list_init(&endpoint->hellos);
     opal__list_init(&endpoint->deferred);
@@ -202,7 +222,7 @@ static void describe(const opal_link *front, char *text, size_t size) {
 
 /* ---- The component ---- */
 
-static ucs_status_t start_ucx(ucx_state *state) {
+static ucs_status_t create_context(ucx_state *state, const char *keepalive_interval) {
     const ucx_api *api = &state->api;
     const ucp_params_t params = {.field_mask =
                                      UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
@@ -212,14 +232,53 @@ static ucs_status_t start_ucx(ucx_state *state) {
     ucs_status_t status = api->ucp_config_read(NULL, NULL, &settings);
     if (status != UCS_OK)
         return status;
-    /* On RDMA hardware only the keep-alive notices a killed peer, by default after 20 seconds. */
-    if (!getenv("UCX_KEEPALIVE_INTERVAL"))
-        status = api->ucp_config_modify(settings, "KEEPALIVE_INTERVAL", "500ms");
+    if (keepalive_interval)
+        status = api->ucp_config_modify(settings, "KEEPALIVE_INTERVAL", keepalive_interval);
     if (status == UCS_OK)
         status =
             api->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, settings, &state->context);
     api->ucp_config_release(settings);
     return status;
+}
+
+/* Whether links can only use UCX's TCP. Its shared memory carries none unless the user turns on its
+ * error handling, and its other local transports only help with bulk data. UCX lists them as text,
+ * in lines such as "resource 1  :  md 1  dev 1  flags -- tcp/lo". */
+static bool has_only_tcp(const ucx_state *state) {
+    if (getenv("UCX_MM_ERROR_HANDLING") || getenv("UCX_POSIX_ERROR_HANDLING") ||
+        getenv("UCX_SYSV_ERROR_HANDLING") || getenv("UCX_XPMEM_ERROR_HANDLING"))
+        return false;
+    char *text = NULL, name[16], *rest;
+    size_t length;
+    FILE *stream = open_memstream(&text, &length);
+    if (!stream)
+        return false;
+    state->api.ucp_context_print_info(state->context, stream);
+    bool only = fclose(stream) == 0 && text && strstr(text, " tcp/");
+    for (char *line = only ? strtok_r(text, "\n", &rest) : NULL; line;
+         line = strtok_r(NULL, "\n", &rest))
+        if (sscanf(line, "# resource %*s : md %*s dev %*s flags %*s %15[^/_]", name) == 1)
+            only &= opal__list_index("tcp,self,posix,sysv,xpmem,cma,knem,cuda,gdr,rocm,ze",
+                                     opal__span_of(name)) >= 0;
+    free(text);
+    return only;
+}
+
+/* Over RDMA and shared memory only UCX's keep-alive notices a killed peer, by default after 20
+ * seconds. Over TCP it is not needed, and loses messages: it writes to the incoming socket, and if
+ * the peer has ended, UCX then closes that socket unread. It can be set only for a whole context.
+ */
+static ucs_status_t start_ucx(ucx_state *state) {
+    state->keepalive = true;
+    if (getenv("UCX_KEEPALIVE_INTERVAL"))
+        return create_context(state, NULL);
+    ucs_status_t status = create_context(state, "500ms");
+    if (status != UCS_OK || !has_only_tcp(state))
+        return status;
+    state->api.ucp_cleanup(state->context);
+    state->context = NULL;
+    state->keepalive = false;
+    return create_context(state, "inf");
 }
 
 static opal_status init(opal_component *self) {

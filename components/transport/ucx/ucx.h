@@ -22,6 +22,7 @@
     F(ucp_config_modify)              \
     F(ucp_config_read)                \
     F(ucp_config_release)             \
+    F(ucp_context_print_info)         \
     F(ucp_dt_create_generic)          \
     F(ucp_dt_destroy)                 \
     F(ucp_ep_close_nbx)               \
@@ -53,20 +54,21 @@ opal_status opal__ucx_load(ucx_api *api);
 /* ---- The wire format; numbers are little-endian ---- */
 
 /* An address is this byte and a UCX worker's address. */
-enum { UCX_WIRE_VERSION = 1 };
+enum { UCX_WIRE_VERSION = 2 };
 
 /* The ids of the two active messages. A bulk message has a header of kind UCX_BULK. */
 enum { UCX_PACKET_ID, UCX_BULK_ID };
 
 typedef enum ucx_kind {
     /* kind             value             body */
-    UCX_HELLO,   /* -                 the sender's token, a greeting, the sender's address */
-    UCX_ANSWER,  /* -                 the sender's token, an answer */
+    UCX_HELLO,   /* `socket_room`     the sender's token, a greeting, the sender's address */
+    UCX_ANSWER,  /* `socket_room`     the sender's token, an answer */
     UCX_REFUSAL, /* -                 - */
     UCX_ACK,     /* position reached  - */
     UCX_BULK,    /* transfer id       the data */
     /* The rest form a stream, which the receiver puts back in order by `position`. */
-    UCX_MESSAGE,     /* its header        its bytes */
+    UCX_FRAGMENT,    /* message's length  bytes of the next message */
+    UCX_MESSAGE,     /* its header        its remaining bytes */
     UCX_FETCH,       /* transfer id       the length wanted, in 8 bytes */
     UCX_SENT,        /* transfer id       - */
     UCX_ACK_REQUEST, /* -                 - */
@@ -89,6 +91,10 @@ enum {
 /* A packet advances the stream's position by the length of its body plus this. */
 enum { UCX_PACKET_COST = 64 };
 
+/* UCX drops an active message that it had to split if the sender has ended before it is read. So we
+ * split messages ourselves, to fit the 8 KiB segments of UCX's TCP, shared memory, RC and DC. */
+enum { UCX_FRAGMENT_MAX = 8064, UCX_MESSAGE_MAX = 1 << 20 };
+
 /* ---- State ---- */
 
 typedef struct ucx_endpoint {
@@ -100,6 +106,8 @@ typedef struct ucx_endpoint {
     int spurious;     /* consecutive wake-ups that found no work */
     unsigned char *address;
     size_t window;
+    size_t socket_room;       /* the bytes that a TCP socket here accepts while nobody reads it */
+    bool keepalive;           /* see start_ucx() */
     struct ucx_packet *spare; /* for when memory has run out; or NULL */
     ucp_datatype_t copied;    /* a datatype that UCX cannot send zero-copy; 0 until it is made */
     struct ucx_link **slots;
@@ -122,22 +130,28 @@ typedef struct ucx_link {
     unsigned char token[UCX_TOKEN_SIZE], peer_token[UCX_TOKEN_SIZE];
     opal__list deferred;
     bool up;
-    bool over_tcp;    /* UCX moves bulk data over its TCP transport */
+    bool packets_over_tcp, bulk_over_tcp;
     char devices[96]; /* UCX's transports and devices, with commas */
 
     /* Why the link has failed. It is reported once `ended` says that no more packets will come. */
     char error[160];
     bool ended, sent_close;
+    bool rejected;     /* the incoming stream has a gap, so nothing more is delivered */
+    bool must_drain;   /* an ep has failed, and UCX may still hold packets from the peer */
+    bool lost_message; /* UCX has failed to send one */
 
     /* Positions in the outgoing stream. `asked` is the last that asked for a UCX_ACK. */
     uint64_t sent, asked, acked;
+    uint64_t window;        /* a send is complete only while `sent - acked` is at most this */
     uint64_t ack_requested; /* `sent` after the last UCX_ACK_REQUEST */
-    int64_t last_sent_at;   /* when UCX last finished with a UCX_MESSAGE */
+    int64_t last_sent_at;   /* when UCX last finished sending a message */
     size_t unsent;          /* packets that UCX still holds */
     bool owes_drained;
 
-    uint64_t expected; /* the next position of the incoming stream */
-    opal__list early;  /* packets, by position */
+    uint64_t expected;      /* the next position of the incoming stream */
+    opal__list early;       /* packets, by position */
+    unsigned char *partial; /* a message of which only fragments have come; or NULL */
+    size_t partial_length, partial_filled;
 
     opal__list transfers, finished; /* of ucx_transfer; `progress` completes the finished ones */
     size_t moving;                  /* transfers that UCX still holds */
@@ -161,6 +175,9 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
 
 /* Polls UCX until a request is complete or the deadline has passed, and frees the request. */
 void opal__ucx_await(const ucx_endpoint *endpoint, void *request, int64_t deadline);
+
+/* Polls UCX until it has no work, or a bounded number of times. */
+void opal__ucx_drain(const ucx_endpoint *endpoint);
 
 /* Closes the link's eps, and returns whether UCX has released all its buffers. */
 bool opal__ucx_close_eps(ucx_link *link);

@@ -100,6 +100,7 @@ static const struct {
     const char *error;
 } damages[] = {{UCX_KIND_COUNT, false, "makes no sense"},
                {UCX_FETCH, false, "not on offer"},
+               {UCX_FRAGMENT, false, "do not add up"},
                {UCX_SENT, false, "not asked for"},
                {UCX_MESSAGE, true, "overlap"}};
 
@@ -167,6 +168,96 @@ static void bad_variable_is_named(void) {
     const char *log = test_log();
     CHECK_CONTAINS(log, "UCX_TLS");
     CHECK_STATUS(opal_send(me.worker, at(me.next, 1), "", 1), OPAL_ERR_UNREACHABLE);
+}
+
+/* ---- Complete sends ---- */
+
+typedef enum ending { CLOSES, EXITS, IS_KILLED, ENDING_COUNT } ending;
+
+/* Rank 0 computes while each other rank completes as many sends as it can, and ends. It then
+ * answers every message. The pause is longer than the interval of UCX's keep-alive. */
+static void check_complete_sends(size_t length, ending end, int64_t pause) {
+    rank_join(NULL);
+    for (int other = 0; other < me.count; other++)
+        for (int i = 0; i < 2 && (other == 0) != (me.id == 0); i++)
+            AT(link_with(other));
+    AT(rank_meet());
+    int complete = 0;
+    if (me.id != 0) {
+        AT(rank_hear_idle(0));
+        parcel *last;
+        while (
+            opal_request_wait(&(last = parcel_send(STANDARD, at(0, 1), length, complete))->request,
+                              MOMENT) == OPAL_OK) {
+            parcel_end(last, OPAL_OK);
+            complete++;
+        }
+        rank_write(0, &complete, sizeof complete);
+        if (end == CLOSES)
+            rank_close();
+        if (end == IS_KILLED)
+            rank_die();
+        _exit(EXIT_SUCCESS);
+    }
+    /* A keep-alive that a sender leaves unread makes its end a reset. */
+    for (int64_t until = opal__deadline(600 * SECOND / 1000); opal__now() < until;)
+        AT(linger());
+    int counts[8] = {0};
+    for (int other = 1; other < me.count; other++) {
+        rank_tell(other);
+        CHECK(rank_read_idle(other, &counts[other], sizeof complete));
+        AT(rank_await_end(other));
+    }
+    nap(pause);
+    for (int other = 1; other < me.count; other++) {
+        for (int i = 0; i < counts[other]; i++) {
+            GET(at(other, 1), length, i);
+            opal_send(me.worker, at(other, 2), "", 0);
+        }
+        CHECK_STATUS(opal_recv(me.worker, at(other, 3), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
+    }
+    test_log();
+}
+
+static void check_by_seed(int64_t pause) {
+    check_complete_sends(me.seed % 2 ? 16000 : 0, me.seed % ENDING_COUNT, pause);
+}
+
+static void complete_sends_arrive_over_tcp(void) {
+    setenv("UCX_TCP_MAX_POLL", "1", true); /* as if there were many more links */
+    check_by_seed(SECOND * 6 / 10);
+}
+
+static void complete_sends_arrive_over_shared_memory(void) {
+    setenv("UCX_TLS", me.seed % 4 < 2 ? "sm" : "sm,tcp", true);
+    setenv("UCX_MM_ERROR_HANDLING", "y", true);
+    setenv("UCX_MM_FIFO_MAX_POLL", "1",
+           true); /* so that the keep-alive comes before the last packet */
+    setenv("UCX_MM_FIFO_SIZE", "256", true);
+    check_by_seed(SECOND * 6 / 10);
+}
+
+static void window_is_cut_to_the_socket(void) {
+    if (me.seed % 2)
+        setenv("UCX_TCP_RCVBUF", "16k", true);
+    check_complete_sends(3000, EXITS, 0);
+}
+
+/* The longest is also longer than the window. */
+static void fragments_make_whole_messages(void) {
+    const size_t lengths[] = {UCX_FRAGMENT_MAX, UCX_FRAGMENT_MAX + 1, 2 * (size_t)UCX_FRAGMENT_MAX,
+                              UCX_MESSAGE_MAX};
+    for (size_t i = 0; i < OPAL_COUNT(lengths); i++) {
+        if (me.id == 0)
+            PUT(at(1, 1), lengths[i], i);
+        else
+            GET(at(0, 1), lengths[i], i);
+    }
+}
+
+/* The kernel drops an orphaned socket that faces a full window after about 45 seconds. */
+static void complete_sends_outlast_the_kernel(void) {
+    check_complete_sends(16000, CLOSES, 50 * SECOND);
 }
 
 /* ---- The host's signals ---- */
@@ -257,6 +348,8 @@ static void host_keeps_its_signals(void) {
 }
 
 #define UCX .only = "ucx"
+#define SHORT_CLOSE "transport_base_close_timeout", "50ms"
+#define WIDE SHORT_CLOSE, "transport_ucx_window", "4m"
 
 static const scenario ucx_scenarios[] = {
     SCENARIO(order_survives_overtaking, 2, UCX),
@@ -266,6 +359,13 @@ static const scenario ucx_scenarios[] = {
     SCENARIO(link_names_its_devices, 2, MANUAL, UCX),
     SCENARIO(unusable_ucx_is_passed_over, 2, MANUAL, UCX),
     SCENARIO(bad_variable_is_named, 2, MANUAL, UCX),
+    SCENARIO(complete_sends_arrive_over_tcp, 8, MANUAL | KILLS, {SHORT_CLOSE}, UCX, .jobs = 3,
+             .long_jobs = 6),
+    SCENARIO(complete_sends_arrive_over_shared_memory, 2, MANUAL | KILLS, {WIDE}, UCX, .jobs = 2,
+             .long_jobs = 12),
+    SCENARIO(window_is_cut_to_the_socket, 2, MANUAL | LEAVES, {WIDE}, UCX, .jobs = 2),
+    SCENARIO(fragments_make_whole_messages, 2, 0, {"transport_ucx_eager_limit", "1m"}, UCX),
+    SCENARIO(complete_sends_outlast_the_kernel, 2, MANUAL | LEAVES | LONG_ONLY, {WIDE}, UCX),
     SCENARIO(host_keeps_its_signals, 2, MANUAL, UCX, .jobs = OPAL_COUNT(signal_cases)),
     {0}};
 
