@@ -11,6 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The most fetches under way on a link. It bounds find_fetch(), and the requests inside UCX. */
+enum { FETCHES_MAX = 64 };
+
 typedef struct ucx_transfer {
     opal__list node;
     ucx_link *link;
@@ -31,15 +34,14 @@ static ucx_transfer *transfer_create(ucx_link *link, uint64_t id, opal_transfer 
         return NULL;
     }
     *made = (ucx_transfer){.link = link, .fetched = fetched, .id = id, .sender_done = !fetched};
-    opal__list_append(&link->transfers, &made->node);
+    opal__list_append(fetched ? &link->queued : &link->sends, &made->node);
     return made;
 }
 
-/* Transfers mostly go in order, so the search mostly ends early. */
 static ucx_transfer *find_fetch(ucx_link *link, uint64_t id) {
-    OPAL_LIST_EACH (node, &link->transfers) {
+    OPAL_LIST_EACH (node, &link->fetches) {
         ucx_transfer *transfer = OPAL_CONTAINER(node, ucx_transfer, node);
-        if (transfer->fetched && transfer->id == id)
+        if (transfer->id == id)
             return transfer;
     }
     return NULL;
@@ -144,11 +146,23 @@ void opal__ucx_withdraw(opal_link *front, opal_transfer *transfer) {
 
 /* ---- The receiver ---- */
 
+static void start_fetches(ucx_link *link) {
+    OPAL_LIST_EACH (node, &link->queued) {
+        if (link->fetch_count == FETCHES_MAX || *link->error)
+            return;
+        const ucx_transfer *transfer = OPAL_CONTAINER(node, ucx_transfer, node);
+        opal__list_remove(node);
+        opal__list_append(&link->fetches, node);
+        link->fetch_count++;
+        unsigned char length[sizeof(uint64_t)];
+        opal__put64(length, transfer->fetched->length);
+        opal__ucx_post(link, UCX_FETCH, transfer->id, length, sizeof length);
+    }
+}
+
 void opal__ucx_fetch(opal_link *front, opal_transfer *transfer) {
-    unsigned char length[sizeof(uint64_t)];
-    opal__put64(length, transfer->length);
-    if (transfer_create(front->state, transfer->id, transfer))
-        opal__ucx_post(front->state, UCX_FETCH, transfer->id, length, sizeof length);
+    transfer_create(front->state, transfer->id, transfer);
+    start_fetches(front->state);
 }
 
 static void on_received(void *request, ucs_status_t status, size_t length, void *arg) {
@@ -195,12 +209,15 @@ void opal__ucx_finish_transfers(ucx_link *link) {
         ucx_transfer *transfer = OPAL_CONTAINER(node, ucx_transfer, node);
         opal_transfer *offered =
             transfer->fetched ? NULL : opal_link_offered(link->front, transfer->id);
-        if (transfer->fetched)
+        if (transfer->fetched) {
+            link->fetch_count--;
             opal_transfer_done(link->front, transfer->fetched, OPAL_TRANSFER_WHOLE);
+        }
         if (offered) {
             offered->scratch[0] = 0;
             opal__ucx_post(link, UCX_SENT, transfer->id, NULL, 0);
         }
     }
     opal__ucx_free_all(&link->finished);
+    start_fetches(link);
 }

@@ -140,7 +140,9 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
     memcpy(link->peer_address, address + 1, length - 1);
     opal__list_init(&link->deferred);
     opal__list_init(&link->early);
-    opal__list_init(&link->transfers);
+    opal__list_init(&link->sends);
+    opal__list_init(&link->queued);
+    opal__list_init(&link->fetches);
     opal__list_init(&link->finished);
     status = open_eps(link, sends_first);
     if (status == OPAL_OK)
@@ -192,7 +194,9 @@ void opal__ucx_link_destroy(ucx_link *link) {
                  "UCX has not given back the buffers of a closed link");
         return;
     }
-    opal__ucx_free_all(&link->transfers);
+    opal__ucx_free_all(&link->sends);
+    opal__ucx_free_all(&link->queued);
+    opal__ucx_free_all(&link->fetches);
     opal__ucx_free_all(&link->finished);
     free(link);
 }
@@ -297,12 +301,12 @@ static ucx_packet *use_spare(ucx_endpoint *endpoint, const void *body, size_t le
 
 /* Ends the packet's link, and those that may be waiting for it if it was a hello. */
 static void lose_packet(ucx_endpoint *endpoint, const unsigned char *header) {
-    const ucx_link *owner = opal__ucx_link_of(endpoint, header);
-    for (size_t slot = 0; slot < endpoint->slot_count; slot++) {
-        ucx_link *link = endpoint->slots[slot];
-        if (link && (owner ? link == owner : !link->up))
-            opal__ucx_fail(link, true, "out of memory");
-    }
+    ucx_link *owner = opal__ucx_link_of(endpoint, header);
+    if (owner)
+        opal__ucx_fail(owner, true, "out of memory");
+    for (size_t slot = 0; !owner && slot < endpoint->slot_count; slot++)
+        if (endpoint->slots[slot] && !endpoint->slots[slot]->up)
+            opal__ucx_fail(endpoint->slots[slot], true, "out of memory");
 }
 
 ucs_status_t opal__ucx_on_packet(void *arg, const void *header, size_t header_length, void *data,

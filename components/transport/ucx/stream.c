@@ -251,7 +251,10 @@ static void insert_by_position(opal__list *early, opal__list *node) {
 static void take_packet(ucx_endpoint *endpoint, ucx_packet *packet) {
     ucx_kind kind = packet->header[UCX_AT_KIND];
     if (kind == UCX_HELLO && packet->length > HELLO_FIXED) {
-        opal__list_append(&endpoint->hellos, &packet->node);
+        if (admit_hello(endpoint, packet))
+            free(packet);
+        else
+            opal__list_append(&endpoint->hellos, &packet->node);
         return;
     }
     ucx_link *link = opal__ucx_link_of(endpoint, packet->header);
@@ -310,13 +313,19 @@ static bool take_inbox(ucx_endpoint *endpoint) {
     return taken > 0;
 }
 
-static bool admit_hellos(ucx_endpoint *endpoint) {
+/* A busy worker retries one waiting hello in each poll, so a poll costs the same with many links.
+ */
+static bool retry_hellos(ucx_endpoint *endpoint) {
     bool handled = false;
     OPAL_LIST_EACH (node, &endpoint->hellos) {
         if (admit_hello(endpoint, OPAL_CONTAINER(node, ucx_packet, node))) {
             opal__list_remove(node);
             free(node);
             handled = true;
+        } else if (!endpoint->retry_all_hellos) {
+            opal__list_remove(node);
+            opal__list_append(&endpoint->hellos, node);
+            break;
         }
     }
     return handled;
@@ -324,7 +333,7 @@ static bool admit_hellos(ucx_endpoint *endpoint) {
 
 bool opal__ucx_dispatch(ucx_endpoint *endpoint) {
     bool worked = take_inbox(endpoint);
-    worked |= admit_hellos(endpoint);
+    worked |= retry_hellos(endpoint);
     /* Deferred work can poll UCX, and the packets that this brings go before any link's failure. */
     while (!opal__list_empty(&endpoint->deferred) && opal__list_empty(&endpoint->inbox)) {
         opal__list *first = endpoint->deferred.next;

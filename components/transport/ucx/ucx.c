@@ -40,8 +40,10 @@ static bool progress(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
     bool moved = endpoint->api->ucp_worker_progress(endpoint->worker) > 0;
     moved |= opal__ucx_dispatch(endpoint);
-    if (moved)
+    if (moved) {
         endpoint->spurious = 0;
+        endpoint->retry_all_hellos = false;
+    }
     return moved;
 }
 
@@ -85,6 +87,12 @@ static opal_status start_watching(ucx_endpoint *endpoint) {
 /* UCX's descriptor reports only the events that follow a poll that found no work. */
 static bool arm(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
+    /* No event tells that a hello can be admitted, so the last poll before a sleep tries them all.
+     */
+    bool several_hellos = endpoint->hellos.next != endpoint->hellos.prev;
+    endpoint->retry_all_hellos = several_hellos && !endpoint->retry_all_hellos;
+    if (endpoint->retry_all_hellos)
+        return false;
     return endpoint->api->ucp_worker_progress(endpoint->worker) == 0 &&
            opal__list_empty(&endpoint->inbox) && opal__list_empty(&endpoint->deferred) &&
            endpoint->api->ucp_worker_arm(endpoint->worker) == UCS_OK;

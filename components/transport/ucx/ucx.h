@@ -113,6 +113,7 @@ typedef struct ucx_endpoint {
     struct ucx_link **slots;
     size_t slot_count, slot_capacity;
     opal__list inbox, hellos; /* of packets; a hello waits here while our own attempt goes first */
+    bool retry_all_hellos;    /* in each `progress`, and not just one of them */
     opal__list deferred;      /* of links with deferred work */
 } ucx_endpoint;
 
@@ -153,8 +154,11 @@ typedef struct ucx_link {
     unsigned char *partial; /* a message of which only fragments have come; or NULL */
     size_t partial_length, partial_filled;
 
-    opal__list transfers, finished; /* of ucx_transfer; `progress` completes the finished ones */
-    size_t moving;                  /* transfers that UCX still holds */
+    /* Lists of ucx_transfer. A fetch is `queued` until there is room for it in `fetches`, and
+     * `progress` completes those in `finished`. */
+    opal__list sends, queued, fetches, finished;
+    size_t fetch_count; /* those that were asked for and are not completed yet */
+    size_t moving;      /* transfers that UCX still holds */
 
     unsigned char peer_address[]; /* UCX's own */
 } ucx_link;

@@ -18,7 +18,8 @@ typedef struct caught {
 static struct {
     ucp_am_handler_param_t handler; /* the component's */
     caught *latest;
-    int overtaken;
+    int overtaken, hellos;
+    bool holds; /* hands nothing on */
     void (*damage)(unsigned char *header);
 } relay;
 
@@ -59,9 +60,10 @@ OPAL_EXPORT unsigned ucp_worker_progress(ucp_worker_h worker) {
     if (!real)
         real = ucx_function(__func__);
     unsigned count = real(worker);
-    for (caught *packet; (packet = relay.latest); free(packet)) {
+    for (caught *packet; !relay.holds && (packet = relay.latest); free(packet)) {
         relay.latest = packet->earlier;
         relay.overtaken += relay.latest != NULL;
+        relay.hellos += packet->header[UCX_AT_KIND] == UCX_HELLO;
         if (relay.damage && packet->header[UCX_AT_KIND] == UCX_MESSAGE)
             relay.damage(packet->header);
         relay.handler.cb(relay.handler.arg, packet->header, UCX_HEADER_SIZE, packet->body,
@@ -168,6 +170,72 @@ static void bad_variable_is_named(void) {
     const char *log = test_log();
     CHECK_CONTAINS(log, "UCX_TLS");
     CHECK_STATUS(opal_send(me.worker, at(me.next, 1), "", 1), OPAL_ERR_UNREACHABLE);
+}
+
+/* ---- Scale ---- */
+
+static int64_t cpu_time(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+/* Both ranks send and receive. Returns the processor time of one transfer. */
+static int64_t exchange_transfers(size_t count) {
+    enum { LENGTH = 100 };
+    unsigned char(*buffers)[LENGTH] = malloc(2 * count * LENGTH);
+    opal_request *requests = calloc(2 * count, sizeof *requests);
+    CHECK(buffers && requests);
+    int64_t start = cpu_time();
+    for (size_t i = count; i < 2 * count; i++) {
+        pattern_fill(buffers[i], LENGTH, i - count);
+        CHECK_OK(opal_isend(me.worker, at(me.next, 1), buffers[i], LENGTH, &requests[i]));
+    }
+    for (size_t i = 0; i < count; i++)
+        CHECK_OK(opal_irecv(me.worker, at(me.next, 1), buffers[i], LENGTH, &requests[i]));
+    CHECK_OK(opal_request_wait_all(requests, 2 * count, OPAL_FOREVER));
+    int64_t each = (cpu_time() - start) / count;
+    for (size_t i = 0; i < count; i++)
+        pattern_check(buffers[i], LENGTH, i);
+    free(buffers);
+    free(requests);
+    return each;
+}
+
+static void many_transfers_cost_the_same_each(void) {
+    AT(link_with(me.next));
+    int64_t few = exchange_transfers(scaled(100, 10000));
+    int64_t many = exchange_transfers(scaled(1000, 100000));
+    CHECK_THAT(!test_is_long() || many <= 3 * few, "%lld ns each, against %lld", (long long)many,
+               (long long)few);
+}
+
+/* Rank 0's attempts go first, so the other ranks' hellos wait there until those ranks answer. */
+static void worker_sleeps_while_hellos_wait(void) {
+    parcel *sent[8] = {0};
+    for (int other = 1; other < me.count && me.id == 0; other++)
+        sent[other] = parcel_send(STANDARD, at(other, 1), SMALL, 1);
+    if (me.id != 0) {
+        parcel *own = parcel_send(STANDARD, at(0, 1), SMALL, 1);
+        relay.holds = true;
+        AT(rank_hear(0));
+        relay.holds = false;
+        GET(at(0, 1), SMALL, 1);
+        AT(parcel_end(own, OPAL_OK));
+        return;
+    }
+    while (relay.hellos < me.count - 1)
+        AT(linger());
+    for (int tries = 0; opal_worker_arm(me.worker) != OPAL_OK; tries++) {
+        CHECK(tries < 1000);
+        opal_worker_progress(me.worker, 0);
+    }
+    for (int other = 1; other < me.count; other++)
+        rank_tell(other);
+    for (int other = 1; other < me.count; other++) {
+        GET(at(other, 1), SMALL, 1);
+        AT(parcel_end(sent[other], OPAL_OK));
+    }
 }
 
 /* ---- Complete sends ---- */
@@ -359,6 +427,8 @@ static const scenario ucx_scenarios[] = {
     SCENARIO(link_names_its_devices, 2, MANUAL, UCX),
     SCENARIO(unusable_ucx_is_passed_over, 2, MANUAL, UCX),
     SCENARIO(bad_variable_is_named, 2, MANUAL, UCX),
+    SCENARIO(many_transfers_cost_the_same_each, 2, 0, {"transport_ucx_eager_limit", "64"}, UCX),
+    SCENARIO(worker_sleeps_while_hellos_wait, 8, UCX),
     SCENARIO(complete_sends_arrive_over_tcp, 8, MANUAL | KILLS, {SHORT_CLOSE}, UCX, .jobs = 3,
              .long_jobs = 6),
     SCENARIO(complete_sends_arrive_over_shared_memory, 2, MANUAL | KILLS, {WIDE}, UCX, .jobs = 2,
