@@ -99,10 +99,7 @@ static opal_status create_worker(bool thread_safe) {
     opal_status status = pml_context_create(&context);
     if (status)
         return status;
-    /* A bad shmem setting would only make sm decline, and the job would crawl over tcp. */
-    opal_framework *shmem;
-    if (!(status = opal_framework_open(context, "shmem", &shmem)))
-        status = opal_worker_create(context, &options, &pml_worker);
+    status = opal_worker_create(context, &options, &pml_worker);
     opal_context_destroy(context); /* the worker keeps it alive */
     return status;
 }

@@ -70,10 +70,7 @@ static opal_status create_worker(opal_job *job, unsigned flags) {
         .lookup = lookup,
         .lookup_arg = job,
         .local_ranks = job->member.local_size ? job->member.local_size : job->member.size};
-    /* A bad shmem setting would only make sm decline, and the job would crawl over tcp. */
-    opal_framework *shmem = NULL;
-    opal_status status = opal_framework_open(job->context, "shmem", &shmem);
-    return status ? status : opal_worker_create(job->context, &options, &job->worker);
+    return opal_worker_create(job->context, &options, &job->worker);
 }
 
 /* Frees a job in any state. The sentence that explains `status` outlasts the teardown. */

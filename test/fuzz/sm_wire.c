@@ -2,7 +2,7 @@
  * them the messages between front ends. Two real workers trade messages, and an input is a script
  * that mixes such forgeries into their traffic. */
 #include "components/transport/sm/sm.h"
-#include "mca/transport/worker.h"
+#include "mca/transport/core/peer.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -80,7 +80,7 @@ static void step(side sides[2], script *from) {
         post(self, from, action);
     else if (action == 2 && self->count)
         opal_request_cancel(&self->requests[take(from, 1) % self->count]);
-    else if (action == 3 && peer->phase == OPAL__LINKED)
+    else if (action == 3 && peer->state == OPAL__LINKED)
         forge(peer->link.state, from);
     else if (opal_worker_arm(self->worker) == OPAL_OK || action % 2)
         opal_worker_progress(self->worker, 0);

@@ -5,7 +5,8 @@
 #include "test/support/harness.h"
 
 #include "components/transport/sm/sm.h"
-#include "mca/transport/worker.h"
+#include "mca/transport/core/peer.h"
+#include "opal/util/clock.h"
 
 enum { WORKERS_MOST = 17 };
 

@@ -136,10 +136,14 @@ static void sm_close(opal_endpoint *base) {
 }
 
 static opal_status sm_open(opal_endpoint *base) {
+    const opal_component *component = base->module->component;
+    opal_framework *shmem;
+    opal_status status = opal_framework_open(component->context, "shmem", &shmem);
+    if (status)
+        return status;
     sm_endpoint *endpoint = base->state = aligned_alloc(alignof(sm_endpoint), sizeof *endpoint);
     if (!endpoint)
         return OPAL_FAIL_MEMORY();
-    const opal_component *component = base->module->component;
     *endpoint = (sm_endpoint){.base = base, .component = component, .config = component->config};
     opal__list_init(&endpoint->active);
     opal__list_init(&endpoint->strangers);
@@ -148,8 +152,7 @@ static opal_status sm_open(opal_endpoint *base) {
     base->address_length = sizeof endpoint->address;
     base->eager_limit = endpoint->config->eager_limit;
     base->links_at_once = true;
-    opal_status status = opal__sm_listen(endpoint);
-    if (status)
+    if ((status = opal__sm_listen(endpoint)))
         sm_close(base);
     return status;
 }
@@ -164,6 +167,9 @@ static opal_status query(opal_component *self, const char *hint, int *priority) 
     opal_framework *shmem;
     opal_module *winner;
     opal_status status = opal_framework_open(self->context, "shmem", &shmem);
+    /* Declining would leave a job to crawl over tcp. sm_open() stops the worker with that error. */
+    if (status == OPAL_ERR_SETTING)
+        return OPAL_OK;
     return status ? status : opal_framework_select(shmem, NULL, &winner);
 }
 

@@ -277,7 +277,7 @@ static opal_status listen_on(const tcp_endpoint *tcp, tcp_ip ip, int *fd) {
     errno = error;
     if (most && (error == EADDRINUSE || error == EACCES))
         return OPAL_FAIL(
-            OPAL_ERR_SETTING,
+            OPAL_ERR_NO_SPACE,
             "no port from %d to %d is free for this user on %s; each worker on a machine "
             "needs one, so widen transport_tcp_port_min and transport_tcp_port_max",
             least, most, name.text);

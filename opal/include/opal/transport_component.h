@@ -63,7 +63,7 @@ typedef struct opal_transfer {
     void *data;    /**< on the sender, only to be read */
     size_t length; /**< the receiver's is never 0, and is less than the sender's if it truncates */
     unsigned char key[OPAL_KEY_SIZE]; /**< what `offer` wrote; a peer's bytes to the receiver */
-    uint64_t scratch[6];              /**< the transport's; zero at first */
+    uint64_t scratch[8];              /**< the transport's; zero at first */
 } opal_transfer;
 
 /** How a transfer has ended. With a bad buffer the link lives on. */
@@ -79,7 +79,8 @@ enum {
 };
 
 typedef struct opal_transport_ops {
-    /** Prepares the endpoint. Fails as a component's init does; `close` is then not called. */
+    /** Prepares the endpoint. After a failure `close` is not called, and the worker goes without
+     * the transport; OPAL_ERR_SETTING and OPAL_ERR_NO_MEMORY fail the worker's creation. */
     opal_status (*open)(opal_endpoint *endpoint);
     /** Frees it. Every link has been disconnected. */
     void (*close)(opal_endpoint *endpoint);

@@ -162,7 +162,7 @@ END_TEST
 /* In one turn worker 0 reads its half, and leaves the other to worker 1. */
 static void open_claim(void) {
     start_exchange(0, 1);
-    opal__endpoint *endpoint = workers[0]->polled[0];
+    opal__endpoint *endpoint = workers[0]->progress.polled[0];
     endpoint->ops->progress(&endpoint->base);
     ck_assert_uint_eq(link_of(0, 1)->rings.ours->claim, sm_claim(1, SM_OPEN));
 }

@@ -1,7 +1,7 @@
 /* Addresses, making links, choosing a transport, and what the worker tells of it. */
 #include "test/support/ranks/parcel.h"
 
-#include "mca/transport/address.h"
+#include "mca/transport/core/address.h"
 #include "opal/util/text.h"
 
 static void info_tells_the_link_and_its_counts(void) {
@@ -209,7 +209,7 @@ static void addresses_are_looked_up_on_first_use(void) {
 
 /* An intruder knows where the worker listens, and all of its secret but one bit. */
 static void only_the_whole_address_lets_in(void) {
-    unsigned char *secret = (unsigned char *)me.address[0].bytes + OPAL_CARD_SIZE;
+    unsigned char *secret = (unsigned char *)me.address[0].bytes + OPAL_IDENTITY_SIZE;
     for (int byte = 0; me.id == 1 && byte < OPAL_SECRET_SIZE; byte += 5) {
         opal_worker *intruder;
         opal_worker_options options = {.size = sizeof options, .id = 1};

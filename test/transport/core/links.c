@@ -119,7 +119,7 @@ START_TEST(a_chunk_must_lie_inside_the_pool) {
 END_TEST
 
 static int count_polled(bool over_sm) {
-    void *state = workers[HUB]->polled[0]->base.state;
+    void *state = workers[HUB]->progress.polled[0]->base.state;
     const opal__list *links =
         over_sm ? &((sm_endpoint *)state)->active : &((tcp_endpoint *)state)->polled;
     int count = 0;

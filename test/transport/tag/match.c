@@ -1,7 +1,7 @@
 /* The matching queues against a model that searches an array from its start. */
 #include "test/support/harness.h"
 
-#include "mca/transport/match.h"
+#include "mca/transport/tag/match.h"
 
 #include <stdlib.h>
 
@@ -64,10 +64,19 @@ static bool search(model *of, bool holds_patterns) {
     return found != NULL;
 }
 
+static void search_by_peer(model *of) {
+    int peer = random_envelope(of, true).peer;
+    size_t place = 0;
+    while (place < of->count && of->live[place]->entry.key.peer != peer)
+        place++;
+    ck_assert_ptr_eq(opal__match_naming(&of->queue, peer),
+                     place < of->count ? &of->live[place]->entry : NULL);
+}
+
 static void run(bool holds_patterns, int round) {
     static model of;
     of = (model){.seed = (uint64_t)round, .variety = 1U << (3 * round)};
-    opal__match_init(&of.queue);
+    opal__match_init(&of.queue, holds_patterns);
     size_t hits = 0;
     for (int step = 0; step < STEPS; step++) {
         uint64_t choice = test_random(&of.seed) % 16, adds = step / 5000 % 2 ? 4 : 11;
@@ -77,6 +86,8 @@ static void run(bool holds_patterns, int round) {
                             random_envelope(&of, holds_patterns));
         } else if (choice == 15 && of.count) {
             drop(&of, test_random(&of.seed) % of.count); /* cancelled */
+        } else if (choice == 14 && holds_patterns) {
+            search_by_peer(&of);
         } else {
             hits += search(&of, holds_patterns);
         }
@@ -103,7 +114,7 @@ END_TEST
 START_TEST(chains_stay_short) {
     enum { COUNT = 20000 };
     opal__match_queue queue;
-    opal__match_init(&queue);
+    opal__match_init(&queue, false);
     opal__matchable *messages = calloc(COUNT, sizeof *messages);
     for (int i = 0; i < COUNT; i++)
         opal__match_add(&queue, &messages[i].entry, (opal_envelope){.tag = i << _i});

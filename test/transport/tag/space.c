@@ -1,7 +1,7 @@
 /* The allocator of buffered sends against a model that knows only which blocks are out. */
 #include "test/support/harness.h"
 
-#include "mca/transport/space.h"
+#include "mca/transport/tag/space.h"
 
 #include <stdalign.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The wait policy, on a simulated clock and scheduler. */
-#include "mca/transport/spin.h"
+#include "mca/transport/wait/spin.h"
 #include "opal/util/os.h"
 #include "test/support/harness.h"
 

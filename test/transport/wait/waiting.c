@@ -35,7 +35,7 @@ static bool never(void *arg) {
 
 /* Has worker 0 spin for about that long, and returns how long it did. */
 static int64_t spin_for(int64_t time) {
-    opal__spin_init(&workers[0]->spin, OPAL_MILLISECONDS(3600000), 0);
+    opal__spin_init(&workers[0]->idle.spin, OPAL_MILLISECONDS(3600000), 0);
     epolls = sleeps = yields = 0;
     int64_t start = opal__now();
     ASSERT_STATUS(opal_worker_wait(workers[0], never, NULL, time), OPAL_ERR_TIMEOUT);
@@ -56,7 +56,7 @@ START_TEST(spinning_on_rings_makes_few_system_calls) {
 END_TEST
 
 static bool needs_watches(void) {
-    return workers[0]->polled[0]->base.spin_on_watches;
+    return workers[0]->progress.polled[0]->base.spin_on_watches;
 }
 
 static bool count_polls(void *polls) {
@@ -105,7 +105,7 @@ END_TEST
 
 START_TEST(waits_that_time_out_add_up_to_a_sleep) {
     rig_open(1, "self", "mmap");
-    opal__spin_init(&workers[0]->spin, OPAL_MILLISECONDS(5), 0);
+    opal__spin_init(&workers[0]->idle.spin, OPAL_MILLISECONDS(5), 0);
     sleeps = 0;
     for (int wait = 0; wait < 100000 && !sleeps; wait++)
         opal_worker_progress(workers[0], _i ? 4000 : OPAL_MILLISECONDS(1));

@@ -1,6 +1,8 @@
 /* What the front end refuses: a caller's mistakes, a faulty transport, and a peer's nonsense. The
  * only transport is a puppet, which sends nowhere and delivers what the test tells it to. */
-#include "mca/transport/worker.h"
+#include "mca/transport/protocols.h"
+#include "mca/transport/tag/tag.h"
+#include "mca/transport/wire/credit.h"
 #include "opal/util/bytes.h"
 #include "test/support/harness.h"
 
@@ -8,7 +10,7 @@
 enum { WINDOW = 1 << 20 };
 
 typedef struct frame {
-    opal__kind kind;
+    unsigned kind;
     size_t length;
     uint64_t number; /* its first eight bytes */
     int copies;
@@ -204,10 +206,10 @@ static const struct {
     unsigned char value;
     opal_status status;
 } damage[] = {{0, 'X', OPAL_ERR_DAMAGED},   /* the magic */
-              {3, 2, OPAL_ERR_VERSION},     /* the format */
+              {3, 1, OPAL_ERR_VERSION},     /* the format */
               {7, 0xff, OPAL_ERR_DAMAGED},  /* the id's highest byte */
               {23, 0xff, OPAL_ERR_DAMAGED}, /* the window's */
-              {OPAL_CARD_SIZE + 2 * OPAL_SECRET_SIZE, OPAL_ROUTES_MAX + 1, OPAL_ERR_DAMAGED}};
+              {OPAL_IDENTITY_SIZE + 2 * OPAL_SECRET_SIZE, OPAL_ROUTES_MAX + 1, OPAL_ERR_DAMAGED}};
 
 START_TEST(a_damaged_address) {
     create_pair();

@@ -1,0 +1,287 @@
+/* Choosing a transport for a peer, and making one link out of what both sides try.
+ *
+ * Both sides rank the transports that they have in common alike, by the sum of their priorities and
+ * then by name, and each tries them in that order. When attempts cross, the better transport wins,
+ * and on one transport the lower id. The loser is kept waiting and not refused, so that it can
+ * still serve if the winner fails. */
+#include "mca/transport/core/link.h"
+
+#include "mca/transport/core/shortage.h"
+#include "mca/transport/wait/progress.h"
+#include "mca/transport/wait/threads.h"
+#include "mca/transport/wire/queue.h"
+
+#include <stdlib.h>
+
+/* How long a peer stays in OPAL__CONNECT_FAILED while the worker's descriptors never fall quiet. */
+#define CONNECT_FAILED_MOST OPAL_MILLISECONDS(100)
+
+static size_t index_of(const opal__endpoint *endpoint) {
+    return (size_t)(endpoint - endpoint->worker->endpoints);
+}
+
+static opal__endpoint *endpoint_of(const opal__peer *peer) {
+    return (opal__endpoint *)peer->link.endpoint;
+}
+
+const opal__route *opal__endpoint_route(const opal__endpoint *endpoint,
+                                        const opal__address *theirs) {
+    if (endpoint->base.to_self != (theirs->identity.id == endpoint->base.id))
+        return NULL;
+    return opal__address_route(theirs, opal__span_of(opal__endpoint_name(endpoint)));
+}
+
+static int64_t score(const opal__endpoint *endpoint, const opal__address *theirs) {
+    const opal__route *route = opal__endpoint_route(endpoint, theirs);
+    return route ? (int64_t)route->priority + endpoint->base.module->priority : INT64_MIN;
+}
+
+bool opal__endpoint_outranks(const opal__endpoint *a, const opal__endpoint *b,
+                             const opal__address *theirs) {
+    int64_t ours = score(a, theirs), other = score(b, theirs);
+    return ours != other ? ours > other
+                         : strcmp(opal__endpoint_name(a), opal__endpoint_name(b)) < 0;
+}
+
+static opal__endpoint *best_untried(const opal__peer *peer, const opal__address *theirs) {
+    opal__endpoint *best = NULL;
+    for (size_t i = 0; i < peer->worker->self.count; i++) {
+        opal__endpoint *each = &peer->worker->endpoints[i];
+        if (!(peer->dialing.tried >> i & 1) && opal__endpoint_route(each, theirs) &&
+            (!best || opal__endpoint_outranks(each, best, theirs)))
+            best = each;
+    }
+    return best;
+}
+
+static void set_text(char **place, const char *text) {
+    char *copy = strdup(text);
+    free(*place);
+    *place = copy;
+}
+
+/* Adds opal_last_error() to the account of the failed attempts. */
+static void note_failure(opal__peer *peer) {
+    opal_last_error_set("%s%s%s: %s", peer->dialing.attempts ? peer->dialing.attempts : "",
+                        peer->dialing.attempts ? "; " : "", opal__endpoint_name(endpoint_of(peer)),
+                        opal_last_error());
+    set_text(&peer->dialing.attempts, opal_last_error());
+}
+
+static void list_routes(const opal__address *address, char *text, size_t size) {
+    for (size_t i = 0; i < address->count; i++)
+        opal__append(text, size, "%s%.*s", i ? "," : "", OPAL_SPAN(address->routes[i].name));
+}
+
+static void explain_no_route(const opal__peer *peer, const opal__address *theirs) {
+    char our_list[512] = "", their_list[512] = "";
+    list_routes(&peer->worker->self, our_list, sizeof our_list);
+    list_routes(theirs, their_list, sizeof their_list);
+    if (peer->link.peer == peer->worker->options.id)
+        opal_last_error_set(
+            "it is this worker, which has only %s; add self to the parameter transport", our_list);
+    else
+        opal_last_error_set("no transport links the two: it has %s, and rank %d has %s; see the "
+                            "parameter transport",
+                            their_list, peer->worker->options.id, our_list);
+}
+
+static void begin(opal__peer *peer) {
+    peer->worker->peers.live += peer->state == OPAL__UNUSED && !opal__peer_is_self(peer);
+    opal__list_leave(&peer->in_state);
+    peer->state = OPAL__CONNECTING;
+}
+
+/* This process could not even try. The peer's next use starts afresh. */
+static opal_status postpone(opal__peer *peer) {
+    opal_worker *worker = peer->worker;
+    opal__shortage_note(worker);
+    peer->link = (opal_link){.peer = peer->link.peer};
+    peer->state = OPAL__UNUSED;
+    peer->dialing.tried = 0;
+    worker->peers.live -= !opal__peer_is_self(peer);
+    return opal__peer_explain(worker, peer->link.peer, OPAL_SHORTAGE);
+}
+
+/* A peer may have connected, sent and exited: its messages come before the news of its end. */
+static void await_their_connection(opal__peer *peer, const char *reason) {
+    set_text(&peer->reason, reason);
+    peer->state = OPAL__CONNECT_FAILED;
+    peer->dialing.failed_since = 0;
+    opal__list_append(&peer->worker->peers.connect_failed, &peer->in_state);
+    peer->worker->progress.next_epoll = 0;
+}
+
+/* Fails only for a shortage, on the first use. Any other failure is the peer's, and reaches its
+ * requests. */
+static opal_status try_next(opal__peer *peer) {
+    opal__address theirs;
+    bool first_use = peer->state == OPAL__UNUSED;
+    begin(peer);
+    opal_status status = opal__peer_address(peer, &theirs);
+    for (opal__endpoint *endpoint; !status && (endpoint = best_untried(peer, &theirs));) {
+        const opal__route *route = opal__endpoint_route(endpoint, &theirs);
+        peer->dialing.tried |= 1U << index_of(endpoint);
+        peer->link.endpoint = &endpoint->base;
+        opal_status result =
+            endpoint->ops->connect(&peer->link, route->bytes.at, route->bytes.length);
+        if (result == OPAL_AGAIN && first_use)
+            return postpone(peer);
+        if (result == OPAL_OK)
+            opal_link_up(&peer->link);
+        if (result == OPAL_OK || result == OPAL_PENDING) {
+            opal__endpoint_use(endpoint);
+            return OPAL_OK;
+        }
+        note_failure(peer);
+        peer->link = (opal_link){.peer = peer->link.peer};
+    }
+
+    if (!status && !peer->dialing.tried) {
+        explain_no_route(peer, &theirs);
+        set_text(&peer->reason, opal_last_error());
+        opal__peer_fail(peer, OPAL_ERR_UNREACHABLE);
+    } else {
+        const char *attempts = peer->dialing.attempts;
+        await_their_connection(peer, status || !attempts ? opal_last_error() : attempts);
+    }
+    return OPAL_OK;
+}
+
+opal_status opal__peer_use(opal_worker *worker, int id, opal__peer **peer) {
+    opal_status status = opal__peer_get(worker, id, peer);
+    if (status || (*peer)->state != OPAL__UNUSED)
+        return status;
+    worker->progress.new_work = true; /* so that a leader that sleeps is woken, and arms the link */
+    return try_next(*peer);
+}
+
+void opal__link_disconnect(opal__peer *peer) {
+    if (peer->link.endpoint)
+        endpoint_of(peer)->ops->disconnect(&peer->link);
+    peer->link = (opal_link){.peer = peer->link.peer};
+}
+
+void opal__link_advance(opal__peer *peer) {
+    if (peer->state == OPAL__BROKEN) {
+        opal__peer_fail(peer, OPAL_ERR_PEER_GONE);
+    } else if (peer->state == OPAL__RETRYING) {
+        opal__link_disconnect(peer);
+        try_next(peer);
+    }
+}
+
+void opal__links_give_up(opal_worker *worker, bool quiet) {
+    int64_t now = opal__now();
+    OPAL_LIST_EACH (node, &worker->peers.connect_failed) {
+        opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_state);
+        int64_t *since = &peer->dialing.failed_since;
+        if (worker->shortage.starved)
+            *since = 0;
+        else if (quiet || (*since && now - *since > CONNECT_FAILED_MOST))
+            opal__peer_fail(peer, OPAL_ERR_PEER_GONE);
+        else if (!*since)
+            *since = now;
+    }
+}
+
+void opal_link_up(opal_link *link) {
+    opal__peer *peer = (opal__peer *)link;
+    if (peer->state != OPAL__CONNECTING)
+        return;
+    peer->state = OPAL__LINKED;
+    peer->dialing.chosen = endpoint_of(peer);
+    opal__queue_start(peer);
+    opal_log(link->endpoint->module->component, OPAL_LOG_INFO, "links rank %d to rank %d",
+             peer->worker->options.id, link->peer);
+}
+
+void opal_link_down(opal_link *link) {
+    opal__peer *peer = (opal__peer *)link;
+    if (peer->state == OPAL__CONNECTING) {
+        note_failure(peer);
+        peer->state = OPAL__RETRYING;
+    } else if (peer->state == OPAL__LINKED) {
+        opal_last_error_set("%s: %s", opal__endpoint_name(peer->dialing.chosen), opal_last_error());
+        set_text(&peer->reason, opal_last_error());
+        peer->state = OPAL__BROKEN;
+        opal__queue_close_direct(peer);
+    } else {
+        return;
+    }
+    opal__peer_schedule(peer);
+}
+
+bool opal__link_break(opal__peer *peer, const char *what) {
+    opal_last_error_set("the link was ended, since the peer sent %s", what);
+    opal_link_down(&peer->link);
+    return false;
+}
+
+bool opal__link_out_of_memory(opal__peer *peer) {
+    opal_last_error_set("the link was ended, since there is no memory for its messages");
+    opal_link_down(&peer->link);
+    return false;
+}
+
+void opal_link_greet(const opal_link *link, unsigned char greeting[OPAL_GREETING_SIZE]) {
+    const opal__peer *peer = (const opal__peer *)link;
+    opal__identity_write(&peer->worker->self.identity, greeting);
+    memcpy(greeting + OPAL_IDENTITY_SIZE, (const char *)peer->dialing.address + OPAL_IDENTITY_SIZE,
+           OPAL_SECRET_SIZE);
+}
+
+bool opal_link_answered(const opal_link *link, const unsigned char answer[OPAL_ANSWER_SIZE]) {
+    const unsigned char *address = ((const opal__peer *)link)->dialing.address;
+    return address && opal__secret_equals(answer, address + OPAL_IDENTITY_SIZE + OPAL_SECRET_SIZE);
+}
+
+/* Whether our own link or attempt goes before a connection that has come in through `endpoint`. */
+static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
+    const opal__endpoint *ours = endpoint_of(peer);
+    opal__address theirs;
+    if (peer->state == OPAL__LINKED)
+        return ours != endpoint;
+    if (endpoint->base.links_at_once)
+        return false;
+    if (peer->state == OPAL__CONNECTING && ours == endpoint)
+        return peer->worker->options.id < peer->link.peer;
+    if (peer->state == OPAL__CONNECTING)
+        return opal__peer_address(peer, &theirs) == OPAL_OK &&
+               opal__endpoint_outranks(ours, endpoint, &theirs);
+    return peer->state == OPAL__RETRYING && ours == endpoint; /* until it has been disconnected */
+}
+
+opal_status opal_endpoint_admit(opal_endpoint *base,
+                                const unsigned char greeting[OPAL_GREETING_SIZE],
+                                unsigned char answer[OPAL_ANSWER_SIZE], opal_link **link) {
+    opal__endpoint *endpoint = (opal__endpoint *)base;
+    opal_worker *worker = endpoint->worker;
+    if (!opal__secret_equals(greeting + OPAL_IDENTITY_SIZE, worker->self.token))
+        return OPAL_FAIL(OPAL_ERR_PERMISSION, "it does not hold this worker's address");
+    opal__identity identity;
+    opal__peer *peer;
+    opal_status status;
+    if ((status = opal__identity_read(greeting, &identity)) ||
+        (status = opal__peer_meet(worker, &identity, &peer))) {
+        opal_log(base->module->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
+                 opal_last_error());
+        return status;
+    }
+    if (peer->state >= OPAL__BROKEN || identity.id == worker->options.id)
+        return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d has been given up", identity.id);
+    opal__endpoint_use(endpoint);
+    if (ours_goes_first(peer, endpoint))
+        return OPAL_AGAIN;
+
+    if (peer->state != OPAL__LINKED) {
+        if (peer->link.endpoint != base)
+            opal__link_disconnect(peer);
+        begin(peer);
+        peer->link.endpoint = base;
+        opal_link_up(&peer->link);
+    }
+    memcpy(answer, worker->self.answer, OPAL_ANSWER_SIZE);
+    *link = &peer->link;
+    return OPAL_OK;
+}

@@ -1,0 +1,111 @@
+/* Requests, and the one path by which they complete. */
+#ifndef OPAL_MCA_TRANSPORT_CORE_REQUEST_H
+#define OPAL_MCA_TRANSPORT_CORE_REQUEST_H
+
+#include "mca/transport/core/worker.h"
+
+/* Each state of a pending request names the one list that its `node` is in. */
+enum {
+    OPAL__QUEUED,         /* a send that waits for its link, for credit or for room */
+    OPAL__HELD,           /* its last message is with the transport, and has not left */
+    OPAL__PROTOCOL_STATES /* a protocol numbers its own from here */
+};
+
+/* Who is told of a completion. */
+enum {
+    OPAL__NOTIFY_CALLBACK = 1 << 0, /* the host's `done`, later */
+    OPAL__NOTIFY_OWNER = 1 << 1,    /* the library's `done`, at once; it may free the request */
+    OPAL__NOTIFY_WAITER = 1 << 2,   /* the thread that sleeps in `waiter` */
+    OPAL__NOTIFY_ARRAYS = 1 << 3    /* wait_any.c */
+};
+
+/* An opal_request, as the library sees it. A small message touches only its first 128 bytes. */
+struct __attribute__((may_alias)) opal__request {
+    opal_status status;
+    opal_received received;
+    opal_worker *worker;
+    struct {
+        uint8_t protocol, state, notify;
+        uint8_t outcome;     /* its status once its last message has left */
+        bool reported;       /* a wait has given its status to the host */
+        bool refused;        /* it has failed at its start */
+        bool rendezvous : 1; /* a send that is never eager */
+        bool copied : 1;     /* a send that is eager whatever the transport's limit */
+        bool decided : 1;    /* `outcome` stands even if the link ends first */
+    } is;
+    void *data;
+    size_t length; /* a send's, or a receive's capacity */
+    opal_done_fn *done;
+    void *arg;
+    struct opal__wait *waiter;
+    union {
+        opal__list node;
+        uint64_t body[21]; /* the protocol's union of its kinds, each of which starts with `node` */
+    };
+};
+
+_Static_assert(sizeof(opal__request) <= sizeof(opal_request) &&
+                   offsetof(opal__request, received) == offsetof(opal_request, received),
+               "the public request has room for ours");
+
+OPAL_INLINE opal__request *opal__request_at(opal__list *node) {
+    return OPAL_CONTAINER(node, opal__request, node);
+}
+
+OPAL_INLINE opal__request *opal__request_begin(opal_worker *worker, opal_request *public,
+                                               uint8_t protocol, const void *data, size_t length) {
+    opal__request *request = (opal__request *)public;
+    request->status = OPAL_PENDING;
+    request->worker = worker;
+    memset(&request->is, 0, sizeof request->is);
+    request->is.protocol = protocol;
+    request->is.notify = worker->request_notify;
+    request->data = (void *)data;
+    request->length = length;
+    return request;
+}
+
+/* Gives a request that is in no list a state, and puts it in that state's list. */
+OPAL_INLINE void opal__request_enter(opal__request *request, uint8_t state, opal__list *list) {
+    request->is.state = state;
+    opal__list_append(list, &request->node);
+}
+
+void opal__request_notify(opal__request *request);
+
+/* Completes a request that is in no list. */
+OPAL_INLINE void opal__request_complete(opal__request *request, opal_status status) {
+    request->status = status;
+    if (OPAL_UNLIKELY(request->is.notify))
+        opal__request_notify(request);
+}
+
+/* Completes a request that never started, with the status of its call, and returns that. */
+opal_status opal__request_refuse(opal__request *request, opal_status status);
+
+/* Enters the worker for a call that starts a request. A failure completes the request. */
+opal_status opal__request_enter_worker(opal_worker *worker, opal_request *public);
+
+/* Empties a list of requests whose link has ended. */
+void opal__requests_fail(opal__list *requests, opal_status failure);
+
+/* Sets the error for a buffer that the kernel has refused. */
+opal_status opal__bad_buffer(const void *buffer, size_t length);
+
+/* Returns a complete request's status, and sets the error if it has failed. */
+opal_status opal__request_result(const opal__request *request);
+
+/* The same after waiting for it; or OPAL_ERR_TIMEOUT, without setting the error. */
+opal_status opal__request_wait(opal__request *request, int64_t timeout);
+
+void opal__request_cancel(opal__request *request);
+
+/* Sets the error of a wait for requests whose time has run out. */
+opal_status opal__requests_timed_out(void);
+
+/* ---- wait_any.c ---- */
+
+void opal__arrays_note(opal__request *request);
+void opal__arrays_free(opal_worker *worker);
+
+#endif

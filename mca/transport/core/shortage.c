@@ -1,0 +1,32 @@
+#include "mca/transport/core/shortage.h"
+
+#include "mca/transport/core/peer.h"
+
+void opal__shortage_note(opal_worker *worker) {
+    opal__shortage *shortage = &worker->shortage;
+    *shortage->cause = '\0';
+    opal__append(shortage->cause, sizeof shortage->cause, "%s", opal_last_error());
+}
+
+void opal_endpoint_starved(opal_endpoint *endpoint) {
+    opal_worker *worker = ((opal__endpoint *)endpoint)->worker;
+    opal__shortage_note(worker);
+    worker->shortage.starved = worker->shortage.unreported = worker->progress.new_work = true;
+    if (!worker->shortage.warned)
+        opal_log(endpoint->module->component, OPAL_LOG_WARNING,
+                 "%s; the peer's messages wait until it can be accepted", worker->shortage.cause);
+    worker->shortage.warned = true;
+}
+
+/* Nobody knows whose connection waits. It may be that of any peer that has not been heard from. */
+void opal__shortage_report(opal_worker *worker) {
+    worker->shortage.unreported = false;
+    OPAL_EACH_PROTOCOL(no_sender, worker, OPAL_ANY_PEER, OPAL_SHORTAGE);
+    OPAL_LIST_EACH (node, &worker->peers.all) {
+        opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_all);
+        if (peer->state == OPAL__CONNECT_FAILED)
+            opal__peer_fail_requests(peer, OPAL_SHORTAGE);
+        else if (peer->messages_received == 0 && !opal__peer_is_self(peer))
+            OPAL_EACH_PROTOCOL(no_sender, worker, peer->link.peer, OPAL_SHORTAGE);
+    }
+}

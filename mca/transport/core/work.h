@@ -1,0 +1,25 @@
+/* Deferred work. The front end must not call a transport from inside that transport's call up, so
+ * it queues the work on the peer, and runs it once the transport has returned. */
+#ifndef OPAL_MCA_TRANSPORT_CORE_WORK_H
+#define OPAL_MCA_TRANSPORT_CORE_WORK_H
+
+#include "mca/transport/core/protocol.h"
+#include "opal/util/list.h"
+
+typedef struct opal__work opal__work;
+
+/* Runs only while the peer is linked. Returns false if the transport had no room; it then runs
+ * again after each poll. */
+typedef bool opal__work_fn(opal__peer *peer, opal__work *work);
+
+struct opal__work {
+    opal__list node;
+    opal__work_fn *run;
+};
+
+static inline void opal__work_init(opal__work *work, opal__work_fn *run) {
+    opal__list_init(&work->node);
+    work->run = run;
+}
+
+#endif

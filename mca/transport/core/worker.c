@@ -1,0 +1,225 @@
+/* The transport framework, and a worker's life. */
+#include "mca/transport/core/worker.h"
+
+#include "mca/transport/core/link.h"
+#include "mca/transport/core/request.h"
+#include "mca/transport/wait/threads.h"
+#include "opal/util/options.h"
+#include "opal/util/os.h"
+
+#include <stdlib.h>
+
+OPAL_FRAMEWORK(transport, OPAL_TRANSPORT_ABI, opal_transport_ops, OPAL_ALL_THAT_WORK,
+               "Messages between processes", OPAL_WORKER_PARAMS, .open = NULL);
+
+static opal_status check_options(const opal_worker_options *options) {
+    if (options->flags & ~(unsigned)(OPAL_WORKER_THREAD_SAFE | OPAL_WORKER_ONE_HOST))
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a worker has no flags 0x%x", options->flags);
+    if (options->id < 0 || options->id > OPAL_PEER_MAX)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a worker's id is 0 to %d, not %d", OPAL_PEER_MAX,
+                         options->id);
+    if (options->lookup ? options->peers <= options->id || options->peers > OPAL_PEER_MAX + 1
+                        : options->peers != 0)
+        return OPAL_FAIL(
+            OPAL_ERR_ARGUMENT,
+            "`peers` is %d; it goes with a `lookup`, and counts this worker (id %d) too",
+            options->peers, options->id);
+    if (options->local_ranks < 0)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                         "`local_ranks` is %d; it is a count, or 0 outside a job",
+                         options->local_ranks);
+    return OPAL_OK;
+}
+
+static size_t state_size(int protocol, bool for_peer) {
+    const opal__protocol *of = opal__protocols[protocol];
+    size_t size = !of ? 0 : for_peer ? of->peer_size : of->worker_size;
+    return size + -size % sizeof(uint64_t);
+}
+
+void *opal__allocate_with_protocols(size_t size, size_t states, bool for_peer) {
+    size_t total = size;
+    for (int i = 0; i < OPAL_PROTOCOLS_MAX; i++)
+        total += state_size(i, for_peer);
+    char *block = calloc(1, total);
+    for (int i = 0; block && i < OPAL_PROTOCOLS_MAX; size += state_size(i++, for_peer))
+        ((void **)(void *)(block + states))[i] = block + size;
+    return block;
+}
+
+static opal_worker *allocate(const opal_worker_options *options) {
+    opal_worker *worker =
+        opal__allocate_with_protocols(sizeof *worker, offsetof(opal_worker, protocols), false);
+    if (!worker)
+        return NULL;
+    worker->options = *options;
+    worker->guarded = worker->thread_safe = options->flags & OPAL_WORKER_THREAD_SAFE;
+    worker->process = opal__os_process_id();
+    worker->peers.count = options->lookup ? options->peers : options->id + 1;
+    worker->peers.others = options->lookup ? options->peers - 1 : 0;
+    opal__list *lists[] = {&worker->peers.all,          &worker->peers.connect_failed,
+                           &worker->stalled_peers,      &worker->progress.scheduled,
+                           &worker->callbacks.requests, &worker->callbacks.peers,
+                           &worker->tracked_arrays};
+    for (size_t i = 0; i < OPAL_COUNT(lists); i++)
+        opal__list_init(lists[i]);
+    opal__threads_init(&worker->threads);
+    OPAL_EACH_PROTOCOL(worker_init, worker);
+    return worker;
+}
+
+static opal_status open_endpoint(opal_worker *worker, opal_module *module) {
+    const opal_transport_ops *ops = module->ops;
+    if (!ops->open || !ops->close || !ops->connect || !ops->disconnect || !ops->send ||
+        !ops->fetch || !ops->progress || !ops->arm)
+        return OPAL_FAIL(OPAL_ERR_DAMAGED, "it lacks an operation that every transport needs");
+    if (worker->self.count == OPAL_ROUTES_MAX)
+        return OPAL_FAIL(OPAL_ERR_NO_SPACE, "a worker has at most %d transports", OPAL_ROUTES_MAX);
+
+    opal__endpoint *endpoint = &worker->endpoints[worker->self.count];
+    *endpoint = (opal__endpoint){.base = {.module = module,
+                                          .id = worker->options.id,
+                                          .flags = worker->options.flags,
+                                          .local_ranks = worker->options.local_ranks},
+                                 .ops = ops,
+                                 .worker = worker};
+    opal_status status = ops->open(&endpoint->base);
+    if (status)
+        return status;
+    if (endpoint->base.eager_limit < OPAL_EAGER_LEAST) {
+        ops->close(&endpoint->base);
+        return OPAL_FAIL(OPAL_ERR_DAMAGED, "its eager limit is too low");
+    }
+    worker->self.routes[worker->self.count++] =
+        (opal__route){.name = opal__span_of(module->component->name),
+                      .bytes = {endpoint->base.address, endpoint->base.address_length},
+                      .priority = module->priority};
+    return OPAL_OK;
+}
+
+/* Opens one endpoint for each component, best first. */
+static opal_status open_endpoints(opal_worker *worker) {
+    char failures[OPAL_LINE_MAX] = "";
+    opal_module *module = NULL;
+    opal_status status;
+    while (!(status = opal_framework_select(worker->framework, module, &module)) && module) {
+        status = open_endpoint(worker, module);
+        if (status == OPAL_ERR_NO_MEMORY || status == OPAL_ERR_SETTING)
+            return status;
+        if (status) {
+            opal__append(failures, sizeof failures, "; %s: %s", module->component->name,
+                         opal_last_error());
+            opal_log(module->component, status == OPAL_DECLINED ? OPAL_LOG_STEP : OPAL_LOG_WARNING,
+                     "this worker goes without it: %s", opal_last_error());
+        }
+        while (module->sibling)
+            module = module->sibling;
+    }
+    if (!status && worker->self.count == 0)
+        return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "no transport could be opened%s", failures);
+    if (!status && worker->thread_safe &&
+        !(opal_framework_flags(worker->framework) & OPAL_THREAD_SAFE))
+        return OPAL_FAIL(
+            OPAL_ERR_UNSUPPORTED,
+            "a transport in use is not thread-safe; `opal_info --all` shows which, and "
+            "transport = ^NAME drops it");
+    return status;
+}
+
+/* Closes the fast paths, so that every call is refused on the slow ones. */
+static void mark_forked(void *arg) {
+    opal_worker *worker = arg;
+    worker->forked = worker->guarded = true;
+    worker->peers.unguarded_capacity = 0;
+    for (size_t i = 0; i < worker->self.count; i++)
+        worker->endpoints[i].base.forked = true;
+}
+
+static opal_status start(opal_worker *worker) {
+    opal__address *self = &worker->self;
+    self->identity = (opal__identity){.id = worker->options.id,
+                                      .window = (int64_t)worker->config->unexpected_limit};
+    opal_status status;
+    if ((status = opal__os_random(&self->identity.instance, sizeof self->identity.instance)) ||
+        (status = opal__os_random(self->token, sizeof self->token)) ||
+        (status = opal__os_random(self->answer, sizeof self->answer)) ||
+        (status = opal__poller_create(mark_forked, worker, &worker->progress.poller)) ||
+        (status = opal__host_loop_open(worker)) || (status = open_endpoints(worker)) ||
+        (status = opal__address_write(self, &worker->address, &worker->address_length)))
+        return status;
+    return opal_worker_add_peer(worker, worker->address, worker->address_length, NULL);
+}
+
+static void release(opal_worker *worker) {
+    OPAL_LIST_EACH (node, &worker->peers.all) {
+        opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_all);
+        opal__link_disconnect(peer);
+        if (!worker->forked)
+            opal__peer_fail_requests(peer, OPAL_ERR_CANCELLED);
+    }
+    if (!worker->forked)
+        OPAL_EACH_PROTOCOL(no_sender, worker, OPAL_ANY_PEER, OPAL_ERR_CANCELLED);
+    for (size_t i = worker->self.count; i-- > 0;)
+        worker->endpoints[i].ops->close(&worker->endpoints[i].base);
+
+    OPAL_EACH_PROTOCOL(worker_free, worker);
+    opal__peers_free(worker);
+    opal__arrays_free(worker);
+    opal__poller_destroy(worker->threads.host.poller);
+    opal__poller_destroy(worker->progress.poller);
+    if (!worker->forked) /* there a thread that is gone may hold the lock */
+        opal__lock_destroy(&worker->threads.lock);
+    opal_context_destroy(worker->framework->base.context);
+    free(worker->address);
+    free(worker);
+}
+
+opal_status opal_worker_create(opal_context *context, const opal_worker_options *given,
+                               opal_worker **created) {
+    if (!created)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_worker_create needs a place for the worker");
+    *created = NULL;
+    opal_worker_options options;
+    opal_framework *framework;
+    opal_status status;
+    if ((status = OPAL_OPTIONS_COPY(&options, given, opal_worker_options)) ||
+        (status = check_options(&options)) ||
+        (status = opal_framework_open(context, "transport", &framework)))
+        return status;
+
+    opal_worker *worker = allocate(&options);
+    if (!worker)
+        return OPAL_FAIL_MEMORY();
+    opal_context_retain(context);
+    worker->framework = framework;
+    worker->config = framework->base.config;
+    opal__spin_init(&worker->idle.spin, worker->config->spin, options.local_ranks);
+    if ((status = start(worker)))
+        release(worker);
+    else
+        *created = worker;
+    return status;
+}
+
+opal_status opal_worker_destroy(opal_worker *worker) {
+    if (!worker)
+        return OPAL_OK;
+    opal_status status = OPAL_OK;
+    char error[OPAL_LINE_MAX] = "";
+    if (worker->process != opal__os_process_id()) {
+        mark_forked(worker); /* _Fork() and clone() run no fork handler */
+    } else {
+        worker->guarded = worker->thread_safe = false;
+        worker->callbacks.running = true; /* so that none does */
+        if ((status = opal_worker_flush(worker, worker->config->close_timeout)))
+            opal__append(error, sizeof error, "%s", opal_last_error());
+    }
+    release(worker);
+    return status ? OPAL_FAIL(status, "the worker is closed, but %s", error) : OPAL_OK;
+}
+
+const void *opal_worker_address(const opal_worker *worker, size_t *length) {
+    if (length)
+        *length = worker->address_length;
+    return worker->address;
+}

@@ -1,0 +1,91 @@
+/* The inside of a worker. Unless a header says otherwise, every function of the front end needs the
+ * worker's lock: see wait/threads.h. */
+#ifndef OPAL_MCA_TRANSPORT_CORE_WORKER_H
+#define OPAL_MCA_TRANSPORT_CORE_WORKER_H
+
+#include "mca/transport/core/address.h"
+#include "mca/transport/core/protocol.h"
+#include "mca/transport/wait/state.h"
+
+#define OPAL_WORKER_PARAMS(P)                                                                     \
+    P(size, unexpected_limit, "32m", 4,                                                           \
+      "Bytes of messages that each peer may send ahead of their receives, counting 192 more for " \
+      "each; past that the sender waits" OPAL_RANGE("4k", "1024g"))                               \
+    P(size, bsend_buffer, "32m", 2,                                                               \
+      "Size of a worker's own buffer for buffered sends; memory is used only as it fills")        \
+    P(duration, close_timeout, "10s", 3,                                                          \
+      "How long closing a worker waits for its buffered sends to be delivered")                   \
+    P(duration, spin, "auto", 5,                                                                  \
+      "How long a waiting worker polls before it sleeps; auto is up to 8 ms for a job's rank "    \
+      "that has a core to itself, and at most 50 us otherwise")
+typedef OPAL_CONFIG(OPAL_WORKER_PARAMS) opal__worker_config;
+
+typedef struct opal__endpoint {
+    opal_endpoint base;
+    const opal_transport_ops *ops;
+    opal_worker *worker;
+    bool in_use; /* it has had a link, and so takes part in every poll */
+} opal__endpoint;
+
+/* peer.c's. */
+typedef struct opal__peers {
+    opal__peer **by_id; /* NULL for one that has not been needed */
+    size_t capacity;
+    size_t unguarded_capacity; /* the same, or 0 to close the fast paths of a guarded worker */
+    int live;                  /* other workers that are in use and have not gone */
+    int others, gone;          /* those that are known, and those that have gone */
+    int count;                 /* 1 more than the highest id */
+    int added;                 /* the same, among those that the host has named */
+    int next_to_watch;         /* counted from the id after our own; none before it is unused */
+    bool check_wildcards;      /* none is live, and a receive may be waiting for any */
+    opal__list all;
+    opal__list connect_failed;
+} opal__peers;
+
+/* shortage.c's. */
+typedef struct opal__shortage {
+    bool starved;    /* a connection waits that a transport cannot accept */
+    bool unreported; /* the receives are yet to fail for that */
+    bool warned;
+    char cause[256];
+} opal__shortage;
+
+/* callback.c's. */
+typedef struct opal__callbacks {
+    opal__list requests, peers; /* whose callbacks are due */
+    bool running;
+    opal_gone_fn *on_gone;
+    void *on_gone_arg;
+} opal__callbacks;
+
+struct opal_worker {
+    bool guarded; /* each call first enters it the slow way: it is thread-safe, or `forked` */
+    bool thread_safe;
+    bool forked;            /* this process is a child of the one that created it */
+    uint8_t request_notify; /* what a new request's `notify` starts as */
+    void *protocols[OPAL_PROTOCOLS_MAX];
+    opal__peers peers;
+    opal__list stalled_peers; /* wire/credit.c's */
+    opal__progress progress;
+    opal__callbacks callbacks;
+    opal__idle idle;
+    opal__threads threads;
+    opal__list tracked_arrays; /* wait_any.c's */
+    opal__shortage shortage;
+    bool warned_of_window;
+
+    opal_framework *framework;
+    const opal__worker_config *config;
+    opal_worker_options options;
+    long process;
+    opal__address self; /* route i is endpoint i's */
+    void *address;
+    size_t address_length;
+    opal__endpoint endpoints[OPAL_ROUTES_MAX];
+};
+
+/* Allocates a zeroed worker or peer, followed by the protocols' states. `states` is the offset of
+ * the array that is to point to them. */
+void *opal__allocate_with_protocols(size_t size, size_t states, bool for_peer);
+
+#endif

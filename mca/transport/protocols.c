@@ -1,0 +1,20 @@
+/* The tables through which the core reaches the protocols. */
+#include "mca/transport/protocols.h"
+
+#include "mca/transport/group/barrier.h"
+#include "mca/transport/tag/tag.h"
+#include "mca/transport/wire/credit.h"
+#include "mca/transport/wire/kinds.h"
+
+const opal__protocol *const opal__protocols[OPAL_PROTOCOLS_MAX] = {
+    [OPAL__TAG_PROTOCOL] = &opal__tag_protocol, [OPAL__GROUP_PROTOCOL] = &opal__group_protocol};
+
+const opal__kind opal__kinds[OPAL_KINDS_MAX] = {
+    [OPAL__CREDIT] = {.control = opal__credit_arrived},
+    [OPAL__STALLED] = {.control = opal__stalled_arrived},
+    [OPAL__EAGER] = {.data = opal__eager_arrived},
+    [OPAL__OFFER] = {.data = opal__offer_arrived},
+    [OPAL__FETCHED] = {.control = opal__fetched_arrived},
+    [OPAL__CANCEL] = {.control = opal__cancel_arrived},
+    [OPAL__CANCELLED] = {.control = opal__cancelled_arrived},
+    [OPAL__BARRIER] = {.control = opal__barrier_arrived}};

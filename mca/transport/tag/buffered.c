@@ -1,0 +1,120 @@
+/* Buffered sends. A message in the buffer is a request followed by its bytes. */
+#include "mca/transport/tag/send.h"
+#include "mca/transport/wait/threads.h"
+
+#include <stdlib.h>
+
+_Static_assert(sizeof(opal_request) + OPAL_SPACE_OVERHEAD <= OPAL_BSEND_OVERHEAD,
+               "the promise in <opal/worker.h>");
+
+static opal_status make_space(opal__tag *tag, size_t size) {
+    if (tag->has_space)
+        return OPAL_OK;
+    if (size && !(tag->own_buffer = malloc(size)))
+        return OPAL_FAIL(OPAL_ERR_NO_MEMORY,
+                         "no memory for a buffer of %zu bytes; lower transport_base_bsend_buffer",
+                         size);
+    opal__space_init(&tag->space, tag->own_buffer, size);
+    tag->has_space = true;
+    return OPAL_OK;
+}
+
+void opal__buffered_note_loss(opal__peer *peer, size_t count, opal_status cause) {
+    opal__tag_peer *own = opal__tag_peer_of(peer);
+    opal__tag_of(peer->worker)->lost += count;
+    own->lost += count;
+    own->loss = count ? cause : own->loss;
+}
+
+static void release(opal_request *request, void *arg) {
+    opal__peer *peer = arg;
+    opal__tag *tag = opal__tag_of(peer->worker);
+    opal__buffered_note_loss(peer, request->status != OPAL_OK, request->status);
+    opal__tag_peer_of(peer)->buffered--;
+    tag->buffered--;
+    opal__space_give(&tag->space, request);
+}
+
+static opal_status copy_in(opal__peer *peer, opal_envelope to, const void *data, size_t length) {
+    opal__tag *tag = opal__tag_of(peer->worker);
+    opal_status status = make_space(tag, peer->worker->config->bsend_buffer);
+    if (status)
+        return status;
+    if (length > tag->space.largest || sizeof(opal_request) > tag->space.largest - length)
+        return OPAL_FAIL(OPAL_ERR_NO_SPACE,
+                         "a message of %zu bytes can never fit the buffer; raise "
+                         "transport_base_bsend_buffer, or attach a larger one",
+                         length);
+    opal_request *block = opal__space_take(&tag->space, sizeof *block + length);
+    if (!block)
+        return OPAL_FAIL(OPAL_AGAIN,
+                         "the buffer is full, with %zu messages; make progress and send again, or "
+                         "raise transport_base_bsend_buffer",
+                         tag->buffered);
+    opal__copy(block + 1, data, length);
+    opal__request *request = opal__send_begin(peer->worker, to, block + 1, length, block);
+    request->is.notify = OPAL__NOTIFY_OWNER;
+    request->done = release;
+    request->arg = peer;
+    tag->buffered++;
+    opal__tag_peer_of(peer)->buffered++;
+    opal__queue_place(peer, request, OPAL_AGAIN);
+    return OPAL_OK;
+}
+
+/* The result of a send for which the transport has answered, with no copy in the buffer. */
+OPAL_INLINE opal_status sent(opal__peer *peer, opal_status answer, const void *data,
+                             size_t length) {
+    if (OPAL_UNLIKELY(answer == OPAL_ERR_ARGUMENT))
+        return opal__bad_buffer(data, length);
+    peer->wire.held_unowned += answer == OPAL_PENDING;
+    return OPAL_OK;
+}
+
+static opal_status try_bsend(opal_worker *worker, opal_envelope to, const void *data,
+                             size_t length) {
+    opal__peer *peer;
+    opal_status status = opal__send_prepare(worker, to, data, length, &peer);
+    if (status || !peer)
+        return status;
+    opal_status answer = opal__send_eager(peer, to, data, length, 0);
+    return answer == OPAL_AGAIN ? copy_in(peer, to, data, length)
+                                : sent(peer, answer, data, length);
+}
+
+OPAL_NOINLINE static opal_status bsend_slowly(opal_worker *worker, opal_envelope to,
+                                              const void *data, size_t length) {
+    opal_status status = opal__enter(worker);
+    if (status)
+        return status;
+    /* A program that does nothing but send must still see its buffer drain. */
+    if (opal__tag_of(worker)->buffered)
+        opal__poll(worker);
+    status = try_bsend(worker, to, data, length);
+    if (status == OPAL_AGAIN && opal__epoll(worker, 0))
+        status = try_bsend(worker, to, data, length);
+    return opal__leave(worker, status);
+}
+
+opal_status opal_bsend(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
+    opal__peer *peer;
+    opal_status answer = opal__send_fast(worker, to, data, length, &peer);
+    return OPAL_UNLIKELY(answer == OPAL_AGAIN) ? bsend_slowly(worker, to, data, length)
+                                               : sent(peer, answer, data, length);
+}
+
+opal_status opal_worker_attach_buffer(opal_worker *worker, void *buffer, size_t size) {
+    opal_status status = opal__enter(worker);
+    if (status)
+        return status;
+    opal__tag *tag = opal__tag_of(worker);
+    if (tag->buffered)
+        return opal__leave(worker, OPAL_FAIL(OPAL_ERR_STATE,
+                                             "%zu messages are in the buffer; flush them first",
+                                             tag->buffered));
+    free(tag->own_buffer);
+    tag->own_buffer = NULL;
+    tag->has_space = buffer != NULL;
+    opal__space_init(&tag->space, buffer, buffer ? size : 0);
+    return opal__leave(worker, OPAL_OK);
+}

@@ -1,0 +1,196 @@
+/* Receives, and matching them with what arrives. */
+#include "mca/transport/core/link.h"
+#include "mca/transport/tag/state.h"
+#include "mca/transport/tag/tag.h"
+#include "mca/transport/wait/wait.h"
+#include "mca/transport/wire/credit.h"
+#include "opal/util/bytes.h"
+
+/* Completes a receive, whose `received` is set, with an eager message's data. */
+OPAL_INLINE void fill(opal__request *request, const void *data, size_t length) {
+    bool fits = length <= request->length;
+    opal__copy(request->data, data, fits ? length : request->length);
+    opal__request_complete(request, fits ? OPAL_OK : OPAL_ERR_TRUNCATED);
+}
+
+/* ---- A message arrives ---- */
+
+/* Gives a message to the oldest receive that it fits, or keeps it. `bytes` is its data or its key.
+ */
+OPAL_INLINE bool arrive(opal__peer *peer, uint64_t header, size_t length, uint64_t offer,
+                        const void *bytes) {
+    opal__match_queue *posted = &opal__tag_of(peer->worker)->posted;
+    opal_envelope envelope = opal__header_envelope(peer->link.peer, header);
+    peer->messages_received++;
+    peer->bytes_received += length;
+    opal__match_entry *entry = opal__match_pattern(posted, envelope);
+    if (OPAL_UNLIKELY(!entry)) {
+        opal__message_keep(peer, header, length, offer, bytes);
+        return true;
+    }
+    opal__match_remove(posted, entry);
+    opal__request *request = opal__request_at(&entry->order);
+    request->received = (opal_received){envelope, length};
+    opal__window_consume(opal__window_of(peer, header), offer ? 0 : length);
+    if (offer) { /* its data may be right behind it, and needs the fetch to have begun */
+        opal__offer_accept(peer, request, offer, bytes);
+        return false;
+    }
+    fill(request, bytes, length);
+    return !opal__list_empty(&posted->order);
+}
+
+bool opal__eager_arrived(opal__peer *peer, uint64_t header, const void *data, size_t length) {
+    return arrive(peer, header, length, 0, data);
+}
+
+bool opal__offer_arrived(opal__peer *peer, uint64_t header, const void *data, size_t length) {
+    const unsigned char *offer = data;
+    uint64_t id = length == OPAL_OFFER_SIZE ? opal__get64(offer) : 0;
+    if (!id)
+        return opal__link_break(peer, "a damaged offer");
+    return arrive(peer, header, (size_t)opal__get64(offer + 8), id, offer + 16);
+}
+
+void opal__receives_fail(opal_worker *worker, int id, opal_status failure) {
+    opal__match_queue *posted = &opal__tag_of(worker)->posted;
+    for (opal__match_entry *entry; (entry = opal__match_naming(posted, id));) {
+        opal__request *request = opal__request_at(&entry->order);
+        opal__match_remove(posted, entry);
+        request->received = (opal_received){entry->key, 0};
+        opal__request_complete(request, failure);
+        worker->progress.activity++;
+    }
+}
+
+/* ---- A receive starts ---- */
+
+OPAL_INLINE opal__request *begin(opal_worker *worker, void *buffer, size_t capacity,
+                                 opal_request *public) {
+    return opal__request_begin(worker, public, OPAL__TAG_PROTOCOL, buffer, capacity);
+}
+
+/* Gives a kept message, which is in no list any more, to a receive. */
+OPAL_INLINE void take(opal_message *message, opal__request *request) {
+    request->received = (opal_received){message->place.entry.key, message->length};
+    if (OPAL_UNLIKELY(message->offer))
+        opal__offer_accept(message->window->peer, request, message->offer, message->key);
+    else
+        fill(request, opal__message_bytes(message), message->length);
+    opal__message_free(message);
+}
+
+/* Takes the oldest unexpected message that fits, if there is one. */
+OPAL_INLINE bool take_unexpected(opal_worker *worker, opal_envelope from, opal__request *request) {
+    opal__match_queue *unexpected = &opal__tag_of(worker)->unexpected;
+    opal__match_entry *entry =
+        opal__list_empty(&unexpected->order) ? NULL : opal__match_take(unexpected, from);
+    if (!entry)
+        return false;
+    opal__message_matched(opal__message_at(&entry->order));
+    take(opal__message_at(&entry->order), request);
+    return true;
+}
+
+OPAL_INLINE void post(opal_worker *worker, opal_envelope from, opal__request *request) {
+    request->is.state = OPAL__POSTED;
+    opal__match_add(&opal__tag_of(worker)->posted, &opal__body_of(request)->posted.entry, from);
+}
+
+/* Starts any receive, in a request that has been begun. */
+static opal_status start(opal_worker *worker, opal_envelope from, opal__request *request) {
+    opal_status status = opal__check_pattern(from, request->data, request->length);
+    if (!status && from.peer == OPAL_NULL_PEER) {
+        request->received = opal__from_nobody(from.channel);
+        opal__request_complete(request, OPAL_OK);
+        return OPAL_OK;
+    }
+    if (!status && take_unexpected(worker, from, request))
+        return OPAL_OK;
+    if (status || (status = opal__peer_expect(worker, from.peer))) {
+        request->received = (opal_received){from, 0};
+        return opal__request_refuse(request, status);
+    }
+    post(worker, from, request);
+    opal__windows_await(worker, from);
+    return OPAL_OK;
+}
+
+/* Whether the worker is unguarded, the arguments are good, and a receive that finds no message has
+ * only to be posted. */
+OPAL_INLINE bool is_plain(const opal_worker *worker, opal_envelope from, const void *buffer,
+                          size_t capacity) {
+    if (OPAL_UNLIKELY(from.tag < OPAL_ANY_TAG || (unsigned)from.channel > OPAL_CHANNEL_MAX ||
+                      (!buffer && capacity) || !opal__list_empty(&worker->stalled_peers)))
+        return false;
+    const opal__peer *peer = opal__peer_find_unguarded(worker, from.peer);
+    return OPAL_LIKELY(peer) ? peer->state == OPAL__LINKED
+                             : from.peer == OPAL_ANY_PEER && !worker->guarded && worker->peers.live;
+}
+
+OPAL_NOINLINE static opal_status irecv_slowly(opal_worker *worker, opal_envelope from, void *buffer,
+                                              size_t capacity, opal_request *public) {
+    opal_status status = opal__request_enter_worker(worker, public);
+    if (status)
+        return status;
+    return opal__leave(worker, start(worker, from, begin(worker, buffer, capacity, public)));
+}
+
+opal_status opal_irecv(opal_worker *worker, opal_envelope from, void *buffer, size_t capacity,
+                       opal_request *public) {
+    if (OPAL_UNLIKELY(!is_plain(worker, from, buffer, capacity) || !public ||
+                      !opal__list_empty(&opal__tag_of(worker)->unexpected.order)))
+        return irecv_slowly(worker, from, buffer, capacity, public);
+    post(worker, from, begin(worker, buffer, capacity, public));
+    return OPAL_OK;
+}
+
+OPAL_NOINLINE static opal_status recv_slowly(opal_worker *worker, opal_envelope from, void *buffer,
+                                             size_t capacity, opal_received *received) {
+    opal_status status = opal__enter(worker);
+    if (status)
+        return status;
+    opal_request storage;
+    opal__request *request = begin(worker, buffer, capacity, &storage);
+    if (!(status = start(worker, from, request)) && request->status != OPAL_OK)
+        status = opal__request_wait(request, OPAL_FOREVER);
+    if (received)
+        *received = request->received;
+    return opal__leave(worker, status);
+}
+
+opal_status opal_recv(opal_worker *worker, opal_envelope from, void *buffer, size_t capacity,
+                      opal_received *received) {
+    if (OPAL_UNLIKELY(!is_plain(worker, from, buffer, capacity)))
+        return recv_slowly(worker, from, buffer, capacity, received);
+    opal_request storage;
+    opal__request *request = begin(worker, buffer, capacity, &storage);
+    if (!take_unexpected(worker, from, request))
+        post(worker, from, request);
+    opal_status status =
+        request->status == OPAL_OK ? OPAL_OK : opal__request_await(worker, request);
+    if (received)
+        *received = request->received;
+    return opal__leave(worker, status);
+}
+
+opal_status opal_irecv_claimed(opal_worker *worker, opal_message *message, void *buffer,
+                               size_t capacity, opal_request *public) {
+    opal_status status = opal__request_enter_worker(worker, public);
+    if (status)
+        return status;
+    opal__request *request = begin(worker, buffer, capacity, public);
+    request->received = opal__from_nobody(0);
+    status = message && message->window->peer->worker != worker
+                 ? OPAL_FAIL(OPAL_ERR_ARGUMENT, "another worker has claimed the message")
+                 : opal__check_message((opal_envelope){0}, buffer, capacity);
+    if (status) {
+        opal__request_refuse(request, status);
+    } else if (message) {
+        opal__list_remove(&message->place.entry.order);
+        take(message, request);
+    } else {
+        opal__request_complete(request, OPAL_OK);
+    }
+    return opal__leave(worker, status);
+}

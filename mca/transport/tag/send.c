@@ -1,0 +1,130 @@
+/* Standard and synchronous sends. */
+#include "mca/transport/tag/send.h"
+
+#include "mca/transport/wait/wait.h"
+
+opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void *data,
+                               size_t length, opal__peer **peer) {
+    *peer = NULL;
+    if (to.peer == OPAL_ANY_PEER || to.tag == OPAL_ANY_TAG)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a send cannot have a wildcard for its peer or tag");
+    opal_status status = opal__check_message(to, data, length);
+    if (status || to.peer == OPAL_NULL_PEER)
+        return status;
+    opal__epoll_if_stale(worker);
+    if ((*peer = opal__peer_find(worker, to.peer)) && (*peer)->state == OPAL__LINKED)
+        return OPAL_OK;
+    status = opal__peer_expect(worker, to.peer);
+    *peer = opal__peer_find(worker, to.peer);
+    return status;
+}
+
+/* Starts any send, in a request that has been begun. */
+static opal_status start(opal__request *request, unsigned flags) {
+    opal_envelope to = request->received.envelope;
+    opal__peer *peer;
+    opal_status status =
+        opal__send_prepare(request->worker, to, request->data, request->length, &peer);
+    if (status)
+        return opal__request_refuse(request, status);
+    if (!peer)
+        opal__request_complete(request, OPAL_OK);
+    else if (request->is.rendezvous)
+        opal__queue_place(peer, request, OPAL_AGAIN);
+    else
+        opal__queue_place(peer, request,
+                          opal__send_eager(peer, to, request->data, request->length, flags));
+    return OPAL_OK;
+}
+
+static opal_status isend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
+                         opal_request *public, bool synchronous) {
+    opal_status status = opal__request_enter_worker(worker, public);
+    if (status)
+        return status;
+    opal__request *request = opal__send_begin(worker, to, data, length, public);
+    request->is.rendezvous = synchronous;
+    return opal__leave(worker, start(request, OPAL_SEND_MAY_HOLD));
+}
+
+OPAL_NOINLINE static opal_status isend_slowly(opal_worker *worker, opal_envelope to,
+                                              const void *data, size_t length,
+                                              opal_request *public) {
+    return isend(worker, to, data, length, public, false);
+}
+
+OPAL_NOINLINE static opal_status place_and_leave(opal__peer *peer, opal__request *request,
+                                                 opal_status answer) {
+    opal__queue_place(peer, request, answer);
+    return opal__leave(peer->worker, OPAL_OK);
+}
+
+opal_status opal_isend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
+                       opal_request *public) {
+    /* In a burst, behind a message that the transport still holds, the clock is not read. */
+    opal__peer *peer = opal__send_fast_peer(worker, to, data, length);
+    if (OPAL_UNLIKELY(
+            !peer || !public ||
+            (!peer->wire.holding && (peer->state != OPAL__LINKED || !opal__is_up_to_date(worker)))))
+        return isend_slowly(worker, to, data, length, public);
+    opal__request *request = opal__send_begin(worker, to, data, length, public);
+    opal_status answer = opal__send_eager(peer, to, data, length, OPAL_SEND_MAY_HOLD);
+    if (OPAL_UNLIKELY(answer != OPAL_PENDING))
+        return place_and_leave(peer, request, answer);
+    opal__queue_place(peer, request, OPAL_PENDING);
+    return OPAL_OK;
+}
+
+opal_status opal_issend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
+                        opal_request *request) {
+    return isend(worker, to, data, length, request, true);
+}
+
+/* With one thread, a send to itself that is still pending once all is quiet would never end. */
+static opal_status wait_for_self(opal_worker *worker, opal__request *request) {
+    for (uint64_t seen = ~worker->progress.activity; seen != worker->progress.activity;) {
+        seen = worker->progress.activity;
+        if (opal__request_wait(request, 0) != OPAL_ERR_TIMEOUT)
+            return request->status;
+    }
+    opal__request_cancel(request);
+    if (opal__request_wait(request, OPAL_FOREVER) != OPAL_ERR_CANCELLED)
+        return request->status;
+    return OPAL_FAIL(OPAL_ERR_STATE, "this send to the worker itself would wait for ever for its "
+                                     "receive; post that first, or use opal_isend()");
+}
+
+/* `answer` is that of the fast path, or OPAL_AGAIN if the transport has not had the message. */
+OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelope to,
+                                               const void *data, size_t length, bool synchronous,
+                                               opal_status answer) {
+    opal_status status = opal__enter(worker);
+    if (status)
+        return status;
+    opal_request storage;
+    opal__request *request = opal__send_begin(worker, to, data, length, &storage);
+    request->is.rendezvous = synchronous;
+    request->is.copied = to.peer == worker->options.id; /* its receive may be the next call */
+    if (answer == OPAL_AGAIN)
+        status = start(request, 0);
+    else
+        opal__queue_place(opal__peer_find(worker, to.peer), request, answer);
+    if (!status && request->status != OPAL_OK) {
+        opal__run_deferred(worker);
+        status = to.peer == worker->options.id && !worker->thread_safe
+                     ? wait_for_self(worker, request)
+                     : opal__request_wait(request, OPAL_FOREVER);
+    }
+    return opal__leave(worker, status);
+}
+
+opal_status opal_send(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
+    opal__peer *peer;
+    opal_status answer = opal__send_fast(worker, to, data, length, &peer);
+    return OPAL_LIKELY(answer == OPAL_OK) ? OPAL_OK
+                                          : send_and_wait(worker, to, data, length, false, answer);
+}
+
+opal_status opal_ssend(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
+    return send_and_wait(worker, to, data, length, true, OPAL_AGAIN);
+}

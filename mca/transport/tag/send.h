@@ -1,0 +1,42 @@
+/* What standard and buffered sends share. */
+#ifndef OPAL_MCA_TRANSPORT_TAG_SEND_H
+#define OPAL_MCA_TRANSPORT_TAG_SEND_H
+
+#include "mca/transport/tag/state.h"
+#include "mca/transport/wait/progress.h"
+#include "mca/transport/wire/queue.h"
+
+/* Checks a send's arguments and gives its peer: NULL for the null peer. */
+opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void *data,
+                               size_t length, opal__peer **peer);
+
+/* The peer if the arguments are good and the worker is unguarded; else NULL, for the slow path. */
+OPAL_INLINE opal__peer *opal__send_fast_peer(const opal_worker *worker, opal_envelope to,
+                                             const void *data, size_t length) {
+    if (OPAL_UNLIKELY(to.tag < 0 || (unsigned)to.channel > OPAL_CHANNEL_MAX || (!data && length)))
+        return NULL;
+    return opal__peer_find_unguarded(worker, to.peer);
+}
+
+OPAL_INLINE opal_status opal__send_eager(opal__peer *peer, opal_envelope to, const void *data,
+                                         size_t length, unsigned flags) {
+    return opal__queue_bypass(peer, opal__header(OPAL__EAGER, to), data, length, flags);
+}
+
+/* The fast path of a send with no request. OPAL_AGAIN sends the caller to the slow one. */
+OPAL_INLINE opal_status opal__send_fast(const opal_worker *worker, opal_envelope to,
+                                        const void *data, size_t length, opal__peer **peer) {
+    *peer = opal__send_fast_peer(worker, to, data, length);
+    return OPAL_LIKELY(*peer && opal__is_up_to_date(worker))
+               ? opal__send_eager(*peer, to, data, length, 0)
+               : OPAL_AGAIN;
+}
+
+OPAL_INLINE opal__request *opal__send_begin(opal_worker *worker, opal_envelope to, const void *data,
+                                            size_t length, opal_request *public) {
+    opal__request *request = opal__request_begin(worker, public, OPAL__TAG_PROTOCOL, data, length);
+    request->received = (opal_received){to, length};
+    return request;
+}
+
+#endif

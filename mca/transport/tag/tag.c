@@ -1,0 +1,113 @@
+/* The hooks of tagged messages, and the checks of their arguments. */
+#include "mca/transport/tag/tag.h"
+
+#include "mca/transport/tag/state.h"
+#include "mca/transport/wire/credit.h"
+
+#include <stdlib.h>
+
+opal_status opal__check_message(opal_envelope envelope, const void *buffer, size_t length) {
+    if (envelope.tag < 0)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a tag is 0 to %d, not %d", INT_MAX, envelope.tag);
+    if (envelope.channel < 0 || envelope.channel > OPAL_CHANNEL_MAX)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a channel is 0 to %d, not %d", OPAL_CHANNEL_MAX,
+                         envelope.channel);
+    if (length && !buffer)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the buffer is NULL, and its length %zu", length);
+    return OPAL_OK;
+}
+
+opal_status opal__check_pattern(opal_envelope from, const void *buffer, size_t capacity) {
+    from.tag = from.tag == OPAL_ANY_TAG ? 0 : from.tag;
+    return opal__check_message(from, buffer, capacity);
+}
+
+static void worker_init(opal_worker *worker) {
+    opal__tag *tag = opal__tag_of(worker);
+    opal__match_init(&tag->posted, true);
+    opal__match_init(&tag->unexpected, false);
+    opal__list_init(&tag->probes);
+    opal__list_init(&tag->claimed);
+    opal__list_init(&tag->spare);
+}
+
+static void worker_free(opal_worker *worker) {
+    opal__tag *tag = opal__tag_of(worker);
+    opal__match_free(&tag->posted);
+    opal__match_free(&tag->unexpected);
+    opal__messages_free(tag);
+    free(tag->own_buffer);
+}
+
+static void peer_init(opal__peer *peer) {
+    opal__tag_peer *own = opal__tag_peer_of(peer);
+    opal__list *lists[] = {&own->matched,    &own->fetching, &own->confirming, &own->offered,
+                           &own->cancelling, &own->answered, &own->dropped};
+    for (size_t i = 0; i < OPAL_COUNT(lists); i++)
+        opal__list_init(lists[i]);
+    opal__work_init(&own->work, opal__rendezvous_run);
+}
+
+static void peer_free(opal__peer *peer) {
+    opal__map_clear(&opal__tag_peer_of(peer)->our_offers, NULL);
+    opal__map_clear(&opal__tag_peer_of(peer)->their_offers, NULL);
+}
+
+/* Its messages stay to be received. So do its offers, which fail the receives that match them: else
+ * a later message would pass for the one that was lost. */
+static void peer_end(opal__peer *peer, opal_status failure) {
+    opal__buffered_note_loss(peer, peer->wire.held_unowned, failure);
+    opal__rendezvous_fail(peer, failure);
+}
+
+static void no_sender(opal_worker *worker, int id, opal_status failure) {
+    opal__receives_fail(worker, id, failure);
+    opal__probes_fail(worker, id, failure);
+}
+
+static bool awaits_any(opal_worker *worker) {
+    opal__tag *tag = opal__tag_of(worker);
+    return opal__probes_await_any(tag) || opal__match_naming(&tag->posted, OPAL_ANY_PEER);
+}
+
+static void peer_stalled(opal__peer *peer) {
+    OPAL_LIST_EACH (node, &opal__tag_of(peer->worker)->posted.order) {
+        opal_envelope from = opal__match_at(node)->key;
+        if (from.peer == peer->link.peer || from.peer == OPAL_ANY_PEER)
+            opal__window_open(peer, from.channel);
+    }
+    opal__probes_open_windows(peer);
+}
+
+static opal_status send_queued(opal__peer *peer, opal__request *request, bool eager, uint64_t bits,
+                               unsigned flags) {
+    if (!eager)
+        return opal__offer_send(peer, request, bits, flags);
+    return peer->wire.send(&peer->link,
+                           opal__header(OPAL__EAGER, request->received.envelope) | bits,
+                           request->data, request->length, flags);
+}
+
+static void cancel(opal__request *request) {
+    if (request->is.state == OPAL__OFFERED) {
+        opal__offer_cancel(request);
+    } else if (request->is.state == OPAL__POSTED) {
+        opal__match_entry *entry = &opal__body_of(request)->posted.entry;
+        opal__match_remove(&opal__tag_of(request->worker)->posted, entry);
+        request->received = (opal_received){entry->key, 0};
+        opal__request_complete(request, OPAL_ERR_CANCELLED);
+    }
+}
+
+const opal__protocol opal__tag_protocol = {.worker_size = sizeof(opal__tag),
+                                           .peer_size = sizeof(opal__tag_peer),
+                                           .worker_init = worker_init,
+                                           .worker_free = worker_free,
+                                           .peer_init = peer_init,
+                                           .peer_free = peer_free,
+                                           .peer_end = peer_end,
+                                           .no_sender = no_sender,
+                                           .awaits_any = awaits_any,
+                                           .peer_stalled = peer_stalled,
+                                           .send = send_queued,
+                                           .cancel = cancel};

@@ -1,0 +1,101 @@
+#include "mca/transport/wait/lock.h"
+
+#include "mca/transport/wait/poller.h"
+#include "opal/util/clock.h"
+
+#include <sched.h>
+
+/* In nanoseconds. A slice is some tens of context switches long. */
+enum { SLICE = 200000, SPIN = 3000, QUIET = 1000 };
+enum { YIELDS_MOST = 16 };
+
+void opal__lock_init(opal__lock *lock) {
+    pthread_mutex_init(&lock->mutex, NULL);
+    pthread_mutex_init(&lock->sleep_mutex, NULL);
+    opal__poller_init_condition(&lock->idle);
+}
+
+void opal__lock_destroy(opal__lock *lock) {
+    pthread_cond_destroy(&lock->idle);
+    pthread_mutex_destroy(&lock->sleep_mutex);
+    pthread_mutex_destroy(&lock->mutex);
+}
+
+/* Lets the contenders go first. They may need this core for it. */
+static void give_way(const opal__lock *lock, int others_than) {
+    unsigned entries = opal__lock_entries(lock);
+    for (int i = 0;
+         i < YIELDS_MOST && lock->contenders > others_than && opal__lock_entries(lock) == entries;
+         i++)
+        sched_yield();
+}
+
+/* Takes the lock if the thread that had it has made its call and gone. */
+static bool acquire_if_quiet(opal__lock *lock) {
+    unsigned entries = opal__lock_entries(lock);
+    for (int64_t until = opal__now() + QUIET; opal__now() < until;)
+        opal__relax();
+    return !opal__lock_is_wanted(lock) && opal__lock_entries(lock) - entries <= 1 &&
+           pthread_mutex_trylock(&lock->mutex) == 0;
+}
+
+/* Each thread that rests adds a slice, so one comes back in each slice. */
+static void rest(opal__lock *lock) {
+    pthread_mutex_lock(&lock->sleep_mutex);
+    int64_t deadline = opal__deadline((int64_t)++lock->resting * SLICE);
+    opal__poller_await_condition(&lock->idle, &lock->sleep_mutex, deadline);
+    lock->resting--;
+    pthread_mutex_unlock(&lock->sleep_mutex);
+}
+
+static bool spin_for(opal__lock *lock) {
+    for (int64_t until = opal__now() + SPIN; opal__now() < until; opal__relax())
+        if (pthread_mutex_trylock(&lock->mutex) == 0)
+            return true;
+    return false;
+}
+
+void opal__lock_contend(opal__lock *lock, uintptr_t self) {
+    uintptr_t looper = self;
+    if (atomic_compare_exchange_strong(&lock->looper, &looper, 0)) {
+        give_way(lock, 0);
+        if (acquire_if_quiet(lock))
+            return;
+        rest(lock);
+    }
+    if (lock->contenders++ > 0)
+        give_way(lock, 1);
+    if (!spin_for(lock))
+        pthread_mutex_lock(&lock->mutex);
+    lock->contenders--;
+}
+
+void opal__lock_release_idle(opal__lock *lock) {
+    if (atomic_load_explicit(&lock->looper, memory_order_relaxed) == lock->owner)
+        atomic_store_explicit(&lock->looper, 0, memory_order_relaxed);
+    lock->in_a_row = 0;
+    opal__lock_release(lock);
+    if (atomic_load_explicit(&lock->resting, memory_order_relaxed))
+        pthread_cond_signal(&lock->idle); /* a thread that misses it has its deadline */
+}
+
+void opal__lock_sleep(opal__lock *lock, opal__event *event, int64_t deadline) {
+    event->signalled = false;
+    opal__poller_init_condition(&event->condition);
+    opal__lock_release_idle(lock);
+    pthread_mutex_lock(&lock->sleep_mutex);
+    while (!event->signalled && (deadline == INT64_MAX || opal__now() < deadline))
+        opal__poller_await_condition(&event->condition, &lock->sleep_mutex, deadline);
+    pthread_mutex_unlock(&lock->sleep_mutex);
+    opal__lock_acquire(lock);
+    pthread_cond_destroy(&event->condition);
+}
+
+void opal__lock_signal(opal__lock *lock, opal__event *event) {
+    if (event->signalled) /* only the lock's holder writes it */
+        return;
+    pthread_mutex_lock(&lock->sleep_mutex);
+    event->signalled = true;
+    pthread_mutex_unlock(&lock->sleep_mutex);
+    pthread_cond_signal(&event->condition);
+}

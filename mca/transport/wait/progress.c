@@ -1,0 +1,103 @@
+#include "mca/transport/wait/progress.h"
+
+#include "mca/transport/core/callback.h"
+#include "mca/transport/core/link.h"
+#include "mca/transport/core/shortage.h"
+#include "mca/transport/wait/threads.h"
+#include "mca/transport/wire/queue.h"
+
+void opal__endpoint_use(opal__endpoint *endpoint) {
+    opal__progress *progress = &endpoint->worker->progress;
+    if (!endpoint->in_use)
+        progress->polled[progress->polled_count++] = endpoint;
+    endpoint->in_use = true;
+}
+
+/* Control messages go before the send queue. Returns false if the transport had no room. */
+static bool run_for_peer(opal__peer *peer) {
+    if (peer->state != OPAL__LINKED)
+        opal__link_advance(peer);
+    if (peer->state != OPAL__LINKED) /* it is scheduled again if its link comes up */
+        return true;
+    for (opal__list *node = peer->deferred.next, *next; node != &peer->deferred; node = next) {
+        opal__work *work = OPAL_CONTAINER(node, opal__work, node);
+        bool done = work->run(peer, work);
+        next = node->next; /* only now, since that may have deferred more */
+        if (done)
+            opal__list_leave(node);
+    }
+    return opal__list_empty(&peer->deferred) && opal__queue_flush(peer) &&
+           peer->state == OPAL__LINKED;
+}
+
+void opal__run_deferred(opal_worker *worker) {
+    opal__progress *progress = &worker->progress;
+    progress->activity += progress->new_work;
+    progress->new_work = false;
+    OPAL_LIST_EACH (node, &progress->scheduled)
+        if (run_for_peer(OPAL_CONTAINER(node, opal__peer, in_scheduled)))
+            opal__list_leave(node);
+    if (OPAL_UNLIKELY(worker->shortage.unreported))
+        opal__shortage_report(worker);
+    if (OPAL_UNLIKELY(worker->peers.check_wildcards))
+        opal__peers_check_wildcards(worker);
+}
+
+bool opal__epoll(opal_worker *worker, int timeout) {
+    opal__progress *progress = &worker->progress;
+    uint64_t before = progress->activity;
+    if (!opal__poller_has_paused(progress->poller)) /* a listener that is still starved says so */
+        worker->shortage.starved = false;
+    bool found = opal__poller_dispatch(progress->poller, timeout, worker->threads.asleep);
+    progress->tick = opal__tick();
+    progress->activity += found;
+    if (found)
+        progress->epoll_gap = 0;
+    for (size_t i = 0; i < worker->self.count; i++) {
+        bool worked = worker->endpoints[i].ops->progress(&worker->endpoints[i].base);
+        progress->activity += worked;
+        found |= worked;
+    }
+    if (!opal__list_empty(&worker->peers.connect_failed))
+        opal__links_give_up(worker, !found);
+    opal__run_deferred(worker);
+    if (worker->thread_safe)
+        opal__host_loop_pass_on(worker);
+    return progress->activity != before;
+}
+
+bool opal__needs_epolls(const opal_worker *worker) {
+    for (size_t i = 0; i < worker->progress.polled_count; i++)
+        if (worker->progress.polled[i]->base.spin_on_watches)
+            return true;
+    return false;
+}
+
+bool opal__arm(opal_worker *worker) {
+    worker->progress.next_epoll = 0;
+    if (worker->thread_safe)
+        opal__host_loop_pass_on(worker);
+    bool giving_up =
+        !opal__list_empty(&worker->peers.connect_failed) &&
+        !(worker->shortage.starved && opal__poller_has_paused(worker->progress.poller));
+    if (worker->progress.new_work || giving_up || opal__callbacks_due(worker))
+        return false;
+    for (size_t i = 0; i < worker->self.count; i++)
+        if (!worker->endpoints[i].ops->arm(&worker->endpoints[i].base))
+            return false;
+    return true;
+}
+
+static opal__poller *poller_of(const opal_endpoint *endpoint) {
+    return ((const opal__endpoint *)endpoint)->worker->progress.poller;
+}
+
+opal_status opal_watch_set(opal_endpoint *endpoint, opal_watch *watch, unsigned events) {
+    if (endpoint->forked) /* a child shares the epoll set with its parent */
+        return OPAL_OK;
+    return opal__poller_set(poller_of(endpoint), watch, events);
+}
+
+void opal_watch_pause(opal_endpoint *endpoint, opal_watch *watch) {
+    opal__poller_pause(poller_of(endpoint), watch);
+}

@@ -1,0 +1,187 @@
+#include "mca/transport/wait/threads.h"
+
+#include "mca/transport/core/callback.h"
+#include "mca/transport/core/request.h"
+#include "mca/transport/wait/progress.h"
+
+/* Threads call often if they have made this many calls, closer together than a wake-up takes. */
+enum { OFTEN_CALLS = 8, OFTEN_GAP = OPAL__SPIN_SHORT };
+
+/* The standby's timer starts at that gap, and doubles this many times. It bounds the delay of a
+ * follower's message when the threads that called often stop. */
+enum { STANDBY_DOUBLINGS = 3 };
+
+typedef struct opal__follower {
+    opal__wait *wait;
+    opal_worker *worker;
+    opal__event event;
+    opal__list in_followers, in_tested;
+    unsigned entries; /* the lock's, at the time `since` */
+    int64_t since;
+} opal__follower;
+
+void opal__threads_init(opal__threads *threads) {
+    opal__lock_init(&threads->lock);
+    opal__list_init(&threads->followers);
+    opal__list_init(&threads->tested);
+}
+
+opal_status opal__enter_guarded(opal_worker *worker) {
+    if (OPAL_UNLIKELY(worker->forked))
+        return OPAL_FAIL(OPAL_ERR_STATE, "the worker belongs to the parent of this forked process, "
+                                         "which can only destroy it; create another");
+    opal__host_loop *host = &worker->threads.host;
+    opal__lock_acquire(&worker->threads.lock);
+    if (OPAL_UNLIKELY(host->asleep) && pthread_equal(host->thread, pthread_self()))
+        host->asleep = false;
+    return OPAL_OK;
+}
+
+static void wake(opal__follower *follower) {
+    opal__list_leave(&follower->in_tested);
+    opal__lock_signal(&follower->worker->threads.lock, &follower->event);
+}
+
+void opal__wait_wake(opal__wait *wait) {
+    if (wait->follower)
+        wake(wait->follower);
+}
+
+static void wake_ready_followers(opal_worker *worker) {
+    OPAL_LIST_EACH (node, &worker->threads.tested) {
+        opal__follower *follower = OPAL_CONTAINER(node, opal__follower, in_tested);
+        if (follower->wait->ready(follower->wait->arg))
+            wake(follower);
+    }
+}
+
+/* One kick is enough, since it stays until the leader has woken. */
+void opal__threads_notify(opal_worker *worker) {
+    opal__threads *threads = &worker->threads;
+    if (threads->asleep && !threads->kicked)
+        opal__poller_kick(worker->progress.poller);
+    threads->kicked = threads->asleep;
+    wake_ready_followers(worker);
+}
+
+/* Followers are never left without a leader or a standby. */
+static void ensure_leader(opal_worker *worker) {
+    opal__threads *threads = &worker->threads;
+    if (threads->leader || opal__list_empty(&threads->followers))
+        return;
+    if (!threads->standby) {
+        threads->standby = OPAL_CONTAINER(threads->followers.prev, opal__follower, in_followers);
+        threads->standby->entries = opal__lock_entries(&threads->lock);
+        threads->standby->since = opal__now();
+        wake(threads->standby);
+    } else if (opal__callbacks_due(worker)) { /* only a call that waits may run them */
+        wake(threads->standby);
+    }
+}
+
+static void finish_work(opal_worker *worker) {
+    if (worker->threads.standby && !worker->threads.leader) {
+        opal__epoll_if_stale(worker);
+        opal__poll(worker);
+    }
+    if (worker->progress.new_work)
+        opal__run_deferred(worker);
+}
+
+OPAL_NOINLINE static void finish_work_keeping_error(opal_worker *worker) {
+    char error[OPAL_LINE_MAX];
+    memcpy(error, opal_last_error(), strlen(opal_last_error()) + 1);
+    finish_work(worker);
+    if (strcmp(error, opal_last_error()) != 0)
+        opal_last_error_set("%s", error);
+}
+
+opal_status opal__leave_slowly(opal_worker *worker, opal_status status) {
+    opal__threads *threads = &worker->threads;
+    if (worker->progress.new_work || threads->standby)
+        (status ? finish_work_keeping_error : finish_work)(worker);
+    if (!worker->thread_safe)
+        return status;
+    if (threads->host.asleep) /* this call may have undone its arming */
+        opal__poller_kick(worker->progress.poller);
+    if (threads->asleep || !opal__list_empty(&threads->followers)) {
+        opal__threads_notify(worker);
+        ensure_leader(worker);
+    }
+    opal__lock_release(&threads->lock);
+    return status;
+}
+
+static bool others_call_often(const opal_worker *worker, unsigned entries, int64_t since) {
+    unsigned calls = opal__lock_entries(&worker->threads.lock) - entries;
+    return calls > OFTEN_CALLS && opal__now() - since < (int64_t)calls * OFTEN_GAP;
+}
+
+unsigned opal__threads_step_out(opal_worker *worker, const opal__wait *wait) {
+    opal__threads *threads = &worker->threads;
+    unsigned entries = opal__lock_entries(&threads->lock);
+    wake_ready_followers(worker);
+    threads->leader = wait;
+    opal__lock_release_idle(&threads->lock);
+    return entries;
+}
+
+void opal__threads_step_in(opal_worker *worker, opal__wait *wait, unsigned entries, int64_t since) {
+    opal__threads *threads = &worker->threads;
+    opal__lock_acquire(&threads->lock);
+    if (threads->leader == wait)
+        threads->leader = NULL;
+    wait->others_poll = threads->leader || others_call_often(worker, entries, since);
+    wait->standbys = 0;
+}
+
+/* When a follower is to wake by itself. While the leader sleeps, so does a follower, for a whole
+ * millisecond at least. */
+static int64_t wake_time(opal__threads *threads, opal__follower *follower, int64_t deadline) {
+    if (threads->asleep && !threads->kicked)
+        return deadline - follower->since < OPAL_MILLISECONDS(1)
+                   ? follower->since + OPAL_MILLISECONDS(1)
+                   : deadline;
+    if (threads->standby || (threads->leader && follower->wait->standbys == 0))
+        return deadline;
+    threads->standby = follower;
+    int64_t check = follower->since + ((int64_t)OFTEN_GAP << follower->wait->standbys);
+    return check < deadline ? check : deadline;
+}
+
+void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadline) {
+    opal__threads *threads = &worker->threads;
+    opal__follower self = {.wait = wait,
+                           .worker = worker,
+                           .entries = opal__lock_entries(&threads->lock),
+                           .since = opal__now()};
+    opal__request *request = wait->request;
+    if (request && request->is.notify & OPAL__NOTIFY_WAITER)
+        request = NULL; /* another thread waits for it too */
+    if (request) {
+        request->is.notify |= OPAL__NOTIFY_WAITER;
+        request->waiter = wait;
+    }
+    wake_ready_followers(worker);
+    opal__list_init(&self.in_tested);
+    if (!request && !wait->woken_by_owner)
+        opal__list_append(&threads->tested, &self.in_tested);
+    opal__list_append(&threads->followers, &self.in_followers);
+    wait->follower = &self;
+
+    opal__lock_sleep(&threads->lock, &self.event, wake_time(threads, &self, deadline));
+
+    wait->follower = NULL;
+    opal__list_remove(&self.in_followers);
+    opal__list_remove(&self.in_tested);
+    if (request)
+        request->is.notify &= (uint8_t)~OPAL__NOTIFY_WAITER;
+    bool often = others_call_often(worker, self.entries, self.since);
+    wait->others_poll = threads->leader || often;
+    if (threads->standby != &self || !often)
+        wait->standbys = 0;
+    else if (wait->standbys < STANDBY_DOUBLINGS)
+        wait->standbys++;
+    if (threads->standby == &self)
+        threads->standby = NULL;
+}

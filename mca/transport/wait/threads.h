@@ -1,0 +1,73 @@
+/* Entering and leaving a worker, and how the threads that wait on one share the polling.
+ *
+ * One waiting thread, the leader, polls and sleeps on the descriptors. The others follow: each
+ * sleeps on its own until its own wait has ended. A thread that starts to wait takes the lead,
+ * since its message is the likeliest to come next.
+ *
+ * Handing the lead back after each such wait would cost a wake-up. So while other threads call
+ * often, their calls do the polling, and one follower, the standby, checks on a timer that they
+ * still do. */
+#ifndef OPAL_MCA_TRANSPORT_WAIT_THREADS_H
+#define OPAL_MCA_TRANSPORT_WAIT_THREADS_H
+
+#include "mca/transport/core/worker.h"
+
+/* One call's wait. Any thread may run `ready`. */
+typedef struct opal__wait {
+    opal_ready_fn *ready;
+    void *arg;
+    /* The wait cannot end before this request has, if it is not NULL. `ready` may change it. */
+    opal__request *request;
+    bool woken_by_owner; /* opal__wait_wake() is called whenever `ready` may have turned true */
+
+    bool others_poll; /* they called often while this thread last had the lock released */
+    uint8_t standbys; /* how often in a row this thread has been the standby */
+    struct opal__follower *follower;
+} opal__wait;
+
+void opal__threads_init(opal__threads *threads);
+
+opal_status opal__enter_guarded(opal_worker *worker);
+opal_status opal__leave_slowly(opal_worker *worker, opal_status status);
+
+/* Starts a call, and takes the lock if there is one. Fails only in a forked child. */
+OPAL_INLINE opal_status opal__enter(opal_worker *worker) {
+    return OPAL_UNLIKELY(worker->guarded) ? opal__enter_guarded(worker) : OPAL_OK;
+}
+
+/* The same for a call that has left it for a moment. */
+OPAL_INLINE void opal__reenter(opal_worker *worker) {
+    if (worker->thread_safe)
+        opal__lock_acquire(&worker->threads.lock);
+}
+
+/* Ends a call. It runs the work that the call has deferred, so that none waits for a call that may
+ * never come, and keeps the error that goes with `status`. */
+OPAL_INLINE opal_status opal__leave(opal_worker *worker, opal_status status) {
+    return OPAL_UNLIKELY(worker->progress.new_work || worker->thread_safe)
+               ? opal__leave_slowly(worker, status)
+               : status;
+}
+
+/* Wakes the wait's thread if it follows. */
+void opal__wait_wake(opal__wait *wait);
+
+/* Wakes the followers whose `ready` has turned true. It also wakes a leader that sleeps, since this
+ * thread may have undone its arming. */
+void opal__threads_notify(opal_worker *worker);
+
+/* Releases the lock for a leader that yields or sleeps, and takes it again. */
+unsigned opal__threads_step_out(opal_worker *worker, const opal__wait *wait);
+void opal__threads_step_in(opal_worker *worker, opal__wait *wait, unsigned entries, int64_t since);
+
+/* Sleeps until the wait may have ended, until the deadline, or until a leader is needed. */
+void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadline);
+
+/* ---- host_loop.c ---- */
+
+opal_status opal__host_loop_open(opal_worker *worker);
+
+/* The thread that polls uses up the events and the kicks that the host's loop sleeps for too. */
+void opal__host_loop_pass_on(opal_worker *worker);
+
+#endif

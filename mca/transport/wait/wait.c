@@ -1,0 +1,208 @@
+#include "mca/transport/wait/wait.h"
+
+#include <inttypes.h>
+#include <sched.h>
+
+/* Nanoseconds between a spinning worker's checks of its descriptors, while they can only tell of
+ * new links and of peers' ends. The gap doubles with each check that finds none ready. */
+enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000, EPOLL_AFTER = 8000 };
+enum { POLLS_PER_CLOCK = 16, TIGHT_LOOP_GAP = 5000 /* nanoseconds between two waits */ };
+
+typedef struct wait_times {
+    int64_t start, deadline;
+    bool may_sleep;
+} wait_times;
+
+static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
+    unsigned entries = worker->thread_safe ? opal__threads_step_out(worker, wait) : 0;
+    sched_yield();
+    int64_t after = opal__now();
+    if (worker->thread_safe)
+        opal__threads_step_in(worker, wait, entries, before);
+    opal__spin_yielded(&worker->idle.spin, before, after);
+}
+
+/* A thread that has kicked the leader is likely to call again, so that starts a new spin. */
+static void sleep_unlocked(opal_worker *worker, opal__wait *wait, int timeout) {
+    opal__threads *threads = &worker->threads;
+    int64_t since = opal__now();
+    threads->asleep = true;
+    unsigned entries = opal__threads_step_out(worker, wait);
+    opal__poller_wait(worker->progress.poller, timeout);
+    opal__threads_step_in(worker, wait, entries, since);
+    if (threads->kicked)
+        opal__spin_restart(&worker->idle.spin, opal__now());
+    threads->asleep = threads->kicked = false;
+}
+
+static void sleep_until(opal_worker *worker, opal__wait *wait, int64_t deadline) {
+    int timeout = opal__arm(worker) ? opal__poll_timeout(deadline) : 0;
+    if (worker->thread_safe && timeout) {
+        sleep_unlocked(worker, wait, timeout);
+        timeout = 0;
+    }
+    opal__epoll(worker, timeout);
+    if (worker->progress.activity != worker->idle.activity)
+        opal__spin_woken(&worker->idle.spin, opal__now());
+}
+
+/* Checks the descriptors if that is due, and returns whether anything has happened. */
+static bool epoll_if_due(opal_worker *worker, int64_t now, bool urgent) {
+    opal__progress *progress = &worker->progress;
+    if (now < progress->next_epoll && !urgent)
+        return false;
+    bool found = opal__epoll(worker, 0);
+    if (progress->epoll_gap == 0 || opal__needs_epolls(worker))
+        progress->epoll_gap = EPOLL_GAP_LEAST;
+    else if (progress->epoll_gap < EPOLL_GAP_MOST)
+        progress->epoll_gap *= 2;
+    progress->next_epoll = now + progress->epoll_gap;
+    return found;
+}
+
+/* What a wait does between two batches of polls. Returns the length of the next. */
+static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times *times,
+                         int64_t now) {
+    opal__idle *idle = &worker->idle;
+    if (idle->activity != worker->progress.activity) {
+        idle->activity = worker->progress.activity;
+        opal__spin_restart(&idle->spin, now);
+    }
+    /* An earlier leader may still be on its way back from the poller. */
+    opal__spin_step step =
+        opal__spin_next(&idle->spin, now, times->may_sleep && !worker->threads.asleep);
+    if (step == OPAL__SLEEP) {
+        sleep_until(worker, wait, times->deadline);
+        return 1;
+    }
+    bool needs_epolls = opal__needs_epolls(worker);
+    /* Most replies come sooner, and the call takes microseconds when the caches are cold. */
+    bool lingers = now - times->start >= EPOLL_AFTER;
+    bool found = (needs_epolls || lingers) && epoll_if_due(worker, now, needs_epolls);
+    if ((step == OPAL__YIELD && !found) || opal__lock_is_wanted(&worker->threads.lock))
+        yield(worker, wait, now);
+    return needs_epolls || found ? 1 : opal__polls_in_batch(worker);
+}
+
+/* Polls until something happens, at most `polls` times, and runs the callbacks that are due. */
+OPAL_INLINE bool poll_batch(opal_worker *worker, const opal__wait *wait, int polls) {
+    while (polls > 0 && !opal__poll(worker) && --polls > 0)
+        opal__relax();
+    if (OPAL_UNLIKELY(opal__callbacks_due(worker)))
+        opal__callbacks_run(worker);
+    return wait->ready(wait->arg);
+}
+
+/* One step of a thread that leaves the polling to others. Returns whether the wait has ended. */
+static bool follow(opal_worker *worker, opal__wait *wait, int64_t deadline) {
+    opal__threads_follow(worker, wait, deadline);
+    if (wait->ready(wait->arg))
+        return true;
+    if (!worker->threads.leader) /* the others' calls check the descriptors only now and then */
+        epoll_if_due(worker, opal__now(), false);
+    return poll_batch(worker, wait, 0);
+}
+
+static bool lead(opal_worker *worker, opal__wait *wait, const wait_times *times, int64_t now) {
+    uint64_t before = worker->progress.activity;
+    int polls = pause_polling(worker, wait, times, now);
+    bool changed = worker->progress.activity != before || worker->thread_safe;
+    return (changed && poll_batch(worker, wait, 0)) || poll_batch(worker, wait, polls);
+}
+
+static opal_status wait_until(opal_worker *worker, opal__wait *wait, wait_times times) {
+    int64_t now = times.start;
+    for (; now < times.deadline; now = opal__now()) {
+        if (worker->threads.asleep || !opal__list_empty(&worker->threads.tested))
+            opal__threads_notify(worker);
+        if (wait->others_poll ? follow(worker, wait, times.deadline)
+                              : lead(worker, wait, &times, now))
+            return OPAL_OK;
+    }
+    epoll_if_due(worker, now, false);
+    return poll_batch(worker, wait, 0) ? OPAL_OK : OPAL_ERR_TIMEOUT;
+}
+
+/* A wait that follows a time-out goes on with the same idle period, or a loop of short waits would
+ * never sleep. What the host does in between is no spinning. A sleep lasts a millisecond, so a much
+ * shorter wait takes none unless the host does nothing but wait. */
+OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal__wait *wait, int64_t timeout) {
+    opal__idle *idle = &worker->idle;
+    if (!idle->spin.cpus_counted) {
+        opal__spin_count_cpus(&idle->spin);
+        opal_log(&worker->framework->base, OPAL_LOG_INFO,
+                 "worker %d spins for up to %" PRId64 " us; %d ranks of a job are on this machine",
+                 worker->options.id, idle->spin.most / 1000, worker->options.local_ranks);
+    }
+    int64_t now = opal__now();
+    int64_t away = now - idle->timed_out_at;
+    if (!idle->timed_out_at)
+        opal__spin_restart(&idle->spin, now);
+    else if (idle->waits == 0)
+        opal__spin_discount(&idle->spin, away);
+    wait_times times = {.start = now,
+                        .deadline = timeout < INT64_MAX - now ? now + timeout : INT64_MAX,
+                        .may_sleep = timeout > OPAL__SPIN_SHORT || away < TIGHT_LOOP_GAP};
+    idle->waits++;
+    opal_status status = wait_until(worker, wait, times);
+    idle->waits--;
+    idle->timed_out_at = status ? opal__now() : 0;
+    return status;
+}
+
+/* A wait with no time. Reading the clock would double its cost, so most such calls do not. */
+OPAL_INLINE opal_status poll_once(opal_worker *worker, opal__wait *wait) {
+    opal__epoll_if_stale(worker);
+    if (poll_batch(worker, wait, 1))
+        return OPAL_OK;
+    bool may_be_due = ++worker->idle.empty_polls % POLLS_PER_CLOCK == 0 ||
+                      worker->progress.next_epoll == 0 || opal__needs_epolls(worker);
+    return may_be_due ? wait_until(worker, wait, (wait_times){.start = opal__now()})
+                      : OPAL_ERR_TIMEOUT;
+}
+
+opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout) {
+    if (wait->ready(wait->arg))
+        return OPAL_OK;
+    if (timeout <= 0)
+        return poll_once(worker, wait);
+    opal__epoll_if_stale(worker);
+    if (poll_batch(worker, wait, opal__polls_in_batch(worker)))
+        return OPAL_OK;
+    return wait_long(worker, wait, timeout);
+}
+
+static bool leader_sleeps(const opal_worker *worker) {
+    return worker->threads.asleep && !worker->threads.kicked && !worker->progress.new_work;
+}
+
+opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t timeout,
+                               bool *undisturbed) {
+    if (OPAL_LIKELY(!worker->threads.asleep) || timeout <= 0)
+        return opal__wait_for(worker, wait, timeout);
+    int64_t deadline = opal__deadline(timeout);
+    while (!wait->ready(wait->arg)) {
+        if (!leader_sleeps(worker))
+            return opal__wait_for(worker, wait,
+                                  deadline == INT64_MAX ? OPAL_FOREVER : deadline - opal__now());
+        if ((*undisturbed = opal__now() >= deadline))
+            return OPAL_ERR_TIMEOUT;
+        opal__threads_follow(worker, wait, deadline);
+    }
+    return OPAL_OK;
+}
+
+opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
+                             int64_t timeout) {
+    if (!ready)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_worker_wait needs a function to end the wait");
+    opal_status status = opal__enter(worker);
+    if (status)
+        return status;
+    bool undisturbed = false;
+    if (opal__wait_quietly(worker, &(opal__wait){.ready = ready, .arg = arg}, timeout,
+                           &undisturbed))
+        return opal__leave_after_wait(worker, opal__timed_out("the time ran out"), undisturbed);
+    worker->idle.timed_out_at = 0;
+    return opal__leave(worker, OPAL_OK);
+}

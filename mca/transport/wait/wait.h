@@ -1,0 +1,49 @@
+/* The loop of a waiting call. spin.h decides whether it polls, yields or sleeps. */
+#ifndef OPAL_MCA_TRANSPORT_WAIT_WAIT_H
+#define OPAL_MCA_TRANSPORT_WAIT_WAIT_H
+
+#include "mca/transport/core/callback.h"
+#include "mca/transport/core/request.h"
+#include "mca/transport/wait/progress.h"
+#include "mca/transport/wait/threads.h"
+#include "opal/util/status.h"
+
+/* How many polls a wait makes between two readings of the clock. */
+OPAL_INLINE int opal__polls_in_batch(const opal_worker *worker) {
+    return opal__spin_is_yielding(&worker->idle.spin) ? 1 : 32;
+}
+
+OPAL_INLINE opal_status opal__timed_out(const char *constant) {
+    opal__last_error_point(constant);
+    return OPAL_ERR_TIMEOUT;
+}
+
+/* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */
+opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout);
+
+/* The same for a call that has changed nothing, and so need not wake a leader that sleeps. If the
+ * time runs out beside one, `*undisturbed` is set, and the call ends with opal__lock_release(). */
+opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t timeout,
+                               bool *undisturbed);
+
+OPAL_INLINE opal_status opal__leave_after_wait(opal_worker *worker, opal_status status,
+                                               bool undisturbed) {
+    if (OPAL_LIKELY(!undisturbed))
+        return opal__leave(worker, status);
+    opal__lock_release(&worker->threads.lock);
+    return status;
+}
+
+/* Waits for a request of an unguarded worker. Most such waits end within the first batch of polls,
+ * which is taken here so that nothing stands between a message and the return. */
+OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
+    opal__epoll_if_stale(worker);
+    for (int polls = opal__polls_in_batch(worker);
+         polls && request->status == OPAL_PENDING && !opal__callbacks_due(worker); polls--)
+        if (!opal__poll(worker))
+            opal__relax();
+    return OPAL_LIKELY(request->status == OPAL_OK) ? OPAL_OK
+                                                   : opal__request_wait(request, OPAL_FOREVER);
+}
+
+#endif

@@ -1,0 +1,27 @@
+/* The table of message kinds, and sending the short ones that need no credit. */
+#ifndef OPAL_MCA_TRANSPORT_WIRE_KINDS_H
+#define OPAL_MCA_TRANSPORT_WIRE_KINDS_H
+
+#include "mca/transport/core/protocol.h"
+#include "mca/transport/wire/header.h"
+
+/* Takes a message that goes through the send queue and uses credit. Returns what
+ * opal_link_deliver() does. */
+typedef bool opal__data_fn(opal__peer *peer, uint64_t header, const void *data, size_t length);
+
+/* Takes a control message, which is one number and passes the queue by. Returns OPAL_OK,
+ * OPAL_PENDING if it is best to deliver no more in this poll, or OPAL_ERR_DAMAGED. */
+typedef opal_status opal__control_fn(opal__peer *peer, uint64_t header, uint64_t number);
+
+typedef struct opal__kind {
+    opal__data_fn *data;
+    opal__control_fn *control;
+} opal__kind;
+
+/* protocols.c fills it in. */
+extern const opal__kind opal__kinds[OPAL_KINDS_MAX];
+
+/* Sends a control message from deferred work; false if there is no room. */
+bool opal__control_send(opal__peer *peer, uint64_t header, uint64_t number);
+
+#endif

@@ -1,0 +1,71 @@
+/* The send queue: requests that wait for their link, for credit or for room in the transport.
+ *
+ * They wait in one list, oldest first. While credit is short they move to a list for each channel,
+ * so that a channel with credit of its own can pass the others. */
+#ifndef OPAL_MCA_TRANSPORT_WIRE_QUEUE_H
+#define OPAL_MCA_TRANSPORT_WIRE_QUEUE_H
+
+#include "mca/transport/core/request.h"
+#include "mca/transport/wire/credit.h"
+
+/* For a new peer, and when its link is up. */
+void opal__queue_init(opal__peer *peer);
+void opal__queue_start(opal__peer *peer);
+
+OPAL_INLINE void opal__queue_close_direct(opal__peer *peer) {
+    peer->wire.direct = 0;
+}
+
+/* Books a message of that length which the transport has taken, with that answer. */
+OPAL_INLINE void opal__queue_count_sent(opal__peer *peer, size_t length, opal_status answer) {
+    peer->messages_sent++;
+    peer->bytes_sent += length;
+    if (answer == OPAL_PENDING)
+        peer->wire.holding = true;
+}
+
+/* Hands an eager message to the transport if nothing is in its way, and answers as that does. */
+OPAL_INLINE opal_status opal__queue_bypass(opal__peer *peer, uint64_t header, const void *data,
+                                           size_t length, unsigned flags) {
+    opal__wire *wire = &peer->wire;
+    if (OPAL_UNLIKELY(length >= wire->direct || !opal__credit_covers(&wire->credit, length)))
+        return OPAL_AGAIN;
+    opal_status answer = wire->send(&peer->link, header, data, length, flags);
+    if (OPAL_LIKELY(answer == OPAL_OK || answer == OPAL_PENDING)) {
+        opal__credit_spend(&wire->credit, length);
+        opal__queue_count_sent(peer, length, answer);
+    }
+    return answer;
+}
+
+/* Moves an eager send on by the transport's answer, or by that of opal__queue_bypass(). */
+OPAL_INLINE void opal__queue_place(opal__peer *peer, opal__request *request, opal_status answer) {
+    if (answer == OPAL_PENDING) {
+        opal__request_enter(request, OPAL__HELD, &peer->wire.held);
+    } else if (answer != OPAL_AGAIN) {
+        opal__request_complete(request, answer);
+    } else {
+        opal__request_enter(request, OPAL__QUEUED, &peer->wire.queued);
+        opal__queue_close_direct(peer);
+        opal__peer_schedule(peer);
+    }
+}
+
+/* Completes a request with its `outcome` once all that has been sent so far has left. */
+void opal__queue_complete_when_drained(opal__peer *peer, opal__request *request);
+
+/* Sends what it can to a linked peer. Returns false if the transport had no room. */
+bool opal__queue_flush(opal__peer *peer);
+
+/* The channel has got credit of its own, or a request. */
+void opal__queue_note_funds(opal__peer *peer, opal__channel *channel);
+
+void opal__queue_cancel(opal__request *request);
+
+/* Completes all that is queued or held. */
+void opal__queue_fail(opal__peer *peer, opal_status failure);
+
+/* Whether all that has been sent would still arrive if the link closed now. */
+bool opal__queue_is_settled(opal__peer *peer);
+
+#endif

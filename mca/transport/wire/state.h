@@ -1,0 +1,51 @@
+/* What wire/ keeps for each peer. credit.h and queue.h describe its use. */
+#ifndef OPAL_MCA_TRANSPORT_WIRE_STATE_H
+#define OPAL_MCA_TRANSPORT_WIRE_STATE_H
+
+#include "mca/transport/core/work.h"
+#include "opal/util/map.h"
+
+#include <opal/transport_component.h>
+
+/* A window as its sender sees it. */
+typedef struct opal__credit {
+    int64_t left, size;
+    uint64_t bits; /* in the header of each message that it pays for */
+} opal__credit;
+
+/* A window as its receiver sees it. */
+typedef struct opal__window {
+    int64_t owed;    /* what has been freed, and the sender has not been told of */
+    int64_t owed_at; /* how much that may be before it is told */
+    int64_t kept, size;
+    opal__peer *peer;
+    uint64_t header; /* of its OPAL__CREDIT */
+    opal__work repay;
+} opal__window;
+
+/* It exists only while the channel has a backlog, or once it has had a window of its own. */
+typedef struct opal__channel {
+    opal__map_node by_number;
+    opal__credit credit; /* its `size` is 0 until the peer has opened it */
+    opal__window window; /* likewise, until we have */
+    opal__list queued;   /* requests */
+    opal__list in_backlog, in_funded;
+} opal__channel;
+
+typedef struct opal__wire {
+    opal_status (*send)(opal_link *, uint64_t, const void *, size_t, unsigned);
+    size_t direct;     /* messages shorter than this skip the queue; 0 while anything is queued */
+    bool holding;      /* the transport has taken messages that have not left */
+    bool said_stalled; /* we have, and no credit has come since */
+    opal__credit credit;
+    opal__window window;
+    opal__list held, queued; /* requests */
+    size_t held_unowned;     /* held messages that have no request */
+    size_t eager_limit;
+    opal__map channels;
+    opal__list backlog; /* channels whose requests wait for credit; they take turns */
+    opal__list funded;  /* those among them that may have credit of their own */
+    opal__list in_stalled;
+} opal__wire;
+
+#endif
