@@ -209,7 +209,8 @@ ucx_link *opal__ucx_link_of(const ucx_endpoint *endpoint, const unsigned char *h
 
 /* ---- Packets ---- */
 
-enum { SPARE_ROOM = 8192 };
+/* Over TCP, frequent acknowledgements spare most messages a UCX_TRAILER. */
+enum { SPARE_ROOM = 8192, PACKETS_PER_ACK = 24 };
 
 static ucx_packet *packet_fill(ucx_packet *packet, const void *body, size_t length) {
     if (!packet)
@@ -264,11 +265,15 @@ void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *b
     }
     packet->link = link;
     opal__ucx_write_header(link, packet->header, kind, value);
+    link->packets_sent += kind != UCX_HELLO;
     if (kind >= UCX_FRAGMENT) {
         link->sent += length + UCX_PACKET_COST;
-        if (kind == UCX_ACK_REQUEST || link->sent - link->asked >= link->window / 2) {
+        if (kind == UCX_ACK_REQUEST || link->sent - link->asked >= link->window / 2 ||
+            (link->packets_over_tcp &&
+             link->packets_sent - link->packets_asked >= PACKETS_PER_ACK)) {
             packet->header[UCX_AT_WANTS_ACK] = 1;
             link->asked = link->sent;
+            link->packets_asked = link->packets_sent;
         }
     }
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |

@@ -36,15 +36,15 @@ opal_status opal__ucx_connect(opal_link *front, const void *address, size_t leng
         memcpy(hello, link->token, UCX_TOKEN_SIZE);
         opal_link_greet(front, hello + UCX_TOKEN_SIZE);
         memcpy(hello + HELLO_FIXED, own->address, own->address_length);
-        opal__ucx_post(link, UCX_HELLO, link->endpoint->socket_room, hello,
+        opal__ucx_post(link, UCX_HELLO, link->endpoint->receive_room, hello,
                        HELLO_FIXED + own->address_length);
     }
     free(hello);
     return status == OPAL_OK ? OPAL_PENDING : status;
 }
 
-/* Takes what the peer's hello or answer says. Over TCP, bytes that do not fit the peer's socket
- * stay in our kernel, which discards them some time after this process has ended. */
+/* Takes what the peer's hello or answer says. Over TCP, what does not fit the peer's socket waits
+ * in our kernel, which discards it some time after this process has ended. */
 static void establish(ucx_link *link, const ucx_packet *packet) {
     uint64_t room = opal__get64(packet->header + UCX_AT_VALUE), window = link->endpoint->window;
     link->window = link->packets_over_tcp && room < window ? room : window;
@@ -84,7 +84,7 @@ static bool admit_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
     if (!link->up) {
         establish(link, hello);
         memcpy(reply, link->token, UCX_TOKEN_SIZE);
-        opal__ucx_post(link, UCX_ANSWER, endpoint->socket_room, reply, sizeof reply);
+        opal__ucx_post(link, UCX_ANSWER, endpoint->receive_room, reply, sizeof reply);
     }
     return true;
 }
@@ -124,8 +124,14 @@ static bool window_exceeded(const ucx_link *link) {
     return link->sent - link->acked > link->window;
 }
 
-/* UCX calls a send complete even when its end waits in a buffer on this side. What is within the
- * window does not wait there, since the peer has room for it. */
+/* UCX's TCP calls a send complete even if the socket was full and the end of it waits in UCX. It
+ * takes no further packet then, so a trailer that it does take proves that the message has left.
+ * The kernel charges a socket up to about 1 KiB for each packet, beyond its bytes. */
+static bool needs_trailer(const ucx_link *link) {
+    uint64_t charge = link->sent - link->acked + 1024 * (link->packets_sent - link->packets_acked);
+    return link->packets_over_tcp && charge > link->endpoint->send_room;
+}
+
 static bool all_has_left(const ucx_link *link) {
     return link->unsent == 0 && !link->lost_message && !window_exceeded(link);
 }
@@ -136,13 +142,15 @@ opal_status opal__ucx_send(opal_link *front, uint64_t header, const void *data, 
     ucx_link *link = front->state;
     if (*link->error || window_exceeded(link))
         return OPAL_AGAIN;
-    size_t left = length;
-    for (; left > UCX_FRAGMENT_MAX && !*link->error; left -= UCX_FRAGMENT_MAX) {
+    size_t left = length, most = link->packets_over_tcp ? UCX_MESSAGE_MAX : UCX_FRAGMENT_MAX;
+    for (; left > most && !*link->error; left -= UCX_FRAGMENT_MAX) {
         opal__ucx_post(link, UCX_FRAGMENT, length, data, UCX_FRAGMENT_MAX);
         data = (const char *)data + UCX_FRAGMENT_MAX;
     }
     if (!*link->error)
         opal__ucx_post(link, UCX_MESSAGE, header, data, left);
+    if (!*link->error && needs_trailer(link))
+        opal__ucx_post(link, UCX_TRAILER, 0, NULL, 0);
     if (*link->error)
         return OPAL_AGAIN;
     if (all_has_left(link) && !link->owes_drained)
@@ -220,10 +228,22 @@ static void take_in_order(ucx_link *link, const ucx_packet *packet) {
         opal__ucx_on_sent(link, value);
     else if (kind == UCX_CLOSE)
         opal__ucx_fail(link, true, "the peer closed the link");
-    else if (kind != UCX_ACK_REQUEST)
+    else if (kind != UCX_ACK_REQUEST && kind != UCX_TRAILER)
         reject(link, "the peer sent a packet that makes no sense");
-    if (packet->header[UCX_AT_WANTS_ACK] && !*link->error)
-        opal__ucx_post(link, UCX_ACK, link->expected, NULL, 0);
+    if (packet->header[UCX_AT_WANTS_ACK] && !*link->error) {
+        unsigned char count[sizeof(uint64_t)];
+        opal__put64(count, link->packets_received);
+        opal__ucx_post(link, UCX_ACK, link->expected, count, sizeof count);
+    }
+}
+
+static void take_ack(ucx_link *link, const ucx_packet *ack) {
+    uint64_t reached = opal__get64(ack->header + UCX_AT_VALUE);
+    if (ack->length != sizeof(uint64_t) || reached <= link->acked || reached > link->sent)
+        return;
+    link->acked = reached;
+    link->packets_acked = opal__get64(ack->body);
+    opal__ucx_defer(link);
 }
 
 /* UCX promises no order between active messages, so even the answer may come after them. */
@@ -262,14 +282,12 @@ static void take_packet(ucx_endpoint *endpoint, ucx_packet *packet) {
         free(packet);
         return;
     }
+    link->packets_received++;
     if (kind >= UCX_FRAGMENT) {
         insert_by_position(&link->early, &packet->node);
     } else {
-        uint64_t reached = opal__get64(packet->header + UCX_AT_VALUE);
-        if (kind == UCX_ACK && reached > link->acked && reached <= link->sent) {
-            link->acked = reached;
-            opal__ucx_defer(link);
-        }
+        if (kind == UCX_ACK)
+            take_ack(link, packet);
         if ((kind == UCX_ANSWER || kind == UCX_REFUSAL) && !link->up)
             take_reply(link, packet);
         free(packet);

@@ -15,8 +15,8 @@
     P(size, eager_limit, "16k", 4,                                                           \
       "The longest message that is sent before its receive is known" OPAL_RANGE("64", "1m")) \
     P(size, window, "64k", 6,                                                                \
-      "Bytes of short messages that may be on their way to one peer; over TCP, at most "     \
-      "half of its socket's receive buffer is used" OPAL_RANGE("4k", "1g"))
+      "Bytes of short messages that may be on their way to one peer; over TCP, no more "     \
+      "than fits the peer's socket is used" OPAL_RANGE("4k", "1g"))
 typedef OPAL_CONFIG(PARAMS) config;
 
 enum { SPURIOUS_MAX = 32 };
@@ -177,17 +177,21 @@ static void close_endpoint(opal_endpoint *front) {
     free(endpoint);
 }
 
-/* Asks a socket that is set up like UCX's. The kernel keeps half of the buffer for its overhead. */
-static size_t socket_room(void) {
+/* The bytes that fit a buffer of a socket which is set up as UCX's `variable` says. The kernel
+ * keeps half of a buffer for its overhead. */
+static size_t socket_room(int option, const char *variable) {
+    const opal__domain sizes = {.type = OPAL__SIZE, .least = "", .most = "1g", .choices = ""};
+    const char *setting = getenv(variable);
+    opal__value wanted;
+    bool chosen = setting && opal__value_parse(&sizes, setting, &wanted);
+    if (!chosen && option == SO_SNDBUF)
+        return 40 << 10; /* Linux gives at least 45 KiB, but only once the socket is connected */
     int size = 0, fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return 4096;
-    const char *setting = getenv("UCX_TCP_RCVBUF");
-    const opal__domain sizes = {.type = OPAL__SIZE, .least = "", .most = "1g", .choices = ""};
-    opal__value wanted;
-    if (setting && opal__value_parse(&sizes, setting, &wanted))
-        setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){(int)wanted.size}, sizeof(int));
-    getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, &(socklen_t){sizeof size});
+    if (chosen)
+        setsockopt(fd, SOL_SOCKET, option, &(int){(int)wanted.size}, sizeof(int));
+    getsockopt(fd, SOL_SOCKET, option, &size, &(socklen_t){sizeof size});
     close(fd);
     return (size_t)size / 2;
 }
@@ -206,7 +210,8 @@ static opal_status open_endpoint(opal_endpoint *front) {
                                .watch.ready = on_ready,
                                .edges = {.fd = -1, .ready = on_edge},
                                .window = settings->window,
-                               .socket_room = socket_room(),
+                               .send_room = socket_room(SO_SNDBUF, "UCX_TCP_SNDBUF"),
+                               .receive_room = socket_room(SO_RCVBUF, "UCX_TCP_RCVBUF"),
                                .keepalive = state->keepalive};
     opal__list_init(&endpoint->inbox);
     opal__list_init(&endpoint->hellos);

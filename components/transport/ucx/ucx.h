@@ -61,10 +61,10 @@ enum { UCX_PACKET_ID, UCX_BULK_ID };
 
 typedef enum ucx_kind {
     /* kind             value             body */
-    UCX_HELLO,   /* `socket_room`     the sender's token, a greeting, the sender's address */
-    UCX_ANSWER,  /* `socket_room`     the sender's token, an answer */
+    UCX_HELLO,   /* `receive_room`    the sender's token, a greeting, the sender's address */
+    UCX_ANSWER,  /* `receive_room`    the sender's token, an answer */
     UCX_REFUSAL, /* -                 - */
-    UCX_ACK,     /* position reached  - */
+    UCX_ACK,     /* position reached  the number of packets received, in 8 bytes */
     UCX_BULK,    /* transfer id       the data */
     /* The rest form a stream, which the receiver puts back in order by `position`. */
     UCX_FRAGMENT,    /* message's length  bytes of the next message */
@@ -72,6 +72,7 @@ typedef enum ucx_kind {
     UCX_FETCH,       /* transfer id       the length wanted, in 8 bytes */
     UCX_SENT,        /* transfer id       - */
     UCX_ACK_REQUEST, /* -                 - */
+    UCX_TRAILER,     /* -                 - */
     UCX_CLOSE,       /* -                 - */
     UCX_KIND_COUNT
 } ucx_kind;
@@ -92,7 +93,8 @@ enum {
 enum { UCX_PACKET_COST = 64 };
 
 /* UCX drops an active message that it had to split if the sender has ended before it is read. So we
- * split messages ourselves, to fit the 8 KiB segments of UCX's TCP, shared memory, RC and DC. */
+ * split messages ourselves, to fit the 8 KiB segments of UCX's shared memory, RC and DC. Over TCP
+ * the end comes after the data, and 16 KiB in fragments would take four times as long. */
 enum { UCX_FRAGMENT_MAX = 8064, UCX_MESSAGE_MAX = 1 << 20 };
 
 /* ---- State ---- */
@@ -106,10 +108,10 @@ typedef struct ucx_endpoint {
     int spurious;     /* consecutive wake-ups that found no work */
     unsigned char *address;
     size_t window;
-    size_t socket_room;       /* the bytes that a TCP socket here accepts while nobody reads it */
-    bool keepalive;           /* see start_ucx() */
-    struct ucx_packet *spare; /* for when memory has run out; or NULL */
-    ucp_datatype_t copied;    /* a datatype that UCX cannot send zero-copy; 0 until it is made */
+    size_t send_room, receive_room; /* the bytes that fit the buffers of a TCP socket here */
+    bool keepalive;                 /* see start_ucx() */
+    struct ucx_packet *spare;       /* for when memory has run out; or NULL */
+    ucp_datatype_t copied; /* a datatype that UCX cannot send zero-copy; 0 until it is made */
     struct ucx_link **slots;
     size_t slot_count, slot_capacity;
     opal__list inbox, hellos; /* of packets; a hello waits here while our own attempt goes first */
@@ -143,13 +145,15 @@ typedef struct ucx_link {
 
     /* Positions in the outgoing stream. `asked` is the last that asked for a UCX_ACK. */
     uint64_t sent, asked, acked;
+    uint64_t packets_sent, packets_asked, packets_acked; /* the same as counts, less the hello */
     uint64_t window;        /* a send is complete only while `sent - acked` is at most this */
     uint64_t ack_requested; /* `sent` after the last UCX_ACK_REQUEST */
     int64_t last_sent_at;   /* when UCX last finished sending a message */
     size_t unsent;          /* packets that UCX still holds */
     bool owes_drained;
 
-    uint64_t expected;      /* the next position of the incoming stream */
+    uint64_t expected; /* the next position of the incoming stream */
+    uint64_t packets_received;
     opal__list early;       /* packets, by position */
     unsigned char *partial; /* a message of which only fragments have come; or NULL */
     size_t partial_length, partial_filled;

@@ -2,10 +2,12 @@
  * stands between UCX and the component to do both. */
 #include "components/transport/ucx/ucx.h"
 #include "opal/util/bytes.h"
+#include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <unistd.h>
 
 /* ---- Standing in ---- */
 
@@ -164,6 +166,20 @@ static void unusable_ucx_is_passed_over(void) {
     CHECK_CONTAINS(info.passed_over, "ucx");
 }
 
+/* The component does not see that this file turns shared memory on. */
+static const char *write_ucx_conf(void) {
+    test_file("ucx.conf", "UCX_MM_ERROR_HANDLING=y\n");
+    setenv("UCX_CONFIG_DIR", test_folder(), true);
+    return NULL;
+}
+
+static void link_that_needs_the_keepalive_is_refused(void) {
+    rank_join("self,ucx");
+    CHECK_STATUS(opal_send(me.worker, at(me.next, 1), "", 1), OPAL_ERR_PEER_GONE);
+    CHECK_CONTAINS(opal_last_error(), "set UCX_KEEPALIVE_INTERVAL");
+    AT(rank_meet());
+}
+
 static void bad_variable_is_named(void) {
     setenv("UCX_TLS", "no_such_transport", true);
     rank_join("self,ucx");
@@ -185,7 +201,7 @@ static int64_t exchange_transfers(size_t count) {
     enum { LENGTH = 100 };
     unsigned char(*buffers)[LENGTH] = malloc(2 * count * LENGTH);
     opal_request *requests = calloc(2 * count, sizeof *requests);
-    CHECK(buffers && requests);
+    CHECK(count > 0 && buffers && requests);
     int64_t start = cpu_time();
     for (size_t i = count; i < 2 * count; i++) {
         pattern_fill(buffers[i], LENGTH, i - count);
@@ -296,9 +312,13 @@ static void complete_sends_arrive_over_tcp(void) {
     check_by_seed(SECOND * 6 / 10);
 }
 
-static void complete_sends_arrive_over_shared_memory(void) {
-    setenv("UCX_TLS", me.seed % 4 < 2 ? "sm" : "sm,tcp", true);
+static void use_shared_memory(const char *transports) {
+    setenv("UCX_TLS", transports, true);
     setenv("UCX_MM_ERROR_HANDLING", "y", true);
+}
+
+static void complete_sends_arrive_over_shared_memory(void) {
+    use_shared_memory(me.seed % 4 < 2 ? "sm" : "sm,tcp");
     setenv("UCX_MM_FIFO_MAX_POLL", "1",
            true); /* so that the keep-alive comes before the last packet */
     setenv("UCX_MM_FIFO_SIZE", "256", true);
@@ -311,8 +331,24 @@ static void window_is_cut_to_the_socket(void) {
     check_complete_sends(3000, EXITS, 0);
 }
 
+static const char *slow_down_loopback(void) {
+    const char *obstacle = confine_network();
+    /* NOLINTNEXTLINE(cert-env33-c) */
+    if (!obstacle && system("ip link set lo mtu 1500 && tc qdisc add dev lo root tbf rate 1mbit "
+                            "burst 2k limit 1m") != 0)
+        return "it needs ip, tc and the kernel's tbf";
+    return obstacle;
+}
+
+static void full_socket_loses_nothing(void) {
+    setenv("UCX_TCP_SNDBUF", me.seed % 2 ? "8k" : "auto", true);
+    check_complete_sends(100, EXITS, 0);
+}
+
 /* The longest is also longer than the window. */
 static void fragments_make_whole_messages(void) {
+    use_shared_memory("sm");
+    rank_join(NULL);
     const size_t lengths[] = {UCX_FRAGMENT_MAX, UCX_FRAGMENT_MAX + 1, 2 * (size_t)UCX_FRAGMENT_MAX,
                               UCX_MESSAGE_MAX};
     for (size_t i = 0; i < OPAL_COUNT(lengths); i++) {
@@ -426,6 +462,8 @@ static const scenario ucx_scenarios[] = {
     SCENARIO(loaded_only_on_request, 2, MANUAL, UCX),
     SCENARIO(link_names_its_devices, 2, MANUAL, UCX),
     SCENARIO(unusable_ucx_is_passed_over, 2, MANUAL, UCX),
+    SCENARIO(link_that_needs_the_keepalive_is_refused, 2, MANUAL | LEAVES, UCX,
+             .prepare = write_ucx_conf),
     SCENARIO(bad_variable_is_named, 2, MANUAL, UCX),
     SCENARIO(many_transfers_cost_the_same_each, 2, 0, {"transport_ucx_eager_limit", "64"}, UCX),
     SCENARIO(worker_sleeps_while_hellos_wait, 8, UCX),
@@ -434,7 +472,9 @@ static const scenario ucx_scenarios[] = {
     SCENARIO(complete_sends_arrive_over_shared_memory, 2, MANUAL | KILLS, {WIDE}, UCX, .jobs = 2,
              .long_jobs = 12),
     SCENARIO(window_is_cut_to_the_socket, 2, MANUAL | LEAVES, {WIDE}, UCX, .jobs = 2),
-    SCENARIO(fragments_make_whole_messages, 2, 0, {"transport_ucx_eager_limit", "1m"}, UCX),
+    SCENARIO(full_socket_loses_nothing, 2, MANUAL | LEAVES, UCX, .jobs = 2,
+             .prepare = slow_down_loopback),
+    SCENARIO(fragments_make_whole_messages, 2, MANUAL, {"transport_ucx_eager_limit", "1m"}, UCX),
     SCENARIO(complete_sends_outlast_the_kernel, 2, MANUAL | LEAVES | LONG_ONLY, {WIDE}, UCX),
     SCENARIO(host_keeps_its_signals, 2, MANUAL, UCX, .jobs = OPAL_COUNT(signal_cases)),
     {0}};
