@@ -196,12 +196,12 @@ static int64_t cpu_time(void) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-/* Both ranks send and receive. Returns the processor time of one transfer. */
+/* Both ranks send and receive. Returns the processor time that it took. */
 static int64_t exchange_transfers(size_t count) {
     enum { LENGTH = 100 };
     unsigned char(*buffers)[LENGTH] = malloc(2 * count * LENGTH);
     opal_request *requests = calloc(2 * count, sizeof *requests);
-    CHECK(count > 0 && buffers && requests);
+    CHECK(buffers && requests);
     int64_t start = cpu_time();
     for (size_t i = count; i < 2 * count; i++) {
         pattern_fill(buffers[i], LENGTH, i - count);
@@ -210,20 +210,20 @@ static int64_t exchange_transfers(size_t count) {
     for (size_t i = 0; i < count; i++)
         CHECK_OK(opal_irecv(me.worker, at(me.next, 1), buffers[i], LENGTH, &requests[i]));
     CHECK_OK(opal_request_wait_all(requests, 2 * count, OPAL_FOREVER));
-    int64_t each = (cpu_time() - start) / count;
+    int64_t taken = cpu_time() - start;
     for (size_t i = 0; i < count; i++)
         pattern_check(buffers[i], LENGTH, i);
     free(buffers);
     free(requests);
-    return each;
+    return taken;
 }
 
 static void many_transfers_cost_the_same_each(void) {
     AT(link_with(me.next));
     int64_t few = exchange_transfers(scaled(100, 10000));
     int64_t many = exchange_transfers(scaled(1000, 100000));
-    CHECK_THAT(!test_is_long() || many <= 3 * few, "%lld ns each, against %lld", (long long)many,
-               (long long)few);
+    CHECK_THAT(!test_is_long() || many <= 30 * few, "ten times as many took %lld ns, against %lld",
+               (long long)many, (long long)few);
 }
 
 /* Rank 0's attempts go first, so the other ranks' hellos wait there until those ranks answer. */
