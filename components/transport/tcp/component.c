@@ -94,8 +94,7 @@ static opal_status open_endpoint(opal_endpoint *endpoint) {
                           .config = component->config,
                           .polls = 1,
                           .timer = {.fd = -1, .ready = timer_ready},
-                          .wake_at = INT64_MAX,
-                          .reserve_fd = -1};
+                          .wake_at = INT64_MAX};
     opal__list *lists[] = {&tcp->due,        &tcp->polled,    &tcp->deferred,
                            &tcp->connectors, &tcp->ungreeted, &tcp->unacked};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
@@ -112,6 +111,7 @@ static opal_status open_endpoint(opal_endpoint *endpoint) {
 /* ---- Links ---- */
 
 static void disconnect_link(opal_link *base) {
+    ((tcp_endpoint *)base->endpoint->state)->readmit = true;
     opal__tcp_connect_end(base->state);
     opal__tcp_link_destroy(base->state);
     base->state = NULL;
@@ -123,6 +123,7 @@ static opal_status connect_link(opal_link *base, const void *address, size_t len
         return OPAL_FAIL_MEMORY();
     link->base = base;
     base->state = link;
+    link->tcp->readmit = true;
     opal_status status = opal__tcp_connect(link, address, length);
     if (status != OPAL_PENDING)
         disconnect_link(base);

@@ -1,9 +1,12 @@
 /* Outgoing connections. A peer's addresses are tried best first, and the first to be answered by
  * the right worker becomes the link.
- *
  * Only the TCP connection has a deadline, since that is the work of the peer's kernel. The answer
  * comes when the peer next calls the library, which may be hours later, so a silent address is
- * never given up: the next one is started beside it. The peer welcomes only one. */
+ * never given up: the next one is started beside it. The peer welcomes only one.
+ *
+ * A kernel whose listen queue is full ignores a connection, just as a dead machine or a firewall
+ * does. So at the deadline a probe goes to port 0, on which nothing can listen. If that is refused,
+ * the machine is up and within reach, and the connection is tried again. */
 #include "components/transport/tcp/tcp.h"
 #include "opal/util/os.h"
 
@@ -13,9 +16,15 @@
 /* The head start of an address over the next one. */
 #define STAGGER OPAL_MILLISECONDS(250)
 
+/* The longest wait for a probe to be refused: time for one lost packet to be resent. */
+#define PROBE_WAIT OPAL_MILLISECONDS(2000)
+
+/* A reset sooner than this after the connection began is not that of a full listen queue. */
+#define OVERFLOW_AGE OPAL_MILLISECONDS(1000)
+
 enum { RECONNECT_WAIT_MS = 20 };
 
-typedef enum stage { UNTRIED, CONNECTING, GREETED, FAILED, PASSED_OVER } stage;
+typedef enum stage { UNTRIED, CONNECTING, PROBING, GREETED, FAILED, PASSED_OVER } stage;
 
 typedef struct attempt {
     opal_watch watch;
@@ -23,10 +32,11 @@ typedef struct attempt {
     tcp_addr addr;
     tcp_rank rank;
     stage stage;
-    int64_t deadline; /* while it is connecting */
+    int64_t started;
+    int64_t deadline; /* while it is connecting or probing */
     const char *why;  /* it failed or was passed over; if NULL, see `error` */
     int error;
-    bool was_late;
+    bool was_late, warned;
     size_t received;
     unsigned char reply[WIRE_REPLY_SIZE];
 } attempt;
@@ -40,7 +50,11 @@ typedef struct tcp_connector {
 } tcp_connector;
 
 static bool is_under_way(const attempt *path) {
-    return path->stage == CONNECTING || path->stage == GREETED;
+    return path->stage == CONNECTING || path->stage == PROBING || path->stage == GREETED;
+}
+
+static bool has_deadline(const attempt *path) {
+    return path->stage == CONNECTING || path->stage == PROBING;
 }
 
 static void give_up(attempt *path, const char *why, int error) {
@@ -50,6 +64,41 @@ static void give_up(attempt *path, const char *why, int error) {
     path->error = error;
 }
 
+static void give_up_as_silent(attempt *path) {
+    give_up(path, "no response within transport_tcp_connect_timeout", 0);
+}
+
+static void watch_for(attempt *path, unsigned events) {
+    if (opal_watch_set(path->connector->link->tcp->base, &path->watch, events) != OPAL_OK)
+        give_up(path, "its socket cannot be watched", 0);
+}
+
+/* Replaces the attempt's socket by one that connects to `to`. Returns 0 or an errno value. */
+static int open_socket(attempt *path, tcp_addr to) {
+    tcp_endpoint *tcp = path->connector->link->tcp;
+    opal__tcp_close_watch(tcp, &path->watch);
+    do
+        path->watch.fd = opal__tcp_socket(&to.ip);
+    while (path->watch.fd < 0 && errno == EMFILE && opal__tcp_drop_ungreeted(tcp));
+    if (path->watch.fd < 0)
+        return errno;
+    opal__tcp_tune_new(tcp, path->watch.fd);
+    tcp_sockaddr address;
+    socklen_t size = opal__tcp_to_sockaddr(to, &address);
+    return connect(path->watch.fd, &address.any, size) == 0 || errno == EINPROGRESS ? 0 : errno;
+}
+
+static void probe(attempt *path) {
+    int64_t timeout = path->connector->link->tcp->config->connect_timeout;
+    if (open_socket(path, (tcp_addr){.ip = path->addr.ip}) != 0) {
+        give_up_as_silent(path);
+        return;
+    }
+    path->stage = PROBING;
+    path->deadline = opal__deadline(timeout < PROBE_WAIT ? timeout : PROBE_WAIT);
+    watch_for(path, OPAL_WRITABLE);
+}
+
 /* Sends the hello if the connection is made. So few bytes always fit a new socket. */
 static void greet(attempt *path) {
     tcp_link *link = path->connector->link;
@@ -57,61 +106,85 @@ static void greet(attempt *path) {
     opal__tcp_opening_write(hello, WIRE_HELLO);
     opal_link_greet(link->base, hello + WIRE_OPENING_SIZE);
     int error = send(path->watch.fd, hello, sizeof hello, MSG_NOSIGNAL) < 0 ? errno : 0;
-    unsigned events = OPAL_WRITABLE;
     /* A peer that has hung up may have said why first. */
     if (error == 0 || error == EPIPE || error == ECONNRESET) {
         path->stage = GREETED;
         path->connector->next_at = opal__now() + STAGGER;
         opal__tcp_tune_greeted(link->tcp, path->watch.fd);
-        events = OPAL_READABLE;
-    } else if (!tcp_would_block(error)) {
+        watch_for(path, OPAL_READABLE);
+    } else if (tcp_would_block(error)) {
+        watch_for(path, OPAL_WRITABLE);
+    } else if (error == ETIMEDOUT) {
+        probe(path);
+    } else {
         give_up(path, NULL, error);
-        return;
     }
-    if (opal_watch_set(link->tcp->base, &path->watch, events) != OPAL_OK)
-        give_up(path, "its socket cannot be watched", 0);
 }
 
 static void start(attempt *path) {
     tcp_endpoint *tcp = path->connector->link->tcp;
     if (path->rank == TCP_ROUTED && opal__tcp_route_is_barred(&tcp->network, path->addr)) {
+        opal__tcp_close_watch(tcp, &path->watch);
         path->stage = PASSED_OVER;
         path->why = "the route to it starts at an interface that is not in use";
         return;
     }
-    tcp_sockaddr address;
-    socklen_t size = opal__tcp_to_sockaddr(path->addr, &address);
-    do
-        path->watch.fd = opal__tcp_socket(&path->addr.ip);
-    while (path->watch.fd < 0 && errno == EMFILE && opal__tcp_drop_ungreeted(tcp));
-    if (path->watch.fd < 0) {
-        give_up(path, NULL, errno);
+    int error = open_socket(path, path->addr);
+    if (error) {
+        give_up(path, NULL, error);
         return;
     }
-    opal__tcp_tune_new(tcp, path->watch.fd);
-    if (connect(path->watch.fd, &address.any, size) != 0 && errno != EINPROGRESS) {
-        give_up(path, NULL, errno);
-        return;
-    }
-    int64_t now = opal__now();
     path->stage = CONNECTING;
     path->received = 0;
-    path->deadline = now + tcp->config->connect_timeout;
-    path->connector->next_at = now + STAGGER;
+    path->started = opal__now();
+    path->deadline = path->started + tcp->config->connect_timeout;
+    path->connector->next_at = path->started + STAGGER;
     greet(path);
 }
 
 /* The peer dropped the connection while this process was busy outside the library. A process that
  * makes only short calls would be late each time, so from the second time on it waits briefly for
  * the connection. */
-static void start_again(attempt *path) {
-    opal__tcp_close_watch(path->connector->link->tcp, &path->watch);
+static void start_after_late(attempt *path) {
     start(path);
     if (path->was_late && path->stage == CONNECTING) {
         poll(&(struct pollfd){.fd = path->watch.fd, .events = POLLOUT}, 1, RECONNECT_WAIT_MS);
         greet(path);
     }
     path->was_late = true;
+}
+
+static void end_probe(attempt *path) {
+    int error = 0;
+    getsockopt(path->watch.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    if (error != ECONNREFUSED) {
+        give_up_as_silent(path);
+        return;
+    }
+    const opal_link *base = path->connector->link->base;
+    tcp_text addr = opal__tcp_text(path->addr);
+    if (!path->warned)
+        opal_log(base->endpoint->module->component, OPAL_LOG_WARNING,
+                 "still connecting to rank %d at %s, whose machine is up: either that rank is busy "
+                 "and more peers wait for it than net.core.somaxconn allows, or a firewall drops "
+                 "that port",
+                 base->peer, addr.text);
+    path->warned = true;
+    start(path);
+}
+
+/* A listen queue that fills during the handshake leaves the connection made on this side only. The
+ * hello is then never acknowledged, and the connection times out or is reset. */
+static void fail_greeted(attempt *path, int error) {
+    bool overflowed = (error == ETIMEDOUT || error == ECONNRESET) &&
+                      opal__tcp_unacknowledged(path->watch.fd) > 0 &&
+                      opal__now() - path->started >= OVERFLOW_AGE;
+    if (!overflowed)
+        give_up(path, NULL, error);
+    else if (error == ETIMEDOUT)
+        probe(path);
+    else
+        start(path);
 }
 
 /* Reads the reply, and no byte behind it. Returns whether it is the right worker's welcome. */
@@ -121,7 +194,7 @@ static bool is_welcomed(attempt *path) {
     if (got == 0)
         give_up(path, "it closed the connection without an answer", 0);
     else if (got < 0 && !tcp_would_block(errno))
-        give_up(path, NULL, errno);
+        fail_greeted(path, errno);
     if (got <= 0)
         return false;
     path->received += (size_t)got;
@@ -130,9 +203,7 @@ static bool is_welcomed(attempt *path) {
 
     wire_opening opening = opal__tcp_opening_read(path->reply);
     if (opening == WIRE_LATE)
-        start_again(path);
-    else if (opening == WIRE_FULL)
-        give_up(path, "the peer has run out of descriptors; raise its limit (ulimit -n)", 0);
+        start_after_late(path);
     else if (opening == WIRE_REFUSED)
         give_up(path, "the worker there is another, or has given this one up", 0);
     else if (opening != WIRE_WELCOME)
@@ -148,7 +219,7 @@ static bool is_welcomed(attempt *path) {
 
 static opal_status report_failure(const tcp_connector *connector) {
     char attempts[OPAL_LINE_MAX] = "", buffer[128];
-    bool tried = false;
+    bool tried = false, starved = false;
     for (size_t i = 0; i < connector->count; i++) {
         const attempt *path = &connector->attempts[i];
         const char *why = path->why;
@@ -158,9 +229,11 @@ static opal_status report_failure(const tcp_connector *connector) {
         opal__append(attempts, sizeof attempts, "%s%s (%s)", i ? ", " : "", addr.text,
                      why ? why : opal__os_error_text(path->error, buffer, sizeof buffer));
         tried |= path->stage == FAILED;
+        starved |= path->error == EMFILE || path->error == ENFILE;
     }
     if (tried)
-        return OPAL_FAIL(OPAL_ERR_PEER_GONE, "no connection could be made: %s", attempts);
+        return OPAL_FAIL(starved ? OPAL_AGAIN : OPAL_ERR_PEER_GONE,
+                         "no connection could be made: %s", attempts);
     return OPAL_FAIL(OPAL_ERR_UNREACHABLE,
                      "no address is worth a try: %s; set transport_tcp_if_include on both sides to "
                      "a network that they share",
@@ -178,7 +251,7 @@ static opal_status advance(tcp_connector *connector, int64_t now) {
             start(path);
         if (path->stage == UNTRIED)
             opal__tcp_wake_by(tcp, connector->next_at);
-        else if (path->stage == CONNECTING)
+        else if (has_deadline(path))
             opal__tcp_wake_by(tcp, path->deadline);
         under_way |= is_under_way(path);
     }
@@ -199,6 +272,8 @@ static void attempt_ready(opal_watch *watch, unsigned events) {
     tcp_link *link = path->connector->link;
     if (path->stage == CONNECTING) {
         greet(path);
+    } else if (path->stage == PROBING) {
+        end_probe(path);
     } else if (is_welcomed(path)) {
         int fd = watch->fd;
         opal_watch_set(link->tcp->base, watch, 0);
@@ -211,16 +286,23 @@ static void attempt_ready(opal_watch *watch, unsigned events) {
     advance_or_fail(path->connector, opal__now());
 }
 
+static void expire(attempt *path) {
+    if (path->stage == PROBING) {
+        end_probe(path);
+        return;
+    }
+    greet(path); /* the connection may have been made long ago, while the host computed */
+    if (path->stage == CONNECTING)
+        probe(path);
+}
+
 void opal__tcp_connect_tick(tcp_endpoint *tcp, int64_t now) {
     OPAL_LIST_EACH (node, &tcp->connectors) {
         tcp_connector *connector = OPAL_CONTAINER(node, tcp_connector, node);
         for (size_t i = 0; i < connector->count; i++) {
             attempt *path = &connector->attempts[i];
-            /* The connection may have been made long ago, while this process was elsewhere. */
-            if (path->stage == CONNECTING)
-                greet(path);
-            if (path->stage == CONNECTING && now >= path->deadline)
-                give_up(path, "no response within transport_tcp_connect_timeout", 0);
+            if (has_deadline(path) && now >= path->deadline)
+                expire(path);
         }
         advance_or_fail(connector, now);
     }

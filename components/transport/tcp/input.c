@@ -2,15 +2,11 @@
  * buffer. Nothing that the peer wrote is trusted. */
 #include "components/transport/tcp/tcp.h"
 
-#include "opal/util/fast.h"
-
 #include <sys/uio.h>
 
-/* While bulk data is due, a read takes no more than this beyond the frame at hand, since data that
- * lands in the link's buffer has to be copied once more. */
+/* While bulk data is due among messages, a read takes no more than this beyond the frame at hand,
+ * since data that lands in the link's buffer has to be copied once more. */
 enum { READ_AHEAD = 2048 };
-
-enum { READ_AHEAD_ROUNDS = 4 };
 
 /* Returns false, for its callers to pass on. */
 static bool reject(tcp_link *link, const char *what) {
@@ -23,11 +19,15 @@ static bool reject(tcp_link *link, const char *what) {
 static void report_end(tcp_link *link, int error) {
     tcp_text far = opal__tcp_text(link->remote);
     errno = link->error ? link->error : error;
-    if (errno == 0 || errno == EPIPE || errno == ECONNRESET)
+    if (errno == ECONNRESET && !opal__tcp_is_loopback(&link->remote.ip))
+        opal_last_error_set(
+            "%s reset the connection; if its process was killed, its last messages may be lost",
+            far.text);
+    else if (errno == 0 || errno == EPIPE || errno == ECONNRESET)
         opal_last_error_set("%s closed the connection", far.text);
     else if (errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH)
         opal_last_error_set_errno("%s stayed silent for transport_tcp_partition_timeout, so its "
-                                  "host or the network is down",
+                                  "machine or the network is down",
                                   far.text);
     else
         opal_last_error_set_errno("the connection to %s failed", far.text);
@@ -36,34 +36,53 @@ static void report_end(tcp_link *link, int error) {
 
 /* ---- Bulk data ---- */
 
+/* The transfer that the next WIRE_DATA frame is for. */
+static tcp_transfer *receiving(const tcp_link *link) {
+    return tcp_transfer_of(tcp_first_transfer(&link->fetching));
+}
+
 static unsigned char *data_target(const tcp_link *link) {
-    opal_transfer *transfer = tcp_first_transfer(&link->fetching);
-    return (unsigned char *)transfer->data + tcp_transfer_of(transfer)->moved;
+    return (unsigned char *)tcp_first_transfer(&link->fetching)->data + receiving(link)->moved;
 }
 
 static void data_arrived(tcp_link *link, size_t size) {
-    opal_transfer *transfer = tcp_first_transfer(&link->fetching);
-    tcp_transfer *state = tcp_transfer_of(transfer);
     link->in_data -= size;
-    state->moved += size;
-    if (state->moved == state->wanted) {
-        opal__list_remove(&state->node);
-        opal_transfer_done(link->base, transfer, OPAL_TRANSFER_WHOLE);
-    }
+    receiving(link)->moved += size;
 }
 
-static bool take_data(tcp_link *link, wire_header head) {
+static bool begin_data(tcp_link *link, wire_header head) {
     if (opal__list_empty(&link->fetching) || tcp_first_transfer(&link->fetching)->id != head.word)
         return reject(link, "data that was not asked for");
-    const tcp_transfer *state = tcp_transfer_of(tcp_first_transfer(&link->fetching));
-    if (head.length > state->wanted - state->moved)
+    if (head.length > receiving(link)->wanted - receiving(link)->moved)
         return reject(link, "more data than was asked for");
-    tcp_buffer *in = link->in;
-    size_t here = tcp_min(head.length, tcp_buffered(in));
-    opal__copy(data_target(link), in->bytes + in->start, here);
-    in->start += here;
+    link->in->start += WIRE_HEADER_SIZE;
+    link->in_transfer = link->expects_data = true;
     link->in_data = head.length;
+    return true;
+}
+
+/* Takes what the link's buffer has of the current WIRE_DATA frame, and returns whether that was the
+ * rest. Data for a bad target is thrown away. */
+static bool take_data(tcp_link *link) {
+    tcp_buffer *in = link->in;
+    tcp_transfer *state = receiving(link);
+    size_t here = tcp_min(link->in_data, tcp_buffered(in));
+    if (here && state->outcome == OPAL_TRANSFER_WHOLE &&
+        !opal__tcp_copy_to_host(data_target(link), in->bytes + in->start, here))
+        state->outcome = OPAL_TRANSFER_BAD_TARGET;
+    in->start += here;
     data_arrived(link, here);
+    if (tcp_buffered(in) == 0)
+        return false;
+
+    link->in_transfer = false;
+    if (in->bytes[in->start++] != WIRE_VALID)
+        state->outcome = OPAL_TRANSFER_BAD_SOURCE;
+    if (state->moved == state->wanted || state->outcome == OPAL_TRANSFER_BAD_SOURCE) {
+        opal_transfer *transfer = tcp_first_transfer(&link->fetching);
+        opal__list_remove(&state->node);
+        opal_transfer_done(link->base, transfer, state->outcome);
+    }
     return true;
 }
 
@@ -79,65 +98,90 @@ static bool take_fetch(tcp_link *link, uint64_t id, uint64_t wanted) {
 
 /* ---- Frames ---- */
 
+static bool take_report(tcp_link *link, uint64_t received) {
+    if (received > (uint64_t)link->written)
+        return reject(link, "a report of more bytes than were sent");
+    link->peer_received = (int64_t)received;
+    return true;
+}
+
 /* Acts on the first frame in the buffer, if enough of it is there. Returns whether to go on. */
 static bool take_frame(tcp_link *link) {
     tcp_buffer *in = link->in;
     wire_header head;
+    if (link->in_transfer)
+        return take_data(link);
     if (tcp_buffered(in) < WIRE_HEADER_SIZE)
         return false;
     if (!wire_header_read(in->bytes + in->start, &head))
         return reject(link, "a frame of an unknown kind or an impossible length");
-    if (head.kind == WIRE_DATA) {
-        in->start += WIRE_HEADER_SIZE;
-        return take_data(link, head);
-    }
-    if (tcp_buffered(in) < WIRE_HEADER_SIZE + head.length)
+    if (head.kind == WIRE_DATA)
+        return begin_data(link, head);
+    if (tcp_buffered(in) < wire_frame_size(head))
         return false;
     const unsigned char *body = in->bytes + in->start + WIRE_HEADER_SIZE;
-    in->start += WIRE_HEADER_SIZE + head.length;
+    in->start += wire_frame_size(head);
 
     if (head.kind == WIRE_FETCH)
         return take_fetch(link, head.word, opal__get64(body));
-    if (head.kind == WIRE_ACK_REQUEST)
+    if (head.kind == WIRE_PADDING)
+        return take_report(link, head.word);
+    if (head.kind == WIRE_ACK_REQUEST) {
         opal__tcp_acknowledge(link->watch.fd);
-    else if (head.kind == WIRE_MESSAGE &&
-             !opal_link_deliver(link->base, head.word, body, head.length))
+        return true;
+    }
+    link->owes_report |= link->received - link->reported >= WIRE_UNREAD_MAX / 2;
+    link->expects_data = false;
+    link->got_long = head.kind == WIRE_LONG_MESSAGE;
+    if ((!link->got_long || body[head.length] == WIRE_VALID) &&
+        !opal_link_deliver(link->base, head.word, body, head.length))
         link->in_paused = tcp_buffered(in) >= WIRE_HEADER_SIZE;
     return !link->in_paused;
 }
 
-/* What is missing of the frame whose start is in the buffer; take_frame() has checked its head. */
+/* What is missing of the frame whose start is in the buffer; take_frame() has checked its header.
+ */
 static size_t missing(const tcp_buffer *in) {
     wire_header head = {0};
     if (tcp_buffered(in) >= WIRE_HEADER_SIZE)
         wire_header_read(in->bytes + in->start, &head);
-    return WIRE_HEADER_SIZE + head.length - tcp_buffered(in);
+    return wire_frame_size(head) - tcp_buffered(in);
+}
+
+/* How much a read puts in the link's buffer. Where bulk data is expected next, it stops just before
+ * it: that spares a checked copy, which adds 8% to a transfer of 128 KiB. */
+static size_t room_to_read(const tcp_link *link) {
+    const tcp_buffer *in = link->in;
+    if (opal__list_empty(&link->fetching) ||
+        (link->in_data && receiving(link)->outcome != OPAL_TRANSFER_WHOLE))
+        return TCP_BUFFER_SIZE - in->end;
+    if (link->in_transfer)
+        return WIRE_TRAILER_SIZE + TCP_PREFIX;
+    return link->expects_data && tcp_buffered(in) == 0 ? TCP_PREFIX : missing(in) + READ_AHEAD;
 }
 
 /* Returns what recv() does. */
 static ssize_t receive(tcp_link *link) {
-    size_t room = missing(link->in) + READ_AHEAD;
-    if (!opal__tcp_buffer_reserve(link, &link->in, room)) {
+    if (!opal__tcp_buffer_reserve(link, &link->in, missing(link->in) + READ_AHEAD)) {
         errno = ENOMEM;
         return -1;
     }
     tcp_buffer *in = link->in;
-    if (opal__list_empty(&link->fetching))
-        room = TCP_BUFFER_SIZE - in->end;
-
-    ssize_t got;
-    if (link->in_data) {
+    size_t room = room_to_read(link);
+    if (link->in_data && receiving(link)->outcome == OPAL_TRANSFER_WHOLE) {
         struct iovec parts[] = {{data_target(link), link->in_data}, {in->bytes + in->end, room}};
-        got = recvmsg(link->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
-    } else {
-        got = recv(link->watch.fd, in->bytes + in->end, room, 0);
+        ssize_t got =
+            recvmsg(link->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+        size_t data = got > 0 ? tcp_min((size_t)got, link->in_data) : 0;
+        in->end += got > 0 ? (size_t)got - data : 0;
+        data_arrived(link, data);
+        if (got >= 0 || errno != EFAULT)
+            return got;
+        receiving(link)->outcome = OPAL_TRANSFER_BAD_TARGET; /* the bytes are still in the socket */
     }
-    if (got > 0) {
-        size_t data = tcp_min((size_t)got, link->in_data);
-        in->end += (size_t)got - data;
-        if (data)
-            data_arrived(link, data);
-    }
+
+    ssize_t got = recv(link->watch.fd, in->bytes + in->end, room, 0);
+    in->end += got > 0 ? (size_t)got : 0;
     return got;
 }
 
@@ -152,31 +196,11 @@ bool opal__tcp_read(tcp_link *link) {
                 report_end(link, error);
             return ended;
         }
+        link->received += got;
     }
     link->in_paused = false;
     while (take_frame(link))
         continue;
     opal__tcp_buffer_release(link, &link->in);
     return true;
-}
-
-/* The peer may have died since this side last looked, with its last messages still in its kernel,
- * waiting for an acknowledgement that this kernel delays. That kernel would answer a write with a
- * reset, and drop them. An acknowledgement lets them out first, and is sent at once only when
- * nothing is left to read. */
-void opal__tcp_read_ahead(tcp_link *link) {
-    if (!opal__list_empty(&link->fetching) || !opal__tcp_buffer_reserve(link, &link->in, 0))
-        return;
-    tcp_buffer *in = link->in;
-    for (int round = 0; round < READ_AHEAD_ROUNDS && in->end < TCP_BUFFER_SIZE; round++) {
-        ssize_t got = recv(link->watch.fd, in->bytes + in->end, TCP_BUFFER_SIZE - in->end, 0);
-        if (got < 0 && !tcp_would_block(errno))
-            opal__tcp_link_break(link, errno);
-        if (got <= 0)
-            break;
-        in->end += (size_t)got;
-        link->in_paused = true;
-        opal__tcp_acknowledge(link->watch.fd);
-    }
-    opal__tcp_buffer_release(link, &link->in);
 }

@@ -1,19 +1,21 @@
 /* When a link is served, and how it ends.
  *
- * A quiet link costs `progress` nothing: only its watch brings it up. The first few links to move
+ * An idle link costs `progress` nothing: only its watch brings it up. The first few links to move
  * bytes are polled with recv() for a while, which finds a message one system call sooner than the
- * watches can. While there are other links, the worker spins on the watches too. */
+ * watches can. Their sockets are muted meanwhile, which spares each arrival a wake-up inside the
+ * kernel. While there are other links, the worker spins on the watches too. */
 #include "components/transport/tcp/tcp.h"
 
 #include <stdlib.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 enum {
     POLLED_MAX = 3,
-    /* The empty polls, a few milliseconds' worth, after which a link counts as quiet. */
+    /* The empty polls, a few milliseconds' worth, after which a link counts as idle. */
     IDLE_POLLS_MAX = 8192,
-    /* A watched socket costs each arrival a wake-up inside the kernel. After this many arrivals
-     * with no sleep between, leaving the watch and coming back to it is the cheaper way. */
-    UNWATCH_STREAK = 32
+    /* A shorter transfer is quicker if its socket stays muted. */
+    BULK_MIN = 256 << 10
 };
 
 /* ---- Buffers ---- */
@@ -60,6 +62,28 @@ void opal__tcp_buffer_release(tcp_link *link, tcp_buffer **buffer) {
     *buffer = NULL;
 }
 
+/* The kernel copies within this process, and so reports a bad address. The host's buffer is the
+ * call's local side, which may be any memory that send() and recv() take. Where the call is
+ * forbidden, a bad address is a segmentation fault, as in any other copy. */
+static bool finish_copy(ssize_t copied, void *to, const void *from, size_t size) {
+    if (copied >= 0 || errno == EFAULT)
+        return copied == (ssize_t)size;
+    memcpy(to, from, size);
+    return true;
+}
+
+bool opal__tcp_copy_from_host(void *to, const void *from, size_t size) {
+    memset(to, 0,
+           size); /* valgrind does not see the kernel's write, and a failed copy leaves this */
+    struct iovec local = {(void *)from, size}, remote = {to, size};
+    return finish_copy(process_vm_writev(getpid(), &local, 1, &remote, 1, 0), to, from, size);
+}
+
+bool opal__tcp_copy_to_host(void *to, const void *from, size_t size) {
+    struct iovec local = {to, size}, remote = {(void *)from, size};
+    return finish_copy(process_vm_readv(getpid(), &local, 1, &remote, 1, 0), to, from, size);
+}
+
 /* ---- Scheduling ---- */
 
 static bool is_polled(const tcp_link *link) {
@@ -81,7 +105,19 @@ static void set_due(tcp_link *link, bool due) {
 static bool has_work(const tcp_link *link) {
     return link->phase == TCP_BROKEN || link->in_paused ||
            (tcp_has_output(link) && !link->blocked) ||
-           (link->owes_drained && link->out_messages == 0);
+           (link->owes_drained && tcp_messages_left(link));
+}
+
+/* Into a muted socket a transfer of 1 MiB takes 40% longer, and a stream of long messages 10%. */
+static bool expects_bulk(const tcp_link *link) {
+    return link->got_long || (!opal__list_empty(&link->fetching) &&
+                              tcp_first_transfer(&link->fetching)->length >= BULK_MIN);
+}
+
+static void watch_for(tcp_link *link, unsigned events) {
+    if (events != link->watch.events &&
+        opal_watch_set(link->tcp->base, &link->watch, events) != OPAL_OK)
+        opal__tcp_link_break(link, ENOMEM);
 }
 
 void opal__tcp_link_schedule(tcp_link *link, bool active) {
@@ -90,22 +126,32 @@ void opal__tcp_link_schedule(tcp_link *link, bool active) {
         return;
     if (active)
         link->idle_polls = 0;
-    if (is_polled(link))
-        return;
-    if (active && tcp->polled_count < POLLED_MAX) {
+    if (active && !is_polled(link) && tcp->polled_count < POLLED_MAX) {
         tcp->polled_count++;
-        link->streak = 0;
+
         opal__list_append(&tcp->polled, &link->polled);
         set_due(link, false);
-        return;
+        watch_for(link, OPAL_READABLE);
     }
-    unsigned events = OPAL_READABLE | (link->blocked ? OPAL_WRITABLE : 0);
-    if (events != link->watch.events && opal_watch_set(tcp->base, &link->watch, events) != OPAL_OK)
-        opal__tcp_link_break(link, ENOMEM);
+    opal__tcp_mute(link, is_polled(link) && !expects_bulk(link));
+    if (is_polled(link))
+        return;
+    bool awaits_kernel =
+        link->owes_drained && link->sent < link->messages_end && !tcp_has_output(link);
+    opal__tcp_wake_when_sent(link, awaits_kernel);
+    watch_for(link, OPAL_READABLE | (link->blocked || awaits_kernel ? OPAL_WRITABLE : 0));
     set_due(link, has_work(link));
 }
 
 /* ---- Serving ---- */
+
+static bool report_drained(tcp_link *link) {
+    if (!link->owes_drained || !opal__tcp_messages_left(link))
+        return false;
+    link->owes_drained = false;
+    opal_link_drained(link->base);
+    return true;
+}
 
 static bool serve(tcp_link *link, bool readable, bool writable) {
     bool worked = false;
@@ -115,16 +161,11 @@ static bool serve(tcp_link *link, bool readable, bool writable) {
         worked = opal__tcp_write(link);
     if ((readable || link->in_paused || link->phase == TCP_BROKEN) && opal__tcp_read(link)) {
         worked = true;
-        if (!had_output && tcp_has_output(link))
+        if (link->owes_report || (!had_output && tcp_has_output(link)))
             opal__tcp_write(link);
-        if (is_polled(link) && ++link->streak >= UNWATCH_STREAK && link->watch.events)
-            opal_watch_set(link->tcp->base, &link->watch, 0);
     }
-    if (link->owes_drained && link->phase == TCP_UP && link->out_messages == 0) {
-        link->owes_drained = false;
-        opal_link_drained(link->base);
-        worked = true;
-    }
+    if (link->phase == TCP_UP)
+        worked |= report_drained(link);
     opal__tcp_link_schedule(link, worked);
     return worked;
 }
@@ -134,6 +175,7 @@ static void link_ready(opal_watch *watch, unsigned events) {
 }
 
 static void make_idle(tcp_link *link) {
+
     stop_polling(link);
     opal__tcp_link_schedule(link, false);
 }
@@ -163,7 +205,7 @@ bool opal__tcp_arm(opal_endpoint *endpoint) {
     OPAL_LIST_EACH (node, &tcp->polled) {
         make_idle(OPAL_CONTAINER(node, tcp_link, polled));
     }
-    return opal__list_empty(&tcp->due);
+    return opal__list_empty(&tcp->due) && (!tcp->readmit || opal__list_empty(&tcp->deferred));
 }
 
 /* ---- Beginning and ending ---- */
@@ -173,7 +215,7 @@ tcp_link *opal__tcp_link_create(tcp_endpoint *tcp) {
     if (!link)
         return NULL;
     *link = (tcp_link){.watch = {.fd = -1, .ready = link_ready}, .tcp = tcp};
-    opal__list *lists[] = {&link->due,      &link->polled,      &link->unacked,
+    opal__list *lists[] = {&link->due,      &link->polled,      &link->unacked, &link->at_exit,
                            &link->fetching, &link->unrequested, &link->serving};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
@@ -187,6 +229,7 @@ void opal__tcp_link_start(tcp_link *link, int fd) {
     link->local = opal__tcp_local_addr(fd);
     link->remote = opal__tcp_remote_addr(fd);
     opal__tcp_tune_linked(fd);
+    opal__tcp_exit_add(link);
     opal__tcp_link_schedule(link, false);
 }
 
@@ -204,11 +247,15 @@ static void retire(tcp_link *link) {
     stop_polling(link);
     set_due(link, false);
     opal__list_leave(&link->unacked);
+    opal__tcp_exit_remove(link);
     if (link->watch.events)
         opal_watch_set(link->tcp->base, &link->watch, 0);
 }
 
 void opal__tcp_link_fail(tcp_link *link) {
+    /* The peer may have read the messages and ended, with its report still to be written. */
+    link->peer_received = link->written;
+    report_drained(link);
     retire(link);
     opal_link_down(link->base);
 }
@@ -217,9 +264,9 @@ void opal__tcp_link_destroy(tcp_link *link) {
     if (!link)
         return;
     retire(link);
-    /* Closing with bytes unread would reset the connection, and lose what has not left yet. */
+    /* Closing with bytes unread would reset the connection, and no lost packet would be resent. */
     if (link->watch.fd >= 0 && !link->tcp->base->forked)
-        recv(link->watch.fd, NULL, INT_MAX, MSG_TRUNC);
+        opal__tcp_discard_input(link->watch.fd);
     opal__tcp_close_watch(link->tcp, &link->watch);
     free(link->in);
     free(link->out);

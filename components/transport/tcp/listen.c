@@ -3,14 +3,10 @@
  * greeting too slowly is told so, and connects again. */
 #include "components/transport/tcp/tcp.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 enum { UNGREETED_MAX = 64, ACCEPTS_AT_ONCE = 16, FIRST_UNPRIVILEGED_PORT = 1024 };
-
-/* How long a listener pauses when it can neither accept a connection nor refuse it. */
-#define ACCEPT_RETRY OPAL_MILLISECONDS(100)
 
 typedef struct incoming {
     opal_watch watch;
@@ -103,6 +99,13 @@ static bool admit(incoming *conn) {
 }
 
 bool opal__tcp_admit_deferred(tcp_endpoint *tcp) {
+    if (!tcp->readmit) {
+        opal__list *oldest = tcp->deferred.next;
+        opal__list_remove(oldest);
+        opal__list_append(&tcp->deferred, oldest);
+        return admit(OPAL_CONTAINER(oldest, incoming, node));
+    }
+    tcp->readmit = false;
     bool any = false;
     OPAL_LIST_EACH (node, &tcp->deferred) {
         any |= admit(OPAL_CONTAINER(node, incoming, node));
@@ -174,33 +177,6 @@ static int accept_from(const tcp_listener *listener) {
     return accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 }
 
-static bool hold_reserve(tcp_endpoint *tcp) {
-    if (tcp->reserve_fd < 0)
-        tcp->reserve_fd = fcntl(tcp->timer.fd, F_DUPFD_CLOEXEC, 0);
-    return tcp->reserve_fd >= 0;
-}
-
-/* Left in the kernel's queue, a peer would take this worker for a busy one and wait for ever. */
-static bool refuse_as_full(const tcp_listener *listener) {
-    tcp_endpoint *tcp = listener->tcp;
-    if (tcp->reserve_fd < 0)
-        return false; /* another thread of the host took it */
-    close(tcp->reserve_fd);
-    tcp->reserve_fd = -1;
-    int fd = accept_from(listener);
-    if (fd >= 0) {
-        refuse(fd, WIRE_FULL);
-        close(fd);
-        if (!tcp->warned)
-            opal_log(tcp->base->module->component, OPAL_LOG_WARNING,
-                     "a connection was refused, since this process has run out of "
-                     "descriptors; raise its limit (ulimit -n)");
-        tcp->warned = true;
-    }
-    hold_reserve(tcp);
-    return fd >= 0;
-}
-
 static void listener_ready(opal_watch *watch, unsigned events) {
     (void)events;
     const tcp_listener *listener = OPAL_CONTAINER(watch, tcp_listener, watch);
@@ -211,10 +187,16 @@ static void listener_ready(opal_watch *watch, unsigned events) {
     /* With no descriptor free, accept() fails even when nobody waits: only the first one tells. */
     if (accepted > 0 || tcp_would_block(errno) || errno == ECONNABORTED)
         return;
-    if (errno == EMFILE && (opal__tcp_drop_ungreeted(tcp) || refuse_as_full(listener)))
+    int error = errno;
+    if (error == EMFILE && opal__tcp_drop_ungreeted(tcp))
         return;
-    opal_watch_set(tcp->base, watch, 0);
-    opal__tcp_wake_by(tcp, opal__now() + ACCEPT_RETRY);
+    /* The peer waits in the kernel's queue, and none of its sends is complete yet. */
+    opal_watch_pause(tcp->base, watch);
+    if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
+        errno = error;
+        opal_last_error_set_errno("cannot accept a connection%s", tcp_remedy(error));
+        opal_endpoint_starved(tcp->base);
+    }
 }
 
 void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now) {
@@ -226,12 +208,6 @@ void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now) {
         }
         if (read_hello(conn))
             drop_as_late(conn);
-    }
-    hold_reserve(tcp);
-    for (size_t i = 0; i < tcp->listener_count; i++) {
-        opal_watch *watch = &tcp->listeners[i].watch;
-        if (!watch->events && opal_watch_set(tcp->base, watch, OPAL_READABLE) != OPAL_OK)
-            opal__tcp_wake_by(tcp, now + ACCEPT_RETRY);
     }
 }
 
@@ -288,8 +264,6 @@ static opal_status listen_on(const tcp_endpoint *tcp, tcp_ip ip, int *fd) {
 }
 
 opal_status opal__tcp_listen(tcp_endpoint *tcp) {
-    if (!hold_reserve(tcp))
-        return OPAL_FAIL_ERRNO("cannot reserve a descriptor%s", tcp_remedy(errno));
     tcp_addr addrs[WIRE_ADDRS_MAX];
     for (size_t i = 0; i < tcp->network.usable; i++) {
         int fd = -1;
@@ -321,6 +295,4 @@ void opal__tcp_listen_end(tcp_endpoint *tcp) {
     }
     for (size_t i = 0; i < tcp->listener_count; i++)
         opal__tcp_close_watch(tcp, &tcp->listeners[i].watch);
-    if (tcp->reserve_fd >= 0)
-        close(tcp->reserve_fd);
 }

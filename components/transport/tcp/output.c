@@ -1,5 +1,14 @@
 /* Frames to a link's socket. Short messages may share a system call; bulk data goes straight from
- * its buffer, in frames between which messages pass. */
+ * its buffer, in frames between which messages pass.
+ *
+ * A message has left only when the kernel has sent it, and not when the socket has taken it. Once
+ * its process has ended, a socket drops its unsent bytes as soon as anything arrives or lies unread
+ * in it, and within a minute if the peer's window stays full. What the peer's kernel has received
+ * stays readable there, even after a reset.
+ *
+ * The peer's kernel may still drop what fits its window: it rounds the window up with each
+ * acknowledgement, so short messages can overrun its buffer. Hence the peer reports how much it has
+ * read, and a message has not left while more than WIRE_UNREAD_MAX may lie unread there. */
 #include "components/transport/tcp/tcp.h"
 
 #include "opal/util/fast.h"
@@ -9,67 +18,103 @@
 /* From this length on, a message costs more to copy than to give a system call of its own. */
 enum { DIRECT_MIN = 8 << 10 };
 
-/* The bytes ahead of a body that leaves from the user's memory. The kernel often copies a write to
- * the start of a page, and large buffers begin at or just after the start of theirs. With a mere
- * head between, its copy in or its copy out would be askew: see opal__is_askew(). */
-enum { PREFIX = 128 };
+/* What a WIRE_DATA frame takes of the buffer. */
+enum { DATA_ROOM = TCP_PREFIX + WIRE_TRAILER_SIZE };
 
-/* After this many nanoseconds with no write, the next one reads ahead first. */
-enum { OUT_OF_TOUCH = 50000 };
+/* Linux takes a packet of 536 bytes or more for a full one if the one before it was as long. */
+enum { FULL_PACKET = 600 };
 
-/* Returns how much the socket took. */
+/* The congestion window counts as nearly full with room for this many packets or fewer. */
+enum { FEW_PACKETS = 4 };
+
+/* When a connection is idle, its congestion window shrinks to this many packets. */
+enum { RESTART_WINDOW = 10 };
+
+static const unsigned char zeros[4096];
+
+/* Returns how much the socket took. If nothing, errno says why. */
 static size_t transmit(tcp_link *link, struct iovec *parts, size_t count) {
-    int64_t now = opal__now();
-    if (now - link->wrote_at > OUT_OF_TOUCH)
-        opal__tcp_read_ahead(link);
-    link->wrote_at = now;
-
     size_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += parts[i].iov_len;
+    opal__tcp_wake_when_sent(link, false); /* it also limits what the socket takes */
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
-    ssize_t sent = count == 1 ? send(link->watch.fd, parts->iov_base, total, MSG_NOSIGNAL)
-                              : sendmsg(link->watch.fd, &message, MSG_NOSIGNAL);
-    link->blocked = sent < (ssize_t)total;
+    ssize_t taken = count == 1 ? send(link->watch.fd, parts->iov_base, total, MSG_NOSIGNAL)
+                               : sendmsg(link->watch.fd, &message, MSG_NOSIGNAL);
+    link->blocked = taken < (ssize_t)total;
     link->wrote_in_poll = link->tcp->polls;
-    if (sent < 0) {
-        if (!tcp_would_block(errno))
+    if (taken < 0) {
+        if (!tcp_would_block(errno) && errno != EFAULT)
             opal__tcp_link_break(link, errno);
         return 0;
     }
+    link->written += taken;
+    link->unpadded_writes++;
+    if (link->sure_writes > 0 && link->written <= link->sure_end) {
+        link->sure_writes--;
+        link->sent = link->written;
+    } else {
+        link->sure_writes = 0;
+    }
     if (opal__list_empty(&link->unacked))
         opal__tcp_health_watch(link);
-    return (size_t)sent;
+    return (size_t)taken;
 }
 
-/* Puts a frame in the buffer. Room is always left for a lead, so that a flood of messages cannot
- * keep bulk data out. */
-static bool append(tcp_link *link, wire_header head, const void *body) {
-    size_t size = WIRE_HEADER_SIZE + head.length;
-    if (!opal__tcp_buffer_reserve(link, &link->out, size + PREFIX))
-        return false;
-    unsigned char *at = link->out->bytes + link->out->end;
-    wire_header_write(at, head);
-    opal__copy(at + WIRE_HEADER_SIZE, body, head.length);
-    link->out->end += size;
-    link->ack_requested = head.kind == WIRE_ACK_REQUEST;
-    return true;
-}
-
-/* Puts a gap and a head in the buffer, for a body that leaves from the user's memory. */
-static bool append_prefix(tcp_link *link, wire_header head) {
-    if (!opal__tcp_buffer_reserve(link, &link->out, PREFIX))
-        return false;
-    unsigned char *at = memset(link->out->bytes + link->out->end, 0, PREFIX);
-    wire_header_write(at,
-                      (wire_header){.kind = WIRE_PADDING, .length = PREFIX - 2 * WIRE_HEADER_SIZE});
-    wire_header_write(at + PREFIX - WIRE_HEADER_SIZE, head);
-    link->out->end += PREFIX;
+/* Adds `size` bytes to the buffer and returns them, or NULL. `spare` more must fit too. */
+static unsigned char *extend(tcp_link *link, size_t size, size_t spare) {
+    if (!opal__tcp_buffer_reserve(link, &link->out, size + spare))
+        return NULL;
     link->ack_requested = false;
+    link->out->end += size;
+    return link->out->bytes + link->out->end - size;
+}
+
+/* Puts a frame's header in the buffer, and returns the place for its body, or NULL. Room is always
+ * left to begin a WIRE_DATA frame, so that a flood of messages cannot keep bulk data out. */
+static unsigned char *append_header(tcp_link *link, wire_header head) {
+    unsigned char *at = extend(link, wire_frame_size(head), DATA_ROOM);
+    if (!at)
+        return NULL;
+    wire_header_write(at, head);
+    return at + WIRE_HEADER_SIZE;
+}
+
+static bool append(tcp_link *link, wire_header head, const void *body) {
+    unsigned char *at = append_header(link, head);
+    if (at)
+        opal__copy(at, body, head.length);
+    return at != NULL;
+}
+
+/* The header of a frame of padding that is sure to be written. */
+static wire_header report(tcp_link *link, size_t length) {
+    link->reported = link->received;
+    link->owes_report = false;
+    return (wire_header){WIRE_PADDING, length, (uint64_t)link->received};
+}
+
+static bool append_padding(tcp_link *link, size_t length) {
+    return opal__tcp_buffer_reserve(link, &link->out, WIRE_HEADER_SIZE + length + DATA_ROOM) &&
+           append(link, report(link, length), zeros);
+}
+
+/* Puts padding, a header and a trailer in the buffer, for a body that leaves from the host's. */
+static bool append_prefix(tcp_link *link, wire_header head) {
+    unsigned char *at = extend(link, DATA_ROOM, 0);
+    if (!at)
+        return false;
+    memset(at, 0, TCP_PREFIX);
+    wire_header_write(at, report(link, TCP_PREFIX - 2 * WIRE_HEADER_SIZE));
+    wire_header_write(at + TCP_PREFIX - WIRE_HEADER_SIZE, head);
+    at[TCP_PREFIX] = WIRE_VALID;
     return true;
 }
 
-static void append_fetches(tcp_link *link) {
+/* Adds tcp's own frames. A report goes early with other output, to spare it a write of its own. */
+static void append_control(tcp_link *link) {
+    if (link->received - link->reported >= WIRE_UNREAD_MAX / 4)
+        append_padding(link, 0);
     while (!opal__list_empty(&link->unrequested)) {
         opal_transfer *transfer = tcp_first_transfer(&link->unrequested);
         unsigned char wanted[sizeof(uint64_t)];
@@ -79,6 +124,7 @@ static void append_fetches(tcp_link *link) {
         opal__list *node = &tcp_transfer_of(transfer)->node;
         opal__list_remove(node);
         opal__list_append(&link->fetching, node);
+        link->expects_data = true;
     }
 }
 
@@ -87,120 +133,193 @@ static void begin_data(tcp_link *link) {
     const tcp_transfer *state = tcp_transfer_of(transfer);
     size_t length = tcp_min(state->wanted - state->moved, WIRE_DATA_MAX);
     if (append_prefix(link, (wire_header){WIRE_DATA, length, transfer->id})) {
-        link->out_ahead = tcp_buffered(link->out);
+        link->out_ahead = tcp_buffered(link->out) - WIRE_TRAILER_SIZE;
         link->out_data = length;
     }
 }
 
-/* Takes the bytes that have left off the front of the output. */
-static void consume(tcp_link *link, size_t sent) {
-    size_t ahead = tcp_min(sent, link->out_ahead);
-    size_t data = tcp_min(sent - ahead, link->out_data);
+/* Removes the bytes that the socket has taken from the front of the output. */
+static void consume(tcp_link *link, size_t taken) {
+    size_t ahead = tcp_min(taken, link->out_ahead);
+    size_t data = tcp_min(taken - ahead, link->out_data);
     link->out_ahead -= ahead;
     link->out_data -= data;
     if (data) {
         tcp_transfer *state = tcp_transfer_of(tcp_first_transfer(&link->serving));
         state->moved += data;
+        if (state->outcome != OPAL_TRANSFER_WHOLE && !link->out_data)
+            state->wanted = state->moved; /* no further frame of it is sent */
         if (state->moved == state->wanted)
             opal__list_remove(&state->node);
     }
-    if (link->out)
-        link->out->start += sent - data;
-    link->out_messages -= tcp_min(sent - data, link->out_messages);
+    link->out->start += taken - data;
     opal__tcp_buffer_release(link, &link->out);
+}
+
+/* Writes the output while a WIRE_DATA frame is under way. When its data cannot be read, zeros fill
+ * the frame, and the trailer says so. */
+static size_t transmit_data(tcp_link *link) {
+    opal_transfer *transfer = tcp_first_transfer(&link->serving);
+    tcp_transfer *state = tcp_transfer_of(transfer);
+    unsigned char *held = link->out->bytes + link->out->start, *trailer = held + link->out_ahead;
+    struct iovec parts[] = {{held, link->out_ahead},
+                            {(char *)transfer->data + state->moved, link->out_data},
+                            {trailer, tcp_buffered(link->out) - link->out_ahead}};
+    if (state->outcome == OPAL_TRANSFER_WHOLE) {
+        size_t taken = transmit(link, parts, 3);
+        if (taken || errno != EFAULT)
+            return taken;
+        state->outcome = OPAL_TRANSFER_BAD_SOURCE;
+        *trailer = WIRE_UNREADABLE;
+    }
+    parts[1] = (struct iovec){(void *)zeros, tcp_min(link->out_data, sizeof zeros)};
+    return transmit(link, parts, 2);
 }
 
 bool opal__tcp_write(tcp_link *link) {
     if (link->phase != TCP_UP)
         return false;
-    append_fetches(link);
+    append_control(link);
     if (!link->out_data && !opal__list_empty(&link->serving))
         begin_data(link);
+    if (!link->out)
+        return false;
+    struct iovec held = {link->out->bytes + link->out->start, tcp_buffered(link->out)};
+    size_t taken = link->out_data ? transmit_data(link) : transmit(link, &held, 1);
+    consume(link, taken);
+    return taken > 0;
+}
 
-    unsigned char *held = link->out ? link->out->bytes + link->out->start : NULL;
-    struct iovec parts[3];
-    size_t count = 0;
-    if (link->out_ahead)
-        parts[count++] = (struct iovec){held, link->out_ahead};
-    if (link->out_data) {
-        opal_transfer *transfer = tcp_first_transfer(&link->serving);
-        char *next = (char *)transfer->data + tcp_transfer_of(transfer)->moved;
-        parts[count++] = (struct iovec){next, link->out_data};
+/* ---- When a message has left ---- */
+
+/* The congestion window counts packets, ten at first, and the peer's kernel delays its
+ * acknowledgement of short ones by up to 40 ms. It acknowledges two full packets at once, so two
+ * frames of padding keep a burst of short blocking sends going. */
+static void draw_acknowledgement(tcp_link *link, tcp_send_state state) {
+    if (state.in_flight + FEW_PACKETS < state.congestion_window ||
+        state.in_flight + 2 > state.congestion_window || state.in_flight < FEW_PACKETS ||
+        link->unpadded_writes < state.congestion_window / 2)
+        return;
+    for (int i = 0; i < 2 && !tcp_has_output(link); i++)
+        if (append_padding(link, FULL_PACKET))
+            opal__tcp_write(link);
+    link->unpadded_writes = 0;
+}
+
+/* On loopback nothing paces or queues a packet, so a write that fits both windows is sent at once.
+ * Knowing that spares five short messages in six a system call, which adds 13% to their cost. */
+static void predict_writes(tcp_link *link, tcp_send_state state) {
+    if (!opal__tcp_is_loopback(&link->remote.ip))
+        return;
+    int64_t one_packet = link->written + (int64_t)state.packet_size;
+    link->sure_end = one_packet < state.window_end ? one_packet : state.window_end;
+    link->sure_writes =
+        (int)tcp_min(state.congestion_window, RESTART_WINDOW) - (int)state.in_flight - FEW_PACKETS;
+}
+
+bool opal__tcp_messages_left(tcp_link *link) {
+    if (link->sent < link->messages_end && link->written >= link->messages_end) {
+        tcp_send_state state = opal__tcp_send_state(link->watch.fd);
+        link->sent = link->written - (int64_t)state.unsent;
+        if (state.unsent == 0) {
+            predict_writes(link, state);
+            draw_acknowledgement(link, state);
+        }
     }
-    if (tcp_buffered(link->out) > link->out_ahead)
-        parts[count++] =
-            (struct iovec){held + link->out_ahead, tcp_buffered(link->out) - link->out_ahead};
-    size_t sent = count ? transmit(link, parts, count) : 0;
-    consume(link, sent);
-    return sent > 0;
-}
-
-/* ---- Messages ---- */
-
-/* Sends from the caller's memory when nothing is ahead, and holds only what the socket refuses. */
-static bool send_direct(tcp_link *link, wire_header head, const void *data) {
-    if (!append_prefix(link, head))
-        return false;
-    tcp_buffer *out = link->out;
-    struct iovec parts[] = {{out->bytes, PREFIX}, {(void *)data, head.length}};
-    size_t sent = transmit(link, parts, 2);
-    size_t gone = sent > PREFIX ? sent - PREFIX : 0;
-    opal__copy(out->bytes + PREFIX, (const char *)data + gone, head.length - gone);
-    out->start = sent - gone;
-    out->end += head.length - gone;
-    link->out_messages = tcp_buffered(out);
-    opal__tcp_buffer_release(link, &link->out);
-    return true;
-}
-
-/* Returns whether the message was taken. */
-static bool send_message(tcp_link *link, wire_header head, const void *data, unsigned flags) {
-    bool is_long = head.length >= DIRECT_MIN;
-    if (link->out && is_long && !link->blocked)
-        opal__tcp_write(link);
-    if (link->phase != TCP_UP)
-        return false;
-    if (is_long && !tcp_has_output(link))
-        return send_direct(link, head, data);
-
-    append_fetches(link); /* or messages could take all the room, for ever */
-    if (!append(link, head, data))
-        return false;
-    link->out_messages = tcp_buffered(link->out);
-    bool batch = link->tcp->config->batch && link->wrote_in_poll == link->tcp->polls &&
-                 link->out_messages < TCP_BATCH_MAX;
-    if (!(flags & OPAL_SEND_MAY_HOLD) || !(batch || link->blocked))
-        opal__tcp_write(link);
-    return true;
-}
-
-opal_status opal__tcp_send(opal_link *base, uint64_t header, const void *data, size_t length,
-                           unsigned flags) {
-    tcp_link *link = base->state;
-    bool taken = send_message(link, (wire_header){WIRE_MESSAGE, length, header}, data, flags);
-    opal_status status = OPAL_OK;
-    if (!taken || link->phase != TCP_UP) {
-        status = OPAL_AGAIN;
-    } else if (link->out_messages) {
-        link->owes_drained = true;
-        status = OPAL_PENDING;
-    }
-    opal__tcp_link_schedule(link, true);
-    return status;
+    return tcp_messages_left(link);
 }
 
 bool opal__tcp_settled(opal_link *base) {
     tcp_link *link = base->state;
     if (link->phase != TCP_UP)
         return link->phase != TCP_BROKEN; /* a broken link's loss is about to be reported */
-    if (!link->out_messages && opal__tcp_unacknowledged(link->watch.fd) == 0)
+    int64_t acknowledged = link->written - (int64_t)opal__tcp_unacknowledged(link->watch.fd);
+    if (link->messages_end == 0 || acknowledged >= link->messages_end)
         return true;
-    /* The peer's kernel may sit on its acknowledgement for 40 ms. */
-    if (!link->ack_requested && append(link, (wire_header){.kind = WIRE_ACK_REQUEST}, NULL)) {
+    /* The peer's kernel may delay its acknowledgement by 40 ms. */
+    if (!link->ack_requested && append_header(link, (wire_header){.kind = WIRE_ACK_REQUEST})) {
+        link->ack_requested = true;
         opal__tcp_write(link);
         opal__tcp_link_schedule(link, false);
     }
     return false;
+}
+
+/* ---- Messages ---- */
+
+/* Notes that the output ends with a message now. */
+static opal_status end_message(tcp_link *link) {
+    link->messages_end = link->written + (int64_t)(tcp_buffered(link->out) + link->out_data);
+    return OPAL_OK;
+}
+
+/* Copies the rest of a long message from the host's buffer, and writes the trailer behind it. */
+static opal_status end_long_message(tcp_link *link, unsigned char *to, const void *rest,
+                                    size_t size) {
+    bool readable = size == 0 || opal__tcp_copy_from_host(to, rest, size);
+    to[size] = readable ? WIRE_VALID : WIRE_UNREADABLE;
+    return readable ? end_message(link) : OPAL_ERR_ARGUMENT;
+}
+
+/* Sends from the host's buffer when nothing is ahead, and holds only what the socket refuses. */
+static opal_status send_direct(tcp_link *link, wire_header head, const char *data) {
+    if (!append_prefix(link, head))
+        return OPAL_AGAIN;
+    tcp_buffer *out = link->out;
+    struct iovec parts[] = {{out->bytes, TCP_PREFIX},
+                            {(void *)data, head.length},
+                            {out->bytes + TCP_PREFIX, WIRE_TRAILER_SIZE}};
+    size_t taken = transmit(link, parts, 3);
+    size_t gone = taken > TCP_PREFIX ? tcp_min(taken - TCP_PREFIX, head.length) : 0;
+    out->start = taken - gone;
+    out->end += head.length - gone;
+    opal_status status =
+        end_long_message(link, out->bytes + TCP_PREFIX, data + gone, head.length - gone);
+    opal__tcp_buffer_release(link, &link->out);
+    return status;
+}
+
+/* Returns OPAL_OK if the message was taken. */
+static opal_status send_message(tcp_link *link, wire_header head, const void *data,
+                                unsigned flags) {
+    bool is_long = head.kind == WIRE_LONG_MESSAGE;
+    if (link->out && is_long && !link->blocked)
+        opal__tcp_write(link);
+    if (link->phase != TCP_UP)
+        return OPAL_AGAIN;
+    if (is_long && !tcp_has_output(link))
+        return send_direct(link, head, data);
+
+    append_control(link); /* or messages could take all the room, for ever */
+    unsigned char *body = append_header(link, head);
+    if (!body)
+        return OPAL_AGAIN;
+    if (!is_long)
+        opal__copy(body, data, head.length);
+    opal_status status =
+        is_long ? end_long_message(link, body, data, head.length) : end_message(link);
+    bool batch = link->tcp->config->batch && link->wrote_in_poll == link->tcp->polls &&
+                 tcp_buffered(link->out) < TCP_BATCH_MAX;
+    if (!(flags & OPAL_SEND_MAY_HOLD) || !(batch || link->blocked))
+        opal__tcp_write(link);
+    return status;
+}
+
+opal_status opal__tcp_send(opal_link *base, uint64_t header, const void *data, size_t length,
+                           unsigned flags) {
+    tcp_link *link = base->state;
+    wire_header head = {length < DIRECT_MIN ? WIRE_MESSAGE : WIRE_LONG_MESSAGE, length, header};
+    opal_status status = send_message(link, head, data, flags);
+    if (status == OPAL_OK && link->phase != TCP_UP) {
+        status = OPAL_AGAIN;
+    } else if (status == OPAL_OK && !opal__tcp_messages_left(link)) {
+        if (!link->owes_drained && !link->out)
+            opal__tcp_push(link->watch.fd);
+        link->owes_drained = true;
+        status = OPAL_PENDING;
+    }
+    opal__tcp_link_schedule(link, true);
+    return status;
 }
 
 /* ---- Transfers ---- */
@@ -215,7 +334,8 @@ void opal__tcp_fetch(opal_link *base, opal_transfer *transfer) {
     opal__tcp_link_schedule(link, true);
 }
 
-/* An honest peer is done with a transfer only when all that it asked for has left. */
+/* A peer that keeps to the protocol is done with a transfer only when all that it asked for has
+ * left. */
 void opal__tcp_withdraw(opal_link *base, opal_transfer *transfer) {
     tcp_transfer *state = tcp_transfer_of(transfer);
     if (state->moved < state->wanted) {

@@ -1,24 +1,32 @@
 /* Socket options, and telling a partition from a busy peer.
  *
  * A peer that computes for hours says nothing, but its kernel still acknowledges, so silence is
- * judged there. On an idle link the kernel's keepalive does it. That rests while bytes are under
+ * measured there. On an idle link the kernel's keepalive does it. That stops while bytes are under
  * way, and TCP_USER_TIMEOUT cannot stand in: it also ends a connection whose peer is alive and
- * merely has a full window. So a timer looks at links that have written. */
+ * merely has a full window. So a timer checks links that have written. */
 #include "components/transport/tcp/tcp.h"
 
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <sys/ioctl.h>
 
-/* TCP_RTO_MAX_MS, of Linux 6.15. Older kernels refuse it, and probe a full window as seldom as
- * every two minutes. */
-enum { OPTION_RTO_MAX_MS = 44, LONGEST_RETRY_LEAST_MS = 1000, LONGEST_RETRY_MOST_MS = 120000 };
+/* Options of Linux 6.15. Older kernels refuse them: they probe a full window as seldom as every two
+ * minutes, and delay an acknowledgement by 40 ms or more. */
+enum { OPTION_RTO_MAX_MS = 44, RTO_MAX_LEAST_MS = 1000, RTO_MAX_MOST_MS = 120000 };
+enum { OPTION_DELACK_MAX_US = 46, DELACK_LEAST_US = 2000, DELACK_USUAL_US = 40000 };
+
+/* A receive low-water mark that ordinary traffic stays under. */
+enum { MUTED_BYTES = 1 << 20 };
 
 enum { CHECKS_PER_TIMEOUT = 8 };
 
 /* None of the options fails on a TCP socket that knows it, and a link works without any. */
-static void set_option(int fd, int name, int value) {
-    setsockopt(fd, IPPROTO_TCP, name, &value, sizeof value);
+static bool set_option(int fd, int name, int value) {
+    return setsockopt(fd, IPPROTO_TCP, name, &value, sizeof value) == 0;
+}
+
+static void set_low_water(int fd, int bytes) {
+    setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
 }
 
 static int clamp(int value, int least, int most) {
@@ -44,17 +52,52 @@ void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd) {
     set_option(fd, TCP_KEEPINTVL, interval);
     set_option(fd, TCP_KEEPCNT, probes);
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    set_option(fd, OPTION_RTO_MAX_MS,
-               clamp(timeout_ms / 4, LONGEST_RETRY_LEAST_MS, LONGEST_RETRY_MOST_MS));
+    set_option(fd, OPTION_RTO_MAX_MS, clamp(timeout_ms / 4, RTO_MAX_LEAST_MS, RTO_MAX_MOST_MS));
 }
 
-/* A hello fills no window, so until the answer comes the kernel can judge alone. */
+/* A hello fills no window, so until the answer comes the kernel can detect a partition alone. */
 void opal__tcp_tune_greeted(const tcp_endpoint *tcp, int fd) {
     set_option(fd, TCP_USER_TIMEOUT, (int)(tcp->config->partition_timeout / OPAL_MILLISECONDS(1)));
 }
 
+/* A send is complete only once the kernel has sent it, so a sender depends on the window and the
+ * acknowledgements of a receiver that computes. */
 void opal__tcp_tune_linked(int fd) {
     set_option(fd, TCP_USER_TIMEOUT, 0);
+    /* A high low-water mark grows the receive buffer for good, from about 100 KB of messages to 1
+     * or 2 MB. Unlike SO_RCVBUF, it leaves the kernel free to grow it further. */
+    set_low_water(fd, MUTED_BYTES);
+    set_low_water(fd, 1);
+    /* The kernel refuses less than two of its ticks. */
+    for (int delay = DELACK_LEAST_US; delay < DELACK_USUAL_US; delay *= 2)
+        if (set_option(fd, OPTION_DELACK_MAX_US, delay) || errno != EINVAL)
+            break;
+}
+
+/* A non-blocking recv() ignores the mark. Below it, the kernel also acknowledges full packets at
+ * once though nobody reads them. */
+void opal__tcp_mute(tcp_link *link, bool muted) {
+    if (link->muted != muted)
+        set_low_water(link->watch.fd, muted ? MUTED_BYTES : 1);
+    link->muted = muted;
+}
+
+void opal__tcp_wake_when_sent(tcp_link *link, bool wanted) {
+    if (link->wakes_when_sent != wanted)
+        set_option(link->watch.fd, TCP_NOTSENT_LOWAT, wanted); /* 0 is the system's default */
+    link->wakes_when_sent = wanted;
+}
+
+void opal__tcp_push(int fd) {
+    set_option(fd, TCP_NODELAY, 1);
+}
+
+void opal__tcp_discard_input(int fd) {
+    char unused[4096]; /* MSG_TRUNC writes nothing, but valgrind wants a buffer */
+    int left = 0;
+    ioctl(fd, SIOCINQ, &left);
+    while (left > 0 && recv(fd, unused, sizeof unused, MSG_TRUNC) > 0)
+        left -= (int)sizeof unused;
 }
 
 void opal__tcp_acknowledge(int fd) {
@@ -65,6 +108,35 @@ size_t opal__tcp_unacknowledged(int fd) {
     int bytes = 0;
     return ioctl(fd, SIOCOUTQ, &bytes) == 0 ? (size_t)bytes : 0;
 }
+
+/* struct tcp_info only ever grows. tcpi_snd_wnd came with Linux 5.4, and older headers lack it. */
+enum { SEND_WINDOW_OFFSET = 228 };
+
+typedef union kernel_info {
+    uint32_t words[SEND_WINDOW_OFFSET / sizeof(uint32_t) + 1];
+    struct tcp_info fields;
+} kernel_info;
+
+static kernel_info info_of(int fd) {
+    kernel_info info;
+    memset(&info, 0, sizeof info);
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info;
+}
+
+tcp_send_state opal__tcp_send_state(int fd) {
+    kernel_info info = info_of(fd);
+    /* The kernel's count includes the SYN, and the hello or the shorter reply. */
+    int64_t acknowledged = (int64_t)info.fields.tcpi_bytes_acked - 1 - WIRE_HELLO_SIZE;
+    return (tcp_send_state){.unsent = info.fields.tcpi_notsent_bytes,
+                            .in_flight = info.fields.tcpi_unacked,
+                            .congestion_window = info.fields.tcpi_snd_cwnd,
+                            .packet_size = info.fields.tcpi_snd_mss,
+                            .window_end =
+                                acknowledged + info.words[SEND_WINDOW_OFFSET / sizeof(uint32_t)]};
+}
+
+/* ---- Partitions ---- */
 
 static int64_t check_interval(const tcp_endpoint *tcp) {
     return tcp->config->partition_timeout / CHECKS_PER_TIMEOUT;
@@ -81,13 +153,12 @@ void opal__tcp_health_watch(tcp_link *link) {
 }
 
 /* Long silence is not enough: an unanswered segment may only just have left, so it must have been
- * missed at an earlier look too. Probes of a full window can be minutes apart, and one may be lost.
+ * missed at an earlier check too. Probes of a full window can be minutes apart, and one may be
+ * lost.
  */
 static bool is_partitioned(tcp_link *link, int64_t now) {
-    struct tcp_info info = {0};
-    socklen_t size = sizeof info;
-    if (getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
-        (info.tcpi_unacked == 0 && info.tcpi_probes < 2)) {
+    struct tcp_info info = info_of(link->watch.fd).fields;
+    if (info.tcpi_unacked == 0 && info.tcpi_probes < 2) {
         link->awaited_since = 0;
         return false;
     }

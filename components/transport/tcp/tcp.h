@@ -7,7 +7,8 @@
  *   link.c        which links `progress` serves, and how a link ends
  *   input.c       frames from a link's socket
  *   output.c      frames to it, and when a message has left
- *   socket.c      socket options, and telling a partition from a busy peer */
+ *   socket.c      socket options, and telling a partition from a busy peer
+ *   exit.c        holds an exiting process until its last packets are acknowledged */
 #ifndef OPAL_TCP_H
 #define OPAL_TCP_H
 
@@ -44,6 +45,12 @@ typedef OPAL_CONFIG(TCP_PARAMS) tcp_config;
 /* Room for the longest message, behind a batch of short ones. */
 enum { TCP_BATCH_MAX = 32 << 10, TCP_BUFFER_SIZE = WIRE_MESSAGE_MAX + TCP_BATCH_MAX };
 
+/* Padding and a header of this size precede a body that leaves from the host's buffer. The kernel
+ * often copies a write to the start of a page, and large buffers begin at or just after the start
+ * of theirs. With a mere header between, its copy in or its copy out would suffer from 4K aliasing.
+ */
+enum { TCP_PREFIX = 128 };
+
 /* The bytes from `start` to `end` wait. A link holds a buffer only while some do. */
 typedef struct tcp_buffer {
     size_t start, end;
@@ -64,6 +71,7 @@ struct tcp_endpoint {
     opal__list due;      /* links with work that no watch would announce */
     opal__list polled;   /* active links, which `progress` reads without waiting for a watch */
     opal__list deferred; /* incoming connections that wait for this side's own attempt to end */
+    bool readmit;        /* such an attempt has begun or ended since `deferred` was last tried */
     unsigned polled_count;
     size_t started_count; /* links that are up or broken; those not polled need their watches */
     uint64_t polls;       /* counts the calls of `progress` */
@@ -78,8 +86,6 @@ struct tcp_endpoint {
     unsigned ungreeted_count;
 
     tcp_network network; /* this endpoint's own copy */
-    int reserve_fd;      /* closed to accept a peer and tell it that descriptors have run out */
-    bool warned;         /* of that */
     size_t listener_count;
     tcp_listener listeners[WIRE_ADDRS_MAX];
     unsigned char address[WIRE_ADDRESS_MAX];
@@ -102,13 +108,20 @@ typedef struct tcp_link {
     tcp_addr local, remote;
 
     opal__list due, polled, unacked; /* its places in the endpoint's lists */
+    opal__list at_exit;              /* and in that of exit.c */
     unsigned idle_polls;             /* since it last moved anything */
-    unsigned streak;                 /* its arrivals since it joined `polled` */
     int64_t awaited_since;           /* when an acknowledgement was first missed, or 0 */
 
     tcp_buffer *in;
-    bool in_paused;         /* `in` may hold whole frames that have not been handled */
-    size_t in_data;         /* what is still to come of a WIRE_DATA frame */
+    bool in_paused;    /* `in` may hold whole frames that have not been handled */
+    bool muted;        /* see opal__tcp_mute() */
+    bool got_long;     /* the last message to arrive was a long one */
+    bool expects_data; /* none has arrived since the last fetch or WIRE_DATA frame */
+    bool owes_report;  /* the peer may be waiting to learn `received` */
+    int64_t received,
+        reported;           /* the bytes read from the socket; those that the peer was told of */
+    bool in_transfer;       /* a WIRE_DATA frame has begun, and its trailer has not come */
+    size_t in_data;         /* the bytes of it that are still to come */
     opal__list fetching;    /* transfers that the peer was asked for, in order */
     opal__list unrequested; /* and those whose WIRE_FETCH has found no room yet */
 
@@ -116,19 +129,30 @@ typedef struct tcp_link {
      * in `serving`, the rest of `out`. */
     tcp_buffer *out;
     size_t out_ahead, out_data;
-    size_t out_messages; /* the bytes of `out` up to the end of its last message */
     opal__list serving;
     uint64_t wrote_in_poll;
-    int64_t wrote_at;
-    bool blocked;       /* the socket took less than it was given */
-    bool owes_drained;  /* `send` has answered OPAL_PENDING */
-    bool ack_requested; /* the last frame was a WIRE_ACK_REQUEST */
+    unsigned unpadded_writes; /* since the last padding that was to draw an acknowledgement */
+
+    /* Positions in the stream of output. */
+    int64_t written;       /* the socket has taken this much */
+    int64_t sent;          /* and its kernel has sent at least this much */
+    int64_t peer_received; /* the peer has reported reading this much */
+    int64_t messages_end;  /* where the last message ends */
+    /* The kernel is sure to send the next `sure_writes` writes at once, up to this position. */
+    int64_t sure_end;
+    int sure_writes;
+
+    bool blocked;         /* the socket took less than it was given */
+    bool owes_drained;    /* `send` has answered OPAL_PENDING */
+    bool wakes_when_sent; /* the socket counts as writable only when all its bytes are sent */
+    bool ack_requested;   /* the last frame was a WIRE_ACK_REQUEST */
 } tcp_link;
 
 /* What tcp keeps in a transfer's scratch space. */
 typedef struct __attribute__((may_alias)) tcp_transfer {
     opal__list node;
     size_t moved, wanted; /* `wanted` is 0 on the sender until the peer asks */
+    opal_transfer_outcome outcome;
 } tcp_transfer;
 
 _Static_assert(sizeof(tcp_transfer) <= sizeof((opal_transfer *)0)->scratch, "it must fit");
@@ -175,6 +199,8 @@ void opal__tcp_connect_tick(tcp_endpoint *tcp, int64_t now);
 opal_status opal__tcp_listen(tcp_endpoint *tcp);
 void opal__tcp_listen_end(tcp_endpoint *tcp);
 void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now);
+
+/* Tries again to admit one deferred connection, or all after `readmit` was set. */
 bool opal__tcp_admit_deferred(tcp_endpoint *tcp);
 
 /* Frees a descriptor by dropping the oldest connection that has not greeted.  False if there is
@@ -204,6 +230,10 @@ void opal__tcp_link_schedule(tcp_link *link, bool active);
 bool opal__tcp_buffer_reserve(tcp_link *link, tcp_buffer **buffer, size_t size);
 void opal__tcp_buffer_release(tcp_link *link, tcp_buffer **buffer);
 
+/* Copy from or to a buffer of the host's. They return false if that is a bad address. */
+bool opal__tcp_copy_from_host(void *to, const void *from, size_t size);
+bool opal__tcp_copy_to_host(void *to, const void *from, size_t size);
+
 bool opal__tcp_progress(opal_endpoint *endpoint);
 bool opal__tcp_arm(opal_endpoint *endpoint);
 
@@ -212,17 +242,24 @@ bool opal__tcp_arm(opal_endpoint *endpoint);
 /* Reads at most once, and calls up with what is whole. Returns whether anything happened. */
 bool opal__tcp_read(tcp_link *link);
 
-/* Takes in what has arrived and acknowledges it, ahead of a write. It never calls up. */
-void opal__tcp_read_ahead(tcp_link *link);
-
 /* ---- output.c ---- */
 
 /* Writes at most once, and never calls up. Returns whether anything left. */
 bool opal__tcp_write(tcp_link *link);
 
 static inline bool tcp_has_output(const tcp_link *link) {
-    return link->out || !opal__list_empty(&link->serving) || !opal__list_empty(&link->unrequested);
+    return link->out || link->owes_report || !opal__list_empty(&link->serving) ||
+           !opal__list_empty(&link->unrequested);
 }
+
+/* Whether every message is known to have left. */
+static inline bool tcp_messages_left(const tcp_link *link) {
+    return link->sent >= link->messages_end &&
+           link->messages_end - link->peer_received <= WIRE_UNREAD_MAX;
+}
+
+/* The same, after asking the kernel if that is needed. */
+bool opal__tcp_messages_left(tcp_link *link);
 
 opal_status opal__tcp_send(opal_link *base, uint64_t header, const void *data, size_t length,
                            unsigned flags);
@@ -240,14 +277,42 @@ void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd);
 void opal__tcp_tune_greeted(const tcp_endpoint *tcp, int fd);
 void opal__tcp_tune_linked(int fd);
 
+/* Keeps most arrivals from waking the socket's watch, or ends that. */
+void opal__tcp_mute(tcp_link *link, bool muted);
+
+/* Has the socket count as writable only when all its bytes are sent, or ends that. */
+void opal__tcp_wake_when_sent(tcp_link *link, bool wanted);
+
+/* Sends what the kernel is holding back in order to merge it with later writes. */
+void opal__tcp_push(int fd);
+
+/* Throws away the bytes that wait to be read. */
+void opal__tcp_discard_input(int fd);
+
 /* Has the kernel send the acknowledgement that it may be delaying. */
 void opal__tcp_acknowledge(int fd);
 
 /* The bytes written to a socket that the peer's kernel has not acknowledged. */
 size_t opal__tcp_unacknowledged(int fd);
 
+/* The kernel's state of a socket's output. All are zero if it does not tell. */
+typedef struct tcp_send_state {
+    size_t unsent;                         /* bytes */
+    unsigned in_flight, congestion_window; /* packets */
+    size_t packet_size;
+    int64_t window_end; /* the peer's window reaches at least to this position in a link's output */
+} tcp_send_state;
+
+tcp_send_state opal__tcp_send_state(int fd);
+
 /* Starts to watch for the acknowledgement of what a link has written. */
 void opal__tcp_health_watch(tcp_link *link);
 void opal__tcp_health_tick(tcp_endpoint *tcp, int64_t now);
+
+/* ---- exit.c ---- */
+
+/* From `add` to `remove`, exit() waits for the link's packets to be acknowledged. */
+void opal__tcp_exit_add(tcp_link *link);
+void opal__tcp_exit_remove(tcp_link *link);
 
 #endif

@@ -1,4 +1,4 @@
-/* How tcp listens and makes links, among strangers, impostors and slow peers. */
+/* How tcp listens and makes links, among stray connections, impostors and slow peers. */
 #include "test/components/tcp/support.h"
 
 #include "opal/util/list.h"
@@ -38,11 +38,12 @@ START_TEST(one_host_keeps_to_loopback) {
 END_TEST
 
 static const struct {
-    const char *settings[5], *warning;
+    const char *settings[5], *warning; /* empty: it is silent */
     bool listens;
 } warnings[] = {
     {{"transport_tcp_if_include", "lo,nosuch0"}, "\"nosuch0\" in transport_tcp_if_include", true},
     {{"transport_tcp_if_include", "127.0.0.0/88"}, "\"127.0.0.0/88\"", false},
+    {{"transport_tcp_if_exclude", "nosuch0"}, "", true},
     {{"transport_tcp_if_exclude", "lo"}, "leave no interface", false},
     {{"transport_tcp_port_min", "9", "transport_tcp_port_max", "8"}, "(8) is below", false},
 };
@@ -51,7 +52,23 @@ START_TEST(a_setting_that_misses_is_a_warning) {
     party *a = party_create(0, 0, warnings[_i].settings);
     const char *log = test_log();
     ASSERT_CONTAINS(log, warnings[_i].warning);
+    ck_assert_int_eq(!*log, !*warnings[_i].warning);
     ck_assert_int_eq(a->listening > 0, warnings[_i].listens);
+}
+END_TEST
+
+START_TEST(interfaces_without_carrier_crowd_out_no_other) {
+    if (!enter_network_namespace("many interfaces") || !make_veth_pair(getpid(), "many interfaces"))
+        return;
+    ck_assert(shell("for n in $(seq 200); do echo link add dead$n type veth peer name end$n; "
+                    "echo address add 10.8.$n.1/24 dev dead$n; echo link set dead$n up; done | "
+                    "ip -batch - && ip address add 10.9.0.1/24 dev near0 && ip link set far0 up"));
+    party *a = PARTY(0, "transport_tcp_if_include", _i ? "10.0.0.0/8" : "",
+                     "transport_tcp_if_exclude", "lo");
+    tcp_text first = opal__tcp_text(a->addrs[0]);
+    ASSERT_CONTAINS(first.text, "10.9.0.1:");
+    ck_assert_uint_eq(a->listening, _i ? WIRE_ADDRS_MAX : 1);
+    ck_assert_str_eq(test_log(), "");
 }
 END_TEST
 
@@ -89,13 +106,13 @@ START_TEST(one_end_of_the_range_is_enough) {
 }
 END_TEST
 
-/* ---- Strangers ---- */
+/* ---- Stray connections ---- */
 
 START_TEST(junk_is_dropped_and_blocks_nothing) {
     party *a = PLAIN_PARTY(0), *b = PARTY(1, "transport_tcp_greeting_timeout", "900s");
     int before = count_descriptors();
-    static const char junk[][WIRE_HELLO_SIZE] = {"GET / HTTP/1.1\r\n\r\n", "OPAL\2", "OPAL\1\0\1",
-                                                 "OPAL\1\0\0\0a wrong token"};
+    static const char junk[][WIRE_HELLO_SIZE] = {"GET / HTTP/1.1\r\n\r\n", "OPAL\1", "OPAL\2\0\1",
+                                                 "OPAL\2\0\0\0a wrong token"};
     for (size_t i = 0; i < OPAL_COUNT(junk); i++) {
         int fd = connect_to(b->addrs[0]);
         ck_assert_int_eq(write(fd, junk[i], sizeof junk[i]), sizeof junk[i]);
@@ -105,7 +122,7 @@ START_TEST(junk_is_dropped_and_blocks_nothing) {
     }
     close(connect_to(b->addrs[0]));
     int silent = connect_to(b->addrs[0]), halting = connect_to(b->addrs[0]);
-    ck_assert_int_eq(write(halting, "OPAL\1", 5), 5);
+    ck_assert_int_eq(write(halting, "OPAL\2", 5), 5);
 
     introduce(a, b);
     converse(a, b);
@@ -157,7 +174,7 @@ START_TEST(both_sides_at_once_make_one_link) {
         ASSERT_OK(opal_irecv(pair[i]->worker, other, &got[i], sizeof(int), &requests[2 + i]));
     }
     uint64_t seed = _i;
-    for (int turn = 0; turn < 8; turn++)
+    for (int poll = 0; poll < 8; poll++)
         opal_worker_progress(pair[test_random(&seed) % 2]->worker, 0);
     for (int i = 0; i < 4; i++)
         ASSERT_OK(complete(&requests[i]));
@@ -208,6 +225,24 @@ START_TEST(a_slow_connector_is_told_to_connect_again) {
 }
 END_TEST
 
+START_TEST(a_full_listen_queue_is_no_death) {
+    party *a = PARTY(0, "transport_tcp_connect_timeout", "50ms"), *b = PARTY(1, ON_IPV4);
+    introduce(a, b);
+    close(fill_queue(b));
+    opal_request request;
+    ASSERT_OK(opal_isend(a->worker, envelope_of(b), "hello", 6, &request));
+    while (!strstr(test_log(), "net.core.somaxconn")) {
+        run_one(a, 10);
+        ck_assert_int_eq(info_of(a, b).state, OPAL_PEER_CONNECTING);
+    }
+    run_one(a, 200);
+    ck_assert_str_eq(test_log(), "");
+    if (_i)
+        party_destroy(b);
+    ASSERT_STATUS(complete(&request), _i ? OPAL_ERR_PEER_GONE : OPAL_OK);
+}
+END_TEST
+
 /* ---- Wrong addresses ---- */
 
 /* Takes the next connection away from a worker, to play another program at its address. */
@@ -222,7 +257,7 @@ static const struct {
     char reply[WIRE_REPLY_SIZE];
     const char *reason; /* NULL: it says nothing, and stays */
 } impostors[] = {{"HTTP/1.1 400 Bad Request", "another program listens there"},
-                 {"OPAL\1\0\1\0not the answer", "the answer was not the peer's"},
+                 {"OPAL\2\0\1\0not the answer", "the answer was not the peer's"},
                  {"", "it closed the connection without an answer"},
                  {"", NULL}};
 
@@ -286,9 +321,12 @@ START_TEST(another_worker_at_the_address_refuses) {
 END_TEST
 
 START_TEST(the_error_lists_each_attempt) {
+    if (!enter_network_namespace("a silent machine"))
+        return;
     party *a = PARTY(0, "transport_tcp_connect_timeout", "100ms"), *b = PLAIN_PARTY(1);
     introduce(a, b);
-    int filler = fill_queue(b);
+    if (!drop_packets("ip daddr 127.0.0.1", "a silent machine"))
+        return;
     if (b->listening > 1)
         shutdown(b->listeners[1], SHUT_RDWR);
     opal_request request;
@@ -296,7 +334,6 @@ START_TEST(the_error_lists_each_attempt) {
     expect_failure(&request, b->addrs[0], "no response within transport_tcp_connect_timeout");
     if (b->listening > 1)
         ASSERT_CONTAINS(opal_last_error(), "(Connection refused)");
-    close(filler);
 }
 END_TEST
 
@@ -312,19 +349,28 @@ static void leave_descriptors(int left) {
     ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, usual_limit.rlim_max}), 0);
 }
 
-START_TEST(running_out_of_descriptors_is_a_clear_error) {
-    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4), *c = PLAIN_PARTY(2);
+START_TEST(a_sender_without_a_descriptor_is_told_so) {
+    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
     introduce(a, b);
-    introduce(c, b);
-    leave_descriptors(_i); /* none for the caller, or none for the listener */
-    opal_request request;
-    opal_isend(a->worker, envelope_of(b), "hello", 6, &request);
-    ck_assert_int_ne(complete(&request), OPAL_OK);
+    leave_descriptors(0);
+    opal_status status = opal_send(a->worker, envelope_of(b), "hello", 6);
     setrlimit(RLIMIT_NOFILE, &usual_limit);
-    ASSERT_CONTAINS(opal_last_error(), _i ? "the peer has run out of descriptors; raise"
-                                          : "this process has run out of descriptors; raise");
-    ck_assert_int_eq(strstr(test_log(), "ulimit -n") != NULL, _i);
-    converse(c, b);
+    ck_assert_int_ne(status, OPAL_OK);
+    ASSERT_CONTAINS(opal_last_error(), "this process has run out of descriptors; raise");
+}
+END_TEST
+
+START_TEST(a_send_waits_for_a_receiver_without_a_descriptor) {
+    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
+    introduce(a, b);
+    leave_descriptors(1);
+    opal_request request;
+    ASSERT_OK(opal_isend(a->worker, envelope_of(b), "hello", 6, &request));
+    run_all(100);
+    setrlimit(RLIMIT_NOFILE, &usual_limit);
+    ASSERT_STATUS(opal_request_test(&request), OPAL_PENDING);
+    ASSERT_OK(complete(&request));
+    converse(a, b);
 }
 END_TEST
 
@@ -348,6 +394,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, a_range_chooses_the_family, 0, 2);
     tcase_add_test(group, one_host_keeps_to_loopback);
     tcase_add_loop_test(group, a_setting_that_misses_is_a_warning, 0, OPAL_COUNT(warnings));
+    tcase_add_loop_test(group, interfaces_without_carrier_crowd_out_no_other, 0, 2);
     tcase_add_test(group, ports_come_from_the_range);
     tcase_add_test(group, one_end_of_the_range_is_enough);
     tcase_add_test(group, junk_is_dropped_and_blocks_nothing);
@@ -356,11 +403,13 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, both_sides_at_once_make_one_link, 0, 24);
     tcase_add_test(group, a_busy_peer_may_answer_late_and_welcomes_one_address);
     tcase_add_test(group, a_slow_connector_is_told_to_connect_again);
+    tcase_add_loop_test(group, a_full_listen_queue_is_no_death, 0, 2);
     tcase_add_loop_test(group, an_impostor_is_passed_over, 0, OPAL_COUNT(impostors));
     tcase_add_loop_test(group, an_impostor_alone_is_an_error, 0, OPAL_COUNT(impostors) - 1);
     tcase_add_test(group, another_worker_at_the_address_refuses);
     tcase_add_test(group, the_error_lists_each_attempt);
-    tcase_add_loop_test(group, running_out_of_descriptors_is_a_clear_error, 0, 2);
+    tcase_add_test(group, a_sender_without_a_descriptor_is_told_so);
+    tcase_add_test(group, a_send_waits_for_a_receiver_without_a_descriptor);
     tcase_add_test(group, a_silent_connection_gives_up_its_descriptor);
     return suite;
 }

@@ -4,8 +4,6 @@
 #include "opal/util/clock.h"
 
 #include <poll.h>
-#include <sched.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define IMPATIENT "transport_tcp_partition_timeout", "2s"
@@ -63,13 +61,6 @@ START_TEST(a_busy_peer_is_no_partition) {
 }
 END_TEST
 
-static void set_loopback(bool up) {
-    int fd = socket(AF_INET, SOCK_DGRAM, 0);
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = up ? IFF_UP : 0};
-    ck_assert_int_eq(ioctl(fd, SIOCSIFFLAGS, &request), 0);
-    close(fd);
-}
-
 static void expect_partition(party *self, const party *peer, opal_request *request) {
     ASSERT_STATUS(opal_request_wait(request, OPAL_FOREVER), OPAL_ERR_PEER_GONE);
     ck_assert_int_eq(info_of(self, peer).state, OPAL_PEER_GONE);
@@ -78,11 +69,8 @@ static void expect_partition(party *self, const party *peer, opal_request *reque
 
 /* In a network namespace of the test's own, loopback goes down and no packet passes any more. */
 START_TEST(a_partition_fails_a_link_in_any_state) {
-    if (unshare(CLONE_NEWNET) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) {
-        test_skip("a tcp partition", "this user may not make a network namespace");
+    if (!enter_network_namespace("a tcp partition"))
         return;
-    }
-    set_loopback(true);
     party *a = PARTY(0, IMPATIENT), *peers[4];
     enum { IDLE, WRITTEN, FULL, UNANSWERED };
     for (int i = IDLE; i <= UNANSWERED; i++)
@@ -154,8 +142,8 @@ START_TEST(a_busy_link_starves_no_other) {
     opal_request request;
     ASSERT_OK(opal_irecv(hub->worker, envelope_of(quiet), NULL, 0, &request));
     ASSERT_OK(opal_send(quiet->worker, envelope_of(hub), NULL, 0));
-    for (int turn = 0; request.status == OPAL_PENDING; turn++) {
-        ck_assert_int_lt(turn, 100000);
+    for (int passed = 0; request.status == OPAL_PENDING; passed++) {
+        ck_assert_int_lt(passed, 100000);
         ASSERT_OK(opal_send(busy->worker, envelope_of(hub), NULL, 0));
         ASSERT_OK(opal_recv(hub->worker, envelope_of(busy), NULL, 0, NULL));
     }

@@ -26,8 +26,8 @@ opal_transfer *opal_link_offered(opal_link *link, uint64_t id) {
 }
 
 void opal_transfer_done(opal_link *link, opal_transfer *transfer, opal_transfer_outcome outcome) {
-    (void)outcome;
     (void)transfer;
+    rig_of(link)->outcome = outcome;
     rig_of(link)->done++;
 }
 

@@ -17,6 +17,7 @@ typedef struct rig {
     /* Optional; its result is that of opal_link_deliver(). */
     bool (*deliver)(struct rig *self, uint64_t header, const void *data, size_t length);
     size_t delivered, done, drained; /* the calls up */
+    opal_transfer_outcome outcome;   /* of the last transfer */
     bool down;
     char reason[256];
 } rig;

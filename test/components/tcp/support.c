@@ -4,7 +4,11 @@
 #include "opal/util/list.h"
 
 #include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 enum { DESCRIPTORS_MAX = 1024 };
 
@@ -137,4 +141,59 @@ int count_descriptors(void) {
     for (int fd = 0; fd < DESCRIPTORS_MAX; fd++)
         count += fcntl(fd, F_GETFD) >= 0;
     return count;
+}
+
+bool shell(const char *command) {
+    return system(command) == 0; /* NOLINT(cert-env33-c): the tests' own commands */
+}
+
+static bool or_skip(bool done, const char *what, const char *why) {
+    if (!done)
+        test_skip(what, why);
+    return done;
+}
+
+void set_loopback(bool up) {
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = up ? IFF_UP : 0};
+    ck_assert_int_eq(ioctl(fd, SIOCSIFFLAGS, &request), 0);
+    close(fd);
+}
+
+/* The commands of shell() keep their privileges only if this user is root in the namespace. */
+static bool enter_user_namespace(void) {
+    char map[32];
+    int length = snprintf(map, sizeof map, "0 %u 1", (unsigned)geteuid());
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0)
+        return false;
+    int fd = open("/proc/self/uid_map", O_WRONLY);
+    bool mapped = fd >= 0 && write(fd, map, (size_t)length) == length;
+    if (fd >= 0)
+        close(fd);
+    return mapped;
+}
+
+bool enter_network_namespace(const char *what) {
+    bool entered = unshare(CLONE_NEWNET) == 0 || enter_user_namespace();
+    if (entered)
+        set_loopback(true);
+    return or_skip(entered, what, "this user may not make a network namespace");
+}
+
+bool make_veth_pair(int process, const char *what) {
+    char command[200];
+    snprintf(command, sizeof command,
+             "ip link add near0 type veth peer name far0 netns %d && ip link set near0 up",
+             process);
+    return or_skip(shell(command), what, "ip cannot make a veth pair");
+}
+
+bool drop_packets(const char *which, const char *what) {
+    char command[400];
+    snprintf(
+        command, sizeof command,
+        "nft 'flush ruleset; add table inet test; add chain inet test input { type filter hook "
+        "input priority 0; }; add rule inet test input %s drop'",
+        which);
+    return or_skip(shell(command), what, "nft cannot filter packets");
 }

@@ -1,4 +1,5 @@
-/* What the tests of tcp through real workers share. All their traffic stays on loopback. */
+/* What the tests of tcp through real workers share. All their traffic stays on loopback, or in
+ * network namespaces of their own. */
 #ifndef OPAL_TEST_TCP_SUPPORT_H
 #define OPAL_TEST_TCP_SUPPORT_H
 
@@ -45,5 +46,21 @@ int connect_to(tcp_addr addr);
 bool is_closed(int fd);
 
 int count_descriptors(void);
+
+/* Runs a shell command, and returns whether it succeeded. */
+bool shell(const char *command);
+
+/* Each of these returns false, and reports `what` as skipped, if this machine cannot do it. */
+
+/* Moves this process to a new network namespace, with loopback up. */
+bool enter_network_namespace(const char *what);
+
+/* Makes the interface near0, which is up, and its other end far0 in the namespace of a process. */
+bool make_veth_pair(int process, const char *what);
+
+/* Drops the incoming packets that fit an nftables expression, in place of those before. */
+bool drop_packets(const char *which, const char *what);
+
+void set_loopback(bool up);
 
 #endif

@@ -38,7 +38,7 @@ static void expect_bytes(const char *bytes, size_t size) {
 }
 
 START_TEST(an_address_has_a_fixed_form) {
-    static const char form[] = "\1\2"
+    static const char form[] = "\2\2"
                                "\4\x34\x12\x0a\1\2\3\0\0\0\0\0\0\0\0\0\0\0\0"
                                "\6\x50\0\xfd\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x09";
     tcp_addr addrs[WIRE_ADDRS_MAX];
@@ -58,16 +58,16 @@ START_TEST(an_address_has_a_fixed_form) {
             ASSERT_STATUS(opal__tcp_address_read(bytes, length, addrs, &count), OPAL_ERR_DAMAGED);
     bytes[2] = 5;
     ASSERT_STATUS(opal__tcp_address_read(bytes, size, addrs, &count), OPAL_ERR_DAMAGED);
-    bytes[0] = 2;
+    bytes[0] = 1;
     ASSERT_REFUSED(opal__tcp_address_read(bytes, size, addrs, &count), OPAL_ERR_VERSION,
-                   "version 2");
+                   "version 1");
 }
 END_TEST
 
 START_TEST(an_opening_has_a_fixed_form) {
     unsigned char bytes[WIRE_OPENING_SIZE];
     opal__tcp_opening_write(bytes, WIRE_LATE);
-    ck_assert_mem_eq(bytes, "OPAL\1\0\3\0", sizeof bytes);
+    ck_assert_mem_eq(bytes, "OPAL\2\0\3\0", sizeof bytes);
     ck_assert_int_eq(opal__tcp_opening_read(bytes), WIRE_LATE);
     for (size_t i = 0; i < sizeof bytes; i++) {
         bytes[i] ^= 0x10;
@@ -85,20 +85,20 @@ START_TEST(frames_have_a_fixed_form) {
     opal_transfer fetched = {.id = 7, .data = buffer, .length = 3};
     opal__tcp_fetch(&near.link, &fetched);
     expect_bytes(BYTES("\2\x08\0\0" WORD("\7") WORD("\3")));
-    feed(BYTES("\3\2\0\0" WORD("\7") "xy\1\0\0\0" WORD("\0") "\3\1\0\0" WORD("\7") "z"));
+    feed(BYTES("\3\2\0\0" WORD("\7") "xy\0\1\0\0\0" WORD("\0") "\3\1\0\0" WORD("\7") "z\0"));
     ck_assert_str_eq(buffer, "xyz");
     ck_assert(near.done == 1 && near.delivered == 1);
 
     near.offered[5] = (opal_transfer){.id = 5, .data = buffer, .length = 3};
     feed(BYTES("\2\x08\0\0" WORD("\5") WORD("\2")));
-    char gap[WIRE_HEADER_SIZE + 104];
-    ck_assert_int_eq(read(far, gap, sizeof gap), sizeof gap);
-    ck_assert_mem_eq(gap, (char[sizeof gap]){"\5\x68"}, sizeof gap);
-    expect_bytes(BYTES("\3\2\0\0" WORD("\5") "xy"));
+    char padding[WIRE_HEADER_SIZE + 104];
+    ck_assert_int_eq(read(far, padding, sizeof padding), sizeof padding);
+    ck_assert_mem_eq(padding, (char[sizeof padding]){"\5\x68\0\0\x3d"}, sizeof padding);
+    expect_bytes(BYTES("\3\2\0\0" WORD("\5") "xy\0"));
 }
 END_TEST
 
-START_TEST(a_gap_delivers_nothing) {
+START_TEST(padding_delivers_nothing) {
     feed(BYTES("\5\x0c\0\0" WORD("\0") "\1\0\0\0" WORD("\0") "\5\0\0\0" WORD("\0")));
     ck_assert_uint_eq(near.delivered, 0);
     feed(BYTES("\1\0\0\0" WORD("\0")));
@@ -106,8 +106,22 @@ START_TEST(a_gap_delivers_nothing) {
 }
 END_TEST
 
+START_TEST(a_trailer_withdraws_its_frame) {
+    feed(BYTES("\6\2\0\0" WORD("\0") "no\1\6\3\0\0" WORD("\0") "yes"));
+    ck_assert_uint_eq(near.delivered, 0);
+    feed(BYTES("\0"));
+    ck_assert_uint_eq(near.delivered, 1);
+
+    char buffer[4];
+    opal_transfer fetched = {.id = 7, .data = buffer, .length = sizeof buffer};
+    opal__tcp_fetch(&near.link, &fetched);
+    feed(BYTES("\3\2\0\0" WORD("\7") "xy\1"));
+    ck_assert(!near.down && near.done == 1 && near.outcome == OPAL_TRANSFER_BAD_SOURCE);
+}
+END_TEST
+
 /* As a message, and as data. Such buffers come from mmap(), malloc() and aligned_alloc(). */
-START_TEST(a_long_body_is_not_askew_to_the_usual_buffers) {
+START_TEST(a_long_body_avoids_4k_aliasing) {
     static char body[16 << 10], got[2 * sizeof body];
     memset(body, 'x', sizeof body);
     near.offered[5] = (opal_transfer){.id = 5, .data = body, .length = sizeof body};
@@ -117,7 +131,7 @@ START_TEST(a_long_body_is_not_askew_to_the_usual_buffers) {
         ASSERT_OK(opal__tcp_send(&near.link, 0, body, sizeof body, 0));
     ssize_t size = read(far, got, sizeof got);
     ck_assert_int_gt(size, sizeof body);
-    uintptr_t start = (size_t)size - sizeof body;
+    uintptr_t start = (size_t)size - sizeof body - 1;
     ck_assert_mem_eq(got + start, body, sizeof body);
     for (uintptr_t buffer = 0; buffer <= 64; buffer += 16)
         ck_assert(!opal__is_askew(start, buffer) && !opal__is_askew(buffer, start));
@@ -130,17 +144,19 @@ static const struct {
     const char *bytes;
     size_t size;
     const char *reason;
-} offences[] = {
+} bad_frames[] = {
     {BYTES("\0\0\0\0" WORD("\0")), "unknown kind"},
-    {BYTES("\6\0\0\0" WORD("\0")), "unknown kind"},
+    {BYTES("\7\0\0\0" WORD("\0")), "unknown kind"},
+    {BYTES("\6\1\0\4" WORD("\0")), "impossible length"},
     {BYTES("\1\1\0\4" WORD("\0")), "impossible length"},
     {BYTES("\2\7\0\0" WORD("\5")), "impossible length"},
     {BYTES("\3\0\0\0" WORD("\7")), "impossible length"},
     {BYTES("\4\1\0\0" WORD("\0")), "impossible length"},
     {BYTES("\5\1\x10\0" WORD("\0")), "impossible length"},
+    {BYTES("\5\0\0\0" WORD("\x15")), "more bytes than were sent"},
     {BYTES("\3\1\0\0" WORD("\6") "x"), "not asked for"},
     {BYTES("\3\4\0\0" WORD("\7") "wxyz"), "more data than"},
-    {BYTES("\3\3\0\0" WORD("\7") "xyz\3\1\0\0" WORD("\7") "!"), "not asked for"},
+    {BYTES("\3\3\0\0" WORD("\7") "xyz\0\3\1\0\0" WORD("\7") "!"), "not asked for"},
     {BYTES("\2\x08\0\0" WORD("\4") WORD("\1")), "not on offer"},
     {BYTES(FETCH_5(WORD("\0"))), "not on offer"},
     {BYTES(FETCH_5(WORD("\4"))), "not on offer"},
@@ -153,9 +169,9 @@ START_TEST(a_bad_frame_ends_the_link) {
     opal_transfer fetched = {.id = 7, .data = buffer, .length = 3};
     opal__tcp_fetch(&near.link, &fetched);
     near.offered[5] = (opal_transfer){.id = 5, .data = buffer, .length = 3};
-    feed(offences[_i].bytes, offences[_i].size);
+    feed(bad_frames[_i].bytes, bad_frames[_i].size);
     ck_assert(near.down);
-    ASSERT_CONTAINS(near.reason, offences[_i].reason);
+    ASSERT_CONTAINS(near.reason, bad_frames[_i].reason);
     ck_assert(buffer[3] == '\0' && near.delivered == 0);
 }
 END_TEST
@@ -279,8 +295,8 @@ START_TEST(traffic_survives_short_reads_and_writes) {
     start_side(&sides[0], pair[0], &seed);
     start_side(&sides[1], pair[1], &seed);
     /* It ends when both sleep, so a lost wake-up shows as something missing. */
-    for (int idle = 0, turn = 0; idle < 3; turn++)
-        idle = step(&sides[turn % 2], &seed) ? 0 : idle + 1;
+    for (int idle = 0, round = 0; idle < 3; round++)
+        idle = step(&sides[round % 2], &seed) ? 0 : idle + 1;
     end_side(&sides[0]);
     end_side(&sides[1]);
 }
@@ -296,9 +312,10 @@ Suite *test_suite(void) {
     TCase *frames = test_group(suite, "frames");
     tcase_add_checked_fixture(frames, start_near, end_near);
     tcase_add_test(frames, frames_have_a_fixed_form);
-    tcase_add_test(frames, a_gap_delivers_nothing);
-    tcase_add_loop_test(frames, a_long_body_is_not_askew_to_the_usual_buffers, 0, 2);
-    tcase_add_loop_test(frames, a_bad_frame_ends_the_link, 0, OPAL_COUNT(offences));
+    tcase_add_test(frames, padding_delivers_nothing);
+    tcase_add_test(frames, a_trailer_withdraws_its_frame);
+    tcase_add_loop_test(frames, a_long_body_avoids_4k_aliasing, 0, 2);
+    tcase_add_loop_test(frames, a_bad_frame_ends_the_link, 0, OPAL_COUNT(bad_frames));
     tcase_add_test(frames, a_transfer_that_is_withdrawn_early_is_read_no_more);
     tcase_add_test(frames, sends_behind_the_first_share_a_system_call);
     tcase_add_test(frames, whole_messages_outlive_a_failed_write);
