@@ -186,7 +186,8 @@ static int allocate(int fd, off_t length) {
 }
 
 /* Gives the file all its blocks now. A merely long one raises SIGBUS when the space runs out. */
-static opal_status reserve(const opal__file_store *store, int fd, size_t length) {
+static opal_status reserve(const opal__file_store *store, int fd, const opal_mapping *mapping) {
+    size_t length = mapping->length;
     struct rlimit limit; /* going past it raises SIGXFSZ */
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && length > limit.rlim_cur)
         return OPAL_FAIL(OPAL_ERR_NO_SPACE,
@@ -200,6 +201,12 @@ static opal_status reserve(const opal__file_store *store, int fd, size_t length)
     unsigned long long room = (unsigned long long)system.f_bavail * (size_t)system.f_bsize;
     if (system.f_blocks && length > room)
         return OPAL_FAIL(OPAL_ERR_NO_SPACE, "%s has %llu bytes free; %s", store->directory, room,
+                         store->remedy);
+    /* An unnamed segment lies there only if memfd_create() was refused. */
+    if (mapping->kind == OPAL_SEGMENT_UNNAMED && strcmp(store->directory, "/dev/shm") == 0 &&
+        system.f_blocks &&
+        room - length < (unsigned long long)system.f_blocks * (size_t)system.f_bsize / 2)
+        return OPAL_FAIL(OPAL_ERR_NO_SPACE, "half of /dev/shm is kept for files with names; %s",
                          store->remedy);
     if (system.f_type == TMPFS_MAGIC && opal__shmem_check_memory(length))
         return OPAL_ERR_NO_SPACE;
@@ -248,7 +255,7 @@ static opal_status file_create(opal_mapping *mapping) {
     opal_status status = make_file(mapping, &fd);
     if (status)
         return status;
-    status = reserve(store, fd, mapping->length);
+    status = reserve(store, fd, mapping);
     if (!status)
         status = map_file(mapping, fd);
     if (status) {

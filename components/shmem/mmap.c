@@ -7,6 +7,8 @@
 #include <limits.h>
 #include <linux/magic.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -40,7 +42,15 @@ static int open_named(const char *place, int flags, mode_t mode) {
     return open(place, flags, mode);
 }
 
+static bool is_dev_shm(const char *directory) {
+    return strcmp(directory, "/dev/shm") == 0;
+}
+
+/* A container's /dev/shm is small, and the host needs it too. A memfd is the same kind of file, but
+ * is not bound by that size. */
 static int open_unnamed(const opal__file_store *store) {
+    if (is_dev_shm(store->directory))
+        return memfd_create("opal-mmap", MFD_CLOEXEC);
     return open(store->directory, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 }
 
@@ -68,7 +78,9 @@ static opal_status query(opal_component *self, const char *hint, int *priority) 
     /* The path goes into descriptors, so it must not depend on anyone's working directory. */
     opal_status status = OPAL_ERR_SETTING;
     if (realpath(settings->backing_file_base_dir, own->directory))
-        status = opal__shmem_try(self, &opal__shmem_file_ops, OPAL_SEGMENT_UNNAMED,
+        status = opal__shmem_try(self, &opal__shmem_file_ops,
+                                 is_dev_shm(own->directory) ? OPAL_SEGMENT_TRANSIENT
+                                                            : OPAL_SEGMENT_UNNAMED,
                                  OPAL_ERR_SETTING, priority);
     else
         opal_last_error_set_errno("the directory cannot be reached");

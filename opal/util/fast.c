@@ -57,7 +57,7 @@ static void copy_by_movsb(void *to, const void *from, size_t length) {
 
 /* On AMD's, asking for lines ahead costs up to a sixth. From Zen 5 on, `rep movsb` wins in every
  * alignment: it writes a line without fetching it first. */
-static opal__copy_way best_way(void) {
+opal__copy_way opal__copy_best_way(void) {
 #ifdef __x86_64__
     if (!__builtin_cpu_is("amd"))
         return OPAL__COPY_VECTORS_AHEAD;
@@ -87,28 +87,5 @@ void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length
 }
 
 void opal__copy_wide(void *to, const void *from, size_t length) {
-    opal__copy_by(best_way(), to, from, length);
-}
-
-/* `rep movsb` would not have fetched them, and is only delayed by this. */
-void opal__copy_prepare(const void *to, size_t length) {
-    if (best_way() == OPAL__COPY_MOVSB)
-        return;
-    for (size_t at = 0; at < length; at += OPAL_CACHE_LINE)
-        opal__prefetch_to_write((const char *)to + at);
-}
-
-/* `rep movsb` loses a sixth when its target lies just a little further into its page than the
- * source, as a large block from malloc() does to the start of a page. */
-size_t opal__copy_stagger(void) {
-    return best_way() == OPAL__COPY_MOVSB ? 14 * (size_t)OPAL_CACHE_LINE : 0;
-}
-
-/* Stores past the cache save a fifth on AMD's, and cost a quarter on Intel's Cascade Lake. */
-void opal__copy_huge(void *to, const void *from, size_t length) {
-    opal__copy_way way = best_way();
-#ifdef __x86_64__
-    way = __builtin_cpu_is("amd") ? OPAL__COPY_PAST_CACHE : way;
-#endif
-    opal__copy_by(way, to, from, length);
+    opal__copy_by(opal__copy_best_way(), to, from, length);
 }

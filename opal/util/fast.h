@@ -74,10 +74,7 @@ OPAL_INLINE bool opal__is_askew(uintptr_t to, uintptr_t from) {
  */
 void opal__copy_wide(void *to, const void *from, size_t length);
 
-/* The same for a part of a target that is too large to stay in the caches. */
-void opal__copy_huge(void *to, const void *from, size_t length);
-
-/* Those choose among these ways. All work on every processor. */
+/* It takes the best of these ways. All work on every processor. */
 typedef enum opal__copy_way {
     OPAL__COPY_PLAIN,
     OPAL__COPY_VECTORS,
@@ -86,13 +83,8 @@ typedef enum opal__copy_way {
     OPAL__COPY_PAST_CACHE /* the target is then not read first */
 } opal__copy_way;
 
+opal__copy_way opal__copy_best_way(void);
 void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length);
-
-/* Brings the lines that a later opal__copy_wide() will write to this core, where that helps. */
-void opal__copy_prepare(const void *to, size_t length);
-
-/* The best offset in a page for a buffer that lies between two calls of opal__copy_wide(). */
-size_t opal__copy_stagger(void);
 
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)

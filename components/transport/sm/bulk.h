@@ -58,10 +58,6 @@ static inline uint64_t sm_claim(uint64_t round, sm_claim_state state) {
     return round << 3 | state;
 }
 
-static inline bool sm_is_lower(const sm_link *link) {
-    return link->base->endpoint->id < link->base->peer;
-}
-
 /* ---- way.c ---- */
 
 /* For the key of a message that we offer, and for one that we start to fetch. */

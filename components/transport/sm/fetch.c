@@ -24,6 +24,7 @@ enum {
 /* In a fetched transfer's scratch. */
 typedef struct __attribute__((may_alias)) fetch {
     opal__list in_fetches;
+    opal__map_node by_id;
     size_t front, back; /* the bytes between them are missing */
     sm_traffic traffic;
     sm_way way;
@@ -74,7 +75,8 @@ void opal__sm_fetch(opal_link *base, opal_transfer *transfer) {
     job->way = opal__sm_way_in(link, job->traffic, transfer);
     bool alone = opal__list_empty(&link->fetches);
     opal__list_append(&link->fetches, &job->in_fetches);
-    opal__sm_link_stir(link, SM_BULK);
+    opal__map_add(&link->fetches_by_id, &job->by_id, transfer->id);
+    opal__sm_link_activate(link, SM_BULK);
     if (job->way == SM_BY_PIPELINE && link->to_ask == NULL && !ask(link, job))
         link->to_ask = &job->in_fetches;
     if (alone) {
@@ -92,6 +94,7 @@ static void finish_if_whole(sm_link *link, fetch *job) {
     if (link->to_ask == &job->in_fetches)
         link->to_ask = job->in_fetches.next == &link->fetches ? NULL : job->in_fetches.next;
     opal__list_remove(&job->in_fetches);
+    opal__map_remove(&link->fetches_by_id, &job->by_id);
     opal_transfer_done(link->base, transfer, OPAL_TRANSFER_WHOLE);
 }
 
@@ -99,7 +102,7 @@ static void copy_part(const sm_link *link, const fetch *job, const void *bytes, 
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
     char *to = (char *)transfer->data + job->front;
     if (transfer->length >= SM_UNCACHED_LEAST && link->on_offer >= SM_UNCACHED_LEAST)
-        opal__copy_huge(to, bytes, length);
+        opal__sm_copy_huge(to, bytes, length);
     else
         opal__copy_wide(to, bytes, length);
 }
@@ -107,10 +110,8 @@ static void copy_part(const sm_link *link, const fetch *job, const void *bytes, 
 /* Returns whether to go on to the next record: not when a fetch has ended. */
 static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes, size_t length) {
     link->quiet_since = 0;
-    opal__list *node = link->fetches.next;
-    while (node != &link->fetches && transfer_of(node)->id != id)
-        node = node->next;
-    fetch *job = node == &link->fetches ? NULL : fetch_at(node);
+    opal__map_node *node = opal__map_find(&link->fetches_by_id, id);
+    fetch *job = node ? OPAL_CONTAINER(node, fetch, by_id) : NULL;
     if (!job || !job->asked || offset != job->front) {
         if (job && (job->went_on || offset >= SM_HEAD_START))
             return opal__sm_link_break(link, "a part of a message that was not asked for");
@@ -118,7 +119,7 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
         link->passed_over = id > link->passed_over ? id : link->passed_over;
         return true;
     }
-    size_t room = transfer_of(node)->length - job->front;
+    size_t room = transfer_of(&job->in_fetches)->length - job->front;
     if (length > room && offset >= SM_HEAD_START)
         return opal__sm_link_break(link, "a part that runs past its message");
     length = length < room ? length : room; /* a head start knows of no truncation */
@@ -132,7 +133,7 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
     if (atomic_load_explicit(&link->rings.theirs->closed, memory_order_relaxed) == 0)
         finish_if_whole(link, job);
     else
-        opal__sm_link_stir(link, SM_ENDING);
+        opal__sm_link_activate(link, SM_ENDING);
     return false;
 }
 
@@ -237,6 +238,9 @@ static bool move_split(sm_link *link, fetch *job) {
     size_t end = job->front + link->round_size;
     link->round_size = 0;
     link->no_split |= state == SM_UNWRITTEN;
+    if (state == SM_WRITTEN)
+        opal__sm_remote_written((char *)transfer->data + theirs.from,
+                                (size_t)(theirs.to - theirs.from));
     return end_round(link, job, end,
                      link->round_read &&
                          (state == SM_WRITTEN || read_part(link, transfer, theirs)));
@@ -279,13 +283,13 @@ bool opal__sm_bulk_progress(sm_link *link) {
         worked |=
             oldest->way == SM_BY_PIPELINE ? go_on_alone(link, oldest) : move_split(link, oldest);
     } else if (opal__list_empty(&link->pushes)) {
-        link->chores &= ~(unsigned)SM_BULK;
+        link->deferred &= ~(unsigned)SM_BULK;
     }
     return worked;
 }
 
 bool opal__sm_bulk_may_sleep(const sm_link *link) {
-    bool blocked = link->chores & SM_WANTS_ROOM || link->sockets[0]->watch.events & OPAL_WRITABLE;
+    bool blocked = link->deferred & SM_WANTS_ROOM || link->out->watch.events & OPAL_WRITABLE;
     if ((!opal__list_empty(&link->pushes) || link->to_ask) && !blocked)
         return false;
     if (opal__list_empty(&link->fetches))

@@ -3,16 +3,26 @@
 
 #include "opal/util/os.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { BATCH = 64, REASON_MAX = 400 };
+enum { BATCH = 64, REASON_MAX = 400, SHARE_AGAIN_AFTER = 16 /* records */ };
+
+/* The links among n ranks grow as n squared, so each gets 2 MiB / n, counting the page of its
+ * label. A worker's first few get the full size all the same, since most programs have few busy
+ * peers. */
+enum { SEGMENTS_BUDGET = 2 << 20, FULL_SIZE_SEGMENTS = 12 };
 
 typedef union one_descriptor {
     struct cmsghdr head;
     char bytes[CMSG_SPACE(sizeof(int))];
 } one_descriptor;
+
+static bool is_closed(int error) {
+    return error == EPIPE || error == ECONNRESET || error == ENOTCONN;
+}
 
 bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd) {
     struct iovec parts[] = {{&head, sizeof head}, {(void *)bytes, length}};
@@ -26,14 +36,20 @@ bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
-    opal_watch *watch = &link->sockets[0]->watch;
-    if (sendmsg(watch->fd, &message, MSG_NOSIGNAL) >= 0)
-        return true;
+    if (link->connecting)
+        return false;
+    ssize_t sent = sendmsg(link->out->watch.fd, &message, MSG_NOSIGNAL);
+    if (sent < 0 && is_closed(errno) && link->out != link->socket) {
+        link->out = link->socket; /* the peer has read all that we wrote to the former */
+        sent = sendmsg(link->out->watch.fd, &message, MSG_NOSIGNAL);
+    }
+    if (sent >= 0)
+        return link->has_written = true;
     int error = errno;
-    if (error == EPIPE || error == ECONNRESET || error == ENOTCONN)
-        opal__sm_link_stir(link, SM_ENDING);
-    else if (head.kind != SM_BELL) /* that is not tried again */
-        opal_watch_set(link->endpoint->base, watch, OPAL_READABLE | OPAL_WRITABLE);
+    if (!is_closed(error) && head.kind != SM_DOORBELL) /* that is not tried again */
+        opal_watch_set(link->endpoint->base, &link->out->watch, OPAL_READABLE | OPAL_WRITABLE);
+    else if (is_closed(error) && !link->awaits_crossing)
+        opal__sm_link_activate(link, SM_ENDING);
     errno = error;
     return false;
 }
@@ -57,10 +73,14 @@ void opal__sm_packets_flush(sm_link *link) {
     }
 }
 
-static void stay_on_socket(sm_link *link, const char *reason, size_t length) {
+static void drop_segment(sm_link *link) {
     opal_segment_detach(link->segment);
     link->segment = NULL;
-    opal__sm_rings_init(link, NULL);
+    opal__sm_rings_init(link);
+}
+
+static void stay_on_socket(sm_link *link, const char *reason, size_t length) {
+    drop_segment(link);
     free(link->unshared);
     link->unshared = strndup(reason, length < REASON_MAX ? length : REASON_MAX);
 }
@@ -73,34 +93,73 @@ static void give_up_sharing(sm_link *link) {
 
 /* The cookie lets the peer prove that a process id is ours, and that we still stand by the link. */
 static opal_status move_in(sm_link *link) {
-    if (opal_segment_size(link->segment) != sizeof(sm_shared))
+    size_t size = opal_segment_size(link->segment);
+    if (size < SM_SEGMENT_LEAST || size > SM_SEGMENT_MOST)
         return OPAL_FAIL(OPAL_ERR_DAMAGED, "the peer's segment has the wrong size");
     opal_status status = opal__os_random(&link->cookie, sizeof link->cookie);
     if (status)
         return status;
     link->cookie |= 1;
-    opal__sm_rings_init(link, opal_segment_address(link->segment));
+    opal__sm_rings_init(link);
     atomic_store(&link->rings.ours->cookie_at,
                  link->endpoint->config->process_vm ? (uintptr_t)&link->cookie : 0);
     atomic_store(&link->rings.ours->cookie, link->cookie);
-    /* It may have asked for a bell in the memory that it has just left. */
-    opal__sm_link_stir(link, 0);
+    /* It may have asked for a doorbell in the memory that it has just left. */
+    opal__sm_link_activate(link, 0);
+    return OPAL_OK;
+}
+
+static size_t segment_size(const sm_endpoint *endpoint) {
+    size_t ranks = (size_t)endpoint->base->local_ranks;
+    size_t share = SEGMENTS_BUDGET / (ranks > endpoint->links ? ranks : endpoint->links);
+    size_t pages = share / SM_SEGMENT_LEAST, size = (pages > 2 ? pages - 1 : 1) * SM_SEGMENT_LEAST;
+    return size < SM_SEGMENT_MOST && endpoint->segments_made >= FULL_SIZE_SEGMENTS
+               ? size
+               : SM_SEGMENT_MOST;
+}
+
+/* The kernel limits how many descriptors a user has in flight, and a busy peer leaves ours there.
+ * So that failure passes, and the link tries again once it is in use. */
+static opal_status pass_segment(sm_link *link, int fd) {
+    if (opal__sm_packet_send(link, (sm_packet){.kind = SM_SEGMENT},
+                             opal_segment_describe(link->segment), sizeof(opal_segment_descriptor),
+                             fd)) {
+        link->endpoint->segments_made++;
+        return OPAL_OK;
+    }
+    if (errno != ETOOMANYREFS && errno != EAGAIN)
+        return OPAL_FAIL_ERRNO("cannot pass a segment to the peer");
+    drop_segment(link);
+    link->share_after = SHARE_AGAIN_AFTER;
     return OPAL_OK;
 }
 
 void opal__sm_share(sm_link *link) {
     int fd = -1;
-    opal_status status = opal_segment_create_unnamed(link->endpoint->component->context,
-                                                     sizeof(sm_shared), &link->segment, &fd);
-    if (!status && !(status = move_in(link)) &&
-        !opal__sm_packet_send(link, (sm_packet){.kind = SM_SEGMENT},
-                              opal_segment_describe(link->segment), sizeof(opal_segment_descriptor),
-                              fd))
-        status = OPAL_FAIL_ERRNO("cannot pass a segment to the peer");
+    opal_status status = opal_segment_create_unnamed(
+        link->endpoint->component->context, segment_size(link->endpoint), &link->segment, &fd);
+    if (!status && !(status = move_in(link)))
+        status = pass_segment(link, fd);
     if (fd >= 0)
         close(fd);
     if (status)
         give_up_sharing(link);
+}
+
+void opal__sm_share_if_due(sm_link *link) {
+    if (link->share_after && --link->share_after == 0)
+        opal__sm_share(link);
+}
+
+/* The records that were written to the ring before this one go first. */
+static void take_record(sm_link *link, const sm_packet *head, const void *bytes, size_t length) {
+    if (link->reads_ring) {
+        opal__sm_ring_drain(link);
+        link->detours -= link->detours > INT_MIN;
+    }
+    if (!link->ended)
+        opal__sm_record_obey(link, (sm_kind)head->record_kind, head->header, bytes, length);
+    opal__sm_share_if_due(link);
 }
 
 static void start_writing(sm_link *link) {
@@ -114,7 +173,7 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
     bool is_descriptor = length == sizeof(opal_segment_descriptor);
     switch (head->kind) {
     case SM_SEGMENT:
-        if (!is_descriptor || link->segment || link->base->endpoint->id < link->base->peer)
+        if (!is_descriptor || link->segment || sm_is_lower(link))
             return false;
         if (opal_segment_attach_unnamed(context, bytes, fd, 0, &link->segment) || move_in(link))
             give_up_sharing(link);
@@ -140,18 +199,19 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
         if (opal__sm_pool_attach(context, bytes, fd, &link->their_pool))
             atomic_store_explicit(&link->rings.ours->has_pool, 1, memory_order_relaxed);
         return true;
-    case SM_BELL:
-        opal__sm_link_stir(link, 0);
+    case SM_DOORBELL:
+        opal__sm_link_activate(link, 0);
         return true;
     case SM_RECORD:
-        opal__sm_record_obey(link, (sm_kind)head->record_kind, head->header, bytes, length);
+        take_record(link, head, bytes, length);
         return true;
     default:
         return false;
     }
 }
 
-void opal__sm_packets_read(sm_socket *socket, bool all) {
+bool opal__sm_packets_read(sm_socket *socket, bool all) {
+    bool any = false;
     sm_link *link = socket->link;
     struct {
         sm_packet head;
@@ -166,10 +226,12 @@ void opal__sm_packets_read(sm_socket *socket, bool all) {
         ssize_t got = recvmsg(socket->watch.fd, &message, MSG_CMSG_CLOEXEC);
         if (got < 0 && errno == ECONNRESET) /* it left ours unread; its own are still to come */
             continue;
-        if (got == 0)
-            opal__sm_link_stir(link, SM_ENDING);
+        if (got == 0 && socket == link->socket)
+            opal__sm_link_activate(link, SM_ENDING);
         if (got <= 0)
-            return;
+            break;
+        any = true;
+        link->may_cross = false; /* it writes here only once its own connection holds nothing */
 
         int fd = -1;
         const struct cmsghdr *passed = CMSG_FIRSTHDR(&message);
@@ -180,8 +242,9 @@ void opal__sm_packets_read(sm_socket *socket, bool all) {
             opal__sm_link_break(link, "a damaged packet");
         if (fd >= 0)
             close(fd);
-        /* A bell mostly comes alone, and the socket is reported again if it has not. */
-        if (packet.head.kind == SM_BELL && !all)
-            return;
+        /* A doorbell mostly comes alone, and the socket is reported again if it has not. */
+        if (packet.head.kind == SM_DOORBELL && !all)
+            break;
     }
+    return any;
 }

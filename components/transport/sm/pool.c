@@ -26,7 +26,7 @@ static uint16_t take(const sm_pool *pool, sm_slots *queue) {
 }
 
 void opal__sm_pool_init(sm_pool *pool) {
-    *pool = (sm_pool){.first_slot = (uint32_t)opal__copy_stagger(), .fd = -1};
+    *pool = (sm_pool){.first_slot = (uint32_t)opal__sm_copy_stagger(), .fd = -1};
     opal__list_init(&pool->loans);
 }
 

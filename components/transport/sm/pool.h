@@ -64,4 +64,15 @@ static inline void sm_loan_end(sm_pool *pool, sm_loan *loan) {
     opal__sm_loan_repay(pool, loan, UINT64_MAX);
 }
 
+/* ---- copy.c ---- */
+
+/* opal__copy_wide() for a part of a target that is too large to stay in the caches. */
+void opal__sm_copy_huge(void *to, const void *from, size_t length);
+
+/* Brings the lines that a later opal__copy_wide() will write to this core, where that helps. */
+void opal__sm_copy_prepare(const void *to, size_t length);
+
+/* The best offset in a page for a buffer that lies between two calls of opal__copy_wide(). */
+size_t opal__sm_copy_stagger(void);
+
 #endif

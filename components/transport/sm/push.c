@@ -3,7 +3,7 @@
 
 #include "opal/util/clock.h"
 
-enum { CHUNKS_PER_TURN = 16, PAUSE_LEAST = 400000 /* nanoseconds */ };
+enum { CHUNKS_PER_POLL = 16, LOANS_PER_TRY = 4, PAUSE_LEAST = 400000 /* nanoseconds */ };
 
 /* In a sent transfer's scratch. */
 typedef struct __attribute__((may_alias)) push {
@@ -28,7 +28,7 @@ static void push_until(sm_link *link, push *job, size_t end) {
     if (job->next >= end)
         return;
     opal__list_append(&link->pushes, &job->in_pushes);
-    opal__sm_link_stir(link, SM_BULK);
+    opal__sm_link_activate(link, SM_BULK);
 }
 
 static bool is_pooled(const sm_link *link) {
@@ -58,8 +58,7 @@ void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
     reuse_slots_after_pause(link);
     link->on_offer += transfer->length;
     if (!link->pool_shown && link->writes_ring && transfer->length > SM_CHUNK_SIZE &&
-        opal__sm_pool_open(&endpoint->pool, endpoint->component->context,
-                           endpoint->config->pool_size))
+        opal__sm_pool_open(&endpoint->pool, endpoint->component->context, endpoint->pool_size))
         link->pool_shown = opal__sm_packet_send(link, (sm_packet){.kind = SM_POOL},
                                                 opal_segment_describe(endpoint->pool.segment),
                                                 sizeof(opal_segment_descriptor), endpoint->pool.fd);
@@ -121,19 +120,25 @@ static void collect(sm_link *link) {
     opal__sm_loan_repay(&link->endpoint->pool, &link->loan, link->rings.out_freed);
 }
 
+/* Asks the links that hold slots in turn, a few each time, so that many of them cost no more. */
+static void collect_from_others(sm_pool *pool) {
+    for (int i = 0; i < LOANS_PER_TRY && pool->free.count == 0; i++) {
+        sm_link *other = OPAL_CONTAINER(pool->loans.next, sm_link, loan.in_loans);
+        opal__list_remove(&other->loan.in_loans);
+        opal__list_append(&pool->loans, &other->loan.in_loans);
+        opal__sm_link_activate(other,
+                               0); /* collect() opens its ring, which a sleeping link's is not */
+        collect(other);
+    }
+}
+
 /* One link holds at most half the pool, so that a peer that stops reading leaves some for others.
  */
 static bool may_borrow(sm_link *link) {
     sm_pool *pool = &link->endpoint->pool;
-    if (link->loan.slots.count >= pool->count / 2)
+    if (link->loan.slots.count >= pool->count / 2 || (link->loan.slots.count && !pool->free.count))
         collect(link);
-    if (pool->free.count == 0)
-        OPAL_LIST_EACH (node, &pool->loans) {
-            sm_link *other = OPAL_CONTAINER(node, sm_link, loan.in_loans);
-            opal__sm_link_stir(other,
-                               0); /* collect() opens its ring, which a sleeping link's is not */
-            collect(other);
-        }
+    collect_from_others(pool);
     return pool->free.count && link->loan.slots.count < pool->count / 2;
 }
 
@@ -163,7 +168,7 @@ static bool send_part(sm_link *link, const opal_transfer *transfer, push *job) {
 bool opal__sm_push_progress(sm_link *link) {
     int sent = 0;
     bool whole = false;
-    while (!(link->chores & SM_WANTS_ROOM) && sent < CHUNKS_PER_TURN &&
+    while (!(link->deferred & SM_WANTS_ROOM) && sent < CHUNKS_PER_POLL &&
            !opal__list_empty(&link->pushes)) {
         opal_transfer *transfer = OPAL_CONTAINER(link->pushes.next, opal_transfer, scratch);
         push *job = push_of(transfer);
@@ -180,6 +185,6 @@ bool opal__sm_push_progress(sm_link *link) {
     const sm_pool *pool = &link->endpoint->pool;
     if (whole && pool->free.count && opal__list_empty(&link->pushes) &&
         opal__list_empty(&link->fetches))
-        opal__copy_prepare(pool->start + sm_pool_next(pool), SM_CHUNK_SIZE);
+        opal__sm_copy_prepare(pool->start + sm_pool_next(pool), SM_CHUNK_SIZE);
     return sent != 0;
 }

@@ -18,24 +18,29 @@ OPAL_INLINE void restamp(sm_link *link) {
     rings->box_free = rings->acknowledged == rings->boxed && link->writes_ring;
 }
 
-/* Without `shared` the link looks at memory of its own, in which nothing ever comes or fits. That
- * spares the quick paths a test. */
-void opal__sm_rings_init(sm_link *link, sm_shared *shared) {
+/* Without a segment the link polls memory of its own, in which nothing ever comes or fits. That
+ * spares the fast paths a test. */
+void opal__sm_rings_init(sm_link *link) {
     sm_rings *rings = &link->rings;
-    int us = link->endpoint->base->id > link->base->peer;
-    if (!shared) {
+    if (!link->segment) {
         rings->in = rings->out = rings->out_end = (unsigned char *)&link->nothing;
         rings->their_box = (sm_box *)(void *)&link->nothing;
         rings->ours = &link->endpoint->nobody[0];
         rings->theirs = &link->endpoint->nobody[1];
         return;
     }
+    sm_shared *shared = opal_segment_address(link->segment);
+    size_t size = (opal_segment_size(link->segment) - sizeof *shared) / 2 / SM_APART * SM_APART;
+    size_t us = !sm_is_lower(link);
+    rings->size = size < SM_RING_MOST ? size : SM_RING_MOST;
+    size_t most = SM_PAYLOAD_IN(rings->size);
+    rings->payload_most = most < SM_PAYLOAD_MAX ? most : SM_PAYLOAD_MAX;
     rings->our_box = &shared->boxes[us];
     rings->ours = &shared->sides[us];
     rings->theirs = &shared->sides[!us];
-    rings->out = rings->out_end = rings->out_ring = shared->rings[us];
-    rings->in_ring = shared->rings[!us];
-    rings->return_at = rings->in_ring + SM_RETURN_BATCH;
+    rings->out = rings->out_end = rings->out_ring = shared->rings + us * rings->size;
+    rings->in_ring = shared->rings + !us * rings->size;
+    rings->return_at = rings->in_ring + rings->size / SM_RETURN_SHARE;
     restamp(link);
 }
 
@@ -43,15 +48,15 @@ void opal__sm_rings_start_reading(sm_link *link) {
     sm_shared *shared = opal_segment_address(link->segment);
     link->rings.in = link->rings.in_ring;
     link->rings.their_box = &shared->boxes[link->rings.our_box == shared->boxes];
-    opal__sm_link_stir(link, 0);
+    opal__sm_link_activate(link, 0);
     link->reads_ring = true;
     sm_count_unpolled(link->endpoint, -1);
 }
 
-OPAL_NOINLINE void opal__sm_ring_bell(sm_link *link, uint64_t asleep) {
-    if (asleep != link->last_bell) /* a socket too full for a bell is readable anyway */
-        opal__sm_packet_send(link, (sm_packet){.kind = SM_BELL}, NULL, 0, -1);
-    link->last_bell = asleep;
+OPAL_NOINLINE void opal__sm_ring_doorbell(sm_link *link, uint64_t asleep) {
+    if (asleep != link->last_doorbell) /* a socket too full for a doorbell is readable anyway */
+        opal__sm_packet_send(link, (sm_packet){.kind = SM_DOORBELL}, NULL, 0, -1);
+    link->last_doorbell = asleep;
 }
 
 /* ---- Sending ---- */
@@ -62,26 +67,26 @@ void opal__sm_ring_refresh(sm_link *link) {
     uint64_t consumed = atomic_load_explicit(&rings->theirs->consumed, memory_order_acquire);
     if (consumed < rings->out_freed || consumed > sm_out_position(rings)) {
         link->scribbled = true;
-        opal__sm_link_stir(link, SM_ENDING);
+        opal__sm_link_activate(link, SM_ENDING);
         return;
     }
     rings->out_freed = consumed;
-    uint64_t end = consumed + SM_RING_SIZE - rings->out_lap;
-    rings->out_end = rings->out_ring + (end < SM_RING_SIZE ? end : SM_RING_SIZE);
+    uint64_t end = consumed + rings->size - rings->out_lap;
+    rings->out_end = rings->out_ring + (end < rings->size ? end : rings->size);
 }
 
 void opal__sm_ring_blocked(sm_link *link) {
-    if (!(link->chores & SM_WANTS_ROOM))
+    if (!(link->deferred & SM_WANTS_ROOM))
         link->blocked_at = link->rings.out_freed;
-    opal__sm_link_stir(link, SM_WANTS_ROOM);
+    opal__sm_link_activate(link, SM_WANTS_ROOM);
 }
 
 static bool make_room(sm_link *link, size_t length) {
     sm_rings *rings = &link->rings;
-    opal__sm_link_stir(link, 0);
+    opal__sm_link_activate(link, 0);
     opal__sm_ring_refresh(link);
     size_t size = sm_record_size(length);
-    bool past_end = size >= (size_t)(rings->out_ring + SM_RING_SIZE - rings->out);
+    bool past_end = size >= (size_t)(rings->out_ring + rings->size - rings->out);
     if (past_end && rings->out_freed > rings->out_lap + size) {
         atomic_store_explicit(sm_word(rings->out_ring), 0, memory_order_relaxed);
         atomic_store_explicit(sm_word(rings->out),
@@ -89,7 +94,7 @@ static bool make_room(sm_link *link, size_t length) {
                               memory_order_release); /* [1] sm_ring_peek */
         rings->out = rings->out_ring;
         rings->out_end = rings->out_ring + (rings->out_freed - rings->out_lap);
-        rings->out_lap += SM_RING_SIZE;
+        rings->out_lap += rings->size;
     }
     if (sm_ring_fits(rings, length))
         return true;
@@ -97,15 +102,30 @@ static bool make_room(sm_link *link, size_t length) {
     return false;
 }
 
+/* A ring gets an SM_DETOUR in its place, which keeps the order. */
+OPAL_NOINLINE static bool send_over_socket(sm_link *link, sm_packet head, const void *first,
+                                           size_t first_length, const void *rest,
+                                           size_t rest_length) {
+    if (link->writes_ring && !sm_ring_fits(&link->rings, 0) && !make_room(link, 0))
+        return false;
+    unsigned char joined[SM_PAYLOAD_MAX];
+    opal__copy(joined, first, first_length);
+    opal__copy(joined + first_length, rest, rest_length);
+    if (!opal__sm_packet_send(link, head, joined, first_length + rest_length, -1))
+        return false;
+    if (link->writes_ring)
+        sm_ring_publish(&link->rings, SM_DETOUR, 0, 0);
+    else
+        opal__sm_share_if_due(link);
+    return true;
+}
+
 bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
                           size_t first_length, const void *rest, size_t rest_length) {
     size_t length = first_length + rest_length;
-    if (!link->writes_ring) {
-        unsigned char joined[SM_PAYLOAD_MAX];
-        opal__copy(joined, first, first_length);
-        opal__copy(joined + first_length, rest, rest_length);
-        return opal__sm_packet_send(link, (sm_packet){SM_RECORD, kind, header}, joined, length, -1);
-    }
+    if (OPAL_UNLIKELY(!link->writes_ring || length > link->rings.payload_most))
+        return send_over_socket(link, (sm_packet){SM_RECORD, kind, header}, first, first_length,
+                                rest, rest_length);
     if (!sm_ring_fits(&link->rings, length) && !make_room(link, length))
         return false;
     opal__copy(link->rings.out + SM_RECORD_HEAD, first, first_length);
@@ -116,7 +136,7 @@ bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const vo
 
 OPAL_NOINLINE static opal_status start_holding(sm_link *link) {
     sm_ring_warm(&link->rings);
-    link->chores |= SM_HELD;
+    link->deferred |= SM_HELD;
     sm_wake_if_seen_asleep(link);
     return OPAL_PENDING;
 }
@@ -126,15 +146,15 @@ OPAL_NOINLINE static opal_status start_holding(sm_link *link) {
  * seen, but they count as sent only after the one fence in the next progress. */
 OPAL_INLINE opal_status sent(sm_link *link, unsigned flags) {
     if (flags & OPAL_SEND_MAY_HOLD) {
-        if (OPAL_LIKELY(link->chores & SM_HELD)) {
+        if (OPAL_LIKELY(link->deferred & SM_HELD)) {
             sm_wake_if_seen_asleep(link);
             return OPAL_PENDING;
         }
-        if (link->chores & SM_BURST)
+        if (link->deferred & SM_BURST)
             return start_holding(link);
-        link->chores |= SM_BURST;
+        link->deferred |= SM_BURST;
     }
-    link->stirred = true;
+    link->used = true;
     sm_wake(link);
     return OPAL_OK;
 }
@@ -150,7 +170,7 @@ opal_status opal__sm_send(opal_link *base, uint64_t header, const void *data, si
                           unsigned flags) {
     sm_link *link = base->state;
     sm_rings *rings = &link->rings;
-    if (length > OPAL_TINY)
+    if (length > SM_BOX_SIZE)
         return send_any(link, header, data, length, flags);
     if (rings->box_free) {
         sm_box_put(rings, header, data, length);
@@ -174,13 +194,13 @@ bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const vo
 
 static void return_space(sm_link *link) {
     sm_rings *rings = &link->rings;
-    rings->return_at = rings->in + SM_RETURN_BATCH;
+    rings->return_at = rings->in + rings->size / SM_RETURN_SHARE;
     atomic_store_explicit(&rings->ours->consumed, sm_in_position(rings),
                           memory_order_release); /* [3] opal__sm_ring_refresh */
     atomic_thread_fence(memory_order_seq_cst);   /* [4] the fence in sm.c's fall_asleep */
     uint64_t asleep = atomic_load_explicit(&rings->theirs->asleep, memory_order_relaxed);
     if (asleep & 1)
-        opal__sm_ring_bell(link, asleep);
+        opal__sm_ring_doorbell(link, asleep);
 }
 
 /* Takes the message in the box, whose turn it is. [5]: our next word tells the peer that we have.
@@ -189,7 +209,7 @@ OPAL_INLINE bool take_boxed(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
     size_t length = (uint16_t)word;
     if (OPAL_UNLIKELY((uint8_t)(word >> SM_BOXED_SHIFT) != (uint8_t)(rings->unboxed + 1) ||
-                      length > OPAL_TINY))
+                      length > SM_BOX_SIZE))
         return opal__sm_link_break(link, "a damaged box");
     rings->box_seen = word;
     rings->unboxed++;
@@ -206,9 +226,9 @@ OPAL_INLINE bool is_due(const sm_rings *rings, uint64_t box_word) {
 OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
     sm_kind kind = (uint8_t)(word >> SM_KIND_SHIFT);
-    size_t length = (uint16_t)word, left = (size_t)(rings->in_ring + SM_RING_SIZE - rings->in);
-    bool in_place =
-        kind == SM_WRAP ? left <= sm_record_size(SM_PAYLOAD_MAX) : sm_record_size(length) < left;
+    size_t length = (uint16_t)word, left = (size_t)(rings->in_ring + rings->size - rings->in);
+    bool in_place = kind == SM_WRAP ? left <= sm_record_size(rings->payload_most)
+                                    : sm_record_size(length) < left;
     if (word >> SM_POSITION_SHIFT || !in_place)
         return opal__sm_link_break(link, "a damaged record");
     if ((uint8_t)(word >> SM_BOXED_SHIFT) != rings->unboxed)
@@ -219,13 +239,17 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     unsigned char *record = rings->in;
     if (kind == SM_WRAP) {
         rings->in = rings->in_ring;
-        rings->in_lap += SM_RING_SIZE;
+        rings->in_lap += rings->size;
         return_space(link);
         return true;
     }
     uint64_t header;
     memcpy(&header, record + 8, 8);
     rings->in += sm_record_size(length);
+    if (kind == SM_DETOUR && ++link->detours > 0)
+        opal__sm_link_activate(link, SM_DETOUR_DUE);
+    if (kind == SM_DETOUR)
+        return link->detours <= 0;
     if (kind == SM_CHUNK) /* its slot of the pool comes back with the space */
         rings->return_at = rings->in_ring;
     return opal__sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
@@ -240,7 +264,7 @@ static void fall_behind(void) {
 
 OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
-    const unsigned char *end = rings->in_ring + SM_RING_SIZE;
+    const unsigned char *end = rings->in_ring + rings->size;
     bool go_on = true;
     int left = BATCH, burst_at = BATCH - BURST_LEAST;
     for (; word && go_on && left; left--, word = go_on ? sm_ring_peek(rings) : 0) {
@@ -265,7 +289,7 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
 
 void opal__sm_ring_receive(sm_link *link) {
     sm_rings *rings = &link->rings;
-    link->stirred = true;
+    link->used = true;
     uint64_t box = sm_box_peek(rings), word;
     if (box != rings->box_seen && is_due(rings, box))
         take_boxed(link, box);
@@ -273,4 +297,12 @@ void opal__sm_ring_receive(sm_link *link) {
         take_records(link, word);
     else if (box != rings->box_seen) /* [2] shows us every record that goes before it */
         opal__sm_link_break(link, "a damaged box");
+}
+
+/* Each step takes one record at least, so the bound only stops a peer that never ceases to write.
+ */
+void opal__sm_ring_drain(sm_link *link) {
+    for (size_t left = link->rings.size / SM_RECORD_HEAD + 2;
+         left && !link->ended && link->detours <= 0 && sm_ring_has_news(link); left--)
+        opal__sm_ring_receive(link);
 }

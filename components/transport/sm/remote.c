@@ -3,6 +3,12 @@
 
 #include <sys/uio.h>
 
+#if __has_include(<valgrind/memcheck.h>)
+#include <valgrind/memcheck.h>
+#else
+#define VALGRIND_MAKE_MEM_DEFINED(bytes, length) ((void)(bytes), (void)(length))
+#endif
+
 bool opal__sm_remote_usable(const sm_link *link) {
     return link->endpoint->config->process_vm && link->remote.process && link->remote.cookie_at &&
            !link->remote.refused;
@@ -31,4 +37,9 @@ bool opal__sm_remote_write(sm_link *link, uint64_t to, const void *from, size_t 
     struct iovec here = {(void *)from, length}, there = over_there(to, length);
     return opal__sm_remote_read(link, NULL, 0, 0) &&
            process_vm_writev(link->remote.process, &here, 1, &there, 1, 0) == (ssize_t)length;
+}
+
+/* Valgrind sees no write by another process, and would take the bytes for uninitialised. */
+void opal__sm_remote_written(const void *bytes, size_t length) {
+    (void)VALGRIND_MAKE_MEM_DEFINED(bytes, length);
 }

@@ -21,26 +21,33 @@
 
 enum {
     SM_APART = 128, /* processors fetch cache lines in pairs */
-    SM_RING_SIZE = 27 * 1024,
+    SM_RING_MOST = 27 * 1024,
+    SM_SEGMENT_LEAST = 4 * 1024,
+    SM_SEGMENT_MOST = 56 * 1024,
     SM_PAYLOAD_MAX = 8192 + 8,
     SM_RECORD_HEAD = 16,
+    SM_BOX_SIZE = 16,
     SM_BURST_BYTES = 2048,
-    SM_RETURN_BATCH = SM_RING_SIZE / 4
+    SM_RETURN_SHARE = 4 /* space is returned a quarter of the ring at a time */
 };
 
-_Static_assert(2 * (SM_RECORD_HEAD + SM_PAYLOAD_MAX) + 8 + SM_RETURN_BATCH <= SM_RING_SIZE,
-               "the largest record fits, wrap and all, while a batch of space is not yet returned");
+/* The longest payload that fits a ring, wrap and all, while a share of it is not yet returned. */
+#define SM_PAYLOAD_IN(ring_size) \
+    ((((ring_size) - (ring_size) / SM_RETURN_SHARE - 8) / 2 - SM_RECORD_HEAD) / 8 * 8)
+
+_Static_assert(SM_PAYLOAD_IN(SM_RING_MOST) >= SM_PAYLOAD_MAX && (int)SM_BOX_SIZE <= OPAL_TINY,
+               "a full-size ring takes every record");
 
 typedef struct sm_box {
     _Atomic uint64_t word; /* the stamp, the length, and the ring position that it comes at */
     uint64_t header;
-    unsigned char bytes[OPAL_TINY];
+    unsigned char bytes[SM_BOX_SIZE];
 } sm_box;
 
 /* What one side writes and the other reads; only `claim` is written by both. */
 typedef struct sm_side {
-    /* Not 0 while it wants a bell for a message, and odd while it wants one for room too. The value
-     * changes with each sleep, so that one sleep costs one bell. */
+    /* Not 0 while it wants a doorbell for a message, and odd while it wants one for room too. The
+     * value changes with each sleep, so that one sleep costs one doorbell. */
     alignas(SM_APART) _Atomic uint64_t asleep;
     _Atomic uint64_t closed;            /* it has ended the link, and may use its slots again */
     _Atomic uint64_t has_pool;          /* it has mapped the other's pool */
@@ -53,10 +60,12 @@ typedef struct sm_side {
 typedef struct sm_shared {
     alignas(SM_APART) sm_box boxes[2];
     sm_side sides[2];
-    alignas(SM_APART) unsigned char rings[2][SM_RING_SIZE];
+    alignas(SM_APART) unsigned char rings[]; /* two, as large as the segment allows */
 } sm_shared;
 
-_Static_assert(sizeof(sm_box) == 32 && sizeof(sm_shared) <= 56 * (size_t)1024, "the layout");
+_Static_assert(sizeof(sm_box) == 32 &&
+                   sizeof(sm_shared) + 2 * (size_t)SM_RING_MOST <= SM_SEGMENT_MOST,
+               "the layout");
 
 typedef enum sm_kind {
     SM_MESSAGE = 0xa1, /* for the front end */
@@ -65,7 +74,8 @@ typedef enum sm_kind {
     SM_GO_ON,
     SM_SPLIT,
     SM_CHUNK,
-    SM_PIECE
+    SM_PIECE,
+    SM_DETOUR /* in place of a record that is too long for the ring, and has gone over the socket */
 } sm_kind;
 
 /* A record's word: length (16 bits), kind (8), boxed (8), unboxed (8), and 24 zeros. The two counts
@@ -95,6 +105,7 @@ typedef struct sm_rings {
     sm_box *our_box, *their_box;
     sm_side *ours, *theirs;
     unsigned char *out_ring;
+    size_t size, payload_most;
     uint64_t out_lap, out_freed; /* the position of the ring's start, and the peer's `consumed` */
 
     unsigned char *in; /* the next record */

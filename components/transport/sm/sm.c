@@ -10,49 +10,35 @@ enum {
     ALWAYS_ACTIVE = 4 /* so few links cost less to poll than to wake */
 };
 
-void opal__sm_link_stir(sm_link *link, unsigned chores) {
-    link->chores |= chores;
-    link->stirred = true;
-    if (opal__list_empty(&link->in_active)) {
-        opal__list_append(&link->endpoint->active, &link->in_active);
-        sm_count_unpolled(link->endpoint, -link->reads_ring);
-    }
-}
-
-bool opal__sm_link_break(sm_link *link, const char *what) {
-    opal_last_error_set("the link was ended, since the peer wrote %s", what);
-    link->ended = true;
-    opal_link_down(link->base);
-    return false;
-}
+enum { POOL_LEAST = 64 << 10, POOL_MOST = 2 << 20, POOLS_BUDGET = 64 << 20 };
 
 static bool has_room_now(const sm_link *link) {
     return atomic_load_explicit(&link->rings.theirs->consumed, memory_order_relaxed) !=
            link->blocked_at;
 }
 
-/* Asks the peer for a bell, and returns false if there is work already. */
+/* Asks the peer for a doorbell, and returns false if there is work already. */
 static bool fall_asleep(sm_link *link) {
-    if (link->chores & (SM_HELD | SM_ENDING))
+    if (link->deferred & (SM_HELD | SM_ENDING | SM_DETOUR_DUE))
         return false;
-    link->chores |= SM_ARMED;
+    link->deferred |= SM_ARMED;
     link->sleeps += 2;
     atomic_store_explicit(&link->rings.ours->asleep,
-                          link->sleeps | !!(link->chores & SM_WANTS_ROOM), memory_order_relaxed);
+                          link->sleeps | !!(link->deferred & SM_WANTS_ROOM), memory_order_relaxed);
     atomic_thread_fence(memory_order_seq_cst); /* [4] sm_wake, and return_space in records.c */
-    return !sm_ring_has_news(link) && !(link->chores & SM_WANTS_ROOM && has_room_now(link)) &&
-           (!(link->chores & SM_BULK) || opal__sm_bulk_may_sleep(link));
+    return !sm_ring_has_news(link) && !(link->deferred & SM_WANTS_ROOM && has_room_now(link)) &&
+           (!(link->deferred & SM_BULK) || opal__sm_bulk_may_sleep(link));
 }
 
 /* Puts the links that have been idle since the last sweep to sleep, each on its own. So the cost of
- * a turn follows the links in use. A send finds no room in a sleeping link, and so wakes it. */
+ * a poll follows the links in use. A send finds no room in a sleeping link, and so wakes it. */
 static void sweep(sm_endpoint *endpoint) {
     size_t count = 0;
     OPAL_LIST_EACH (node, &endpoint->active)
         count++;
     OPAL_LIST_EACH (node, &endpoint->active) {
         sm_link *link = OPAL_CONTAINER(node, sm_link, in_active);
-        if (count > ALWAYS_ACTIVE && !link->stirred && !(link->chores & ~(unsigned)SM_ARMED) &&
+        if (count > ALWAYS_ACTIVE && !link->used && !(link->deferred & ~(unsigned)SM_ARMED) &&
             fall_asleep(link)) {
             link->rings.out_end = link->rings.out;
             link->rings.box_free = false;
@@ -60,7 +46,7 @@ static void sweep(sm_endpoint *endpoint) {
             sm_count_unpolled(endpoint, link->reads_ring);
             count--;
         }
-        link->stirred = false;
+        link->used = false;
     }
 }
 
@@ -73,31 +59,44 @@ static bool sm_arm(opal_endpoint *base) {
     return true;
 }
 
-OPAL_NOINLINE static bool do_chores(sm_link *link) {
-    unsigned chores = link->chores;
+/* The packet was sent before its SM_DETOUR was written, so it is there. */
+static void take_detour(sm_link *link) {
+    if (link->detours > 0 && !link->ended && !opal__sm_packets_read(link->socket, false))
+        opal__sm_link_break(link, "a damaged record");
+    if (link->detours > 0 && !link->ended)
+        link->deferred |= SM_DETOUR_DUE;
+}
+
+OPAL_NOINLINE static bool run_deferred(sm_link *link) {
+    unsigned deferred = link->deferred;
     bool worked = false;
-    link->chores &= SM_WANTS_ROOM | SM_BULK;
-    if (chores & SM_ARMED)
+    link->deferred &= SM_WANTS_ROOM | SM_BULK;
+    if (deferred & SM_ARMED)
         atomic_store_explicit(&link->rings.ours->asleep, 0, memory_order_relaxed);
-    if (chores & SM_HELD) {
+    if (deferred & SM_HELD) {
         sm_wake(link);
         sm_ring_warm(&link->rings); /* one burst is often followed by another */
         opal_link_drained(link->base);
         worked = true;
     }
-    if (chores & SM_ENDING) {
+    if (deferred & SM_ENDING) {
+        link->deferred |= deferred & SM_DETOUR_DUE;
         opal__sm_link_finish(link);
         return true;
     }
-    if (chores & SM_WANTS_ROOM && has_room_now(link)) {
-        link->chores &= ~(unsigned)SM_WANTS_ROOM;
+    if (deferred & SM_WANTS_ROOM && has_room_now(link)) {
+        link->deferred &= ~(unsigned)SM_WANTS_ROOM;
         worked = true;
+    }
+    if (deferred & SM_DETOUR_DUE) {
+        take_detour(link);
+        return true;
     }
     if (sm_ring_has_news(link) && !link->ended) {
         opal__sm_ring_receive(link);
         worked = true;
     }
-    return (link->chores & SM_BULK && !link->ended && opal__sm_bulk_progress(link)) || worked;
+    return (link->deferred & SM_BULK && !link->ended && opal__sm_bulk_progress(link)) || worked;
 }
 
 static bool sm_progress(opal_endpoint *base) {
@@ -105,14 +104,14 @@ static bool sm_progress(opal_endpoint *base) {
     bool worked = false;
     for (opal__list *node = endpoint->active.next; node != &endpoint->active; node = node->next) {
         sm_link *link = OPAL_CONTAINER(node, sm_link, in_active);
-        if (OPAL_UNLIKELY(link->chores)) {
-            worked |= do_chores(link);
+        if (OPAL_UNLIKELY(link->deferred)) {
+            worked |= run_deferred(link);
         } else if (sm_ring_has_news(link)) {
             opal__sm_ring_receive(link);
             worked = true;
         }
     }
-    if (OPAL_UNLIKELY(++endpoint->turns % SWEEP_EVERY == 0))
+    if (OPAL_UNLIKELY(++endpoint->polls % SWEEP_EVERY == 0))
         sweep(endpoint);
     return worked;
 }
@@ -124,6 +123,8 @@ static void sm_describe(const opal_link *base, char *text, size_t size) {
     else if (link->segment && link->writes_ring)
         snprintf(text, size, "rings in shmem/%s%s", opal_segment_component(link->segment),
                  opal__sm_remote_usable(link) ? "" : ", without process_vm_readv");
+    else if (link->connecting)
+        snprintf(text, size, "waiting for room in the peer's listen queue");
     else
         snprintf(text, size, "over its socket, until the peer has answered");
 }
@@ -133,6 +134,15 @@ static void sm_close(opal_endpoint *base) {
     opal__sm_stop_listening(endpoint);
     opal__sm_pool_close(&endpoint->pool);
     free(endpoint);
+}
+
+static size_t choose_pool_size(size_t setting, int ranks) {
+    if (setting != (size_t)OPAL_AUTO)
+        return setting;
+    size_t size = POOL_MOST;
+    while (size > POOL_LEAST && (size_t)ranks > POOLS_BUDGET / size)
+        size /= 2;
+    return size;
 }
 
 static opal_status sm_open(opal_endpoint *base) {
@@ -148,6 +158,7 @@ static opal_status sm_open(opal_endpoint *base) {
     opal__list_init(&endpoint->active);
     opal__list_init(&endpoint->strangers);
     opal__sm_pool_init(&endpoint->pool);
+    endpoint->pool_size = choose_pool_size(endpoint->config->pool_size, base->local_ranks);
     base->address = &endpoint->address;
     base->address_length = sizeof endpoint->address;
     base->eager_limit = endpoint->config->eager_limit;

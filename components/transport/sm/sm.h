@@ -2,14 +2,15 @@
  *
  * A link starts as a Unix socket, which carries messages at once and outlives their sender. Over it
  * the lower id passes a segment with no name, and then each side moves to the rings in it. The
- * socket stays, for bells and for the peer's end. Where memory cannot be shared, the messages stay
- * on it too.
+ * socket stays, for doorbells and for the peer's end. Where memory cannot be shared, the messages
+ * stay on it too.
  *
  *     sm.c       the component, its endpoint, and waiting
- *     link.c     making and ending links
+ *     connect.c  making a link's socket
+ *     link.c     a link's life
  *     packets.c  what travels over the socket
  *     records.c  what travels through the rings
- *     fetch.c    large messages, with push.c, pool.c, remote.c, way.c and choice.c */
+ *     fetch.c    large messages, with push.c, pool.c, copy.c, remote.c, way.c and choice.c */
 #ifndef OPAL_SM_H
 #define OPAL_SM_H
 
@@ -17,6 +18,7 @@
 #include "components/transport/sm/pool.h"
 #include "components/transport/sm/ring.h"
 #include "opal/util/list.h"
+#include "opal/util/map.h"
 
 #include <opal/segment.h>
 #include <opal/transport_component.h>
@@ -30,9 +32,9 @@
       "How longer ones travel: through shared chunks (pipeline), each side copying half between "  \
       "the processes (split), or whichever is measured to be faster" OPAL_CHOICES(                 \
           "auto,pipeline,split"))                                                                  \
-    P(size, pool_size, "2m", 5,                                                                    \
-      "Shared memory for a worker's pipelines, however many peers it has" OPAL_RANGE("64k",        \
-                                                                                     "64m"))       \
+    P(size, pool_size, "auto", 5,                                                                  \
+      "Shared memory for a worker's pipelines, however many peers it has; auto is 2m, or a share " \
+      "of 64m among more than 32 ranks on a machine" OPAL_RANGE("64k", "64m"))                     \
     P(bool, process_vm, "true", 5,                                                                 \
       "Use process_vm_readv and process_vm_writev where the system allows them: for a split or a " \
       "pull, and to finish a receive while its sender is busy")
@@ -62,7 +64,8 @@ enum {
     SM_ARMED = 1 << 2,      /* our `asleep` is set */
     SM_WANTS_ROOM = 1 << 3, /* a record did not fit when the peer had consumed `blocked_at` */
     SM_BULK = 1 << 4,
-    SM_ENDING = 1 << 5 /* the peer has closed or died; all that it sent is still to be read */
+    SM_ENDING = 1 << 5,    /* the peer has closed or died; all that it sent is still to be read */
+    SM_DETOUR_DUE = 1 << 6 /* the next record is in the socket */
 };
 
 /* The peer's memory, as process_vm_readv() reaches it. */
@@ -83,30 +86,38 @@ typedef struct sm_timing {
 
 typedef struct sm_link {
     sm_rings rings;
-    unsigned chores;
-    bool stirred; /* a record has come or gone since the last sweep */
+    unsigned deferred;
+    bool used; /* a record has come or gone since the last sweep */
     bool reads_ring, writes_ring, scribbled, ended;
-    uint64_t last_bell; /* the peer's `asleep` when we rang */
+    uint64_t last_doorbell; /* the peer's `asleep` when we rang */
     opal_link *base;
     opal__list in_active; /* a link that is not in it sleeps, and is not polled */
     struct sm_endpoint *endpoint;
     uint64_t blocked_at, sleeps;
     uint64_t nothing; /* always 0: the word that it polls until it has rings */
 
-    /* We write to the first. The second is the peer's own, if both sides connected at once. */
-    sm_socket *sockets[2];
-    opal_watch exit; /* a pidfd, since a child of the peer may keep its socket open */
+    sm_socket *socket;
+    sm_socket *former;    /* our own, which has crossed the peer's, until the peer closes it */
+    sm_socket *out;       /* the one of the two that we write to */
+    sm_address address;   /* the peer's, if we have connected to it */
+    bool connecting;      /* its listen queue was full */
+    bool may_cross;       /* a connection from the peer may be waiting too */
+    bool awaits_crossing; /* ours has ended, and there is no descriptor to accept with */
+    bool has_written;     /* a packet, after the greeting */
+    unsigned share_after; /* records over the socket until the segment is passed again, or 0 */
+    int detours;          /* SM_DETOUR records that have been read, less their packets */
     opal_segment *segment;
     unsigned due;   /* bit p: a packet of kind p that the socket had no room for */
     char *unshared; /* why it stays on its socket, or NULL */
 
     opal__list fetches, pushes; /* transfers in and out, oldest first */
-    opal__list *to_ask;         /* the first fetch whose request may not have left, or NULL */
-    int64_t quiet_since;        /* when a fetch last moved; 0 if it has just now */
-    uint64_t passed_over;       /* the highest id of which we have dropped a part */
-    opal_transfer *ahead;       /* the one transfer out that has a head start, or NULL */
-    size_t on_offer;            /* the bytes of all transfers out */
-    bool peer_splits;           /* it asked for no chunk of our last long message */
+    opal__map fetches_by_id;
+    opal__list *to_ask;   /* the first fetch whose request may not have left, or NULL */
+    int64_t quiet_since;  /* when a fetch last moved; 0 if it has just now */
+    uint64_t passed_over; /* the highest id of which we have dropped a part */
+    opal_transfer *ahead; /* the one transfer out that has a head start, or NULL */
+    size_t on_offer;      /* the bytes of all transfers out */
+    bool peer_splits;     /* it asked for no chunk of our last long message */
     sm_timing timing;
     sm_loan loan;
     opal_segment *their_pool;
@@ -121,11 +132,14 @@ typedef struct sm_link {
 
 typedef struct sm_endpoint {
     opal__list active; /* links */
-    unsigned turns;
+    unsigned polls;
     opal_endpoint *base;
     const opal_component *component;
     const sm_config *config;
     opal_watch listener;
+    int spare; /* a descriptor in reserve, or -1 */
+    size_t links, segments_made;
+    size_t pool_size;
     bool warned_unshared;
     int unpolled;         /* links whose next message only their socket announces */
     opal__list strangers; /* sockets that have not greeted */
@@ -143,18 +157,31 @@ OPAL_INLINE void sm_count_unpolled(sm_endpoint *endpoint, int change) {
     endpoint->base->spin_on_watches = endpoint->unpolled != 0;
 }
 
-/* Has the link polled again, with these chores. */
-void opal__sm_link_stir(sm_link *link, unsigned chores);
+OPAL_INLINE bool sm_is_lower(const sm_link *link) {
+    return link->base->endpoint->id < link->base->peer;
+}
 
-/* Ends a link whose peer has written nonsense. Returns false. */
-bool opal__sm_link_break(sm_link *link, const char *what);
-
-/* ---- link.c ---- */
+/* ---- connect.c ---- */
 
 opal_status opal__sm_listen(sm_endpoint *endpoint);
 void opal__sm_stop_listening(sm_endpoint *endpoint);
 opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length);
+void opal__sm_socket_free(sm_socket *socket);
+
+/* Takes in every connection that waits. False if there was no descriptor for one. */
+bool opal__sm_hear_all(sm_endpoint *endpoint);
+
+/* ---- link.c ---- */
+
+/* One with no socket yet, or NULL. */
+sm_link *opal__sm_link_create(opal_link *base);
 void opal__sm_disconnect(opal_link *base);
+
+/* Has the link polled again, with this deferred work. */
+void opal__sm_link_activate(sm_link *link, unsigned deferred);
+
+/* Ends a link whose peer has written nonsense. Returns false. */
+bool opal__sm_link_break(sm_link *link, const char *what);
 
 /* Delivers all that an ending link's peer has sent, and reports it down. */
 void opal__sm_link_finish(sm_link *link);
@@ -170,8 +197,8 @@ typedef enum sm_packet_kind {
     SM_UNSHARED,  /* a text: why there will be no rings */
     SM_RINGS,     /* the sender's records are in its ring from now on */
     SM_POOL,      /* as SM_SEGMENT */
-    SM_BELL,
-    SM_RECORD /* as in a ring */
+    SM_DOORBELL,
+    SM_RECORD /* as in a ring; once there are rings, one that is too long for them */
 } sm_packet_kind;
 
 typedef struct sm_packet {
@@ -182,19 +209,20 @@ typedef struct sm_packet {
 /* False if it was not sent: for want of room, or since the peer has gone. `fd` may be -1. */
 bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd);
 
-/* Takes in a batch of packets, or all that there are. */
-void opal__sm_packets_read(sm_socket *socket, bool all);
+/* Takes in a batch of packets, or all that there are. Returns whether there was any. */
+bool opal__sm_packets_read(sm_socket *socket, bool all);
 
 /* Sends the packets that are `due`. */
 void opal__sm_packets_flush(sm_link *link);
 
-/* The lower id's first step on a new link. */
+/* The lower id's first step on a new link; and another try, after a record over the socket. */
 void opal__sm_share(sm_link *link);
+void opal__sm_share_if_due(sm_link *link);
 
 /* ---- records.c ---- */
 
-/* Points a link at its shared memory, or at none. It reads from it only after the second call. */
-void opal__sm_rings_init(sm_link *link, sm_shared *shared);
+/* Points a link at its segment, or at none. It reads from it only after the second call. */
+void opal__sm_rings_init(sm_link *link);
 void opal__sm_rings_start_reading(sm_link *link);
 
 opal_status opal__sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
@@ -218,16 +246,19 @@ void opal__sm_ring_blocked(sm_link *link);
 /* Takes in a bounded number of records. The box or the ring must have one. */
 void opal__sm_ring_receive(sm_link *link);
 
+/* Takes in all that have been written, up to the next SM_DETOUR whose packet is still to come. */
+void opal__sm_ring_drain(sm_link *link);
+
 OPAL_INLINE bool sm_ring_has_news(const sm_link *link) {
     return sm_ring_peek(&link->rings) || sm_box_peek(&link->rings) != link->rings.box_seen;
 }
 
-void opal__sm_ring_bell(sm_link *link, uint64_t asleep);
+void opal__sm_ring_doorbell(sm_link *link, uint64_t asleep);
 
 OPAL_INLINE void sm_wake_if_seen_asleep(sm_link *link) {
     uint64_t asleep = atomic_load_explicit(&link->rings.theirs->asleep, memory_order_relaxed);
     if (OPAL_UNLIKELY(asleep))
-        opal__sm_ring_bell(link, asleep);
+        opal__sm_ring_doorbell(link, asleep);
 }
 
 /* After publishing: either the peer sees what we wrote, or we see that it sleeps. */
@@ -260,5 +291,8 @@ bool opal__sm_remote_usable(const sm_link *link);
 /* Copy from and to the peer's memory. After a failure the link does not try again. */
 bool opal__sm_remote_read(sm_link *link, void *to, uint64_t from, size_t length);
 bool opal__sm_remote_write(sm_link *link, uint64_t to, const void *from, size_t length);
+
+/* The peer has written these bytes of ours. */
+void opal__sm_remote_written(const void *bytes, size_t length);
 
 #endif

@@ -19,7 +19,7 @@ static sm_way chosen(const sm_link *link, sm_traffic traffic, size_t length) {
         return SM_BY_SPLIT;
     return opal__sm_choice_way(&endpoint->choices[traffic],
                                traffic == SM_EXCHANGE ? SM_BY_PULL : SM_BY_SPLIT, length,
-                               endpoint->config->pool_size); /* the sender's too, as a rule */
+                               endpoint->pool_size); /* the sender's too, as a rule */
 }
 
 /* In an exchange a way shows its speed only if both sides take it, so the lower id leads. It does

@@ -73,6 +73,12 @@ bool opal__needs_epolls(const opal_worker *worker) {
     return false;
 }
 
+void opal__catch_up(opal_worker *worker) {
+    worker->progress.arrivals = 0;
+    if (opal__needs_epolls(worker) || !opal__is_up_to_date(worker))
+        opal__epoll(worker, 0);
+}
+
 bool opal__arm(opal_worker *worker) {
     worker->progress.next_epoll = 0;
     if (worker->thread_safe)

@@ -35,13 +35,14 @@ OPAL_INLINE bool opal__is_up_to_date(const opal_worker *worker) {
     return opal__tick() == worker->progress.tick;
 }
 
+void opal__catch_up(opal_worker *worker);
+
 /* A program may be too busy ever to wait. One epoll in each tick still shows it a peer's end or a
- * new link, and delays one message by a microsecond or two. One in every 64 calls keeps a busy link
- * from holding back a quiet one that only its descriptor announces. */
+ * new link, and delays one message by a microsecond or two. One for every 100 arrivals keeps a busy
+ * link from holding back a quiet one that only its descriptor announces. */
 OPAL_INLINE void opal__epoll_if_stale(opal_worker *worker) {
-    if (OPAL_UNLIKELY(!opal__is_up_to_date(worker) ||
-                      (++worker->progress.calls % 64 == 0 && opal__needs_epolls(worker))))
-        opal__epoll(worker, 0);
+    if (OPAL_UNLIKELY(!opal__is_up_to_date(worker) || worker->progress.arrivals >= 100))
+        opal__catch_up(worker);
 }
 
 /* Has every transport promise a wake-up. False if there is work instead. */

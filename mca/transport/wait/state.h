@@ -10,7 +10,7 @@
 
 typedef struct opal__progress {
     bool new_work;        /* some has been deferred since the last run */
-    uint8_t calls;        /* counts those that check `tick`, and wraps */
+    unsigned arrivals;    /* of messages, since the last call of opal__catch_up() */
     int64_t tick;         /* opal__tick() at the last epoll */
     uint64_t activity;    /* rises whenever anything happens */
     opal__list scheduled; /* peers with deferred work */

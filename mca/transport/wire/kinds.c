@@ -28,6 +28,7 @@ OPAL_NOINLINE static bool deliver_control(opal__peer *peer, uint64_t header, con
 bool opal_link_deliver(opal_link *link, uint64_t header, const void *data, size_t length) {
     opal__peer *peer = (opal__peer *)link;
     opal__data_fn *take = opal__kinds[opal__header_kind(header)].data;
+    peer->worker->progress.arrivals++;
     if (OPAL_LIKELY(take && peer->state == OPAL__LINKED))
         return take(peer, header, data, length);
     return deliver_control(peer, header, data, length);

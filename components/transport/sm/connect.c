@@ -1,0 +1,333 @@
+/* Making a link's socket, and making one socket out of two that cross.
+ *
+ * If both sides connect at once, the lower id's connection stays. That side drains and closes the
+ * other as soon as it has accepted it. The higher id keeps writing to its own until that fails, so
+ * its packets stay in order and neither side waits for the other. */
+#include "components/transport/sm/sm.h"
+
+#include "opal/util/os.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum {
+    FORMAT = 3,
+    SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC,
+    UNMAPPED_USER = 65534 /* how the kernel shows every user that our user namespace lacks */
+};
+
+typedef struct hello {
+    sm_packet head;
+    unsigned char greeting[OPAL_GREETING_SIZE];
+} hello;
+
+/* A name in the abstract namespace leaves no file behind, and stops at the network namespace. */
+static socklen_t name_socket(const sm_address *address, struct sockaddr_un *name) {
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    int length = snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "libopal-sm-%016" PRIx64,
+                          address->name);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+/* Whether the other end is our own user's; `*process` is 0 if it is in another PID namespace. The
+ * kernel translates the user's id, so the two may have different user namespaces. */
+static bool is_our_user(int fd, pid_t *process) {
+    struct ucred other = {0};
+    socklen_t size = sizeof other;
+    bool ours =
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 && other.uid == geteuid();
+    *process = other.pid;
+    return ours;
+}
+
+static bool is_out_of_descriptors(void) {
+    return errno == EMFILE || errno == ENFILE;
+}
+
+/* One descriptor is kept in reserve, to accept with when the host has used up all others. */
+static void keep_spare(sm_endpoint *endpoint) {
+    if (endpoint->spare < 0)
+        endpoint->spare = eventfd(0, EFD_CLOEXEC);
+}
+
+static bool release_spare(sm_endpoint *endpoint) {
+    if (endpoint->spare < 0)
+        return false;
+    close(endpoint->spare);
+    endpoint->spare = -1;
+    return true;
+}
+
+/* ---- Sockets ---- */
+
+/* A child that has not yet exec'd may hold the descriptor too, so the peer is told by shutdown().
+ */
+static void close_watch(sm_endpoint *endpoint, opal_watch *watch) {
+    if (watch->fd < 0)
+        return;
+    opal_watch_set(endpoint->base, watch, 0);
+    if (!endpoint->base->forked)
+        shutdown(watch->fd, SHUT_RDWR);
+    close(watch->fd);
+    watch->fd = -1;
+}
+
+void opal__sm_socket_free(sm_socket *socket) {
+    if (!socket)
+        return;
+    opal__list_remove(&socket->in_strangers);
+    close_watch(socket->endpoint, &socket->watch);
+    free(socket);
+}
+
+static void on_socket(opal_watch *watch, unsigned events);
+
+/* A socket that is yet to get its descriptor, or NULL. */
+static sm_socket *new_socket(sm_endpoint *endpoint) {
+    sm_socket *socket = malloc(sizeof *socket);
+    if (!socket)
+        return NULL;
+    *socket = (sm_socket){.watch = {.fd = -1, .ready = on_socket}, .endpoint = endpoint};
+    opal__list_append(&endpoint->strangers, &socket->in_strangers);
+    return socket;
+}
+
+static void attach(sm_link *link, sm_socket *socket) {
+    link->socket = link->out = socket;
+    socket->link = link;
+    opal__list_leave(&socket->in_strangers);
+}
+
+static void on_connected(sm_link *link, pid_t process) {
+    link->connecting = false;
+    link->remote.process = process;
+    if (sm_is_lower(link))
+        opal__sm_share(link);
+}
+
+/* ---- Connecting ---- */
+
+/* OPAL_AGAIN if the peer's listen queue is full. */
+static opal_status dial(sm_link *link) {
+    int fd = link->socket->watch.fd;
+    struct sockaddr_un name;
+    socklen_t length = name_socket(&link->address, &name);
+    if (connect(fd, (struct sockaddr *)&name, length) != 0)
+        return errno == EAGAIN ? OPAL_AGAIN
+               : errno == ECONNREFUSED
+                   ? OPAL_FAIL(OPAL_ERR_UNREACHABLE, "the peer has ended, or is on another machine "
+                                                     "or in another network namespace")
+                   : OPAL_FAIL_ERRNO("cannot connect");
+    pid_t process;
+    if (!is_our_user(fd, &process) ||
+        (geteuid() == UNMAPPED_USER && link->address.user != UNMAPPED_USER))
+        return OPAL_FAIL(OPAL_ERR_PERMISSION, "the peer belongs to another user");
+    hello first = {.head = {.kind = SM_HELLO}};
+    opal_link_greet(link->base, first.greeting);
+    if (send(fd, &first, sizeof first, MSG_NOSIGNAL) != (ssize_t)sizeof first)
+        return OPAL_FAIL_ERRNO("cannot greet the peer");
+    on_connected(link, process);
+    return OPAL_OK;
+}
+
+/* A socket that is not connected is always reported as hung up, which brings it here. */
+static void dial_again(sm_link *link) {
+    opal_status status = dial(link);
+    if (status == OPAL_AGAIN) {
+        opal_watch_pause(link->endpoint->base, &link->socket->watch);
+    } else if (status) {
+        shutdown(link->socket->watch.fd, SHUT_RDWR);
+        opal__sm_link_activate(link, SM_ENDING);
+    }
+}
+
+static opal_status open_socket(sm_socket *own) {
+    keep_spare(own->endpoint);
+    if ((own->watch.fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0)) >= 0)
+        return opal_watch_set(own->endpoint->base, &own->watch, OPAL_READABLE);
+    opal_status status = OPAL_FAIL_ERRNO("cannot make a socket (see `ulimit -n`)");
+    return is_out_of_descriptors() ? OPAL_AGAIN : status;
+}
+
+opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length) {
+    sm_address address = {0};
+    if (length == sizeof address)
+        memcpy(&address, bytes, sizeof address);
+    if (address.version != FORMAT)
+        return OPAL_FAIL(OPAL_ERR_VERSION, "the peer's sm is of another version or byte order");
+    sm_socket *socket = new_socket(base->endpoint->state);
+    sm_link *link = socket ? opal__sm_link_create(base) : NULL;
+    if (!link) {
+        opal__sm_socket_free(socket);
+        return OPAL_FAIL_MEMORY();
+    }
+    attach(link, socket);
+    link->address = address;
+    link->connecting = link->may_cross = true;
+    opal_status status = open_socket(socket);
+    if (!status && (status = dial(link)) == OPAL_AGAIN)
+        return OPAL_OK;
+    if (status)
+        opal__sm_disconnect(base);
+    return status;
+}
+
+/* ---- Accepting ---- */
+
+static void merge(sm_link *link, sm_socket *theirs, pid_t process) {
+    sm_socket *ours = link->socket;
+    link->may_cross = link->awaits_crossing = false;
+    if (sm_is_lower(link) && !link->connecting) {
+        theirs->link = link;
+        shutdown(theirs->watch.fd, SHUT_RDWR);
+        opal__sm_packets_read(theirs, true);
+        opal__sm_socket_free(theirs);
+        return;
+    }
+    attach(link, theirs);
+    if (link->has_written)
+        link->out = link->former = ours;
+    else
+        opal__sm_socket_free(ours);
+    if (link->connecting)
+        on_connected(link, process);
+    opal__sm_packets_read(theirs, false);
+}
+
+/* Links a stranger if it has greeted well, and drops it if it has done anything else. */
+static void hear_stranger(sm_socket *socket) {
+    hello first;
+    ssize_t got = recv(socket->watch.fd, &first, sizeof first, MSG_TRUNC);
+    if (got < 0 && errno == EAGAIN)
+        return;
+    unsigned char answer[OPAL_ANSWER_SIZE]; /* not sent: the kernel has vouched for us */
+    opal_link *base;
+    pid_t process;
+    if (got != (ssize_t)sizeof first || first.head.kind != SM_HELLO ||
+        !is_our_user(socket->watch.fd, &process) ||
+        opal_endpoint_admit(socket->endpoint->base, first.greeting, answer, &base)) {
+        opal__sm_socket_free(socket);
+        return;
+    }
+    sm_link *link = base->state;
+    if (link && link->may_cross) {
+        merge(link, socket, process);
+    } else if (link) {
+        opal__sm_socket_free(socket);
+    } else if ((link = opal__sm_link_create(base))) {
+        attach(link, socket);
+        on_connected(link, process);
+        opal__sm_packets_read(socket, false);
+    } else {
+        opal_last_error_set("out of memory for a link");
+        opal_link_down(base);
+        opal__sm_socket_free(socket);
+    }
+}
+
+static void on_socket(opal_watch *watch, unsigned events) {
+    sm_socket *socket = OPAL_CONTAINER(watch, sm_socket, watch);
+    sm_link *link = socket->link;
+    if (!link) {
+        hear_stranger(socket);
+    } else if (link->connecting) {
+        dial_again(link);
+    } else if (socket == link->former && events & OPAL_READABLE) { /* the peer has closed it */
+        link->out = link->socket;
+        link->former = NULL;
+        opal__sm_socket_free(socket);
+        opal__sm_packets_flush(link);
+    } else {
+        if (events & OPAL_WRITABLE && watch->events & OPAL_WRITABLE) {
+            opal_watch_set(socket->endpoint->base, watch, OPAL_READABLE);
+            opal__sm_packets_flush(link);
+        }
+        if (events & OPAL_READABLE)
+            opal__sm_packets_read(socket, false);
+    }
+}
+
+static bool is_readable(int fd) {
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
+}
+
+/* Takes one connection. OPAL_AGAIN if none waits; on a failure it goes on waiting. */
+static opal_status accept_one(sm_endpoint *endpoint) {
+    int listener = endpoint->listener.fd;
+    if (!is_readable(listener)) /* with no descriptor left, accept4() would fail anyway */
+        return OPAL_AGAIN;
+    sm_socket *socket = new_socket(endpoint);
+    if (!socket)
+        return OPAL_FAIL(OPAL_ERR_NO_MEMORY, "no memory to accept a peer");
+    int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+    if (fd < 0 && is_out_of_descriptors() && release_spare(endpoint))
+        fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+    opal_status status = fd >= 0 || errno == EAGAIN || errno == ECONNABORTED
+                             ? OPAL_OK
+                             : OPAL_FAIL_ERRNO("cannot accept a peer (see `ulimit -n`)");
+    socket->watch.fd = fd;
+    pid_t process;
+    if (fd < 0 || !is_our_user(fd, &process)) {
+        opal__sm_socket_free(socket);
+    } else if (opal_watch_set(endpoint->base, &socket->watch, OPAL_READABLE)) {
+        opal_log(endpoint->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
+                 opal_last_error());
+        opal__sm_socket_free(socket);
+    } else {
+        hear_stranger(socket);
+    }
+    keep_spare(endpoint);
+    return status;
+}
+
+static bool accept_all(sm_endpoint *endpoint) {
+    opal_status status;
+    while (!(status = accept_one(endpoint)))
+        continue;
+    if (status == OPAL_AGAIN)
+        return true;
+    opal_watch_pause(endpoint->base, &endpoint->listener);
+    opal_endpoint_starved(endpoint->base);
+    return false;
+}
+
+bool opal__sm_hear_all(sm_endpoint *endpoint) {
+    OPAL_LIST_EACH (node, &endpoint->strangers)
+        hear_stranger(OPAL_CONTAINER(node, sm_socket, in_strangers));
+    return accept_all(endpoint);
+}
+
+static void on_listener(opal_watch *watch, unsigned events) {
+    (void)events;
+    accept_all(OPAL_CONTAINER(watch, sm_endpoint, listener));
+}
+
+opal_status opal__sm_listen(sm_endpoint *endpoint) {
+    endpoint->spare = -1;
+    endpoint->listener = (opal_watch){.fd = -1, .ready = on_listener};
+    endpoint->address = (sm_address){.version = FORMAT, .user = geteuid()};
+    opal_status status = opal__os_random(&endpoint->address.name, sizeof endpoint->address.name);
+    if (status)
+        return status;
+    struct sockaddr_un name;
+    socklen_t length = name_socket(&endpoint->address, &name);
+    int fd = endpoint->listener.fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&name, length) != 0 || listen(fd, INT_MAX) != 0)
+        return OPAL_FAIL_ERRNO("cannot listen on a Unix socket");
+    keep_spare(endpoint);
+    return opal_watch_set(endpoint->base, &endpoint->listener, OPAL_READABLE);
+}
+
+void opal__sm_stop_listening(sm_endpoint *endpoint) {
+    OPAL_LIST_EACH (node, &endpoint->strangers)
+        opal__sm_socket_free(OPAL_CONTAINER(node, sm_socket, in_strangers));
+    release_spare(endpoint);
+    close_watch(endpoint, &endpoint->listener);
+}
