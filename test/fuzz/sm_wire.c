@@ -43,7 +43,8 @@ static uint64_t take(script *from, size_t length) {
 /* Each buffer is a block of its own, so that ASan sees a write past it. */
 static void post(side *self, script *from, bool sends) {
     size_t scale = take(from, 1), length = scale * scale * scale / 128;
-    opal_envelope envelope = {.peer = self->peer, .tag = (int)take(from, 1) % 4};
+    opal_envelope envelope = {
+        .peer = self->peer, .tag = (int)take(from, 1) % 4, .channel = (int)scale % 2};
     if (self->count == REQUESTS)
         return;
     void *buffer = self->buffers[self->count] = calloc(length + !length, 1);
@@ -60,15 +61,15 @@ static void forge(sm_link *link, script *from) {
     size_t length = take(from, 1) % FORGED_MAX;
     take_bytes(from, bytes, length);
     if (way == 0) {
-        send(link->sockets[0]->watch.fd, bytes, length, MSG_NOSIGNAL);
+        send(link->socket->watch.fd, bytes, length, MSG_NOSIGNAL);
     } else if (way == 1 && link->segment) {
-        size_t at = header % (sizeof(sm_shared) - FORGED_MAX);
+        size_t at = header % (opal_segment_size(link->segment) - FORGED_MAX);
         memcpy((char *)opal_segment_address(link->segment) + at, bytes, length);
-    } else if (way == 2 && link->writes_ring && length <= OPAL_TINY) {
+    } else if (way == 2 && link->writes_ring && length <= SM_BOX_SIZE) {
         sm_box_put(&link->rings, header, bytes, length);
     } else if (link->writes_ring && sm_ring_fits(&link->rings, length)) {
         memcpy(link->rings.out + SM_RECORD_HEAD, bytes, length);
-        sm_ring_publish(&link->rings, SM_MESSAGE + take(from, 1) % 8, header, length);
+        sm_ring_publish(&link->rings, SM_MESSAGE + take(from, 1) % 9, header, length);
     }
 }
 
@@ -89,6 +90,7 @@ static void step(side sides[2], script *from) {
 /* Both workers are in one process, so process_vm_writev() would let a forgery write anywhere. */
 static opal_context *create_context(void) {
     static const char *const settings[][2] = {{"transport", "self,sm"},
+                                              {"transport_base_unexpected_limit", "16k"},
                                               {"transport_sm_process_vm", "false"},
                                               {"transport_sm_pool_size", "64k"},
                                               {"transport_base_close_timeout", "0s"},
@@ -113,8 +115,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     context = context ? context : create_context();
     side sides[2] = {{.peer = 1}, {.peer = 0}};
     for (int id = 0; id < 2; id++) {
-        opal_worker_options options = {.size = sizeof options, .id = id};
+        opal_worker_options options = {.size = sizeof options, .id = id, .local_ranks = 1000};
         require(opal_worker_create(context, &options, &sides[id].worker) == OPAL_OK);
+        sm_endpoint *endpoint = sides[id].worker->endpoints[1].base.state;
+        endpoint->segments_made = size % 2 * 1000; /* half the inputs get the smallest rings */
     }
     for (int id = 0; id < 2; id++) {
         size_t length;

@@ -18,11 +18,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-const char *confine_to_own_memory(void) {
+static const char *refuse_calls(unsigned one, unsigned other) {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, one, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, other, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)};
     struct sock_fprog program = {OPAL_COUNT(steps), steps};
@@ -30,6 +30,14 @@ const char *confine_to_own_memory(void) {
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
         return "this system has no seccomp filters";
     return NULL;
+}
+
+const char *confine_to_own_memory(void) {
+    return refuse_calls(SYS_process_vm_readv, SYS_process_vm_writev);
+}
+
+const char *refuse_memfd(void) {
+    return refuse_calls(SYS_memfd_create, SYS_memfd_create);
 }
 
 bool write_text(const char *path, const char *text) {

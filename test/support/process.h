@@ -26,6 +26,9 @@ bool enter_namespaces(int kinds);
 /* Makes process_vm_readv() and process_vm_writev() fail. */
 const char *confine_to_own_memory(void);
 
+/* Makes memfd_create() fail, so that segments with no name lie in /dev/shm. */
+const char *refuse_memfd(void);
+
 /* A network that has only loopback, and no socket but the test's own. */
 const char *confine_network(void);
 

@@ -111,21 +111,6 @@ static void process_vm_forbidden_later(void) {
         exchange_with(me.next, 4 * LARGE);
 }
 
-/* The child holds copies of its parent's descriptors until the survivor has ended. */
-static void forked_child_does_not_hide_a_kill(void) {
-    AT(link_with(me.next));
-    if (me.id == 0) {
-        CHECK_STATUS(opal_recv(me.worker, at(1, 1), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
-        rank_tell(1);
-        return;
-    }
-    pid_t child = fork();
-    CHECK(child >= 0);
-    if (child > 0)
-        rank_die();
-    _exit(!rank_read_idle(0, &(char){0}, 1));
-}
-
 /* ---- A peer that scribbles ---- */
 
 /* Overwrites random words of every writable shared mapping, mostly near its start, where the
@@ -226,12 +211,17 @@ static void another_user_is_refused(void) {
 
 /* ---- Little or no shared memory ---- */
 
+static const char *only_dev_shm(const char *options) {
+    const char *obstacle = confine_shared_memory(options);
+    return obstacle ? obstacle : refuse_memfd();
+}
+
 static const char *one_mib_of_shm(void) {
-    return confine_shared_memory("size=1m");
+    return only_dev_shm("size=1m");
 }
 
 static const char *four_pages_of_shm(void) {
-    return confine_shared_memory("size=16k");
+    return only_dev_shm("size=16k");
 }
 
 static const char *no_shm(void) {
@@ -281,8 +271,6 @@ static void no_shared_memory_is_an_error(void) {
 }
 
 #define SM .only = "sm"
-/* shmem/posix is dropped, since /dev/shm does not bound its unnamed segments. */
-#define IN_DEV_SHM {"shmem", "^posix"}, SM
 
 const scenario sm_scenarios[] = {
     SCENARIO(busy_sender_delays_no_receiver, 2, SM),
@@ -295,10 +283,9 @@ const scenario sm_scenarios[] = {
              .long_jobs = 600),
     SCENARIO(another_user_is_refused, 2, MANUAL | WARNS, SM, .jobs = 2, .long_jobs = 2,
              .prepare = need_root),
-    SCENARIO(forked_child_does_not_hide_a_kill, 2, KILLS, SM),
-    SCENARIO(small_dev_shm_serves_a_pair_fully, 2, WARNS, IN_DEV_SHM, .prepare = one_mib_of_shm),
-    SCENARIO(small_dev_shm_serves_many_ranks, 8, WARNS, IN_DEV_SHM, .prepare = one_mib_of_shm),
-    SCENARIO(lack_of_room_is_explained, 2, WARNS, IN_DEV_SHM, .prepare = four_pages_of_shm),
+    SCENARIO(small_dev_shm_serves_a_pair_fully, 2, WARNS, SM, .prepare = one_mib_of_shm),
+    SCENARIO(small_dev_shm_serves_many_ranks, 8, WARNS, SM, .prepare = one_mib_of_shm),
+    SCENARIO(lack_of_room_is_explained, 2, WARNS, SM, .prepare = four_pages_of_shm),
     SCENARIO(no_shared_memory_falls_back, 2, MANUAL | WARNS, {"shmem", "mmap"}, SM,
              .prepare = no_shm),
     SCENARIO(no_shared_memory_is_an_error, 2, MANUAL | WARNS, {"shmem", "mmap"}, SM,

@@ -100,7 +100,7 @@ START_TEST(a_small_tmpfs_gives_the_next_component_a_turn) {
     opal_segment *segment;
     int fd;
     ASSERT_OK(opal_segment_create_unnamed(context, MIB, &segment, &fd));
-    ck_assert_str_eq(opal_segment_component(segment), "posix");
+    ck_assert_str_eq(opal_segment_component(segment), "mmap"); /* as a memfd */
     close(fd);
     opal_segment_detach(segment);
     ck_assert_int_eq(objects_left(), 0);

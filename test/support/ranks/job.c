@@ -5,10 +5,10 @@
 
 #include "opal/util/text.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -78,7 +78,7 @@ static void start_ranks(job *all) {
     sigprocmask(SIG_BLOCK, &children, &all->usual_mask);
     NEED((all->child_signals = signalfd(-1, &children, SFD_CLOEXEC)) >= 0);
     NEED((all->events = epoll_create1(EPOLL_CLOEXEC)) >= 0);
-    NEED((me.address_file = memfd_create("addresses", MFD_CLOEXEC)) >= 0);
+    NEED((me.address_file = open(test_folder(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)) >= 0);
     watch(all, all->child_signals, CHILD_SIGNALS);
     fflush(NULL);
     signal(SIGTERM, SIG_DFL); /* Check's handler would end the whole test from within a rank */

@@ -87,7 +87,7 @@ static const opal_component_info *components_of(const opal_description *all, con
 
 static void leave_no_room_for_rings(void) {
     const char *obstacle = confine_shared_memory("size=16k");
-    if (obstacle)
+    if (obstacle || (obstacle = refuse_memfd()))
         rank_skip(obstacle);
 }
 

@@ -243,6 +243,45 @@ static void twin_does_not_take_over_a_link(void) {
     AT(link_with(me.next));
 }
 
+/* Nobody sends, so the only links are those that watch for the last peer's end. */
+static void wildcards_link_no_rank_to_all(void) {
+    AT(check_nothing_comes(ANYTHING));
+    AT(rank_meet());
+    for (int id = 0; id < me.count; id++)
+        if (id != me.id && id != me.next && id != me.previous)
+            CHECK_EQUAL(info_on(id).state, OPAL_PEER_UNUSED);
+    CHECK(info_on(me.next).state != OPAL_PEER_UNUSED);
+    AT(rank_meet());
+}
+
+/* With an odd seed the ranks are a job, whose visitor may even have the next id. */
+static void visitor_takes_no_part_in_the_barrier(void) {
+    bool job = me.seed % 2;
+    opal_worker_options options = {.size = sizeof options,
+                                   .id = me.id,
+                                   .peers = job ? me.count : 0,
+                                   .lookup = job ? look_up : NULL,
+                                   .lookup_arg = times_looked_up};
+    rank_open(NULL, &options);
+    rank_swap_addresses();
+    if (!job)
+        rank_add_peers();
+    opal_worker *visitor = NULL;
+    if (me.id == 0) {
+        options = (opal_worker_options){.size = sizeof options, .id = job ? me.count : 100};
+        CHECK_OK(opal_worker_create(me.context, &options, &visitor));
+        CHECK_OK(opal_worker_add_peer(visitor, me.address[0].bytes, me.address[0].length, NULL));
+        CHECK_OK(opal_bsend(visitor, at(0, 1), "", 0));
+        while (opal_probe(me.worker, ANYTHING, MOMENT / 20, NULL, NULL))
+            opal_worker_progress(visitor, 0);
+    }
+    CHECK_OK(opal_barrier(me.worker));
+    opal_worker_destroy(visitor);
+    AT(linger());
+    CHECK_OK(opal_barrier(me.worker));
+    AT(rank_meet());
+}
+
 const scenario peer_scenarios[] = {
     SCENARIO(info_tells_the_link_and_its_counts, 2, ALONE),
     SCENARIO(info_remembers_the_dead, 2, KILLS),
@@ -258,4 +297,6 @@ const scenario peer_scenarios[] = {
     SCENARIO(addresses_are_looked_up_on_first_use, 4, MANUAL | WARNS),
     SCENARIO(only_the_whole_address_lets_in, 2, WARNS),
     SCENARIO(twin_does_not_take_over_a_link, 2, WARNS),
+    SCENARIO(wildcards_link_no_rank_to_all, 8),
+    SCENARIO(visitor_takes_no_part_in_the_barrier, 3, MANUAL | LEAVES, .jobs = 2, .long_jobs = 2),
     {0}};

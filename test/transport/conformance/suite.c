@@ -3,9 +3,24 @@
 
 extern const scenario message_scenarios[], request_scenarios[], bsend_scenarios[],
     matching_scenarios[], waiting_scenarios[], thread_scenarios[], fault_scenarios[],
-    peer_scenarios[], guest_scenarios[], model_scenarios[], sm_scenarios[];
+    peer_scenarios[], guest_scenarios[], model_scenarios[], backlog_scenarios[],
+    descriptor_scenarios[], growth_scenarios[], contention_scenarios[], sm_scenarios[],
+    sm_crowd_scenarios[];
 
-const scenario *const scenario_lists[] = {message_scenarios,  request_scenarios, bsend_scenarios,
-                                          matching_scenarios, waiting_scenarios, thread_scenarios,
-                                          fault_scenarios,    peer_scenarios,    guest_scenarios,
-                                          model_scenarios,    sm_scenarios,      NULL};
+const scenario *const scenario_lists[] = {message_scenarios,
+                                          request_scenarios,
+                                          bsend_scenarios,
+                                          matching_scenarios,
+                                          waiting_scenarios,
+                                          thread_scenarios,
+                                          fault_scenarios,
+                                          peer_scenarios,
+                                          guest_scenarios,
+                                          model_scenarios,
+                                          backlog_scenarios,
+                                          descriptor_scenarios,
+                                          growth_scenarios,
+                                          contention_scenarios,
+                                          sm_scenarios,
+                                          sm_crowd_scenarios,
+                                          NULL};

@@ -35,7 +35,7 @@ START_TEST(an_idle_link_shares_under_64_kib) {
     for (int peer = 1; peer <= PEERS; peer++)
         rig_share(HUB, peer);
     size_t each = (writable_shared() - before) / PEERS / 2;
-    ck_assert_uint_ge(each, sizeof(sm_shared));
+    ck_assert_uint_ge(each, SM_SEGMENT_MOST);
     ck_assert_uint_lt(each, 64 * 1024);
     rig_close();
 }
@@ -148,6 +148,34 @@ START_TEST(silent_links_are_not_polled_and_still_deliver) {
 }
 END_TEST
 
+static int relay(int from, int tag) {
+    opal_received found;
+    ASSERT_OK(opal_bsend(workers[from], (opal_envelope){HUB, tag, 0}, "", 0));
+    ASSERT_OK(
+        opal_recv(workers[HUB], (opal_envelope){OPAL_ANY_PEER, OPAL_ANY_TAG, 0}, NULL, 0, &found));
+    return found.envelope.tag;
+}
+
+/* Two calls of opal_worker_arm() leave the silent links to their descriptors. */
+START_TEST(a_busy_link_holds_back_no_quiet_one) {
+    bool over_sm = _i == 0;
+    rig_open(1 + PEERS, over_sm ? "sm" : "tcp", "mmap");
+    for (int peer = 1; peer <= PEERS; peer++)
+        (over_sm ? rig_share : rig_link)(HUB, peer);
+    for (int quiet = 2; quiet <= PEERS; quiet++) {
+        for (int i = 0; i < 3; i++) {
+            opal_worker_arm(workers[HUB]);
+            relay(1, 1);
+        }
+        ASSERT_OK(opal_bsend(workers[quiet], (opal_envelope){HUB, 2, 0}, "", 0));
+        for (int passed = 0; relay(1, 1) != 2; passed++)
+            ck_assert_int_lt(passed, 120);
+        ASSERT_OK(opal_recv(workers[HUB], (opal_envelope){1, 1, 0}, NULL, 0, NULL));
+    }
+    rig_close();
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("links");
     TCase *group = test_group(suite, "star");
@@ -156,5 +184,6 @@ Suite *test_suite(void) {
     tcase_add_test(group, slots_may_start_inside_a_page);
     tcase_add_loop_test(group, a_chunk_must_lie_inside_the_pool, 0, OPAL_COUNT(forged));
     tcase_add_loop_test(group, silent_links_are_not_polled_and_still_deliver, 0, 2);
+    tcase_add_loop_test(group, a_busy_link_holds_back_no_quiet_one, 0, 2);
     return suite;
 }

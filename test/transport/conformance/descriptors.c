@@ -1,0 +1,101 @@
+/* The limit on descriptors: hundreds of ranks fit under the usual one, and running out loses
+ * nothing.
+ */
+#include "test/support/process.h"
+#include "test/support/ranks/parcel.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+static void skip_if_descriptors_are_not_ours(void) {
+    if (me.over->hidden_threads)
+        rank_skip("the limit would test the library under the transport");
+}
+
+/* Lowers the limit so that `room` more can be opened, or with -1 raises it again. */
+static void leave_room_for(int room) {
+    struct rlimit limit;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    for (limit.rlim_cur = room < 0 ? RANK_DESCRIPTORS : 0; room > 0; limit.rlim_cur++)
+        room -= fcntl((int)limit.rlim_cur, F_GETFD) < 0;
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+}
+
+/* With an odd seed rank 0 names its senders first, so that every pair's connections cross. */
+static void everyone_sends_to_one(void) {
+    static parcel *in[RANKS_MAX];
+    skip_if_descriptors_are_not_ours();
+    if (me.id != 0) {
+        PUT(at(0, 1), SMALL, 1);
+        AT(rank_hear(0));
+        return;
+    }
+    for (int id = 1; id < me.count; id++)
+        in[id] = parcel_receive(at(me.seed % 2 ? id : OPAL_ANY_PEER, 1), SMALL);
+    for (int id = 1; id < me.count; id++) {
+        CHECK_OK(opal_request_wait(&in[id]->request, OPAL_FOREVER));
+        AT(parcel_expect(in[id], in[id]->request.received.envelope, SMALL, 1));
+    }
+    for (int id = 1; id < me.count; id++) {
+        CHECK_EQUAL(info_on(id).messages_received, 1);
+        rank_tell(id);
+    }
+}
+
+/* The senders stay, or with an odd seed have left by the time that there is room again. */
+static void messages_wait_for_a_receiver_that_is_short(void) {
+    skip_if_descriptors_are_not_ours();
+    if (me.id == 0)
+        leave_room_for(1);
+    AT(rank_meet());
+    if (me.id != 0) {
+        PUT(at(0, 1), SMALL, 1);
+        if (me.seed % 2)
+            CHECK_OK(rank_close());
+        else
+            AT(rank_hear(0));
+        return;
+    }
+    bool was_short = false;
+    for (int received = 1; received < me.count;) {
+        unsigned char bytes[SMALL];
+        opal_status status = opal_recv(me.worker, ANYTHING, bytes, sizeof bytes, NULL);
+        if (status == OPAL_ERR_SYSTEM && !was_short) {
+            CHECK_CONTAINS(opal_last_error(), "Too many open files");
+            was_short = true;
+            leave_room_for(-1);
+            continue;
+        }
+        CHECK_OK(status);
+        AT(pattern_check(bytes, SMALL, 1));
+        received++;
+    }
+    CHECK(was_short || me.seed % 2);
+    for (int id = 1; id < me.count && me.seed % 2 == 0; id++)
+        rank_tell(id);
+}
+
+static void sender_that_is_short_keeps_its_peer(void) {
+    skip_if_descriptors_are_not_ours();
+    if (me.id == 1) {
+        AT(rank_hear_idle(0));
+        GET(at(0, 1), SMALL, 1);
+        return;
+    }
+    leave_room_for(0);
+    CHECK_STATUS(opal_bsend(me.worker, at(1, 1), "", 1), OPAL_ERR_SYSTEM);
+    CHECK_CONTAINS(opal_last_error(), "Too many open files");
+    CHECK_STATUS(opal_recv(me.worker, ANYTHING, NULL, 0, NULL), OPAL_ERR_SYSTEM);
+    CHECK_EQUAL(info_on(1).state, OPAL_PEER_UNUSED);
+    leave_room_for(-1);
+    rank_tell(1);
+    PUT(at(1, 1), SMALL, 1);
+}
+
+const scenario descriptor_scenarios[] = {
+    CROWD(everyone_sends_to_one, 0, .jobs = 2, .long_jobs = 2),
+    SCENARIO(everyone_sends_to_one, 600, LONG_ONLY, .long_jobs = 2),
+    SCENARIO(messages_wait_for_a_receiver_that_is_short, 8, WARNS | LEAVES, .jobs = 2,
+             .long_jobs = 40),
+    SCENARIO(sender_that_is_short_keeps_its_peer, 2, WARNS),
+    {0}};
