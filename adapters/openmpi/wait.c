@@ -99,14 +99,20 @@ static void run_open_mpi(idleness *idle) {
 typedef struct watch {
     int32_t completions;
     opal_request *request; /* or NULL; its status may be read only under the worker's lock */
-    bool complete;
+    bool complete, over;
+    bool (*is_over)(void *); /* if not NULL, other completions do not end the wait */
+    void *arg;
     idleness idle;
 } watch;
 
 static bool has_news(void *arg) {
     watch *seen = arg;
     seen->complete = seen->request && seen->request->status != OPAL_PENDING;
-    return seen->complete || seen->completions != pml_events.completions;
+    if (seen->complete || seen->completions == pml_events.completions)
+        return seen->complete;
+    seen->completions = pml_events.completions;
+    opal_atomic_rmb(); /* complete() in request.c sets the flag first */
+    return !seen->is_over || (seen->over = seen->is_over(seen->arg)) || pml_events.progress_due;
 }
 
 /* Waits until `is_over`, or returns false after a slice of the greatest length. `is_over` is asked
@@ -115,7 +121,7 @@ PML_INLINE bool wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool
     for (;;) {
         seen->completions = pml_events.completions;
         opal_atomic_rmb(); /* complete() in request.c sets the flag first */
-        if (is_over(arg))
+        if (seen->over || is_over(arg))
             return true;
         bool sliced = foreign || ompi_comm_request_progress_active || has_windows();
         /* With threads, the one that clears the flag may find the layer locked by another. */
@@ -124,6 +130,9 @@ PML_INLINE bool wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool
             if (is_over(arg))
                 return true;
         }
+        /* Else each thread's completion would wake all the others. */
+        seen->is_over = ompi_mpi_thread_multiple && !sliced ? is_over : NULL;
+        seen->arg = arg;
         int64_t slice = sliced ? next_slice(&seen->idle, now()) : SLICE_MOST;
         if (opal_worker_wait(pml_worker, has_news, seen, slice) == OPAL_OK) {
             seen->idle = (idleness){0};

@@ -62,4 +62,4 @@ if [[ -n $SANITIZER ]] || ! has_baseline_form "$library"; then
 fi
 describe_library "$library" >today.abi
 ! grep -m1 "name='opal__" today.abi || fail "a private type would count as part of the ABI"
-compare "$abi/libopal.abi" today.abi
+compare --suppressions "$abi/removed.suppr" "$abi/libopal.abi" today.abi

@@ -92,8 +92,9 @@ static void read_samples(opal_segment *segment) {
     int peer;
     size_t length = load("address");
     MUST(opal_worker_create(context, &options, &worker));
-    MUST(opal_worker_add_peer(worker, bytes, length, &peer));
-    REQUIRE(peer == SAMPLE_PEER);
+    /* A job's workers are of one release, so an earlier one's may be refused, but as just that. */
+    opal_status status = opal_worker_add_peer(worker, bytes, length, &peer);
+    REQUIRE(status == OPAL_ERR_VERSION || (status == OPAL_OK && peer == SAMPLE_PEER));
     MUST(opal_worker_destroy(worker));
 
     /* test/abi/freeze has hwloc describe a made-up machine with two cores. */

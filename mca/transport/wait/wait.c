@@ -192,6 +192,18 @@ opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t ti
     return OPAL_OK;
 }
 
+typedef struct host_wait {
+    opal_ready_fn *ready;
+    void *arg;
+    bool ended;
+} host_wait;
+
+/* The thread that wakes a follower asks first, and the host's function need not say yes twice. */
+static bool has_ever_been_ready(void *arg) {
+    host_wait *host = arg;
+    return host->ended = host->ended || host->ready(host->arg);
+}
+
 opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *arg,
                              int64_t timeout) {
     if (!ready)
@@ -200,8 +212,10 @@ opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *ar
     if (status)
         return status;
     bool undisturbed = false;
-    if (opal__wait_quietly(worker, &(opal__wait){.ready = ready, .arg = arg}, timeout,
-                           &undisturbed))
+    host_wait host = {ready, arg, false};
+    opal__wait wait = {.ready = worker->thread_safe ? has_ever_been_ready : ready,
+                       .arg = worker->thread_safe ? &host : arg};
+    if (opal__wait_quietly(worker, &wait, timeout, &undisturbed))
         return opal__leave_after_wait(worker, opal__timed_out("the time ran out"), undisturbed);
     worker->idle.timed_out_at = 0;
     return opal__leave(worker, OPAL_OK);

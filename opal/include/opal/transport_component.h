@@ -134,7 +134,7 @@ typedef struct opal_transport_ops {
  *  it holds the peer's address. */
 OPAL_API void opal_link_greet(const opal_link *link, unsigned char greeting[OPAL_GREETING_SIZE]);
 
-/** Judges the greeting of an incoming connection.
+/** Validates the greeting of an incoming connection.
  *    OPAL_OK     `*link` is this endpoint's and is up; send `answer` back. If its `state` is not
  *                NULL, both sides have connected at once: give up an attempt that is still under
  *                way, and if the link was up already, merge or drop the newcomer.

@@ -2,8 +2,9 @@
  *
  * A worker belongs to one thread at a time, unless it was created with OPAL_WORKER_THREAD_SAFE.
  * It starts no thread, so messages move only while some call on it runs. Messages from one sender
- * on one channel are matched in the order in which they were sent. In a forked child, the only
- * call allowed on a parent's worker is opal_worker_destroy(), which leaves the parent's alone. */
+ * on one channel are matched in the order in which they were sent. In a forked child, a call on a
+ * parent's worker is OPAL_ERR_STATE, except for opal_worker_destroy(), which leaves the parent's
+ * alone. */
 #ifndef OPAL_WORKER_H
 #define OPAL_WORKER_H
 
@@ -26,7 +27,7 @@ enum {
     OPAL_ADDRESS_MAX = 65535 /**< bytes; most addresses have a few hundred */
 };
 
-/** Time-outs are in nanoseconds. Zero looks once and returns, and so does less: the time left until
+/** Time-outs are in nanoseconds. Zero polls once and returns, and so does less: the time left until
  *  a deadline that has passed. */
 #define OPAL_FOREVER INT64_MAX
 #define OPAL_MILLISECONDS(n) ((int64_t)(n)*1000000)
@@ -119,9 +120,10 @@ typedef struct opal_message opal_message;
 OPAL_API opal_status opal_probe(opal_worker *worker, opal_envelope from, int64_t timeout,
                                 opal_received *received, opal_message **claimed);
 
-/** Returns when every worker with an id from 0 to the highest known has called it. If one of them
- *  has gone, it fails on all that are left; each of those must still call it or end. One thread of
- * a worker calls it at a time, and no callback meanwhile. */
+/** Returns when every member has called it. In a job, or with a `lookup`, the members are the
+ * ranks. Otherwise they are the known ids from 0 up to the first gap, which must lie above every id
+ * that was added. If a member has gone, it fails on all that are left; each of those must still
+ * call it or end. One thread of a worker calls it at a time, and no callback meanwhile. */
 OPAL_API opal_status opal_barrier(opal_worker *worker);
 
 /* ---- Requests ---- */
@@ -161,7 +163,8 @@ OPAL_API opal_status opal_request_wait_all(opal_request *requests, size_t count,
 
 /** Waits for one request of an array, and returns its index and its status. A request is reported
  *  only once, and one filled with zeros never; with none left the status is OPAL_ERR_NOT_FOUND.
- *  After that or a time-out, `*index` is `count`. */
+ *  After that or a time-out, `*index` is `count`. Repeated calls on a long array do not search
+ *  all of it again. */
 OPAL_API opal_status opal_request_wait_any(opal_request *requests, size_t count, int64_t timeout,
                                            size_t *index);
 
@@ -200,7 +203,8 @@ OPAL_API opal_status opal_worker_flush(opal_worker *worker, int64_t timeout);
 OPAL_API opal_status opal_worker_progress(opal_worker *worker, int64_t timeout);
 
 /** Tells whether a wait is over. It runs after every poll, inside the worker's lock, so it must be
- *  quick and make no call on the worker. It may read the `status` of the worker's requests. */
+ *  quick and make no call on the worker. It may read the `status` of the worker's requests. On a
+ *  thread-safe worker it may run in any thread that is in a call on the worker. */
 typedef bool opal_ready_fn(void *arg);
 
 /** Moves messages and runs callbacks until `ready` returns true, or returns OPAL_ERR_TIMEOUT. The
