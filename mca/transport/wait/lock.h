@@ -21,6 +21,7 @@ typedef struct opal__lock {
     /* Only the holder writes these. */
     atomic_uint entries;
     unsigned in_a_row;
+    unsigned handovers; /* from one thread to another */
     uintptr_t owner;
     _Atomic uintptr_t looper; /* the last thread that has entered many times in a row */
 
@@ -52,9 +53,12 @@ OPAL_INLINE void opal__lock_acquire(opal__lock *lock) {
     if (OPAL_UNLIKELY(opal__lock_is_wanted(lock) || pthread_mutex_trylock(&lock->mutex) != 0))
         opal__lock_contend(lock, self);
     atomic_store_explicit(&lock->entries, opal__lock_entries(lock) + 1, memory_order_relaxed);
-    lock->in_a_row = lock->owner == self ? lock->in_a_row + 1 : 1;
-    lock->owner = self;
-    if (OPAL_UNLIKELY(lock->in_a_row == OPAL_LOOP_LEAST))
+    if (OPAL_UNLIKELY(lock->owner != self)) {
+        lock->owner = self;
+        lock->in_a_row = 0;
+        lock->handovers++;
+    }
+    if (OPAL_UNLIKELY(++lock->in_a_row == OPAL_LOOP_LEAST))
         atomic_store_explicit(&lock->looper, self, memory_order_relaxed);
 }
 

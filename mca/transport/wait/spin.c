@@ -115,6 +115,10 @@ void opal__spin_yielded(opal__spin *spin, int64_t before, int64_t after) {
         end_yields(spin, after);
 }
 
+void opal__spin_yielded_to_own(void) {
+    this_thread.counted = false;
+}
+
 /* A wait that outlasts the longest spin has wasted it, so the next spins half as long. One sleep
  * that the longest spin would have avoided brings that back. */
 void opal__spin_woken(opal__spin *spin, int64_t now) {

@@ -25,6 +25,7 @@ typedef struct opal__idle {
     opal__spin spin;
     uint64_t activity;    /* the worker's, when `spin` began to count idle time */
     int64_t timed_out_at; /* when the last long wait ended, if it timed out; else 0 */
+    unsigned handovers;   /* the lock's, at the last yield */
     int waits;            /* long ones that are under way */
     unsigned empty_polls; /* by calls that do not wait */
 } opal__idle;
@@ -40,6 +41,7 @@ typedef struct opal__host_loop {
 
 typedef struct opal__threads {
     opal__lock lock;
+    unsigned calls; /* that have entered the worker */
     const struct opal__wait *leader; /* the wait that polls, while it has released the lock */
     bool asleep, kicked;             /* a leader sleeps on the poller; and is about to wake */
     struct opal__follower *standby;  /* the follower that is to see whether anyone still polls */

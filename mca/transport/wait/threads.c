@@ -4,8 +4,8 @@
 #include "mca/transport/core/request.h"
 #include "mca/transport/wait/progress.h"
 
-/* Threads call often if they have made this many calls, closer together than a wake-up takes. */
-enum { OFTEN_CALLS = 8, OFTEN_GAP = OPAL__SPIN_SHORT };
+/* Threads call often once they are eight calls ahead of one for each time that a wake-up takes. */
+enum { OFTEN_GAP = OPAL__SPIN_SHORT, OFTEN = 8 * OFTEN_GAP };
 
 /* The standby's timer starts at that gap, and doubles this many times. It bounds the delay of a
  * follower's message when the threads that called often stop. */
@@ -16,8 +16,7 @@ typedef struct opal__follower {
     opal_worker *worker;
     opal__event event;
     opal__list in_followers, in_tested;
-    unsigned entries; /* the lock's, at the time `since` */
-    int64_t since;
+    opal__absence absence;
 } opal__follower;
 
 void opal__threads_init(opal__threads *threads) {
@@ -32,6 +31,7 @@ opal_status opal__enter_guarded(opal_worker *worker) {
                                          "which can only destroy it; create another");
     opal__host_loop *host = &worker->threads.host;
     opal__lock_acquire(&worker->threads.lock);
+    worker->threads.calls++;
     if (OPAL_UNLIKELY(host->asleep) && pthread_equal(host->thread, pthread_self()))
         host->asleep = false;
     return OPAL_OK;
@@ -71,8 +71,7 @@ static void ensure_leader(opal_worker *worker) {
         return;
     if (!threads->standby) {
         threads->standby = OPAL_CONTAINER(threads->followers.prev, opal__follower, in_followers);
-        threads->standby->entries = opal__lock_entries(&threads->lock);
-        threads->standby->since = opal__now();
+        threads->standby->absence = (opal__absence){opal__now(), threads->calls};
         wake(threads->standby);
     } else if (opal__callbacks_due(worker)) { /* only a call that waits may run them */
         wake(threads->standby);
@@ -112,40 +111,44 @@ opal_status opal__leave_slowly(opal_worker *worker, opal_status status) {
     return status;
 }
 
-static bool others_call_often(const opal_worker *worker, unsigned entries, int64_t since) {
-    unsigned calls = opal__lock_entries(&worker->threads.lock) - entries;
-    return calls > OFTEN_CALLS && opal__now() - since < (int64_t)calls * OFTEN_GAP;
+/* One absence says little, since on a shared core the threads alternate with every call. */
+static bool others_call_often(const opal__threads *threads, opal__wait *wait, opal__absence absence) {
+    unsigned calls = threads->calls - absence.calls;
+    int64_t busyness = wait->busyness + (int64_t)calls * OFTEN_GAP - (opal__now() - absence.since);
+    wait->busyness = busyness < 0 ? 0 : busyness > 2 * OFTEN ? 2 * OFTEN : (int32_t)busyness;
+    return calls > 0 && wait->busyness >= OFTEN;
 }
 
-unsigned opal__threads_step_out(opal_worker *worker, const opal__wait *wait) {
+opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait, int64_t now) {
     opal__threads *threads = &worker->threads;
-    unsigned entries = opal__lock_entries(&threads->lock);
+    opal__absence absence = {now, threads->calls};
     wake_ready_followers(worker);
     threads->leader = wait;
     opal__lock_release_idle(&threads->lock);
-    return entries;
+    return absence;
 }
 
-void opal__threads_step_in(opal_worker *worker, opal__wait *wait, unsigned entries, int64_t since) {
+void opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence) {
     opal__threads *threads = &worker->threads;
     opal__lock_acquire(&threads->lock);
     if (threads->leader == wait)
         threads->leader = NULL;
-    wait->others_poll = threads->leader || others_call_often(worker, entries, since);
-    wait->standbys = 0;
+    bool often = others_call_often(threads, wait, absence);
+    wait->others_poll = threads->leader || often;
+    wait->standbys = often;
 }
 
 /* When a follower is to wake by itself. While the leader sleeps, so does a follower, for a whole
  * millisecond at least. */
 static int64_t wake_time(opal__threads *threads, opal__follower *follower, int64_t deadline) {
     if (threads->asleep && !threads->kicked)
-        return deadline - follower->since < OPAL_MILLISECONDS(1)
-                   ? follower->since + OPAL_MILLISECONDS(1)
+        return deadline - follower->absence.since < OPAL_MILLISECONDS(1)
+                   ? follower->absence.since + OPAL_MILLISECONDS(1)
                    : deadline;
     if (threads->standby || (threads->leader && follower->wait->standbys == 0))
         return deadline;
     threads->standby = follower;
-    int64_t check = follower->since + ((int64_t)OFTEN_GAP << follower->wait->standbys);
+    int64_t check = follower->absence.since + ((int64_t)OFTEN_GAP << follower->wait->standbys);
     return check < deadline ? check : deadline;
 }
 
@@ -153,8 +156,7 @@ void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadlin
     opal__threads *threads = &worker->threads;
     opal__follower self = {.wait = wait,
                            .worker = worker,
-                           .entries = opal__lock_entries(&threads->lock),
-                           .since = opal__now()};
+.absence = {opal__now(), threads->calls}};
     opal__request *request = wait->request;
     if (request && request->is.notify & OPAL__NOTIFY_WAITER)
         request = NULL; /* another thread waits for it too */
@@ -176,7 +178,7 @@ void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadlin
     opal__list_remove(&self.in_tested);
     if (request)
         request->is.notify &= (uint8_t)~OPAL__NOTIFY_WAITER;
-    bool often = others_call_often(worker, self.entries, self.since);
+    bool often = others_call_often(threads, wait, self.absence);
     wait->others_poll = threads->leader || often;
     if (threads->standby != &self || !often)
         wait->standbys = 0;

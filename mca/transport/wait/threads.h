@@ -20,8 +20,10 @@ typedef struct opal__wait {
     opal__request *request;
     bool woken_by_owner; /* opal__wait_wake() is called whenever `ready` may have turned true */
 
-    bool others_poll; /* they called often while this thread last had the lock released */
-    uint8_t standbys; /* how often in a row this thread has been the standby */
+    /* threads.c's. */
+    bool others_poll;  /* so this thread is to follow */
+    uint8_t standbys;  /* how often in a row it has been the standby */
+    int32_t busyness;  /* rises with other threads' calls, and falls with time */
     struct opal__follower *follower;
 } opal__wait;
 
@@ -56,9 +58,15 @@ void opal__wait_wake(opal__wait *wait);
  * thread may have undone its arming. */
 void opal__threads_notify(opal_worker *worker);
 
+/* When a waiting thread released the lock, and how many calls the worker had had. */
+typedef struct opal__absence {
+    int64_t since;
+    unsigned calls;
+} opal__absence;
+
 /* Releases the lock for a leader that yields or sleeps, and takes it again. */
-unsigned opal__threads_step_out(opal_worker *worker, const opal__wait *wait);
-void opal__threads_step_in(opal_worker *worker, opal__wait *wait, unsigned entries, int64_t since);
+opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait, int64_t now);
+void opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence);
 
 /* Sleeps until the wait may have ended, until the deadline, or until a leader is needed. */
 void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadline);

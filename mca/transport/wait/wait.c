@@ -14,22 +14,27 @@ typedef struct wait_times {
 } wait_times;
 
 static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
-    unsigned entries = worker->thread_safe ? opal__threads_step_out(worker, wait) : 0;
+    opal__absence absence = {0};
+    if (worker->thread_safe)
+        absence = opal__threads_step_out(worker, wait, before);
     sched_yield();
     int64_t after = opal__now();
     if (worker->thread_safe)
-        opal__threads_step_in(worker, wait, entries, before);
-    opal__spin_yielded(&worker->idle.spin, before, after);
+        opal__threads_step_in(worker, wait, absence);
+    if (worker->idle.handovers == worker->threads.lock.handovers)
+        opal__spin_yielded(&worker->idle.spin, before, after);
+    else
+        opal__spin_yielded_to_own();
+    worker->idle.handovers = worker->threads.lock.handovers;
 }
 
 /* A thread that has kicked the leader is likely to call again, so that starts a new spin. */
 static void sleep_unlocked(opal_worker *worker, opal__wait *wait, int timeout) {
     opal__threads *threads = &worker->threads;
-    int64_t since = opal__now();
     threads->asleep = true;
-    unsigned entries = opal__threads_step_out(worker, wait);
+    opal__absence absence = opal__threads_step_out(worker, wait, opal__now());
     opal__poller_wait(worker->progress.poller, timeout);
-    opal__threads_step_in(worker, wait, entries, since);
+    opal__threads_step_in(worker, wait, absence);
     if (threads->kicked)
         opal__spin_restart(&worker->idle.spin, opal__now());
     threads->asleep = threads->kicked = false;
