@@ -23,7 +23,7 @@ typedef enum sending { BLOCKING, NONBLOCKING, BUFFERED, SENDINGS } sending;
 enum { FORKED, SENDER_ISOLATED, RECEIVER_LISTENS, SENDER_MAY_START };
 
 typedef struct plan {
-    bool remote;
+    bool remote, shaped;
     sending sending;
     size_t length;
     long count;
@@ -78,6 +78,8 @@ static void run_sender(const plan *how) {
     shared->step = SENDER_ISOLATED;
     await_step(RECEIVER_LISTENS);
     require(!how->remote || shell("ip address add 10.9.0.2/24 dev far0 && ip link set far0 up"));
+    if (how->shaped) /* without tc the packets are only not delayed */
+        shell("tc qdisc add dev far0 root tbf rate 20mbit burst 4k latency 20ms");
     opal_worker *worker =
         PARTY(SENDER, "transport_tcp_if_include", how->remote ? "far0" : "lo")->worker;
     require(opal_worker_add_peer(worker, shared->address, shared->address_length, NULL) == OPAL_OK);
@@ -161,7 +163,7 @@ static long receive(size_t length, long next, long end) {
 static const size_t lengths[] = {8, 1000, 8000, 60000, LONGEST};
 
 /* The sender is killed in the middle of its work: with a receiver that has stopped reading, when it
- * has come to a halt. */
+ * has come to a halt or after half a second. */
 START_TEST(a_kill_on_loopback_loses_nothing) {
     size_t length = lengths[_i % OPAL_COUNT(lengths)];
     int variant = _i / (int)OPAL_COUNT(lengths);
@@ -169,7 +171,8 @@ START_TEST(a_kill_on_loopback_loses_nothing) {
     shared->step = SENDER_MAY_START;
     uint64_t seed = _i;
     long got = receive(length, 0, 1 + (long)(test_random(&seed) % 200));
-    for (long seen = -1; variant % 2 && seen != shared->complete; usleep(20000))
+    for (long seen = -1, left = variant % 2 * 25L; left-- > 0 && seen != shared->complete;
+         usleep(20000))
         seen = shared->complete;
     kill_sender();
     answer();
@@ -214,8 +217,9 @@ START_TEST(lost_packets_are_resent_or_reported) {
 }
 END_TEST
 
-START_TEST(a_stream_survives_random_loss) {
+START_TEST(a_stream_survives_delay_and_loss) {
     plan how = {.remote = true,
+                .shaped = true,
                 .sending = _i / 2 % SENDINGS,
                 .length = 3000,
                 .count = 200,
@@ -258,6 +262,25 @@ START_TEST(sends_to_a_receiver_that_computes_stop_at_a_bound) {
 }
 END_TEST
 
+/* Each delayed acknowledgement would cost a tick of the kernel or more, several times a burst. */
+START_TEST(short_sends_do_not_wait_for_delayed_acknowledgements) {
+    int64_t best = INT64_MAX;
+    for (int id = 0; id < 10; id += 2) {
+        party *a = PLAIN_PARTY(id), *b = PLAIN_PARTY(id + 1);
+        introduce(a, b);
+        for (int i = 0; i < 50; i++)
+            converse(a, b);
+        int64_t start = opal__now();
+        for (int i = 0; i < 100; i++)
+            ASSERT_OK(opal_send(a->worker, envelope_of(b), source, lengths[_i]));
+        int64_t took = opal__now() - start;
+        best = took < best ? took : best;
+        parties_destroy();
+    }
+    ck_assert_int_lt(best, OPAL_MILLISECONDS(8));
+}
+END_TEST
+
 /* The sender learns that its messages have left and that the receiver has gone in the same poll. */
 START_TEST(a_send_that_has_arrived_succeeds_though_the_receiver_has_left) {
     party *a = PLAIN_PARTY(0), *b = PLAIN_PARTY(1);
@@ -286,9 +309,11 @@ Suite *test_suite(void) {
                         rounds * (int)OPAL_COUNT(lengths) * 2 * SENDINGS);
     tcase_add_loop_test(group, a_sender_ends_while_the_receiver_computes, 0, 4 * ENDINGS);
     tcase_add_loop_test(group, lost_packets_are_resent_or_reported, 0, ENDINGS);
-    tcase_add_loop_test(group, a_stream_survives_random_loss, 0, rounds * 2 * SENDINGS);
+    tcase_add_loop_test(group, a_stream_survives_delay_and_loss, 0, rounds * 2 * SENDINGS);
     tcase_add_test(group, sends_to_a_receiver_that_computes_stop_at_a_bound);
     tcase_add_test(group, both_may_send_more_than_the_kernel_holds_before_they_receive);
     tcase_add_test(group, a_send_that_has_arrived_succeeds_though_the_receiver_has_left);
+    if (test_is_long())
+        tcase_add_loop_test(group, short_sends_do_not_wait_for_delayed_acknowledgements, 0, 3);
     return suite;
 }

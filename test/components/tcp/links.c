@@ -4,6 +4,7 @@
 #include "opal/util/clock.h"
 
 #include <poll.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define IMPATIENT "transport_tcp_partition_timeout", "2s"
@@ -97,6 +98,35 @@ START_TEST(a_partition_fails_a_link_in_any_state) {
 }
 END_TEST
 
+/* The CPU time for each of `count` rendezvous messages that are all pending at once. */
+static double time_transfers(party *a, party *b, size_t count) {
+    static char bytes[100];
+    opal_request *requests = calloc(2 * count, sizeof *requests);
+    clock_t start = clock();
+    for (size_t i = 0; i < count; i++) {
+        opal_irecv(b->worker, envelope_of(a), bytes, sizeof bytes, &requests[count + i]);
+        opal_issend(a->worker, envelope_of(b), bytes, sizeof bytes, &requests[i]);
+    }
+    for (size_t i = 0; i < 2 * count; i++) {
+        while (requests[i].status == OPAL_PENDING) {
+            opal_worker_progress(a->worker, 0);
+            opal_worker_progress(b->worker, 0);
+        }
+        if (requests[i].status != OPAL_OK)
+            ck_abort_msg("request %zu has failed", i);
+    }
+    free(requests);
+    return (double)(clock() - start) / (double)count;
+}
+
+START_TEST(a_transfer_costs_no_more_among_100000) {
+    party *a = PLAIN_PARTY(0), *b = PLAIN_PARTY(1);
+    introduce(a, b);
+    double few = time_transfers(a, b, 10000);
+    ck_assert_double_lt(time_transfers(a, b, 100000), 3 * few);
+}
+END_TEST
+
 /* ---- Beside sm ---- */
 
 static party *hub, *spokes[2]; /* the hub reaches one by sm, and the other by tcp */
@@ -160,5 +190,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_partition_fails_a_link_in_any_state);
     tcase_add_test(group, one_descriptor_serves_both_transports);
     tcase_add_loop_test(group, a_busy_link_starves_no_other, 0, 2);
+    if (test_is_long())
+        tcase_add_test(group, a_transfer_costs_no_more_among_100000);
     return suite;
 }
