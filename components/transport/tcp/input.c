@@ -132,8 +132,9 @@ static bool take_frame(tcp_link *link) {
     }
     link->owes_report |= link->received - link->reported >= WIRE_UNREAD_MAX / 2;
     link->expects_data = false;
-    link->got_long = head.kind == WIRE_LONG_MESSAGE;
-    if ((!link->got_long || body[head.length] == WIRE_VALID) &&
+    bool is_long = head.kind == WIRE_LONG_MESSAGE;
+    link->long_streak = is_long ? link->long_streak + 1 : 0;
+    if ((!is_long || body[head.length] == WIRE_VALID) &&
         !opal_link_deliver(link->base, head.word, body, head.length))
         link->in_paused = tcp_buffered(in) >= WIRE_HEADER_SIZE;
     return !link->in_paused;

@@ -110,8 +110,8 @@ static bool has_work(const tcp_link *link) {
 
 /* Into a muted socket a transfer of 1 MiB takes 40% longer, and a stream of long messages 10%. */
 static bool expects_bulk(const tcp_link *link) {
-    return link->got_long || (!opal__list_empty(&link->fetching) &&
-                              tcp_first_transfer(&link->fetching)->length >= BULK_MIN);
+    return link->long_streak > 1 || (!opal__list_empty(&link->fetching) &&
+                                     tcp_first_transfer(&link->fetching)->length >= BULK_MIN);
 }
 
 static void watch_for(tcp_link *link, unsigned events) {

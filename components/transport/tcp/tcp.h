@@ -113,11 +113,11 @@ typedef struct tcp_link {
     int64_t awaited_since;           /* when an acknowledgement was first missed, or 0 */
 
     tcp_buffer *in;
-    bool in_paused;    /* `in` may hold whole frames that have not been handled */
-    bool muted;        /* see opal__tcp_mute() */
-    bool got_long;     /* the last message to arrive was a long one */
-    bool expects_data; /* none has arrived since the last fetch or WIRE_DATA frame */
-    bool owes_report;  /* the peer may be waiting to learn `received` */
+    bool in_paused;       /* `in` may hold whole frames that have not been handled */
+    bool muted;           /* see opal__tcp_mute() */
+    unsigned long_streak; /* the long messages that have arrived in a row, with none sent between */
+    bool expects_data;    /* no message has arrived since the last fetch or WIRE_DATA frame */
+    bool owes_report;     /* the peer may be waiting to learn `received` */
     int64_t received,
         reported;           /* the bytes read from the socket; those that the peer was told of */
     bool in_transfer;       /* a WIRE_DATA frame has begun, and its trailer has not come */
