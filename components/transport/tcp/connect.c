@@ -222,12 +222,11 @@ static opal_status report_failure(const tcp_connector *connector) {
     bool tried = false, starved = false;
     for (size_t i = 0; i < connector->count; i++) {
         const attempt *path = &connector->attempts[i];
-        const char *why = path->why;
-        if (!why && path->error == EMFILE)
-            why = "this process has run out of descriptors; raise its limit (ulimit -n)";
+        const char *why =
+            path->why ? path->why : opal__os_error_text(path->error, buffer, sizeof buffer);
         tcp_text addr = opal__tcp_text(path->addr);
-        opal__append(attempts, sizeof attempts, "%s%s (%s)", i ? ", " : "", addr.text,
-                     why ? why : opal__os_error_text(path->error, buffer, sizeof buffer));
+        opal__append(attempts, sizeof attempts, "%s%s (%s%s)", i ? ", " : "", addr.text, why,
+                     path->error == EMFILE ? " in this process; raise `ulimit -n`" : "");
         tried |= path->stage == FAILED;
         starved |= path->error == EMFILE || path->error == ENFILE;
     }

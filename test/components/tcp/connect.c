@@ -356,7 +356,7 @@ START_TEST(a_sender_without_a_descriptor_is_told_so) {
     opal_status status = opal_send(a->worker, envelope_of(b), "hello", 6);
     setrlimit(RLIMIT_NOFILE, &usual_limit);
     ck_assert_int_ne(status, OPAL_OK);
-    ASSERT_CONTAINS(opal_last_error(), "this process has run out of descriptors; raise");
+    ASSERT_CONTAINS(opal_last_error(), "in this process; raise `ulimit -n`");
 }
 END_TEST
 
