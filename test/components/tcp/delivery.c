@@ -23,7 +23,7 @@ typedef enum sending { BLOCKING, NONBLOCKING, BUFFERED, SENDINGS } sending;
 enum { FORKED, SENDER_ISOLATED, RECEIVER_LISTENS, SENDER_MAY_START };
 
 typedef struct plan {
-    bool remote, shaped;
+    bool remote, shaped, narrow_window;
     sending sending;
     size_t length;
     long count;
@@ -116,6 +116,8 @@ static bool link_to_sender(plan how) {
         return false;
 
     receiver = PARTY(RECEIVER, "transport_tcp_if_include", how.remote ? "near0" : "lo");
+    for (size_t i = 0; how.narrow_window && i < receiver->listening; i++)
+        setsockopt(receiver->listeners[i], SOL_SOCKET, SO_RCVBUF, &(int){200000}, sizeof(int));
     const void *address = opal_worker_address(receiver->worker, &shared->address_length);
     memcpy(shared->address, address, shared->address_length);
     shared->step = RECEIVER_LISTENS;
@@ -177,6 +179,18 @@ START_TEST(a_kill_on_loopback_loses_nothing) {
     kill_sender();
     answer();
     ck_assert_int_ge(receive(length, got, LONG_MAX), shared->complete);
+}
+END_TEST
+
+/* Here the socket takes much more than the kernel can send. */
+START_TEST(a_send_that_waits_in_the_socket_is_not_complete) {
+    plan how = {.narrow_window = true, .sending = _i, .length = 20000, .count = LONG_MAX};
+    link_to_sender(how);
+    shared->step = SENDER_MAY_START;
+    for (long seen = 0; seen == 0 || seen != shared->complete; usleep(50000))
+        seen = shared->complete;
+    kill_sender();
+    ck_assert_int_ge(receive(how.length, 0, LONG_MAX), shared->complete);
 }
 END_TEST
 
@@ -307,6 +321,7 @@ Suite *test_suite(void) {
     int rounds = test_is_long() ? 10 : 1;
     tcase_add_loop_test(group, a_kill_on_loopback_loses_nothing, 0,
                         rounds * (int)OPAL_COUNT(lengths) * 2 * SENDINGS);
+    tcase_add_loop_test(group, a_send_that_waits_in_the_socket_is_not_complete, 0, NONBLOCKING + 1);
     tcase_add_loop_test(group, a_sender_ends_while_the_receiver_computes, 0, 4 * ENDINGS);
     tcase_add_loop_test(group, lost_packets_are_resent_or_reported, 0, ENDINGS);
     tcase_add_loop_test(group, a_stream_survives_delay_and_loss, 0, rounds * 2 * SENDINGS);
