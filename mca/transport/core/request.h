@@ -11,6 +11,9 @@ enum {
     OPAL__PROTOCOL_STATES /* a protocol numbers its own from here */
 };
 
+/* Whether a send is eager. */
+enum { OPAL__EAGER_IF_SHORT, OPAL__NEVER_EAGER, OPAL__EAGER_IF_IT_FITS /* its window */ };
+
 /* Who is told of a completion. */
 enum {
     OPAL__NOTIFY_CALLBACK = 1 << 0, /* the host's `done`, later */
@@ -24,14 +27,13 @@ struct __attribute__((may_alias)) opal__request {
     opal_status status;
     opal_received received;
     opal_worker *worker;
-    struct {
-        uint8_t protocol, state, notify;
-        uint8_t outcome;     /* its status once its last message has left */
-        bool reported;       /* a wait has given its status to the host */
-        bool refused;        /* it has failed at its start */
-        bool rendezvous : 1; /* a send that is never eager */
-        bool copied : 1;     /* a send that is eager whatever the transport's limit */
-        bool decided : 1;    /* `outcome` stands even if the link ends first */
+    struct opal__request_flags {
+        uint8_t notify, protocol, state;
+        uint8_t outcome; /* its status once its last message has left */
+        bool decided;    /* `outcome` stands even if the link ends first */
+        bool reported;   /* a wait has given its status to the host */
+        bool refused;    /* it has failed at its start */
+        uint8_t mode;    /* a send's */
     } is;
     void *data;
     size_t length; /* a send's, or a receive's capacity */
@@ -57,9 +59,7 @@ OPAL_INLINE opal__request *opal__request_begin(opal_worker *worker, opal_request
     opal__request *request = (opal__request *)public;
     request->status = OPAL_PENDING;
     request->worker = worker;
-    memset(&request->is, 0, sizeof request->is);
-    request->is.protocol = protocol;
-    request->is.notify = worker->request_notify;
+    request->is = (struct opal__request_flags){.notify = worker->request_notify, .protocol = protocol};
     request->data = (void *)data;
     request->length = length;
     return request;

@@ -122,8 +122,8 @@ opal__match_entry *opal__match_naming(opal__match_queue *patterns, int peer) {
 }
 
 opal__match_entry *opal__match_pattern(opal__match_queue *patterns, opal_envelope message) {
-    opal__match_entry *best = opal__match_oldest(patterns);
-    if (!best || opal__match_fits(best->key, message))
+    opal__match_entry *best = opal__match_at_once(patterns, message);
+    if (best || opal__list_empty(&patterns->order))
         return best;
     best = look_up(patterns, 0, message);
     for (unsigned shape = 1; patterns->shapes >> shape; shape++) {

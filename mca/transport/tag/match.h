@@ -74,17 +74,23 @@ void opal__match_unindex(opal__match_queue *queue, opal__match_entry *entry);
 
 OPAL_INLINE bool opal__match_fits(opal_envelope pattern, opal_envelope message) {
     return pattern.channel == message.channel &&
-           (pattern.tag == message.tag || pattern.tag == OPAL_ANY_TAG) &&
-           (pattern.peer == message.peer || pattern.peer == OPAL_ANY_PEER);
+           (OPAL_LIKELY(pattern.tag == message.tag) || pattern.tag == OPAL_ANY_TAG) &&
+           (OPAL_LIKELY(pattern.peer == message.peer) || pattern.peer == OPAL_ANY_PEER);
 }
 
 OPAL_INLINE opal__match_entry *opal__match_at(opal__list *node) {
     return OPAL_CONTAINER(node, opal__match_entry, order);
 }
 
-/* The first step of both searches: the oldest entry of all, or NULL. */
 OPAL_INLINE opal__match_entry *opal__match_oldest(opal__match_queue *queue) {
     return opal__list_empty(&queue->order) ? NULL : opal__match_at(queue->order.next);
+}
+
+/* The first step of opal__match_pattern(): the oldest pattern of all, if the message fits it. */
+OPAL_INLINE opal__match_entry *opal__match_at_once(opal__match_queue *patterns,
+                                                   opal_envelope message) {
+    opal__match_entry *oldest = opal__match_oldest(patterns);
+    return OPAL_LIKELY(oldest && opal__match_fits(oldest->key, message)) ? oldest : NULL;
 }
 
 OPAL_INLINE void opal__match_add(opal__match_queue *queue, opal__match_entry *entry,
@@ -95,9 +101,9 @@ OPAL_INLINE void opal__match_add(opal__match_queue *queue, opal__match_entry *en
 }
 
 OPAL_INLINE void opal__match_remove(opal__match_queue *queue, opal__match_entry *entry) {
-    opal__list_remove(&entry->order);
     if (entry->indexed)
         opal__match_unindex(queue, entry);
+    opal__list_remove(&entry->order);
 }
 
 #endif

@@ -1,9 +1,6 @@
-/* The memory of messages that come before their receives, and its bound. */
-#include "mca/transport/core/link.h"
-#include "mca/transport/tag/state.h"
-#include "mca/transport/wire/credit.h"
+#include "mca/transport/tag/message.h"
 
-#include <stdlib.h>
+#include "mca/transport/core/link.h"
 
 _Static_assert(sizeof(opal_message) <= OPAL_MESSAGE_COST, "a window bounds the memory");
 
@@ -13,16 +10,8 @@ struct opal__slab {
     opal_message messages[128];
 };
 
-static size_t eager_bytes(const opal_message *message) {
-    return message->offer ? 0 : message->length;
-}
-
-static bool is_small(size_t bytes) {
-    return bytes <= sizeof((opal_message *)NULL)->bytes;
-}
-
 static opal_message *allocate(opal__tag *tag, size_t bytes) {
-    if (!is_small(bytes))
+    if (bytes > OPAL_SMALL_MESSAGE)
         return malloc(offsetof(opal_message, bytes) + bytes);
     if (opal__list_empty(&tag->spare)) {
         struct opal__slab *slab = malloc(sizeof *slab);
@@ -64,21 +53,11 @@ void opal__message_keep(opal__peer *peer, uint64_t header, size_t length, uint64
         opal__probes_wake(tag, envelope);
 }
 
-void opal__message_free(opal_message *message) {
-    opal__window *window = message->window;
-    size_t eager = eager_bytes(message);
-    opal__window_release(window, eager);
-    if (OPAL_LIKELY(is_small(eager)))
-        opal__list_append(&opal__tag_of(window->peer->worker)->spare, &message->place.entry.order);
-    else
-        free(message);
-}
-
 void opal__messages_free(opal__tag *tag) {
     const opal__list *lists[] = {&tag->unexpected.order, &tag->claimed};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         OPAL_LIST_EACH (node, lists[i])
-            if (!is_small(eager_bytes(opal__message_at(node))))
+            if (opal__message_eager_bytes(opal__message_at(node)) > OPAL_SMALL_MESSAGE)
                 free(opal__message_at(node));
     while (tag->slabs) {
         struct opal__slab *slab = tag->slabs;

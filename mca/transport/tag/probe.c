@@ -1,7 +1,6 @@
 /* Probes: waiting for a message without receiving it. */
-#include "mca/transport/tag/state.h"
+#include "mca/transport/tag/message.h"
 #include "mca/transport/wait/wait.h"
-#include "mca/transport/wire/credit.h"
 
 typedef struct probe {
     opal__list in_probes;

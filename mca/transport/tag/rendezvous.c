@@ -1,5 +1,5 @@
 /* Both sides of a rendezvous, from the offer to the receiver's answer. */
-#include "mca/transport/tag/state.h"
+#include "mca/transport/tag/message.h"
 #include "mca/transport/tag/tag.h"
 #include "mca/transport/wire/queue.h"
 #include "opal/util/bytes.h"

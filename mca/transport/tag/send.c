@@ -29,7 +29,7 @@ static opal_status start(opal__request *request, unsigned flags) {
         return opal__request_refuse(request, status);
     if (!peer)
         opal__request_complete(request, OPAL_OK);
-    else if (request->is.rendezvous)
+    else if (request->is.mode == OPAL__NEVER_EAGER)
         opal__queue_place(peer, request, OPAL_AGAIN);
     else
         opal__queue_place(peer, request,
@@ -43,7 +43,7 @@ static opal_status isend(opal_worker *worker, opal_envelope to, const void *data
     if (status)
         return status;
     opal__request *request = opal__send_begin(worker, to, data, length, public);
-    request->is.rendezvous = synchronous;
+    request->is.mode = synchronous ? OPAL__NEVER_EAGER : OPAL__EAGER_IF_SHORT;
     return opal__leave(worker, start(request, OPAL_SEND_MAY_HOLD));
 }
 
@@ -103,8 +103,10 @@ OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelop
         return status;
     opal_request storage;
     opal__request *request = opal__send_begin(worker, to, data, length, &storage);
-    request->is.rendezvous = synchronous;
-    request->is.copied = to.peer == worker->options.id; /* its receive may be the next call */
+    if (synchronous)
+        request->is.mode = OPAL__NEVER_EAGER;
+    else if (to.peer == worker->options.id) /* its receive may be the next call */
+        request->is.mode = OPAL__EAGER_IF_IT_FITS;
     if (answer == OPAL_AGAIN)
         status = start(request, 0);
     else

@@ -43,32 +43,6 @@ OPAL_INLINE opal__tag_body *opal__body_of(opal__request *request) {
     return (opal__tag_body *)request->body;
 }
 
-/* ---- Messages that have come before their receives ---- */
-
-/* A longer eager one is allocated with room for all its bytes. */
-struct opal_message {
-    opal__matchable place;
-    opal__window *window;
-    size_t length;
-    uint64_t offer; /* its id; 0 for an eager message */
-    union {
-        unsigned char bytes[32];
-        struct {
-            unsigned char key[OPAL_KEY_SIZE];
-            opal__map_node by_id; /* while it is unexpected */
-        };
-    };
-};
-
-OPAL_INLINE opal_message *opal__message_at(opal__list *node) {
-    return OPAL_CONTAINER(node, opal_message, place.entry.order);
-}
-
-/* Its `bytes`, for however many it has. */
-OPAL_INLINE void *opal__message_bytes(opal_message *message) {
-    return (char *)message + offsetof(opal_message, bytes);
-}
-
 /* ---- Workers and peers ---- */
 
 typedef struct opal__tag {
@@ -114,23 +88,6 @@ opal_status opal__check_pattern(opal_envelope from, const void *buffer, size_t c
 OPAL_INLINE opal_received opal__from_nobody(int channel) {
     return (opal_received){{OPAL_NULL_PEER, OPAL_ANY_TAG, channel}, 0};
 }
-
-/* ---- message.c ---- */
-
-/* Keeps a message that no receive awaits; `bytes` is its data or its key. */
-void opal__message_keep(opal__peer *peer, uint64_t header, size_t length, uint64_t offer,
-                        const void *bytes);
-
-/* The message has left the unexpected ones, so it can no longer be cancelled. */
-OPAL_INLINE void opal__message_matched(opal_message *message) {
-    if (OPAL_UNLIKELY(message->offer))
-        opal__map_remove(&opal__tag_peer_of(message->window->peer)->their_offers, &message->by_id);
-}
-
-/* Frees a message that is in no list, and gives its part of the window back. */
-void opal__message_free(opal_message *message);
-
-void opal__messages_free(opal__tag *tag);
 
 /* ---- receive.c and probe.c ---- */
 

@@ -1,8 +1,7 @@
 /* The hooks of tagged messages, and the checks of their arguments. */
 #include "mca/transport/tag/tag.h"
 
-#include "mca/transport/tag/state.h"
-#include "mca/transport/wire/credit.h"
+#include "mca/transport/tag/message.h"
 
 #include <stdlib.h>
 

@@ -26,8 +26,8 @@ void opal__queue_start(opal__peer *peer) {
 
 static bool is_eager(const opal__peer *peer, const opal__request *request,
                      const opal__credit *credit) {
-    return !request->is.rendezvous && request->length <= opal__credit_eager_most(credit) &&
-           (request->is.copied || request->length <= peer->wire.eager_limit);
+    return request->is.mode != OPAL__NEVER_EAGER && request->length <= opal__credit_eager_most(credit) &&
+           (request->is.mode == OPAL__EAGER_IF_IT_FITS || request->length <= peer->wire.eager_limit);
 }
 
 static opal_status send_first(opal__peer *peer, opal__list *queued, opal__credit *credit) {
