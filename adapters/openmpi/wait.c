@@ -2,7 +2,8 @@
  *
  * Open MPI's other layers run from opal_progress(). Most of their work follows from a request of
  * ours completing: the next round of a non-blocking collective, say. So a wait returns from libopal
- * after each completion, and calls opal_progress().
+ * after each completion, and calls opal_progress(). With threads it returns only for a completion
+ * that concerns it or such a layer.
  *
  * Other work gives libopal no sign: one-sided calls over a BTL, file I/O, a generalised request. A
  * wait that may depend on such work is cut into slices, with opal_progress() between them. */

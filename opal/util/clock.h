@@ -30,6 +30,11 @@ static inline int64_t opal__deadline(int64_t timeout) {
                                                                                      : deadline;
 }
 
+/* The reverse. It is negative once the deadline has passed. */
+static inline int64_t opal__time_left(int64_t deadline) {
+    return deadline == INT64_MAX ? INT64_MAX : deadline - opal__now();
+}
+
 /* The time left until a deadline, as poll() takes it: in milliseconds, rounded up, or -1. */
 static inline int opal__poll_timeout(int64_t deadline) {
     if (deadline == INT64_MAX)

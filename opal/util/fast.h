@@ -65,7 +65,7 @@ OPAL_INLINE void opal__copy_line(void *to, const void *from, size_t length) {
 
 /* Whether a copy's target lies 1 to 31 bytes further into its page than the source. On AMD's Zen 3,
  * `rep movsb` is then twenty times slower, and both the C library and the kernel copy with it. */
-OPAL_INLINE bool opal__is_askew(uintptr_t to, uintptr_t from) {
+OPAL_INLINE bool opal__aliases_4k(uintptr_t to, uintptr_t from) {
     return (to - from - 1) % 4096 < 31;
 }
 
@@ -92,7 +92,7 @@ OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     else if (length <= OPAL_CACHE_LINE)
         opal__copy_line(to, from, length);
     else if (length >= OPAL_WIDE_LEAST &&
-             (length <= OPAL_WIDE_MOST || opal__is_askew((uintptr_t)to, (uintptr_t)from)))
+             (length <= OPAL_WIDE_MOST || opal__aliases_4k((uintptr_t)to, (uintptr_t)from)))
         opal__copy_wide(to, from, length);
     else
         memcpy(to, from, length);

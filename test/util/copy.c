@@ -24,11 +24,11 @@ START_TEST(a_copy_changes_its_bytes_and_no_others) {
 }
 END_TEST
 
-START_TEST(askew_is_1_to_31_bytes_further_into_a_page) {
+START_TEST(aliasing_is_1_to_31_bytes_further_into_a_page) {
     static const uintptr_t pages[] = {0, 4096, 1 << 30, UINTPTR_MAX - 2 * 4096 + 1};
     for (uintptr_t from = 0; from < 4096; from += 4095 / 5)
         for (uintptr_t further = 0; further < 4096; further++)
-            if (opal__is_askew(pages[_i / 4] + from + further, pages[_i % 4] + from) !=
+            if (opal__aliases_4k(pages[_i / 4] + from + further, pages[_i % 4] + from) !=
                 (further >= 1 && further <= 31))
                 ck_abort_msg("%zu bytes further than %zu", (size_t)further, (size_t)from);
 }
@@ -39,6 +39,6 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "model");
     tcase_add_loop_test(group, a_copy_changes_its_bytes_and_no_others, 0,
                         OPAL__COPY_PAST_CACHE + 3);
-    tcase_add_loop_test(group, askew_is_1_to_31_bytes_further_into_a_page, 0, 16);
+    tcase_add_loop_test(group, aliasing_is_1_to_31_bytes_further_into_a_page, 0, 16);
     return suite;
 }

@@ -79,12 +79,26 @@ static void close_watch(sm_endpoint *endpoint, opal_watch *watch) {
     watch->fd = -1;
 }
 
+void opal__sm_socket_close(sm_socket *socket) {
+    close_watch(socket->endpoint, &socket->watch);
+}
+
 void opal__sm_socket_free(sm_socket *socket) {
     if (!socket)
         return;
     opal__list_remove(&socket->in_strangers);
-    close_watch(socket->endpoint, &socket->watch);
+    opal__sm_socket_close(socket);
     free(socket);
+}
+
+/* Closes a stranger, and tells it opal_last_error(). */
+static void refuse(sm_socket *socket) {
+    sm_packet head = {.kind = SM_REFUSAL};
+    struct iovec parts[] = {{&head, sizeof head},
+                            {(void *)opal_last_error(), strlen(opal_last_error())}};
+    sendmsg(socket->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = OPAL_COUNT(parts)},
+            MSG_NOSIGNAL);
+    opal__sm_socket_free(socket);
 }
 
 static void on_socket(opal_watch *watch, unsigned events);
@@ -143,7 +157,8 @@ static void dial_again(sm_link *link) {
     if (status == OPAL_AGAIN) {
         opal_watch_pause(link->endpoint->base, &link->socket->watch);
     } else if (status) {
-        shutdown(link->socket->watch.fd, SHUT_RDWR);
+        link->refusal = strdup(opal_last_error());
+        opal__sm_socket_close(link->socket);
         opal__sm_link_activate(link, SM_ENDING);
     }
 }
@@ -183,7 +198,7 @@ opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length) 
 
 static void merge(sm_link *link, sm_socket *theirs, pid_t process) {
     sm_socket *ours = link->socket;
-    link->may_cross = link->awaits_crossing = false;
+    link->may_cross = false;
     if (sm_is_lower(link) && !link->connecting) {
         theirs->link = link;
         shutdown(theirs->watch.fd, SHUT_RDWR);
@@ -192,7 +207,9 @@ static void merge(sm_link *link, sm_socket *theirs, pid_t process) {
         return;
     }
     attach(link, theirs);
-    if (link->has_written)
+    free(link->refusal);
+    link->refusal = NULL;
+    if (link->has_written && ours->watch.fd >= 0)
         link->out = link->former = ours;
     else
         opal__sm_socket_free(ours);
@@ -211,9 +228,12 @@ static void hear_stranger(sm_socket *socket) {
     opal_link *base;
     pid_t process;
     if (got != (ssize_t)sizeof first || first.head.kind != SM_HELLO ||
-        !is_our_user(socket->watch.fd, &process) ||
-        opal_endpoint_admit(socket->endpoint->base, first.greeting, answer, &base)) {
+        !is_our_user(socket->watch.fd, &process)) {
         opal__sm_socket_free(socket);
+        return;
+    }
+    if (opal_endpoint_admit(socket->endpoint->base, first.greeting, answer, &base)) {
+        refuse(socket);
         return;
     }
     sm_link *link = base->state;
@@ -227,8 +247,8 @@ static void hear_stranger(sm_socket *socket) {
         opal__sm_packets_read(socket, false);
     } else {
         opal_last_error_set("out of memory for a link");
+        refuse(socket);
         opal_link_down(base);
-        opal__sm_socket_free(socket);
     }
 }
 
@@ -279,7 +299,7 @@ static opal_status accept_one(sm_endpoint *endpoint) {
     } else if (opal_watch_set(endpoint->base, &socket->watch, OPAL_READABLE)) {
         opal_log(endpoint->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
                  opal_last_error());
-        opal__sm_socket_free(socket);
+        refuse(socket);
     } else {
         hear_stranger(socket);
     }
@@ -291,6 +311,13 @@ static bool accept_all(sm_endpoint *endpoint) {
     opal_status status;
     while (!(status = accept_one(endpoint)))
         continue;
+    OPAL_LIST_EACH (node, &endpoint->awaiting) {
+        sm_link *link = OPAL_CONTAINER(node, sm_link, in_awaiting);
+        if (status == OPAL_AGAIN || !link->may_cross) {
+            opal__list_leave(node);
+            opal__sm_link_activate(link, SM_ENDING);
+        }
+    }
     if (status == OPAL_AGAIN)
         return true;
     opal_watch_pause(endpoint->base, &endpoint->listener);

@@ -203,16 +203,19 @@ static bool is_being_written(const sm_link *link) {
            atomic_load(&link->rings.ours->claim) == sm_claim(link->round, SM_WRITING);
 }
 
-/* `whole`: the bytes up to `end` have arrived. Else the calls are forbidden after all. */
+/* `whole`: the bytes up to `end` have arrived. Else the calls are forbidden after all, and
+ * every fetch takes the pipeline. */
 static bool end_round(sm_link *link, fetch *job, size_t end, bool whole) {
     if (whole) {
         job->front = end;
         finish_if_whole(link, job);
-    } else {
-        job->way = SM_BY_PIPELINE;
-        job->timed = false;
-        link->to_ask = &job->in_fetches;
+        return true;
     }
+    OPAL_LIST_EACH (node, &link->fetches) {
+        fetch_at(node)->way = SM_BY_PIPELINE;
+        fetch_at(node)->timed = false;
+    }
+    link->to_ask = &job->in_fetches;
     return true;
 }
 

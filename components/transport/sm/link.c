@@ -12,6 +12,7 @@ sm_link *opal__sm_link_create(opal_link *base) {
     link->endpoint = base->endpoint->state;
     link->endpoint->links++;
     opal__list_init(&link->in_active);
+    opal__list_init(&link->in_awaiting);
     sm_count_unpolled(link->endpoint, 1);
     opal__list_init(&link->fetches);
     opal__list_init(&link->pushes);
@@ -37,28 +38,36 @@ bool opal__sm_link_break(sm_link *link, const char *what) {
 }
 
 bool opal__sm_link_has_ended(const sm_link *link, int timeout) {
-    return poll(&(struct pollfd){.fd = link->socket->watch.fd, .events = POLLRDHUP}, 1, timeout) >
-           0;
+    struct pollfd end = {.fd = link->socket->watch.fd, .events = POLLRDHUP};
+    return end.fd < 0 || poll(&end, 1, timeout) > 0;
+}
+
+/* The peer's own connection may not have been accepted yet. It may hold messages, and may be the
+ * very reason why ours was closed. If descriptors are short, ours makes room. */
+static bool has_heard_all(sm_link *link) {
+    if (!link->may_cross || opal__sm_hear_all(link->endpoint) || !link->may_cross)
+        return true;
+    opal__sm_packets_read(link->socket, true);
+    opal__sm_socket_close(link->socket);
+    if (!link->may_cross || opal__sm_hear_all(link->endpoint) || !link->may_cross)
+        return true;
+    if (opal__list_empty(&link->in_awaiting))
+        opal__list_append(&link->endpoint->awaiting, &link->in_awaiting);
+    return false;
 }
 
 void opal__sm_link_finish(sm_link *link) {
     if (link->scribbled)
         opal__sm_link_break(link, "a position outside the ring");
-    if (link->ended)
+    if (link->ended || !has_heard_all(link))
         return;
-    /* The peer's own connection may not have been accepted yet. It may hold messages, and may be
-     * the very reason why ours was closed. */
-    bool all_heard = !link->may_cross || opal__sm_hear_all(link->endpoint);
-    if ((link->awaits_crossing = !all_heard && link->may_cross)) {
-        opal_watch_pause(link->endpoint->base, &link->socket->watch);
-        return;
-    }
-    if (!opal__sm_link_has_ended(link, 0))
+    if (!opal__sm_link_has_ended(link, 0) && !atomic_load(&link->rings.theirs->closed))
         return;
     opal__sm_packets_read(link->socket, true);
     opal__sm_ring_drain(link);
     link->ended = true;
-    opal_last_error_set("it has closed its worker, exited or been killed");
+    opal_last_error_set("%s", link->refusal ? link->refusal
+                                            : "it has closed its worker, exited or been killed");
     opal_link_down(link->base);
 }
 
@@ -74,11 +83,13 @@ void opal__sm_disconnect(opal_link *base) {
         sm_count_unpolled(endpoint, -1);
     endpoint->links--;
     opal__list_remove(&link->in_active);
+    opal__list_remove(&link->in_awaiting);
     opal__map_clear(&link->fetches_by_id, NULL);
     opal__sm_socket_free(link->socket);
     opal__sm_socket_free(link->former);
     opal_segment_detach(link->segment);
     opal_segment_detach(link->their_pool);
     free(link->unshared);
+    free(link->refusal);
     free(link);
 }

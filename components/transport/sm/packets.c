@@ -15,6 +15,8 @@ enum { BATCH = 64, REASON_MAX = 400, SHARE_AGAIN_AFTER = 16 /* records */ };
  * peers. */
 enum { SEGMENTS_BUDGET = 2 << 20, FULL_SIZE_SEGMENTS = 12 };
 
+enum { DROPPED = -2 /* in place of a passed descriptor that this process had no room for */ };
+
 typedef union one_descriptor {
     struct cmsghdr head;
     char bytes[CMSG_SPACE(sizeof(int))];
@@ -36,7 +38,7 @@ bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
-    if (link->connecting)
+    if (link->connecting || link->out->watch.fd < 0)
         return false;
     ssize_t sent = sendmsg(link->out->watch.fd, &message, MSG_NOSIGNAL);
     if (sent < 0 && is_closed(errno) && link->out != link->socket) {
@@ -48,7 +50,7 @@ bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size
     int error = errno;
     if (!is_closed(error) && head.kind != SM_DOORBELL) /* that is not tried again */
         opal_watch_set(link->endpoint->base, &link->out->watch, OPAL_READABLE | OPAL_WRITABLE);
-    else if (is_closed(error) && !link->awaits_crossing)
+    else if (is_closed(error))
         opal__sm_link_activate(link, SM_ENDING);
     errno = error;
     return false;
@@ -175,7 +177,12 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
     case SM_SEGMENT:
         if (!is_descriptor || link->segment || sm_is_lower(link))
             return false;
-        if (opal_segment_attach_unnamed(context, bytes, fd, 0, &link->segment) || move_in(link))
+        if (fd == DROPPED)
+            opal_last_error_set("rank %d has no descriptor left to take a segment with; raise "
+                                "`ulimit -n`",
+                                link->base->endpoint->id);
+        if (fd == DROPPED || opal_segment_attach_unnamed(context, bytes, fd, 0, &link->segment) ||
+            move_in(link))
             give_up_sharing(link);
         else
             start_writing(link);
@@ -201,6 +208,12 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
         return true;
     case SM_DOORBELL:
         opal__sm_link_activate(link, 0);
+        return true;
+    case SM_REFUSAL:
+        opal_last_error_set("it has turned this worker away, and dropped what it sent: %.*s",
+                            (int)(length < REASON_MAX ? length : REASON_MAX), (const char *)bytes);
+        free(link->refusal);
+        link->refusal = strdup(opal_last_error());
         return true;
     case SM_RECORD:
         take_record(link, head, bytes, length);
@@ -233,7 +246,7 @@ bool opal__sm_packets_read(sm_socket *socket, bool all) {
         any = true;
         link->may_cross = false; /* it writes here only once its own connection holds nothing */
 
-        int fd = -1;
+        int fd = message.msg_flags & MSG_CTRUNC ? DROPPED : -1;
         const struct cmsghdr *passed = CMSG_FIRSTHDR(&message);
         if (passed && passed->cmsg_type == SCM_RIGHTS && passed->cmsg_len == CMSG_LEN(sizeof fd))
             memcpy(&fd, CMSG_DATA(passed), sizeof fd);

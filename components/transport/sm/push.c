@@ -126,8 +126,6 @@ static void collect_from_others(sm_pool *pool) {
         sm_link *other = OPAL_CONTAINER(pool->loans.next, sm_link, loan.in_loans);
         opal__list_remove(&other->loan.in_loans);
         opal__list_append(&pool->loans, &other->loan.in_loans);
-        opal__sm_link_activate(other,
-                               0); /* collect() opens its ring, which a sleeping link's is not */
         collect(other);
     }
 }

@@ -63,6 +63,7 @@ OPAL_NOINLINE void opal__sm_ring_doorbell(sm_link *link, uint64_t asleep) {
 
 void opal__sm_ring_refresh(sm_link *link) {
     sm_rings *rings = &link->rings;
+    opal__sm_link_activate(link, 0); /* only an active link may have room */
     /* [3] return_space: the peer has finished reading what it says it has consumed. */
     uint64_t consumed = atomic_load_explicit(&rings->theirs->consumed, memory_order_acquire);
     if (consumed < rings->out_freed || consumed > sm_out_position(rings)) {
@@ -83,7 +84,6 @@ void opal__sm_ring_blocked(sm_link *link) {
 
 static bool make_room(sm_link *link, size_t length) {
     sm_rings *rings = &link->rings;
-    opal__sm_link_activate(link, 0);
     opal__sm_ring_refresh(link);
     size_t size = sm_record_size(length);
     bool past_end = size >= (size_t)(rings->out_ring + rings->size - rings->out);

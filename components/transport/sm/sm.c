@@ -156,6 +156,7 @@ static opal_status sm_open(opal_endpoint *base) {
         return OPAL_FAIL_MEMORY();
     *endpoint = (sm_endpoint){.base = base, .component = component, .config = component->config};
     opal__list_init(&endpoint->active);
+    opal__list_init(&endpoint->awaiting);
     opal__list_init(&endpoint->strangers);
     opal__sm_pool_init(&endpoint->pool);
     endpoint->pool_size = choose_pool_size(endpoint->config->pool_size, base->local_ranks);

@@ -97,15 +97,16 @@ typedef struct sm_link {
     uint64_t nothing; /* always 0: the word that it polls until it has rings */
 
     sm_socket *socket;
-    sm_socket *former;    /* our own, which has crossed the peer's, until the peer closes it */
-    sm_socket *out;       /* the one of the two that we write to */
-    sm_address address;   /* the peer's, if we have connected to it */
-    bool connecting;      /* its listen queue was full */
-    bool may_cross;       /* a connection from the peer may be waiting too */
-    bool awaits_crossing; /* ours has ended, and there is no descriptor to accept with */
-    bool has_written;     /* a packet, after the greeting */
-    unsigned share_after; /* records over the socket until the segment is passed again, or 0 */
-    int detours;          /* SM_DETOUR records that have been read, less their packets */
+    sm_socket *former;      /* our own, which has crossed the peer's, until the peer closes it */
+    sm_socket *out;         /* the one of the two that we write to */
+    sm_address address;     /* the peer's, if we have connected to it */
+    bool connecting;        /* its listen queue was full */
+    bool may_cross;         /* a connection from the peer may be waiting too */
+    bool has_written;       /* a packet, after the greeting */
+    opal__list in_awaiting; /* ours has ended, and there is no descriptor to accept that with */
+    char *refusal;          /* why the peer has turned us away, or we it; or NULL */
+    unsigned share_after;   /* records over the socket until the segment is passed again, or 0 */
+    int detours;            /* SM_DETOUR records that have been read, less their packets */
     opal_segment *segment;
     unsigned due;   /* bit p: a packet of kind p that the socket had no room for */
     char *unshared; /* why it stays on its socket, or NULL */
@@ -142,6 +143,7 @@ typedef struct sm_endpoint {
     size_t pool_size;
     bool warned_unshared;
     int unpolled;         /* links whose next message only their socket announces */
+    opal__list awaiting;  /* links, by their `in_awaiting` */
     opal__list strangers; /* sockets that have not greeted */
     sm_address address;
     sm_pool pool;
@@ -166,6 +168,7 @@ OPAL_INLINE bool sm_is_lower(const sm_link *link) {
 opal_status opal__sm_listen(sm_endpoint *endpoint);
 void opal__sm_stop_listening(sm_endpoint *endpoint);
 opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length);
+void opal__sm_socket_close(sm_socket *socket);
 void opal__sm_socket_free(sm_socket *socket);
 
 /* Takes in every connection that waits. False if there was no descriptor for one. */
@@ -198,7 +201,8 @@ typedef enum sm_packet_kind {
     SM_RINGS,     /* the sender's records are in its ring from now on */
     SM_POOL,      /* as SM_SEGMENT */
     SM_DOORBELL,
-    SM_RECORD /* as in a ring; once there are rings, one that is too long for them */
+    SM_REFUSAL, /* a text: why the connection is closed unread */
+    SM_RECORD   /* as in a ring; once there are rings, one that is too long for them */
 } sm_packet_kind;
 
 typedef struct sm_packet {

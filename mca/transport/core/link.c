@@ -100,6 +100,7 @@ static opal_status postpone(opal__peer *peer) {
     peer->state = OPAL__UNUSED;
     peer->dialing.tried = 0;
     worker->peers.live -= !opal__peer_is_self(peer);
+    worker->peers.next_to_watch = 0;
     return opal__peer_explain(worker, peer->link.peer, OPAL_SHORTAGE);
 }
 
@@ -107,16 +108,15 @@ static opal_status postpone(opal__peer *peer) {
 static void await_their_connection(opal__peer *peer, const char *reason) {
     set_text(&peer->reason, reason);
     peer->state = OPAL__CONNECT_FAILED;
-    peer->dialing.failed_since = 0;
+    peer->dialing.epolls = 0;
     opal__list_append(&peer->worker->peers.connect_failed, &peer->in_state);
     peer->worker->progress.next_epoll = 0;
 }
 
-/* Fails only for a shortage, on the first use. Any other failure is the peer's, and reaches its
+/* Fails only for a shortage. Any other failure is the peer's, and reaches its
  * requests. */
 static opal_status try_next(opal__peer *peer) {
     opal__address theirs;
-    bool first_use = peer->state == OPAL__UNUSED;
     begin(peer);
     opal_status status = opal__peer_address(peer, &theirs);
     for (opal__endpoint *endpoint; !status && (endpoint = best_untried(peer, &theirs));) {
@@ -125,7 +125,7 @@ static opal_status try_next(opal__peer *peer) {
         peer->link.endpoint = &endpoint->base;
         opal_status result =
             endpoint->ops->connect(&peer->link, route->bytes.at, route->bytes.length);
-        if (result == OPAL_AGAIN && first_use)
+        if (result == OPAL_AGAIN)
             return postpone(peer);
         if (result == OPAL_OK)
             opal_link_up(&peer->link);
@@ -167,21 +167,27 @@ void opal__link_advance(opal__peer *peer) {
         opal__peer_fail(peer, OPAL_ERR_PEER_GONE);
     } else if (peer->state == OPAL__RETRYING) {
         opal__link_disconnect(peer);
-        try_next(peer);
+        if (try_next(peer) == OPAL_OK)
+            return;
+        opal__peer_fail_requests(peer, OPAL_SHORTAGE);
+        opal__peers_recheck(peer->worker);
     }
 }
 
+/* An epoll serves a limited number of descriptors, so the listener's turn may take several. */
 void opal__links_give_up(opal_worker *worker, bool quiet) {
     int64_t now = opal__now();
+    int epolls_least = 4 + worker->peers.live / 16;
     OPAL_LIST_EACH (node, &worker->peers.connect_failed) {
         opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_state);
-        int64_t *since = &peer->dialing.failed_since;
+        opal__dialing *dialing = &peer->dialing;
         if (worker->shortage.starved)
-            *since = 0;
-        else if (quiet || (*since && now - *since > CONNECT_FAILED_MOST))
+            dialing->epolls = 0;
+        else if (quiet || (dialing->epolls >= epolls_least &&
+                           now - dialing->failed_at > CONNECT_FAILED_MOST))
             opal__peer_fail(peer, OPAL_ERR_PEER_GONE);
-        else if (!*since)
-            *since = now;
+        else if (dialing->epolls++ == 0)
+            dialing->failed_at = now;
     }
 }
 

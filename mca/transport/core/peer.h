@@ -21,7 +21,8 @@ typedef struct opal__dialing {
     size_t address_length;
     unsigned tried;               /* bit i: endpoint i */
     const opal__endpoint *chosen; /* the one that links it, or did */
-    int64_t failed_since;         /* the first epoll in OPAL__CONNECT_FAILED, or 0 */
+    int epolls;                   /* in OPAL__CONNECT_FAILED */
+    int64_t failed_at;            /* the first of them */
     char *attempts;               /* why transports failed to connect, or NULL */
 } opal__dialing;
 

@@ -1,5 +1,6 @@
-/* What a protocol, such as tagged messages, gives the core. All but `peer_size` is optional. Its
- * messages reach it through the table in wire/kinds.h. */
+/* What a protocol, such as tagged messages, gives the core. One that has requests needs `send` and
+ * `cancel`; all other hooks are optional. Its messages reach it through the table in wire/kinds.h.
+ */
 #ifndef OPAL_MCA_TRANSPORT_CORE_PROTOCOL_H
 #define OPAL_MCA_TRANSPORT_CORE_PROTOCOL_H
 
@@ -29,6 +30,11 @@ typedef struct opal__protocol {
     /* The peer has filled its window. Call opal__window_open() for the channels that are awaited.
      */
     void (*peer_stalled)(opal__peer *peer);
+
+    /* Waits for the messages that the protocol has taken over from the host, or sets the error. */
+    opal_status (*flush)(opal_worker *worker, int64_t deadline);
+    /* Sets the error if any such message was lost since it was last told to `forget`. */
+    opal_status (*report_losses)(opal_worker *worker, bool forget);
 
     /* Hands a request from the send queue to the transport, and answers as that does. `bits` go
      * into the header. Unless it is `eager`, the request is the protocol's again once it has left.

@@ -3,19 +3,24 @@
  * Searching the array in every call would make draining it quadratic. So the worker tracks the long
  * arrays that it has been given: each completion inside one leaves a hint, and the next call starts
  * there. The host may have freed or reused that memory meanwhile, so a hint is only an address. It
- * is followed only if it lies in the array of the current call, and then checked. */
+ * is followed only if it lies in the array of the current call, and then checked.
+ *
+ * The host may also move a complete request, which leaves no hint. So the whole array is searched
+ * again whenever waiting in vain has cost far more than that does. */
 #include "mca/transport/core/request.h"
 #include "mca/transport/wait/wait.h"
 
 #include <stdlib.h>
 
 enum { TRACKED_LEAST = 17 /* requests */, TRACKED_ARRAYS_MOST = 64 };
+enum { PATIENCE_EACH = 1000 /* nanoseconds; a search takes a hundredth of that */ };
 
 typedef struct tracked {
     opal__list node;
     uintptr_t start, end;
     uintptr_t cursor;   /* where the search for a request that is still awaited goes on */
     size_t completions; /* of any request, since the array was last waited for */
+    size_t misses;      /* searches that have found nothing, since the last of the whole array */
     size_t capacity, first, count;
     uintptr_t hints[]; /* a ring */
 } tracked;
@@ -25,6 +30,7 @@ typedef struct waiting_for_any {
     opal_request *requests;
     size_t count;
     size_t found; /* `count` if there is none */
+    bool distrusts_hints;
 } waiting_for_any;
 
 static opal__request *member(const waiting_for_any *any, size_t i) {
@@ -122,20 +128,28 @@ static size_t index_of(const waiting_for_any *any, uintptr_t address) {
 }
 
 static bool search_by_hints(waiting_for_any *any, tracked *array) {
+    if (any->distrusts_hints || array->misses >= any->count) {
+        any->distrusts_hints = false;
+        array->misses = array->count = 0;
+        array->end = array->start;
+        cover(array, any);
+    }
     for (; array->count; array->count--, array->first = (array->first + 1) % array->capacity) {
         any->found = index_of(any, array->hints[array->first]);
         if (any->found < any->count && is_due(member(any, any->found)))
             return true;
     }
-    any->found = any->count;
     size_t at = index_of(any, array->cursor);
     for (size_t left = any->count; left; left--, at++) {
         at = at < any->count ? at : 0;
         if (is_awaited(member(any, at))) {
             array->cursor = (uintptr_t)member(any, at);
-            return false;
+            array->misses++;
+            any->found = at;
+            return is_due(member(any, at));
         }
     }
+    any->found = any->count;
     forget(any->worker, array);
     return true;
 }
@@ -155,6 +169,20 @@ static bool any_complete(void *arg) {
     waiting_for_any *any = arg;
     tracked *array = any->count >= TRACKED_LEAST ? track(any) : NULL;
     return array ? search_by_hints(any, array) : search_all(any);
+}
+
+/* A sleeping wait has no misses to count, so it searches the whole array once after a while. */
+static opal_status await_any(waiting_for_any *any, int64_t timeout) {
+    opal__wait wait = {.ready = any_complete, .arg = any};
+    int64_t patience = (int64_t)any->count * PATIENCE_EACH;
+    if (any->count >= TRACKED_LEAST && timeout > patience) {
+        int64_t deadline = opal__deadline(timeout);
+        if (opal__wait_for(any->worker, &wait, patience) == OPAL_OK)
+            return OPAL_OK;
+        any->distrusts_hints = true;
+        timeout = opal__time_left(deadline);
+    }
+    return opal__wait_for(any->worker, &wait, timeout);
 }
 
 /* The search starts where the last one ended, since a host may zero each request that is done. */
@@ -178,11 +206,11 @@ opal_status opal_request_wait_any(opal_request *requests, size_t count, int64_t 
         return OPAL_FAIL(OPAL_ERR_ARGUMENT,
                          "the array of requests, or the place for the index, is NULL");
     *index = count;
-    waiting_for_any any = {worker_of(requests, count), requests, count, count};
+    waiting_for_any any = {worker_of(requests, count), requests, count, count, false};
     opal_status status = any.worker ? opal__enter(any.worker) : none_left();
     if (status)
         return status;
-    if (opal__wait_for(any.worker, &(opal__wait){.ready = any_complete, .arg = &any}, timeout))
+    if (await_any(&any, timeout))
         return opal__leave(any.worker, opal__requests_timed_out());
     if (any.found == count)
         return opal__leave(any.worker, none_left());

@@ -206,7 +206,7 @@ opal_status opal_worker_destroy(opal_worker *worker) {
         return OPAL_OK;
     opal_status status = OPAL_OK;
     char error[OPAL_LINE_MAX] = "";
-    if (worker->process != opal__os_process_id()) {
+    if (worker->forked || worker->process != opal__os_process_id()) {
         mark_forked(worker); /* _Fork() and clone() run no fork handler */
     } else {
         worker->guarded = worker->thread_safe = false;

@@ -46,19 +46,30 @@ opal_status opal__barrier_arrived(opal__peer *peer, uint64_t header, uint64_t nu
     return OPAL_OK;
 }
 
+static bool has_no_link(const opal__peer *peer) {
+    return peer->state == OPAL__GONE || peer->state == OPAL__UNUSED;
+}
+
 static bool has_spoken(void *arg) {
     const opal__peer *peer = arg;
-    return neighbour_of(peer)->has_heard || peer->state == OPAL__GONE;
+    return neighbour_of(peer)->has_heard || has_no_link(peer);
 }
 
 static bool has_been_told(void *arg) {
     const opal__peer *peer = arg;
     return (opal__list_empty(&neighbour_of(peer)->tell.node) && !peer->wire.holding) ||
-           peer->state == OPAL__GONE;
+           has_no_link(peer);
 }
 
+/* A shortage of descriptors may put the link off. A barrier that has begun cannot be given up. */
 static void await(opal__peer *peer, opal_ready_fn *ready) {
-    opal__wait_for(peer->worker, &(opal__wait){.ready = ready, .arg = peer}, OPAL_FOREVER);
+    for (;;) {
+        opal__wait_for(peer->worker, &(opal__wait){.ready = ready, .arg = peer}, OPAL_FOREVER);
+        if (peer->state != OPAL__UNUSED)
+            return;
+        if (opal__peer_use(peer->worker, peer->link.peer, &peer))
+            opal__wait_a_while(peer->worker, OPAL_MILLISECONDS(10));
+    }
 }
 
 static void listen_to(opal__peer *peer, uint64_t *news) {

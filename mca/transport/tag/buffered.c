@@ -1,6 +1,6 @@
 /* Buffered sends. A message in the buffer is a request followed by its bytes. */
 #include "mca/transport/tag/send.h"
-#include "mca/transport/wait/threads.h"
+#include "mca/transport/wait/wait.h"
 
 #include <stdlib.h>
 
@@ -117,4 +117,56 @@ opal_status opal_worker_attach_buffer(opal_worker *worker, void *buffer, size_t 
     tag->has_space = buffer != NULL;
     opal__space_init(&tag->space, buffer, buffer ? size : 0);
     return opal__leave(worker, OPAL_OK);
+}
+
+/* ---- Flushing ---- */
+
+/* Lists the peers' lost or waiting messages, and gives the last peer that it has listed. */
+static const opal__peer *list_counts(const opal_worker *worker, bool lost, char *text,
+                                     size_t size) {
+    const opal__peer *last = NULL;
+    for (int id = 0; id < worker->peers.count; id++) {
+        const opal__peer *peer = opal__peer_find(worker, id);
+        const opal__tag_peer *own = peer ? opal__tag_peer_of(peer) : NULL;
+        if (!own || !(lost ? own->lost : own->buffered))
+            continue;
+        opal__append(text, size, "%s%zu to rank %d", *text ? ", " : "",
+                     lost ? own->lost : own->buffered, id);
+        last = peer;
+    }
+    return last;
+}
+
+static bool is_empty(void *tag) {
+    return ((opal__tag *)tag)->buffered == 0;
+}
+
+opal_status opal__buffered_flush(opal_worker *worker, int64_t deadline) {
+    opal__tag *tag = opal__tag_of(worker);
+    if (!opal__wait_for(worker, &(opal__wait){.ready = is_empty, .arg = tag},
+                        opal__time_left(deadline)))
+        return OPAL_OK;
+    char counts[256] = "";
+    list_counts(worker, false, counts, sizeof counts);
+    return OPAL_FAIL(OPAL_ERR_TIMEOUT,
+                     "%zu buffered messages were not delivered in time (%s); they wait for their "
+                     "receives",
+                     tag->buffered, counts);
+}
+
+opal_status opal__buffered_report_losses(opal_worker *worker, bool forget) {
+    opal__tag *tag = opal__tag_of(worker);
+    char counts[256] = "";
+    const opal__peer *last = tag->lost ? list_counts(worker, true, counts, sizeof counts) : NULL;
+    if (!last)
+        return OPAL_OK;
+    opal__peer_explain(worker, last->link.peer, opal__tag_peer_of(last)->loss);
+    opal_last_error_set("%zu buffered messages were lost (%s); %s", tag->lost, counts,
+                        opal_last_error());
+    if (forget) {
+        tag->lost = 0;
+        OPAL_LIST_EACH (node, &worker->peers.all)
+            opal__tag_peer_of(OPAL_CONTAINER(node, opal__peer, in_all))->lost = 0;
+    }
+    return OPAL_ERR_PEER_GONE;
 }

@@ -121,6 +121,18 @@ opal__match_entry *opal__match_naming(opal__match_queue *patterns, int peer) {
     return look_up(patterns, BY_PEER, (opal_envelope){.peer = peer});
 }
 
+void opal__match_visit_naming(opal__match_queue *patterns, int peer,
+                              void (*visit)(const opal__match_entry *, void *), void *arg) {
+    opal__match_entry *oldest = opal__match_oldest(patterns)
+                                    ? look_up(patterns, BY_PEER, (opal_envelope){.peer = peer})
+                                    : NULL;
+    if (!oldest)
+        return;
+    visit(oldest, arg);
+    OPAL_LIST_EACH (at, &node_of(oldest, BY_PEER)->equals)
+        visit(entry_of(OPAL_CONTAINER(at, opal__match_node, equals), BY_PEER), arg);
+}
+
 opal__match_entry *opal__match_pattern(opal__match_queue *patterns, opal_envelope message) {
     opal__match_entry *best = opal__match_at_once(patterns, message);
     if (best || opal__list_empty(&patterns->order))

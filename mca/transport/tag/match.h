@@ -63,6 +63,10 @@ void opal__match_free(opal__match_queue *queue);
 /* The oldest pattern that names this peer, which may be OPAL_ANY_PEER; or NULL. */
 opal__match_entry *opal__match_naming(opal__match_queue *patterns, int peer);
 
+/* Visits all such patterns. */
+void opal__match_visit_naming(opal__match_queue *patterns, int peer,
+                              void (*visit)(const opal__match_entry *, void *), void *arg);
+
 /* The oldest pattern that a message fits, and the oldest message that fits a pattern; or NULL. */
 opal__match_entry *opal__match_pattern(opal__match_queue *patterns, opal_envelope message);
 opal__match_entry *opal__match_message(opal__match_queue *messages, opal_envelope pattern);

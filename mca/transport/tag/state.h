@@ -116,5 +116,7 @@ void opal__rendezvous_fail(opal__peer *peer, opal_status failure);
 /* ---- buffered.c ---- */
 
 void opal__buffered_note_loss(opal__peer *peer, size_t count, opal_status cause);
+opal_status opal__buffered_flush(opal_worker *worker, int64_t deadline);
+opal_status opal__buffered_report_losses(opal_worker *worker, bool forget);
 
 #endif

@@ -69,12 +69,14 @@ static bool awaits_any(opal_worker *worker) {
     return opal__probes_await_any(tag) || opal__match_naming(&tag->posted, OPAL_ANY_PEER);
 }
 
+static void open_window(const opal__match_entry *receive, void *peer) {
+    opal__window_open(peer, receive->key.channel);
+}
+
 static void peer_stalled(opal__peer *peer) {
-    OPAL_LIST_EACH (node, &opal__tag_of(peer->worker)->posted.order) {
-        opal_envelope from = opal__match_at(node)->key;
-        if (from.peer == peer->link.peer || from.peer == OPAL_ANY_PEER)
-            opal__window_open(peer, from.channel);
-    }
+    opal__match_queue *posted = &opal__tag_of(peer->worker)->posted;
+    opal__match_visit_naming(posted, peer->link.peer, open_window, peer);
+    opal__match_visit_naming(posted, OPAL_ANY_PEER, open_window, peer);
     opal__probes_open_windows(peer);
 }
 
@@ -108,5 +110,7 @@ const opal__protocol opal__tag_protocol = {.worker_size = sizeof(opal__tag),
                                            .no_sender = no_sender,
                                            .awaits_any = awaits_any,
                                            .peer_stalled = peer_stalled,
+                                           .flush = opal__buffered_flush,
+                                           .report_losses = opal__buffered_report_losses,
                                            .send = send_queued,
                                            .cancel = cancel};

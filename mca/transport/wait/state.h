@@ -11,6 +11,7 @@
 typedef struct opal__progress {
     bool new_work;        /* some has been deferred since the last run */
     unsigned arrivals;    /* of messages, since the last call of opal__catch_up() */
+    uint8_t catch_ups;    /* counts those calls, and wraps */
     int64_t tick;         /* opal__tick() at the last epoll */
     uint64_t activity;    /* rises whenever anything happens */
     opal__list scheduled; /* peers with deferred work */
@@ -41,7 +42,7 @@ typedef struct opal__host_loop {
 
 typedef struct opal__threads {
     opal__lock lock;
-    unsigned calls; /* that have entered the worker */
+    unsigned calls;                  /* that have entered the worker */
     const struct opal__wait *leader; /* the wait that polls, while it has released the lock */
     bool asleep, kicked;             /* a leader sleeps on the poller; and is about to wake */
     struct opal__follower *standby;  /* the follower that is to see whether anyone still polls */

@@ -28,15 +28,12 @@ static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
     worker->idle.handovers = worker->threads.lock.handovers;
 }
 
-/* A thread that has kicked the leader is likely to call again, so that starts a new spin. */
 static void sleep_unlocked(opal_worker *worker, opal__wait *wait, int timeout) {
     opal__threads *threads = &worker->threads;
     threads->asleep = true;
     opal__absence absence = opal__threads_step_out(worker, wait, opal__now());
     opal__poller_wait(worker->progress.poller, timeout);
     opal__threads_step_in(worker, wait, absence);
-    if (threads->kicked)
-        opal__spin_restart(&worker->idle.spin, opal__now());
     threads->asleep = threads->kicked = false;
 }
 
@@ -177,6 +174,15 @@ opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeou
     return wait_long(worker, wait, timeout);
 }
 
+static bool never(void *arg) {
+    (void)arg;
+    return false;
+}
+
+void opal__wait_a_while(opal_worker *worker, int64_t time) {
+    opal__wait_for(worker, &(opal__wait){.ready = never}, time);
+}
+
 static bool leader_sleeps(const opal_worker *worker) {
     return worker->threads.asleep && !worker->threads.kicked && !worker->progress.new_work;
 }
@@ -188,8 +194,7 @@ opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t ti
     int64_t deadline = opal__deadline(timeout);
     while (!wait->ready(wait->arg)) {
         if (!leader_sleeps(worker))
-            return opal__wait_for(worker, wait,
-                                  deadline == INT64_MAX ? OPAL_FOREVER : deadline - opal__now());
+            return opal__wait_for(worker, wait, opal__time_left(deadline));
         if ((*undisturbed = opal__now() >= deadline))
             return OPAL_ERR_TIMEOUT;
         opal__threads_follow(worker, wait, deadline);

@@ -21,8 +21,11 @@ OPAL_INLINE opal_status opal__timed_out(const char *constant) {
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */
 opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout);
 
-/* The same for a call that has changed nothing, and so need not wake a leader that sleeps. If the
- * time runs out beside one, `*undisturbed` is set, and the call ends with opal__lock_release(). */
+void opal__wait_a_while(opal_worker *worker, int64_t time);
+
+/* opal__wait_for() in a call that has changed nothing, and so need not wake a leader that sleeps.
+ * If the time runs out beside one, `*undisturbed` is set, and the call ends with
+ * opal__lock_release(). */
 opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t timeout,
                                bool *undisturbed);
 

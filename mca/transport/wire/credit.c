@@ -7,9 +7,12 @@
 
 enum { OWN_WINDOW_SHARE = 64, OWN_WINDOW_LEAST = 1024 };
 
-static int64_t own_window_size(int64_t shared) {
-    return shared / OWN_WINDOW_SHARE > OWN_WINDOW_LEAST ? shared / OWN_WINDOW_SHARE
-                                                        : OWN_WINDOW_LEAST;
+/* It is large enough that an eager message stays eager in it. */
+static int64_t own_window_size(const opal__peer *peer) {
+    int64_t shared = peer->wire.window.size, size = shared / OWN_WINDOW_SHARE;
+    int64_t least = 2 * opal__cost(peer->link.endpoint->eager_limit);
+    least = least > OWN_WINDOW_LEAST ? least : OWN_WINDOW_LEAST;
+    return size > least ? size : least < shared ? least : shared;
 }
 
 /* The shared window's credit goes back a quarter at a time, and to a stalled peer as soon as it
@@ -67,7 +70,9 @@ opal_status opal__credit_arrived(opal__peer *peer, uint64_t header, uint64_t num
         if (!channel)
             return OPAL_PENDING;
         credit = &channel->credit;
-        credit->size = own_window_size(peer->identity.window);
+        if (!credit->size && number >= OWN_WINDOW_LEAST &&
+            number <= (uint64_t)peer->identity.window)
+            credit->size = (int64_t)number; /* the first credit is the whole window */
         opal__queue_note_funds(peer, channel);
     } else {
         peer->wire.said_stalled = false;
@@ -114,10 +119,10 @@ opal__window *opal__window_of_channel(opal__peer *peer, uint64_t header) {
 }
 
 void opal__window_open(opal__peer *peer, int number) {
-    opal__channel *channel = opal__channel_get(peer, number);
+    opal__channel *channel = peer->state == OPAL__LINKED ? opal__channel_get(peer, number) : NULL;
     if (!channel || channel->window.size)
         return;
-    int64_t size = own_window_size(peer->wire.window.size);
+    int64_t size = own_window_size(peer);
     channel->window = (opal__window){
         .owed = size,
         .owed_at = 1,

@@ -26,8 +26,10 @@ void opal__queue_start(opal__peer *peer) {
 
 static bool is_eager(const opal__peer *peer, const opal__request *request,
                      const opal__credit *credit) {
-    return request->is.mode != OPAL__NEVER_EAGER && request->length <= opal__credit_eager_most(credit) &&
-           (request->is.mode == OPAL__EAGER_IF_IT_FITS || request->length <= peer->wire.eager_limit);
+    return request->is.mode != OPAL__NEVER_EAGER &&
+           request->length <= opal__credit_eager_most(credit) &&
+           (request->is.mode == OPAL__EAGER_IF_IT_FITS ||
+            request->length <= peer->wire.eager_limit);
 }
 
 static opal_status send_first(opal__peer *peer, opal__list *queued, opal__credit *credit) {
@@ -85,6 +87,7 @@ static opal_status send_backlog(opal__peer *peer) {
             return status;
         opal__list_remove(&channel->in_backlog);
         opal__list_append(backlog, &channel->in_backlog);
+        opal__queue_note_funds(peer, channel);
         if (opal__list_empty(&channel->queued))
             opal__channel_release(peer, channel);
     }
@@ -111,10 +114,11 @@ static bool flush_backlog(opal__peer *peer) {
     opal__wire *wire = &peer->wire;
     if (!sort_into_channels(peer))
         return true;
-    /* A channel's own credit may take the very message that the shared credit did not cover. */
-    if (send_backlog(peer) == OPAL_AGAIN || !send_funded(peer))
-        return false;
-    opal_status status = send_backlog(peer);
+    /* Each kind of credit may take a message that held up the other. */
+    opal_status status;
+    while ((status = send_backlog(peer)) == NO_CREDIT && !opal__list_empty(&wire->funded))
+        if (!send_funded(peer))
+            return false;
     if (status != NO_CREDIT)
         return status == OPAL_OK;
     const opal__channel *first = OPAL_CONTAINER(wire->backlog.next, opal__channel, in_backlog);
@@ -139,6 +143,8 @@ void opal__queue_cancel(opal__request *request) {
     opal__list_remove(&request->node);
     if (channel && opal__list_empty(&channel->queued))
         opal__channel_release(peer, channel);
+    else if (channel)
+        opal__queue_note_funds(peer, channel);
     peer->wire.said_stalled = false; /* the next in the queue may need less */
     opal__peer_schedule(peer);
     opal__request_complete(request, OPAL_ERR_CANCELLED);

@@ -57,7 +57,7 @@ void opal__queue_complete_when_drained(opal__peer *peer, opal__request *request)
 /* Sends what it can to a linked peer. Returns false if the transport had no room. */
 bool opal__queue_flush(opal__peer *peer);
 
-/* The channel has got credit of its own, or a request. */
+/* The channel has got credit of its own, or another first request. */
 void opal__queue_note_funds(opal__peer *peer, opal__channel *channel);
 
 void opal__queue_cancel(opal__request *request);

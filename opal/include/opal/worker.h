@@ -163,7 +163,7 @@ OPAL_API opal_status opal_request_wait_all(opal_request *requests, size_t count,
 
 /** Waits for one request of an array, and returns its index and its status. A request is reported
  *  only once, and one filled with zeros never; with none left the status is OPAL_ERR_NOT_FOUND.
- *  After that or a time-out, `*index` is `count`. Repeated calls on a long array do not search
+ *  After that or a time-out, `*index` is `count`. Repeated calls on a long array rarely search
  *  all of it again. */
 OPAL_API opal_status opal_request_wait_any(opal_request *requests, size_t count, int64_t timeout,
                                            size_t *index);

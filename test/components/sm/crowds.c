@@ -198,6 +198,30 @@ static void segment_is_passed_once_the_kernel_allows(void) {
     CHECK(has_rings(me.next));
 }
 
+/* Rank 0 knows another worker under rank 1's id. */
+static void refused_sender_is_told_why(void) {
+    opal_worker *twin = NULL;
+    rank_open(NULL, NULL);
+    rank_swap_addresses();
+    if (me.id == 0) {
+        size_t length;
+        CHECK_OK(opal_worker_create(
+            me.context, &(opal_worker_options){.size = sizeof(opal_worker_options), .id = 1},
+            &twin));
+        const void *address = opal_worker_address(twin, &length);
+        CHECK_OK(opal_worker_add_peer(me.worker, address, length, NULL));
+    } else {
+        rank_add_peers();
+    }
+    AT(rank_meet());
+    if (me.id == 1) {
+        CHECK_STATUS(opal_ssend(me.worker, at(0, 1), "", 1), OPAL_ERR_PEER_GONE);
+        CHECK_CONTAINS(opal_last_error(), "two workers have the id 1");
+    }
+    AT(rank_meet());
+    opal_worker_destroy(twin);
+}
+
 #define SM .only = "sm"
 
 const scenario sm_crowd_scenarios[] = {
@@ -213,6 +237,7 @@ const scenario sm_crowd_scenarios[] = {
     SCENARIO(small_rings_keep_the_order, 16, MANUAL | KILLS, SM, .long_jobs = 100),
     SCENARIO(full_listen_queue_is_tried_again, 8, 0, SM, .jobs = 2, .long_jobs = 40,
              .prepare = short_listen_queues),
+    SCENARIO(refused_sender_is_told_why, 2, MANUAL | WARNS, SM),
     SCENARIO(one_user_under_two_mappings, 2, MANUAL, SM),
     SCENARIO(segment_is_passed_once_the_kernel_allows, 2, MANUAL, SM),
     {0}};

@@ -134,7 +134,7 @@ START_TEST(a_long_body_avoids_4k_aliasing) {
     uintptr_t start = (size_t)size - sizeof body - 1;
     ck_assert_mem_eq(got + start, body, sizeof body);
     for (uintptr_t buffer = 0; buffer <= 64; buffer += 16)
-        ck_assert(!opal__is_askew(start, buffer) && !opal__is_askew(buffer, start));
+        ck_assert(!opal__aliases_4k(start, buffer) && !opal__aliases_4k(buffer, start));
 }
 END_TEST
 

@@ -1,7 +1,7 @@
 /* A sender that has filled its window: other channels go on, and memory stays bounded. */
 #include "test/support/ranks/parcel.h"
 
-enum { LIMIT = 64 * 1024, OWN_WINDOW = 1024, COST = 192 };
+enum { LIMIT = 64 * 1024, COST = 192 };
 
 static opal_envelope on(int peer, int tag, int channel) {
     return (opal_envelope){peer, tag, channel};
@@ -46,7 +46,8 @@ static void backlog_stops_no_other_channel(void) {
     drain_flood(channels);
 }
 
-/* Using many channels gains the sender nothing. Each that the receiver waits on gains it a little.
+/* Using many channels gains the sender nothing. Each that the receiver waits on gains it only that
+ * channel.
  */
 static void backlog_on_many_channels_stays_bounded(void) {
     enum { CHANNELS = 40, AWAITED = 3 };
@@ -56,7 +57,7 @@ static void backlog_on_many_channels_stays_bounded(void) {
     AT(rank_meet());
     AT(linger());
     CHECK(info_on(me.previous).messages_received <=
-          LIMIT / (500 + COST) + AWAITED * (OWN_WINDOW / COST));
+          LIMIT / (500 + COST) + AWAITED * FLOOD / CHANNELS);
     AT(rank_meet());
     drain_flood(CHANNELS);
 }
@@ -97,6 +98,18 @@ static void channels_drain_in_any_order(void) {
         AT(parcel_end(plan[i].out, OPAL_OK));
 }
 
+/* The first message is complete with no receive, as it would be without the backlog. */
+static void eager_send_stays_eager_beside_a_backlog(void) {
+    parcel *in = parcel_receive(on(me.previous, 2, FREE_CHANNEL), MEDIUM);
+    AT(rank_meet());
+    start_flood(1);
+    for (int tag = 1; tag <= 2; tag++)
+        PUT(on(me.next, tag, FREE_CHANNEL), MEDIUM, tag);
+    AT(parcel_expect(in, on(me.previous, 2, FREE_CHANNEL), MEDIUM, 2));
+    GET(on(me.previous, 1, FREE_CHANNEL), MEDIUM, 1);
+    drain_flood(1);
+}
+
 static void death_fails_a_backlog(void) {
     AT(link_with(me.next));
     if (me.id == 1) {
@@ -121,5 +134,6 @@ const scenario backlog_scenarios[] = {
              .long_jobs = 48),
     SCENARIO(backlog_on_many_channels_stays_bounded, 2, ALONE | WARNS, LIMITED),
     SCENARIO(channels_drain_in_any_order, 2, ALONE | WARNS, LIMITED, .jobs = 3, .long_jobs = 200),
+    SCENARIO(eager_send_stays_eager_beside_a_backlog, 2, ALONE | WARNS, LIMITED),
     SCENARIO(death_fails_a_backlog, 2, KILLS | WARNS, LIMITED),
     {0}};

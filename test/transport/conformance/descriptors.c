@@ -16,8 +16,9 @@ static void skip_if_descriptors_are_not_ours(void) {
 static void leave_room_for(int room) {
     struct rlimit limit;
     CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
-    for (limit.rlim_cur = room < 0 ? RANK_DESCRIPTORS : 0; room > 0; limit.rlim_cur++)
-        room -= fcntl((int)limit.rlim_cur, F_GETFD) < 0;
+    limit.rlim_cur = room < 0 ? RANK_DESCRIPTORS : 0;
+    while (room >= 0 && (room -= fcntl((int)limit.rlim_cur, F_GETFD) < 0) >= 0)
+        limit.rlim_cur++;
     CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
 }
 
@@ -92,10 +93,45 @@ static void sender_that_is_short_keeps_its_peer(void) {
     PUT(at(1, 1), SMALL, 1);
 }
 
+/* Ranks 1 and 2 connect to rank 0, which has no room for both. Rank 0 has connected to rank 3,
+ * which dies. A send to it must end, and the messages of the others must come. */
+static void death_is_seen_by_a_worker_that_is_short(void) {
+    skip_if_descriptors_are_not_ours();
+    if (me.id == 3) {
+        AT(rank_hear_idle(0));
+        rank_die();
+    }
+    if (me.id != 0) {
+        AT(rank_hear_idle(0));
+        parcel *out = parcel_send(STANDARD, at(0, 1), SMALL, me.id);
+        rank_tell(0);
+        AT(parcel_end(out, OPAL_OK));
+        AT(rank_hear(0));
+        return;
+    }
+    parcel *out = parcel_send(SYNCHRONOUS, at(3, 1), SMALL, 0);
+    leave_room_for(0);
+    for (int id = 1; id <= 2; id++) {
+        rank_tell(id);
+        AT(rank_hear_idle(id));
+    }
+    rank_tell(3);
+    opal_status status = opal_request_wait(&out->request, OPAL_FOREVER);
+    CHECK(status == OPAL_ERR_PEER_GONE || status == OPAL_ERR_SYSTEM);
+    free(out);
+    leave_room_for(-1);
+    AT(linger());
+    for (int id = 1; id <= 2; id++) {
+        GET(at(id, 1), SMALL, id);
+        rank_tell(id);
+    }
+}
+
 const scenario descriptor_scenarios[] = {
     CROWD(everyone_sends_to_one, 0, .jobs = 2, .long_jobs = 2),
     SCENARIO(everyone_sends_to_one, 600, LONG_ONLY, .long_jobs = 2),
     SCENARIO(messages_wait_for_a_receiver_that_is_short, 8, WARNS | LEAVES, .jobs = 2,
              .long_jobs = 40),
     SCENARIO(sender_that_is_short_keeps_its_peer, 2, WARNS),
+    SCENARIO(death_is_seen_by_a_worker_that_is_short, 4, WARNS | KILLS),
     {0}};

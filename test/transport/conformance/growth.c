@@ -4,7 +4,8 @@
 
 #include <time.h>
 
-enum { COUNT_MOST = 100000, LONG = 9000, BUFFERS = 64 };
+/* LONG is enough for each of sm's ways. */
+enum { COUNT_MOST = 100000, LONG = 33000, BUFFERS = 64 };
 
 static opal_request *requests;
 static unsigned char buffers[BUFFERS][LONG];
@@ -33,7 +34,7 @@ static double cost_of_each(void (*work)(size_t), size_t count) {
 
 /* The larger count leaves the caches, which may cost some times more. A search would cost ten. */
 static void check_growth(void (*work)(size_t)) {
-    double few = cost_of_each(work, scaled(1000, COUNT_MOST / 10));
+    double few = cost_of_each(work, test_is_long() ? COUNT_MOST / 10 : 1000);
     if (!test_is_long())
         return;
     double many = cost_of_each(work, COUNT_MOST);

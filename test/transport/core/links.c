@@ -148,6 +148,30 @@ START_TEST(silent_links_are_not_polled_and_still_deliver) {
 }
 END_TEST
 
+/* A rendezvous after a pause looks at the ring of a link that is no longer polled. */
+START_TEST(a_burst_completes_on_a_link_that_was_idle) {
+    static char bytes[64 * 1024];
+    opal_request requests[4];
+    rig_open(1 + PEERS, "sm", "mmap");
+    for (int peer = 1; peer <= PEERS; peer++)
+        rig_share(HUB, peer);
+    send_long_to_all(1);
+    link_of(HUB, 1)->peer_splits = true;
+    opal__sm_loan_take(&link_of(HUB, 1)->endpoint->pool, &link_of(HUB, 1)->loan, 0);
+    for (int i = 0; i < 3; i++) {
+        opal_worker_progress(workers[HUB], 0);
+        opal_worker_arm(workers[HUB]);
+    }
+    ck_assert(opal__list_empty(&link_of(HUB, 1)->in_active));
+    usleep(1000);
+    for (int i = 0; i < 4; i++)
+        ASSERT_OK(opal_isend(workers[HUB], (opal_envelope){.peer = 1}, bytes, i ? 1 : sizeof bytes,
+                             &requests[i]));
+    ASSERT_OK(opal_request_wait_all(requests + 1, 3, 0));
+    rig_close();
+}
+END_TEST
+
 static int relay(int from, int tag) {
     opal_received found;
     ASSERT_OK(opal_bsend(workers[from], (opal_envelope){HUB, tag, 0}, "", 0));
@@ -185,5 +209,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, a_chunk_must_lie_inside_the_pool, 0, OPAL_COUNT(forged));
     tcase_add_loop_test(group, silent_links_are_not_polled_and_still_deliver, 0, 2);
     tcase_add_loop_test(group, a_busy_link_holds_back_no_quiet_one, 0, 2);
+    tcase_add_test(group, a_burst_completes_on_a_link_that_was_idle);
     return suite;
 }

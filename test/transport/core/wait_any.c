@@ -5,6 +5,7 @@ enum { COUNT = 300, STEPS = 60000 };
 
 static opal_request requests[COUNT];
 static enum { IDLE, PENDING, DUE } model[COUNT];
+static bool moves;
 
 static void change(size_t i, uint64_t way) {
     opal_envelope own = {.tag = (int)i};
@@ -21,6 +22,12 @@ static void change(size_t i, uint64_t way) {
     } else if (way % 4 == 0) {
         ASSERT_OK(opal_request_test(&requests[i]));
         model[i] = IDLE;
+    } else if (moves && way % 4 == 1 &&
+               model[way / 4 % COUNT] == IDLE) { /* a complete one may move */
+        requests[way / 4 % COUNT] = requests[i];
+        model[way / 4 % COUNT] = DUE;
+        requests[i] = (opal_request){0};
+        model[i] = IDLE;
     }
 }
 
@@ -29,6 +36,8 @@ static void wait_among(size_t first, size_t count) {
     for (size_t i = first; i < first + count; i++)
         counts[model[i]]++;
     opal_status status = opal_request_wait_any(requests + first, count, 0, &index);
+    if (status == OPAL_ERR_TIMEOUT && counts[DUE] && moves) /* such a one is found a little later */
+        status = opal_request_wait_any(requests + first, count, OPAL_FOREVER, &index);
     opal_status expected = counts[DUE]       ? OPAL_OK
                            : counts[PENDING] ? OPAL_ERR_TIMEOUT
                                              : OPAL_ERR_NOT_FOUND;
@@ -42,6 +51,7 @@ static void wait_among(size_t first, size_t count) {
 START_TEST(it_agrees_with_the_model) {
     uint64_t seed = (uint64_t)_i;
     size_t first = 0, count = COUNT;
+    moves = _i % 2;
     rig_open(1, "self", "mmap");
     for (int step = 0; step < STEPS; step++) {
         uint64_t bits = test_random(&seed);
