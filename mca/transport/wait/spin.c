@@ -115,7 +115,9 @@ void opal__spin_yielded(opal__spin *spin, int64_t before, int64_t after) {
         end_yields(spin, after);
 }
 
-void opal__spin_yielded_to_own(void) {
+void opal__spin_note_own_thread(opal__spin *spin) {
+    spin->next_probe = 0;
+    spin->probe_gap = PROBE_GAP_LEAST;
     this_thread.counted = false;
 }
 

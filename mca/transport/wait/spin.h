@@ -70,9 +70,9 @@ opal__spin_step opal__spin_next(opal__spin *spin, int64_t now, bool may_sleep);
 /* The worker has yielded between these times. */
 void opal__spin_yielded(opal__spin *spin, int64_t before, int64_t after);
 
-/* The same, but this thread may have been switched out for another of the same worker. That says
- * nothing about who else wants the core. */
-void opal__spin_yielded_to_own(void);
+/* Another thread has been in the worker. It may want this core back, so a probe is due. Switches
+ * between the two say nothing about other processes, so they are not counted. */
+void opal__spin_note_own_thread(opal__spin *spin);
 
 /* Something has happened, and has ended a sleep. */
 void opal__spin_woken(opal__spin *spin, int64_t now);

@@ -13,6 +13,14 @@ typedef struct wait_times {
     bool may_sleep;
 } wait_times;
 
+static bool notes_other_thread(opal_worker *worker) {
+    if (OPAL_LIKELY(worker->idle.handovers == worker->threads.lock.handovers))
+        return false;
+    worker->idle.handovers = worker->threads.lock.handovers;
+    opal__spin_note_own_thread(&worker->idle.spin);
+    return true;
+}
+
 static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
     opal__absence absence = {0};
     if (worker->thread_safe)
@@ -21,11 +29,8 @@ static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
     int64_t after = opal__now();
     if (worker->thread_safe)
         opal__threads_step_in(worker, wait, absence);
-    if (worker->idle.handovers == worker->threads.lock.handovers)
+    if (!notes_other_thread(worker))
         opal__spin_yielded(&worker->idle.spin, before, after);
-    else
-        opal__spin_yielded_to_own();
-    worker->idle.handovers = worker->threads.lock.handovers;
 }
 
 static void sleep_unlocked(opal_worker *worker, opal__wait *wait, int timeout) {
@@ -70,6 +75,7 @@ static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times
         idle->activity = worker->progress.activity;
         opal__spin_restart(&idle->spin, now);
     }
+    notes_other_thread(worker);
     /* An earlier leader may still be on its way back from the poller. */
     opal__spin_step step =
         opal__spin_next(&idle->spin, now, times->may_sleep && !worker->threads.asleep);
