@@ -12,6 +12,8 @@ opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void
     if (status || to.peer == OPAL_NULL_PEER)
         return status;
     opal__epoll_if_stale(worker);
+    if (OPAL_UNLIKELY(opal__threads_need_poll(worker)))
+        opal__poll(worker);
     if ((*peer = opal__peer_find(worker, to.peer)) && (*peer)->state == OPAL__LINKED)
         return OPAL_OK;
     status = opal__peer_expect(worker, to.peer);

@@ -7,7 +7,7 @@
 
 /* In nanoseconds. A slice is some tens of context switches long. */
 enum { SLICE = 200000, SPIN = 3000, QUIET = 1000 };
-enum { YIELDS_MOST = 16 };
+enum { YIELDS_MOST = 16, LOOP_GAP = 20000, LOOP_RETURNS = 2 };
 
 void opal__lock_init(opal__lock *lock) {
     pthread_mutex_init(&lock->mutex, NULL);
@@ -55,14 +55,23 @@ static bool spin_for(opal__lock *lock) {
     return false;
 }
 
-void opal__lock_contend(opal__lock *lock, uintptr_t self) {
-    uintptr_t looper = self;
-    if (atomic_compare_exchange_strong(&lock->looper, &looper, 0)) {
-        give_way(lock, 0);
-        if (acquire_if_quiet(lock))
-            return;
-        rest(lock);
-    }
+/* How this thread last got a lock that it had to contend for. */
+static _Thread_local struct {
+    int64_t at;
+    unsigned entries; /* the lock's, then */
+    int quick_returns;
+} last;
+
+/* Whether this thread calls in a loop: since then the lock has been entered at a high rate, and it
+ * has been so before. */
+static bool is_looping(const opal__lock *lock) {
+    unsigned entries = opal__lock_entries(lock) - last.entries;
+    bool quick = opal__now() - last.at < (int64_t)entries * LOOP_GAP;
+    last.quick_returns = quick ? last.quick_returns + (last.quick_returns < LOOP_RETURNS) : 0;
+    return last.quick_returns == LOOP_RETURNS;
+}
+
+static void queue_up(opal__lock *lock) {
     if (lock->contenders++ > 0)
         give_way(lock, 1);
     if (!spin_for(lock))
@@ -70,24 +79,42 @@ void opal__lock_contend(opal__lock *lock, uintptr_t self) {
     lock->contenders--;
 }
 
-void opal__lock_release_idle(opal__lock *lock) {
-    if (atomic_load_explicit(&lock->looper, memory_order_relaxed) == lock->owner)
-        atomic_store_explicit(&lock->looper, 0, memory_order_relaxed);
-    lock->in_a_row = 0;
-    opal__lock_release(lock);
-    if (atomic_load_explicit(&lock->resting, memory_order_relaxed))
-        pthread_cond_signal(&lock->idle); /* a thread that misses it has its deadline */
+void opal__lock_contend(opal__lock *lock) {
+    bool looping = is_looping(lock);
+    if (looping)
+        give_way(lock, 0);
+    if (!looping || !acquire_if_quiet(lock)) {
+        if (looping)
+            rest(lock);
+        queue_up(lock);
+    }
+    last.at = opal__now();
+    last.entries = opal__lock_entries(lock);
+}
+
+void opal__lock_reacquire(opal__lock *lock) {
+    if (opal__lock_is_wanted(lock) || pthread_mutex_trylock(&lock->mutex) != 0)
+        queue_up(lock);
+    opal__lock_count_entry(lock);
+}
+
+bool opal__lock_recall(opal__lock *lock) {
+    if (!atomic_load_explicit(&lock->resting, memory_order_relaxed))
+        return false;
+    pthread_cond_signal(&lock->idle); /* a thread that misses it has its deadline */
+    return true;
 }
 
 void opal__lock_sleep(opal__lock *lock, opal__event *event, int64_t deadline) {
     event->signalled = false;
     opal__poller_init_condition(&event->condition);
-    opal__lock_release_idle(lock);
+    opal__lock_release(lock);
+    opal__lock_recall(lock);
     pthread_mutex_lock(&lock->sleep_mutex);
     while (!event->signalled && (deadline == INT64_MAX || opal__now() < deadline))
         opal__poller_await_condition(&event->condition, &lock->sleep_mutex, deadline);
     pthread_mutex_unlock(&lock->sleep_mutex);
-    opal__lock_acquire(lock);
+    opal__lock_reacquire(lock);
     pthread_cond_destroy(&event->condition);
 }
 

@@ -13,17 +13,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { OPAL_LOOP_LEAST = 4 /* entries in a row */ };
-
 typedef struct opal__lock {
     pthread_mutex_t mutex;
     atomic_int contenders;
     /* Only the holder writes these. */
     atomic_uint entries;
-    unsigned in_a_row;
     unsigned handovers; /* from one thread to another */
     uintptr_t owner;
-    _Atomic uintptr_t looper; /* the last thread that has entered many times in a row */
 
     pthread_mutex_t sleep_mutex; /* for each sleep outside the lock */
     pthread_cond_t idle;
@@ -38,7 +34,7 @@ typedef struct opal__event {
 
 void opal__lock_init(opal__lock *lock);
 void opal__lock_destroy(opal__lock *lock);
-void opal__lock_contend(opal__lock *lock, uintptr_t self);
+void opal__lock_contend(opal__lock *lock);
 
 OPAL_INLINE unsigned opal__lock_entries(const opal__lock *lock) {
     return atomic_load_explicit(&lock->entries, memory_order_relaxed);
@@ -48,27 +44,30 @@ OPAL_INLINE bool opal__lock_is_wanted(const opal__lock *lock) {
     return atomic_load_explicit(&lock->contenders, memory_order_relaxed) != 0;
 }
 
-OPAL_INLINE void opal__lock_acquire(opal__lock *lock) {
+OPAL_INLINE void opal__lock_count_entry(opal__lock *lock) {
     uintptr_t self = (uintptr_t)pthread_self();
-    if (OPAL_UNLIKELY(opal__lock_is_wanted(lock) || pthread_mutex_trylock(&lock->mutex) != 0))
-        opal__lock_contend(lock, self);
     atomic_store_explicit(&lock->entries, opal__lock_entries(lock) + 1, memory_order_relaxed);
     if (OPAL_UNLIKELY(lock->owner != self)) {
         lock->owner = self;
-        lock->in_a_row = 0;
         lock->handovers++;
     }
-    if (OPAL_UNLIKELY(++lock->in_a_row == OPAL_LOOP_LEAST))
-        atomic_store_explicit(&lock->looper, self, memory_order_relaxed);
 }
+
+OPAL_INLINE void opal__lock_acquire(opal__lock *lock) {
+    if (OPAL_UNLIKELY(opal__lock_is_wanted(lock) || pthread_mutex_trylock(&lock->mutex) != 0))
+        opal__lock_contend(lock);
+    opal__lock_count_entry(lock);
+}
+
+/* The same for a thread in the middle of a wait, which never stays away. */
+void opal__lock_reacquire(opal__lock *lock);
 
 OPAL_INLINE void opal__lock_release(opal__lock *lock) {
     pthread_mutex_unlock(&lock->mutex);
 }
 
-/* Releases it for a holder that only waits. That is no loop of calls, and a thread that stays away
- * may come back. */
-void opal__lock_release_idle(opal__lock *lock);
+/* The holder has nothing to do, so a thread that stays away may come back. Returns whether there is one. */
+bool opal__lock_recall(opal__lock *lock);
 
 /* Releases the lock until the event is signalled or the `deadline` of opal__deadline() has come. */
 void opal__lock_sleep(opal__lock *lock, opal__event *event, int64_t deadline);

@@ -39,6 +39,7 @@ opal_status opal__enter_guarded(opal_worker *worker) {
 
 static void wake(opal__follower *follower) {
     opal__list_leave(&follower->in_tested);
+    follower->worker->threads.waking += !follower->event.signalled;
     opal__lock_signal(&follower->worker->threads.lock, &follower->event);
 }
 
@@ -78,27 +79,18 @@ static void ensure_leader(opal_worker *worker) {
     }
 }
 
-static void finish_work(opal_worker *worker) {
-    if (worker->threads.standby && !worker->threads.leader) {
-        opal__epoll_if_stale(worker);
-        opal__poll(worker);
-    }
-    if (worker->progress.new_work)
-        opal__run_deferred(worker);
-}
-
-OPAL_NOINLINE static void finish_work_keeping_error(opal_worker *worker) {
+OPAL_NOINLINE static void run_deferred_keeping_error(opal_worker *worker) {
     char error[OPAL_LINE_MAX];
     memcpy(error, opal_last_error(), strlen(opal_last_error()) + 1);
-    finish_work(worker);
+    opal__run_deferred(worker);
     if (strcmp(error, opal_last_error()) != 0)
         opal_last_error_set("%s", error);
 }
 
 opal_status opal__leave_slowly(opal_worker *worker, opal_status status) {
     opal__threads *threads = &worker->threads;
-    if (worker->progress.new_work || threads->standby)
-        (status ? finish_work_keeping_error : finish_work)(worker);
+    if (worker->progress.new_work)
+        (status ? run_deferred_keeping_error : opal__run_deferred)(worker);
     if (!worker->thread_safe)
         return status;
     if (threads->host.asleep) /* this call may have undone its arming */
@@ -119,18 +111,23 @@ static bool others_call_often(const opal__threads *threads, opal__wait *wait, op
     return calls > 0 && wait->busyness >= OFTEN;
 }
 
+bool opal__threads_should_yield(opal_worker *worker, bool stuck) {
+    opal__threads *threads = &worker->threads;
+    return (stuck && opal__lock_recall(&threads->lock)) || threads->waking > 0 || opal__lock_is_wanted(&threads->lock);
+}
+
 opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait, int64_t now) {
     opal__threads *threads = &worker->threads;
     opal__absence absence = {now, threads->calls};
     wake_ready_followers(worker);
     threads->leader = wait;
-    opal__lock_release_idle(&threads->lock);
+    opal__lock_release(&threads->lock);
     return absence;
 }
 
 void opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence) {
     opal__threads *threads = &worker->threads;
-    opal__lock_acquire(&threads->lock);
+    opal__lock_reacquire(&threads->lock);
     if (threads->leader == wait)
         threads->leader = NULL;
     bool often = others_call_often(threads, wait, absence);
@@ -174,6 +171,7 @@ void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadlin
     opal__lock_sleep(&threads->lock, &self.event, wake_time(threads, &self, deadline));
 
     wait->follower = NULL;
+    threads->waking -= self.event.signalled;
     opal__list_remove(&self.in_followers);
     opal__list_remove(&self.in_tested);
     if (request)

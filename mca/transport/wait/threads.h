@@ -5,7 +5,7 @@
  * since its message is the likeliest to come next.
  *
  * Handing the lead back after each such wait would cost a wake-up. So while other threads call
- * often, their calls do the polling, and one follower, the standby, checks on a timer that they
+ * often, their sends and waits do the polling, and one follower, the standby, checks on a timer that they
  * still do. */
 #ifndef OPAL_MCA_TRANSPORT_WAIT_THREADS_H
 #define OPAL_MCA_TRANSPORT_WAIT_THREADS_H
@@ -51,12 +51,21 @@ OPAL_INLINE opal_status opal__leave(opal_worker *worker, opal_status status) {
                : status;
 }
 
+/* Whether threads are blocked that count on the polls of other threads' calls. */
+OPAL_INLINE bool opal__threads_need_poll(const opal_worker *worker) {
+    return worker->threads.standby && !worker->threads.leader;
+}
+
 /* Wakes the wait's thread if it follows. */
 void opal__wait_wake(opal__wait *wait);
 
 /* Wakes the followers whose `ready` has turned true. It also wakes a leader that sleeps, since this
  * thread may have undone its arming. */
 void opal__threads_notify(opal_worker *worker);
+
+/* Whether the leader is to let another thread run. It is `stuck` if it has waited for a while, so that
+ * a thread which stays away would do better. */
+bool opal__threads_should_yield(opal_worker *worker, bool stuck);
 
 /* When a waiting thread released the lock, and how many calls the worker had had. */
 typedef struct opal__absence {

@@ -36,6 +36,7 @@ static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
 static void sleep_unlocked(opal_worker *worker, opal__wait *wait, int timeout) {
     opal__threads *threads = &worker->threads;
     threads->asleep = true;
+    opal__lock_recall(&threads->lock);
     opal__absence absence = opal__threads_step_out(worker, wait, opal__now());
     opal__poller_wait(worker->progress.poller, timeout);
     opal__threads_step_in(worker, wait, absence);
@@ -71,7 +72,8 @@ static bool epoll_if_due(opal_worker *worker, int64_t now, bool urgent) {
 static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times *times,
                          int64_t now) {
     opal__idle *idle = &worker->idle;
-    if (idle->activity != worker->progress.activity) {
+    bool active = idle->activity != worker->progress.activity;
+    if (active) {
         idle->activity = worker->progress.activity;
         opal__spin_restart(&idle->spin, now);
     }
@@ -87,7 +89,7 @@ static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times
     /* Most replies come sooner, and the call takes microseconds when the caches are cold. */
     bool lingers = now - times->start >= EPOLL_AFTER;
     bool found = (needs_epolls || lingers) && epoll_if_due(worker, now, needs_epolls);
-    if ((step == OPAL__YIELD && !found) || opal__lock_is_wanted(&worker->threads.lock))
+    if ((step == OPAL__YIELD && !found) || (worker->thread_safe && opal__threads_should_yield(worker, active ? lingers : now - idle->spin.idle_since > OPAL__SPIN_SHORT)))
         yield(worker, wait, now);
     return needs_epolls || found ? 1 : opal__polls_in_batch(worker);
 }
@@ -106,9 +108,10 @@ static bool follow(opal_worker *worker, opal__wait *wait, int64_t deadline) {
     opal__threads_follow(worker, wait, deadline);
     if (wait->ready(wait->arg))
         return true;
-    if (!worker->threads.leader) /* the others' calls check the descriptors only now and then */
-        epoll_if_due(worker, opal__now(), false);
-    return poll_batch(worker, wait, 0);
+    if (worker->threads.leader)
+        return poll_batch(worker, wait, 0);
+    /* The others' calls may not have polled, and seldom check the descriptors. */
+    return poll_batch(worker, wait, !epoll_if_due(worker, opal__now(), false));
 }
 
 static bool lead(opal_worker *worker, opal__wait *wait, const wait_times *times, int64_t now) {
