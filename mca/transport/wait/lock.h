@@ -66,7 +66,8 @@ OPAL_INLINE void opal__lock_release(opal__lock *lock) {
     pthread_mutex_unlock(&lock->mutex);
 }
 
-/* The holder has nothing to do, so a thread that stays away may come back. Returns whether there is one. */
+/* The holder has nothing to do, so a thread that stays away may come back. Returns whether there is
+ * one. */
 bool opal__lock_recall(opal__lock *lock);
 
 /* Releases the lock until the event is signalled or the `deadline` of opal__deadline() has come. */

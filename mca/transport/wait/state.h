@@ -46,6 +46,7 @@ typedef struct opal__threads {
     const struct opal__wait *leader; /* the wait that polls, while it has released the lock */
     bool asleep, kicked;             /* a leader sleeps on the poller; and is about to wake */
     struct opal__follower *standby;  /* the follower that is to see whether anyone still polls */
+    int stepped_out;                 /* the leader, and earlier ones that are not back yet */
     int waking; /* followers that have been woken, and do not have the lock yet */
     opal__list followers;
     opal__list tested; /* those followers that nothing wakes directly */

@@ -104,16 +104,24 @@ opal_status opal__leave_slowly(opal_worker *worker, opal_status status) {
 }
 
 /* One absence says little, since on a shared core the threads alternate with every call. */
-static bool others_call_often(const opal__threads *threads, opal__wait *wait, opal__absence absence) {
+static bool others_call_often(const opal__threads *threads, opal__wait *wait,
+                              opal__absence absence) {
     unsigned calls = threads->calls - absence.calls;
     int64_t busyness = wait->busyness + (int64_t)calls * OFTEN_GAP - (opal__now() - absence.since);
     wait->busyness = busyness < 0 ? 0 : busyness > 2 * OFTEN ? 2 * OFTEN : (int32_t)busyness;
     return calls > 0 && wait->busyness >= OFTEN;
 }
 
-bool opal__threads_should_yield(opal_worker *worker, bool stuck) {
+bool opal__threads_have_work(opal_worker *worker) {
     opal__threads *threads = &worker->threads;
-    return (stuck && opal__lock_recall(&threads->lock)) || threads->waking > 0 || opal__lock_is_wanted(&threads->lock);
+    return threads->waking > 0 || threads->stepped_out > threads->asleep ||
+           opal__lock_is_wanted(&threads->lock) || opal__lock_recall(&threads->lock);
+}
+
+bool opal__threads_should_yield(opal_worker *worker, int64_t idle) {
+    opal__threads *threads = &worker->threads;
+    return threads->waking > 0 || opal__lock_is_wanted(&threads->lock) ||
+           (idle > OPAL__SPIN_SHORT && opal__lock_recall(&threads->lock));
 }
 
 opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait, int64_t now) {
@@ -121,6 +129,7 @@ opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait
     opal__absence absence = {now, threads->calls};
     wake_ready_followers(worker);
     threads->leader = wait;
+    threads->stepped_out++;
     opal__lock_release(&threads->lock);
     return absence;
 }
@@ -128,6 +137,7 @@ opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait
 void opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence) {
     opal__threads *threads = &worker->threads;
     opal__lock_reacquire(&threads->lock);
+    threads->stepped_out--;
     if (threads->leader == wait)
         threads->leader = NULL;
     bool often = others_call_often(threads, wait, absence);
@@ -151,9 +161,8 @@ static int64_t wake_time(opal__threads *threads, opal__follower *follower, int64
 
 void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadline) {
     opal__threads *threads = &worker->threads;
-    opal__follower self = {.wait = wait,
-                           .worker = worker,
-.absence = {opal__now(), threads->calls}};
+    opal__follower self = {
+        .wait = wait, .worker = worker, .absence = {opal__now(), threads->calls}};
     opal__request *request = wait->request;
     if (request && request->is.notify & OPAL__NOTIFY_WAITER)
         request = NULL; /* another thread waits for it too */

@@ -5,8 +5,8 @@
  * since its message is the likeliest to come next.
  *
  * Handing the lead back after each such wait would cost a wake-up. So while other threads call
- * often, their sends and waits do the polling, and one follower, the standby, checks on a timer that they
- * still do. */
+ * often, their sends and waits do the polling, and one follower, the standby, checks on a timer
+ * that they still do. */
 #ifndef OPAL_MCA_TRANSPORT_WAIT_THREADS_H
 #define OPAL_MCA_TRANSPORT_WAIT_THREADS_H
 
@@ -21,9 +21,9 @@ typedef struct opal__wait {
     bool woken_by_owner; /* opal__wait_wake() is called whenever `ready` may have turned true */
 
     /* threads.c's. */
-    bool others_poll;  /* so this thread is to follow */
-    uint8_t standbys;  /* how often in a row it has been the standby */
-    int32_t busyness;  /* rises with other threads' calls, and falls with time */
+    bool others_poll; /* so this thread is to follow */
+    uint8_t standbys; /* how often in a row it has been the standby */
+    int32_t busyness; /* rises with other threads' calls, and falls with time */
     struct opal__follower *follower;
 } opal__wait;
 
@@ -63,9 +63,11 @@ void opal__wait_wake(opal__wait *wait);
  * thread may have undone its arming. */
 void opal__threads_notify(opal_worker *worker);
 
-/* Whether the leader is to let another thread run. It is `stuck` if it has waited for a while, so that
- * a thread which stays away would do better. */
-bool opal__threads_should_yield(opal_worker *worker, bool stuck);
+/* Whether another thread is ready to use the worker. It recalls one that stays away. */
+bool opal__threads_have_work(opal_worker *worker);
+
+/* Whether a leader that has been idle for that long is to let another thread run. */
+bool opal__threads_should_yield(opal_worker *worker, int64_t idle);
 
 /* When a waiting thread released the lock, and how many calls the worker had had. */
 typedef struct opal__absence {

@@ -89,7 +89,12 @@ static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times
     /* Most replies come sooner, and the call takes microseconds when the caches are cold. */
     bool lingers = now - times->start >= EPOLL_AFTER;
     bool found = (needs_epolls || lingers) && epoll_if_due(worker, now, needs_epolls);
-    if ((step == OPAL__YIELD && !found) || (worker->thread_safe && opal__threads_should_yield(worker, active ? lingers : now - idle->spin.idle_since > OPAL__SPIN_SHORT)))
+    /* A wait that only takes in other threads' messages leaves the core to those threads. */
+    if (worker->thread_safe && active && lingers && opal__threads_have_work(worker))
+        wait->others_poll = true;
+    else if ((step == OPAL__YIELD && !found) ||
+             (worker->thread_safe &&
+              opal__threads_should_yield(worker, now - idle->spin.idle_since)))
         yield(worker, wait, now);
     return needs_epolls || found ? 1 : opal__polls_in_batch(worker);
 }
