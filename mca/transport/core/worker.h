@@ -84,7 +84,7 @@ struct opal_worker {
     opal__endpoint endpoints[OPAL_ROUTES_MAX];
 };
 
-/* Allocates a zeroed worker or peer, followed by the protocols' states. `states` is the offset of
+/* Allocates a zeroed worker or peer, followed by the protocols' states in their order. `states` is the offset of
  * the array that is to point to them. */
 void *opal__allocate_with_protocols(size_t size, size_t states, bool for_peer);
 

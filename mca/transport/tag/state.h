@@ -70,8 +70,11 @@ typedef struct opal__tag_peer {
     opal_status loss;      /* why the last was lost */
 } opal__tag_peer;
 
+_Static_assert(OPAL__TAG_PROTOCOL == 0, "its state is the first behind the worker");
+
+/* This spares each message the load from `protocols`. */
 OPAL_INLINE opal__tag *opal__tag_of(const opal_worker *worker) {
-    return worker->protocols[OPAL__TAG_PROTOCOL];
+    return (opal__tag *)(worker + 1);
 }
 
 OPAL_INLINE opal__tag_peer *opal__tag_peer_of(const opal__peer *peer) {

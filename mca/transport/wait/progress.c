@@ -75,7 +75,7 @@ bool opal__needs_epolls(const opal_worker *worker) {
 
 void opal__catch_up(opal_worker *worker) {
     worker->progress.arrivals = 0;
-    if (++worker->progress.catch_ups % 16 == 0 || opal__needs_epolls(worker) ||
+    if (++worker->progress.catch_ups % 64 == 0 || opal__needs_epolls(worker) ||
         !opal__is_up_to_date(worker))
         opal__epoll(worker, 0);
 }

@@ -40,7 +40,7 @@ void opal__catch_up(opal_worker *worker);
 /* A program may be too busy ever to wait. One epoll in each tick still shows it a peer's end or a
  * new link, and delays one message by a microsecond or two. One for every 100 arrivals keeps a busy
  * link from holding back a quiet one that only its descriptor announces. With no such link, one for
- * every 1,600 does that for new ones. */
+ * every 6,400 does that for new ones. */
 OPAL_INLINE void opal__epoll_if_stale(opal_worker *worker) {
     if (OPAL_UNLIKELY(!opal__is_up_to_date(worker) || worker->progress.arrivals >= 100))
         opal__catch_up(worker);
