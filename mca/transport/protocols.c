@@ -1,7 +1,8 @@
-/* The tables through which the core reaches the protocols. */
+/* The tables through which the core reaches the protocols, and the way in for a message. */
 #include "mca/transport/protocols.h"
 
 #include "mca/transport/group/barrier.h"
+#include "mca/transport/tag/receive.h"
 #include "mca/transport/tag/tag.h"
 #include "mca/transport/wire/credit.h"
 #include "mca/transport/wire/kinds.h"
@@ -18,3 +19,12 @@ const opal__kind opal__kinds[OPAL_KINDS_MAX] = {
     [OPAL__CANCEL] = {.control = opal__cancel_arrived},
     [OPAL__CANCELLED] = {.control = opal__cancelled_arrived},
     [OPAL__BARRIER] = {.control = opal__barrier_arrived}};
+
+bool opal_link_deliver(opal_link *link, uint64_t header, const void *data, size_t length) {
+    opal__peer *peer = (opal__peer *)link;
+    peer->worker->progress.arrivals++;
+    opal__match_entry *receive = opal__receive_in_line(peer, header, length);
+    if (OPAL_UNLIKELY(!receive) || OPAL_UNLIKELY(peer->state != OPAL__LINKED))
+        return opal__kinds_dispatch(peer, header, data, length);
+    return opal__arrive(peer, receive, header, length, 0, data);
+}

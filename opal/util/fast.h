@@ -9,8 +9,13 @@
 #define OPAL_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define OPAL_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define OPAL_INLINE static inline __attribute__((always_inline))
-/* Keeps a rare path out of its caller, which then needs no stack frame. */
+/* Keeps a rare path out of its caller, which then needs no stack frame. gcc would still split its
+ * struct arguments, and have the caller spill the parts. */
+#if __has_attribute(noipa)
+#define OPAL_NOINLINE __attribute__((noipa))
+#else
 #define OPAL_NOINLINE __attribute__((noinline))
+#endif
 
 enum { OPAL_TINY = 16, OPAL_CACHE_LINE = 64, OPAL_WIDE_LEAST = 2048, OPAL_WIDE_MOST = 16384 };
 

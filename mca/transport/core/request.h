@@ -27,14 +27,7 @@ struct __attribute__((may_alias)) opal__request {
     opal_status status;
     opal_received received;
     opal_worker *worker;
-    struct opal__request_flags {
-        uint8_t notify, protocol, state;
-        uint8_t outcome; /* its status once its last message has left */
-        bool decided;    /* `outcome` stands even if the link ends first */
-        bool reported;   /* a wait has given its status to the host */
-        bool refused;    /* it has failed at its start */
-        uint8_t mode;    /* a send's */
-    } is;
+    opal__request_flags is;
     void *data;
     size_t length; /* a send's, or a receive's capacity */
     opal_done_fn *done;
@@ -59,7 +52,9 @@ OPAL_INLINE opal__request *opal__request_begin(opal_worker *worker, opal_request
     opal__request *request = (opal__request *)public;
     request->status = OPAL_PENDING;
     request->worker = worker;
-    request->is = (struct opal__request_flags){.notify = worker->request_notify, .protocol = protocol};
+    request->is = worker->new_request;
+    if (protocol)
+        request->is.protocol = protocol;
     request->data = (void *)data;
     request->length = length;
     return request;

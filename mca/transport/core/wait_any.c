@@ -50,7 +50,7 @@ static void forget(opal_worker *worker, tracked *array) {
     opal__list_remove(&array->node);
     free(array);
     if (opal__list_empty(&worker->tracked_arrays))
-        worker->request_notify = 0;
+        worker->new_request.notify = 0;
 }
 
 /* False if the ring is full. */
@@ -116,7 +116,7 @@ static tracked *track(const waiting_for_any *any) {
     *array = (tracked){.capacity = 2 * any->count};
     cover(array, any);
     opal__list_append(worker->tracked_arrays.next, &array->node);
-    worker->request_notify = OPAL__NOTIFY_ARRAYS;
+    worker->new_request.notify = OPAL__NOTIFY_ARRAYS;
     return array;
 }
 

@@ -27,6 +27,16 @@ typedef struct opal__endpoint {
     bool in_use; /* it has had a link, and so takes part in every poll */
 } opal__endpoint;
 
+/* A request's, which a new one copies from its worker in one store. See request.h. */
+typedef struct opal__request_flags {
+    uint8_t notify, protocol, state;
+    uint8_t outcome; /* its status once its last message has left */
+    bool decided;    /* `outcome` stands even if the link ends first */
+    bool reported;   /* a wait has given its status to the host */
+    bool refused;    /* it has failed at its start */
+    uint8_t mode;    /* a send's */
+} opal__request_flags;
+
 /* peer.c's. */
 typedef struct opal__peers {
     opal__peer **by_id; /* NULL for one that has not been needed */
@@ -61,8 +71,8 @@ typedef struct opal__callbacks {
 struct opal_worker {
     bool guarded; /* each call first enters it the slow way: it is thread-safe, or `forked` */
     bool thread_safe;
-    bool forked;            /* this process is a child of the one that created it */
-    uint8_t request_notify; /* what a new request's `notify` starts as */
+    bool forked; /* this process is a child of the one that created it */
+    opal__request_flags new_request;
     void *protocols[OPAL_PROTOCOLS_MAX];
     opal__peers peers;
     opal__list stalled_peers; /* wire/credit.c's */
@@ -84,8 +94,8 @@ struct opal_worker {
     opal__endpoint endpoints[OPAL_ROUTES_MAX];
 };
 
-/* Allocates a zeroed worker or peer, followed by the protocols' states in their order. `states` is the offset of
- * the array that is to point to them. */
+/* Allocates a zeroed worker or peer, followed by the protocols' states in their order. `states` is
+ * the offset of the array that is to point to them. */
 void *opal__allocate_with_protocols(size_t size, size_t states, bool for_peer);
 
 #endif

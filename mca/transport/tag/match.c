@@ -134,8 +134,8 @@ void opal__match_visit_naming(opal__match_queue *patterns, int peer,
 }
 
 opal__match_entry *opal__match_pattern(opal__match_queue *patterns, opal_envelope message) {
-    opal__match_entry *best = opal__match_at_once(patterns, message);
-    if (best || opal__list_empty(&patterns->order))
+    opal__match_entry *best = opal__match_oldest(patterns);
+    if (!best || opal__match_fits(best->key, message))
         return best;
     best = look_up(patterns, 0, message);
     for (unsigned shape = 1; patterns->shapes >> shape; shape++) {

@@ -76,10 +76,14 @@ opal__match_entry *opal__match_take(opal__match_queue *messages, opal_envelope p
 
 void opal__match_unindex(opal__match_queue *queue, opal__match_entry *entry);
 
+OPAL_INLINE bool opal__match_fits_peer(opal_envelope pattern, int peer) {
+    return OPAL_LIKELY(pattern.peer == peer) || pattern.peer == OPAL_ANY_PEER;
+}
+
 OPAL_INLINE bool opal__match_fits(opal_envelope pattern, opal_envelope message) {
     return pattern.channel == message.channel &&
-           (OPAL_LIKELY(pattern.tag == message.tag) || pattern.tag == OPAL_ANY_TAG) &&
-           (OPAL_LIKELY(pattern.peer == message.peer) || pattern.peer == OPAL_ANY_PEER);
+           (pattern.tag == message.tag || pattern.tag == OPAL_ANY_TAG) &&
+           opal__match_fits_peer(pattern, message.peer);
 }
 
 OPAL_INLINE opal__match_entry *opal__match_at(opal__list *node) {
@@ -88,13 +92,6 @@ OPAL_INLINE opal__match_entry *opal__match_at(opal__list *node) {
 
 OPAL_INLINE opal__match_entry *opal__match_oldest(opal__match_queue *queue) {
     return opal__list_empty(&queue->order) ? NULL : opal__match_at(queue->order.next);
-}
-
-/* The first step of opal__match_pattern(): the oldest pattern of all, if the message fits it. */
-OPAL_INLINE opal__match_entry *opal__match_at_once(opal__match_queue *patterns,
-                                                   opal_envelope message) {
-    opal__match_entry *oldest = opal__match_oldest(patterns);
-    return OPAL_LIKELY(oldest && opal__match_fits(oldest->key, message)) ? oldest : NULL;
 }
 
 OPAL_INLINE void opal__match_add(opal__match_queue *queue, opal__match_entry *entry,

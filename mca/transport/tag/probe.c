@@ -41,7 +41,7 @@ bool opal__probes_await_any(const opal__tag *tag) {
 void opal__probes_open_windows(opal__peer *peer) {
     OPAL_LIST_EACH (node, &opal__tag_of(peer->worker)->probes) {
         opal_envelope from = probe_at(node)->from;
-        if (from.peer == peer->link.peer || from.peer == OPAL_ANY_PEER)
+        if (opal__match_fits_peer(from, peer->link.peer))
             opal__window_open(peer, from.channel);
     }
 }

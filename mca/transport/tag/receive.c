@@ -1,69 +1,25 @@
 /* Receives, and matching them with what arrives. */
+#include "mca/transport/tag/receive.h"
+
 #include "mca/transport/core/link.h"
-#include "mca/transport/tag/message.h"
 #include "mca/transport/tag/tag.h"
 #include "mca/transport/wait/wait.h"
 #include "opal/util/bytes.h"
 
-OPAL_NOINLINE static void fill_partly(opal__request *request, const void *data) {
+void opal__receive_truncate(opal__request *request, const void *data) {
     opal__copy(request->data, data, request->length);
     opal__request_complete(request, OPAL_ERR_TRUNCATED);
 }
 
-/* Completes a receive, whose `received` is set, with an eager message's data. */
-OPAL_INLINE void fill(opal__request *request, const void *data, size_t length) {
-    if (OPAL_UNLIKELY(length > request->length)) {
-        fill_partly(request, data);
-        return;
-    }
-    opal__copy(request->data, data, length);
-    opal__request_complete(request, OPAL_OK);
-}
-
 /* ---- A message arrives ---- */
-
-/* Gives a message to a receive that it fits, or keeps it if `entry` is NULL. `bytes` is its data or
- * its key. */
-OPAL_INLINE bool arrive(opal__peer *peer, opal__match_entry *entry, uint64_t header, size_t length,
-                        uint64_t offer, const void *bytes) {
-    opal__match_queue *posted = &opal__tag_of(peer->worker)->posted;
-    if (entry)
-        opal__match_remove(posted, entry);
-    peer->messages_received++;
-    peer->bytes_received += length;
-    if (!entry) {
-        opal__message_keep(peer, header, length, offer, bytes);
-        return true;
-    }
-    opal__request *request = opal__request_at(&entry->order);
-    request->received = (opal_received){opal__header_envelope(peer->link.peer, header), length};
-    opal__window_consume(opal__window_of(peer, header), offer ? 0 : length);
-    if (offer) { /* its data may be right behind it, and needs the fetch to have begun */
-        opal__offer_accept(peer, request, offer, bytes);
-        return false;
-    }
-    fill(request, bytes, length);
-    return !opal__list_empty(&posted->order);
-}
 
 static opal__match_entry *find_receive(const opal__peer *peer, uint64_t header) {
     return opal__match_pattern(&opal__tag_of(peer->worker)->posted,
                                opal__header_envelope(peer->link.peer, header));
 }
 
-OPAL_NOINLINE static bool any_eager_arrived(opal__peer *peer, uint64_t header, const void *data,
-                                            size_t length) {
-    return arrive(peer, find_receive(peer, header), header, length, 0, data);
-}
-
-/* For a tiny message that fits the oldest receive, the compiler reduces arrive() to a few stores with
- * no call. That takes a quarter off a stream. */
 bool opal__eager_arrived(opal__peer *peer, uint64_t header, const void *data, size_t length) {
-    opal__match_entry *oldest = opal__match_at_once(&opal__tag_of(peer->worker)->posted,
-                                                    opal__header_envelope(peer->link.peer, header));
-    if (OPAL_UNLIKELY(!oldest || length > OPAL_TINY || header & OPAL_OWN_WINDOW || oldest->indexed))
-        return any_eager_arrived(peer, header, data, length);
-    return arrive(peer, oldest, header, length, 0, data);
+    return opal__arrive(peer, find_receive(peer, header), header, length, 0, data);
 }
 
 bool opal__offer_arrived(opal__peer *peer, uint64_t header, const void *data, size_t length) {
@@ -71,7 +27,8 @@ bool opal__offer_arrived(opal__peer *peer, uint64_t header, const void *data, si
     uint64_t id = length == OPAL_OFFER_SIZE ? opal__get64(offer) : 0;
     if (!id)
         return opal__link_break(peer, "a damaged offer");
-    return arrive(peer, find_receive(peer, header), header, (size_t)opal__get64(offer + 8), id, offer + 16);
+    return opal__arrive(peer, find_receive(peer, header), header, (size_t)opal__get64(offer + 8),
+                        id, offer + 16);
 }
 
 void opal__receives_fail(opal_worker *worker, int id, opal_status failure) {
@@ -98,7 +55,7 @@ OPAL_INLINE void take(opal_message *message, opal__request *request) {
     if (OPAL_UNLIKELY(message->offer))
         opal__offer_accept(message->window->peer, request, message->offer, message->key);
     else
-        fill(request, opal__message_bytes(message), message->length);
+        opal__receive_fill(request, opal__message_bytes(message), message->length);
     opal__message_free(message);
 }
 
@@ -187,10 +144,13 @@ opal_status opal_recv(opal_worker *worker, opal_envelope from, void *buffer, siz
         return recv_slowly(worker, from, buffer, capacity, received);
     opal_request storage;
     opal__request *request = begin(worker, buffer, capacity, &storage);
-    if (!take_unexpected(worker, from, request))
+    opal_status status;
+    if (take_unexpected(worker, from, request)) {
+        status = request->status ? opal__request_wait(request, OPAL_FOREVER) : OPAL_OK;
+    } else {
         post(worker, from, request);
-    opal_status status =
-        request->status == OPAL_OK ? OPAL_OK : opal__request_await(worker, request);
+        status = opal__request_await(worker, request);
+    }
     if (received)
         *received = request->received;
     return opal__leave(worker, status);

@@ -35,7 +35,9 @@ OPAL_INLINE opal_status opal__send_fast(const opal_worker *worker, opal_envelope
 OPAL_INLINE opal__request *opal__send_begin(opal_worker *worker, opal_envelope to, const void *data,
                                             size_t length, opal_request *public) {
     opal__request *request = opal__request_begin(worker, public, OPAL__TAG_PROTOCOL, data, length);
-    request->received = (opal_received){to, length};
+    memcpy(&request->received.envelope, &to,
+           sizeof to); /* two stores, and not one for each field */
+    request->received.length = length;
     return request;
 }
 

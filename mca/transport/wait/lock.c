@@ -7,7 +7,11 @@
 
 /* In nanoseconds. A slice is some tens of context switches long. */
 enum { SLICE = 200000, SPIN = 3000, QUIET = 1000 };
-enum { YIELDS_MOST = 16, LOOP_GAP = 20000, LOOP_RETURNS = 2 };
+enum { YIELDS_MOST = 16 };
+
+/* A thread calls in a loop if its calls were at most this far apart before its last few
+ * contentions. */
+enum { LOOP_GAP = 20000, LOOP_CONTENTIONS = 2 };
 
 void opal__lock_init(opal__lock *lock) {
     pthread_mutex_init(&lock->mutex, NULL);
@@ -30,8 +34,9 @@ static void give_way(const opal__lock *lock, int others_than) {
         sched_yield();
 }
 
-/* Takes the lock if the thread that had it has made its call and gone. */
+/* Takes the lock if the thread that wanted it has made its call and gone. */
 static bool acquire_if_quiet(opal__lock *lock) {
+    give_way(lock, 0);
     unsigned entries = opal__lock_entries(lock);
     for (int64_t until = opal__now() + QUIET; opal__now() < until;)
         opal__relax();
@@ -55,23 +60,8 @@ static bool spin_for(opal__lock *lock) {
     return false;
 }
 
-/* How this thread last got a lock that it had to contend for. */
-static _Thread_local struct {
-    int64_t at;
-    unsigned entries; /* the lock's, then */
-    int quick_returns;
-} last;
-
-/* Whether this thread calls in a loop: since then the lock has been entered at a high rate, and it
- * has been so before. */
-static bool is_looping(const opal__lock *lock) {
-    unsigned entries = opal__lock_entries(lock) - last.entries;
-    bool quick = opal__now() - last.at < (int64_t)entries * LOOP_GAP;
-    last.quick_returns = quick ? last.quick_returns + (last.quick_returns < LOOP_RETURNS) : 0;
-    return last.quick_returns == LOOP_RETURNS;
-}
-
 static void queue_up(opal__lock *lock) {
+    atomic_store_explicit(&lock->was_contended, true, memory_order_relaxed);
     if (lock->contenders++ > 0)
         give_way(lock, 1);
     if (!spin_for(lock))
@@ -79,21 +69,32 @@ static void queue_up(opal__lock *lock) {
     lock->contenders--;
 }
 
-void opal__lock_contend(opal__lock *lock) {
-    bool looping = is_looping(lock);
-    if (looping)
-        give_way(lock, 0);
-    if (!looping || !acquire_if_quiet(lock)) {
-        if (looping)
-            rest(lock);
+static bool try_in_turn(opal__lock *lock) {
+    return !opal__lock_is_wanted(lock) && pthread_mutex_trylock(&lock->mutex) == 0;
+}
+
+void opal__lock_acquire_slowly(opal__lock *lock) {
+    static _Thread_local struct {
+        int64_t since, calls; /* its last contention */
+        int in_loop;          /* contentions in a row */
+    } own;
+    own.calls++;
+    if (try_in_turn(lock))
+        return;
+    bool quick = opal__now() - own.since < own.calls * LOOP_GAP;
+    own.in_loop = quick ? own.in_loop + (own.in_loop < LOOP_CONTENTIONS) : 0;
+    if (own.in_loop < LOOP_CONTENTIONS) {
+        queue_up(lock);
+    } else if (!acquire_if_quiet(lock)) {
+        rest(lock);
         queue_up(lock);
     }
-    last.at = opal__now();
-    last.entries = opal__lock_entries(lock);
+    own.since = opal__now();
+    own.calls = 0;
 }
 
 void opal__lock_reacquire(opal__lock *lock) {
-    if (opal__lock_is_wanted(lock) || pthread_mutex_trylock(&lock->mutex) != 0)
+    if (!try_in_turn(lock))
         queue_up(lock);
     opal__lock_count_entry(lock);
 }

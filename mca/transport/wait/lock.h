@@ -16,10 +16,8 @@
 typedef struct opal__lock {
     pthread_mutex_t mutex;
     atomic_int contenders;
-    /* Only the holder writes these. */
-    atomic_uint entries;
-    unsigned handovers; /* from one thread to another */
-    uintptr_t owner;
+    atomic_bool was_contended; /* ever; only then do the threads count their own calls */
+    atomic_uint entries;       /* only the holder writes it */
 
     pthread_mutex_t sleep_mutex; /* for each sleep outside the lock */
     pthread_cond_t idle;
@@ -34,7 +32,7 @@ typedef struct opal__event {
 
 void opal__lock_init(opal__lock *lock);
 void opal__lock_destroy(opal__lock *lock);
-void opal__lock_contend(opal__lock *lock);
+void opal__lock_acquire_slowly(opal__lock *lock);
 
 OPAL_INLINE unsigned opal__lock_entries(const opal__lock *lock) {
     return atomic_load_explicit(&lock->entries, memory_order_relaxed);
@@ -45,17 +43,13 @@ OPAL_INLINE bool opal__lock_is_wanted(const opal__lock *lock) {
 }
 
 OPAL_INLINE void opal__lock_count_entry(opal__lock *lock) {
-    uintptr_t self = (uintptr_t)pthread_self();
     atomic_store_explicit(&lock->entries, opal__lock_entries(lock) + 1, memory_order_relaxed);
-    if (OPAL_UNLIKELY(lock->owner != self)) {
-        lock->owner = self;
-        lock->handovers++;
-    }
 }
 
 OPAL_INLINE void opal__lock_acquire(opal__lock *lock) {
-    if (OPAL_UNLIKELY(opal__lock_is_wanted(lock) || pthread_mutex_trylock(&lock->mutex) != 0))
-        opal__lock_contend(lock);
+    if (OPAL_UNLIKELY(atomic_load_explicit(&lock->was_contended, memory_order_relaxed) ||
+                      pthread_mutex_trylock(&lock->mutex) != 0))
+        opal__lock_acquire_slowly(lock);
     opal__lock_count_entry(lock);
 }
 

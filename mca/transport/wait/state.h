@@ -26,7 +26,6 @@ typedef struct opal__idle {
     opal__spin spin;
     uint64_t activity;    /* the worker's, when `spin` began to count idle time */
     int64_t timed_out_at; /* when the last long wait ended, if it timed out; else 0 */
-    unsigned handovers;   /* the lock's, as `spin` knows them */
     int waits;            /* long ones that are under way */
     unsigned empty_polls; /* by calls that do not wait */
 } opal__idle;

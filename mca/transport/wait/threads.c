@@ -37,6 +37,10 @@ opal_status opal__enter_guarded(opal_worker *worker) {
     return OPAL_OK;
 }
 
+static opal__absence absent_from(const opal__threads *threads, int64_t now) {
+    return (opal__absence){now, threads->calls, opal__lock_entries(&threads->lock)};
+}
+
 static void wake(opal__follower *follower) {
     opal__list_leave(&follower->in_tested);
     follower->worker->threads.waking += !follower->event.signalled;
@@ -72,7 +76,7 @@ static void ensure_leader(opal_worker *worker) {
         return;
     if (!threads->standby) {
         threads->standby = OPAL_CONTAINER(threads->followers.prev, opal__follower, in_followers);
-        threads->standby->absence = (opal__absence){opal__now(), threads->calls};
+        threads->standby->absence = absent_from(threads, opal__now());
         wake(threads->standby);
     } else if (opal__callbacks_due(worker)) { /* only a call that waits may run them */
         wake(threads->standby);
@@ -126,7 +130,7 @@ bool opal__threads_should_yield(opal_worker *worker, int64_t idle) {
 
 opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait, int64_t now) {
     opal__threads *threads = &worker->threads;
-    opal__absence absence = {now, threads->calls};
+    opal__absence absence = absent_from(threads, now);
     wake_ready_followers(worker);
     threads->leader = wait;
     threads->stepped_out++;
@@ -134,7 +138,7 @@ opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait
     return absence;
 }
 
-void opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence) {
+bool opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence) {
     opal__threads *threads = &worker->threads;
     opal__lock_reacquire(&threads->lock);
     threads->stepped_out--;
@@ -143,6 +147,10 @@ void opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence 
     bool often = others_call_often(threads, wait, absence);
     wait->others_poll = threads->leader || often;
     wait->standbys = often;
+    if (opal__lock_entries(&threads->lock) == absence.entries + 1)
+        return false;
+    opal__spin_note_own_thread(&worker->idle.spin);
+    return true;
 }
 
 /* When a follower is to wake by itself. While the leader sleeps, so does a follower, for a whole
@@ -162,7 +170,7 @@ static int64_t wake_time(opal__threads *threads, opal__follower *follower, int64
 void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadline) {
     opal__threads *threads = &worker->threads;
     opal__follower self = {
-        .wait = wait, .worker = worker, .absence = {opal__now(), threads->calls}};
+        .wait = wait, .worker = worker, .absence = absent_from(threads, opal__now())};
     opal__request *request = wait->request;
     if (request && request->is.notify & OPAL__NOTIFY_WAITER)
         request = NULL; /* another thread waits for it too */
@@ -179,6 +187,7 @@ void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadlin
 
     opal__lock_sleep(&threads->lock, &self.event, wake_time(threads, &self, deadline));
 
+    opal__spin_note_own_thread(&worker->idle.spin);
     wait->follower = NULL;
     threads->waking -= self.event.signalled;
     opal__list_remove(&self.in_followers);

@@ -69,15 +69,17 @@ bool opal__threads_have_work(opal_worker *worker);
 /* Whether a leader that has been idle for that long is to let another thread run. */
 bool opal__threads_should_yield(opal_worker *worker, int64_t idle);
 
-/* When a waiting thread released the lock, and how many calls the worker had had. */
+/* When a waiting thread released the lock, and the counts of calls and of the lock's entries then.
+ */
 typedef struct opal__absence {
     int64_t since;
-    unsigned calls;
+    unsigned calls, entries;
 } opal__absence;
 
-/* Releases the lock for a leader that yields or sleeps, and takes it again. */
+/* Releases the lock for a leader that yields or sleeps, and takes it again. The second returns
+ * whether another thread has had it meanwhile. */
 opal__absence opal__threads_step_out(opal_worker *worker, const opal__wait *wait, int64_t now);
-void opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence);
+bool opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence absence);
 
 /* Sleeps until the wait may have ended, until the deadline, or until a leader is needed. */
 void opal__threads_follow(opal_worker *worker, opal__wait *wait, int64_t deadline);

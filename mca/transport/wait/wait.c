@@ -13,23 +13,13 @@ typedef struct wait_times {
     bool may_sleep;
 } wait_times;
 
-static bool notes_other_thread(opal_worker *worker) {
-    if (OPAL_LIKELY(worker->idle.handovers == worker->threads.lock.handovers))
-        return false;
-    worker->idle.handovers = worker->threads.lock.handovers;
-    opal__spin_note_own_thread(&worker->idle.spin);
-    return true;
-}
-
 static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
     opal__absence absence = {0};
     if (worker->thread_safe)
         absence = opal__threads_step_out(worker, wait, before);
     sched_yield();
     int64_t after = opal__now();
-    if (worker->thread_safe)
-        opal__threads_step_in(worker, wait, absence);
-    if (!notes_other_thread(worker))
+    if (!worker->thread_safe || !opal__threads_step_in(worker, wait, absence))
         opal__spin_yielded(&worker->idle.spin, before, after);
 }
 
@@ -77,7 +67,6 @@ static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times
         idle->activity = worker->progress.activity;
         opal__spin_restart(&idle->spin, now);
     }
-    notes_other_thread(worker);
     /* An earlier leader may still be on its way back from the poller. */
     opal__spin_step step =
         opal__spin_next(&idle->spin, now, times->may_sleep && !worker->threads.asleep);

@@ -12,24 +12,17 @@ bool opal__control_send(opal__peer *peer, uint64_t header, uint64_t number) {
     return status != OPAL_AGAIN;
 }
 
-OPAL_NOINLINE static bool deliver_control(opal__peer *peer, uint64_t header, const void *data,
-                                          size_t length) {
-    opal__control_fn *control = opal__kinds[opal__header_kind(header)].control;
+bool opal__kinds_dispatch(opal__peer *peer, uint64_t header, const void *data, size_t length) {
+    const opal__kind *kind = &opal__kinds[opal__header_kind(header)];
     if (peer->state != OPAL__LINKED)
         return false;
-    opal_status status =
-        control && length == 8 ? control(peer, header, opal__get64(data)) : OPAL_ERR_DAMAGED;
+    if (kind->data)
+        return kind->data(peer, header, data, length);
+    opal_status status = kind->control && length == 8
+                             ? kind->control(peer, header, opal__get64(data))
+                             : OPAL_ERR_DAMAGED;
     if (status == OPAL_ERR_DAMAGED)
         return opal__link_break(peer, "a damaged control message");
     peer->worker->progress.activity++;
     return status == OPAL_OK;
-}
-
-bool opal_link_deliver(opal_link *link, uint64_t header, const void *data, size_t length) {
-    opal__peer *peer = (opal__peer *)link;
-    opal__data_fn *take = opal__kinds[opal__header_kind(header)].data;
-    peer->worker->progress.arrivals++;
-    if (OPAL_LIKELY(take && peer->state == OPAL__LINKED))
-        return take(peer, header, data, length);
-    return deliver_control(peer, header, data, length);
 }

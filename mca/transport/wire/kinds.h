@@ -21,6 +21,9 @@ typedef struct opal__kind {
 /* protocols.c fills it in. */
 extern const opal__kind opal__kinds[OPAL_KINDS_MAX];
 
+/* Passes a message to the handler of its kind. */
+opal__data_fn opal__kinds_dispatch;
+
 /* Sends a control message from deferred work; false if there is no room. */
 bool opal__control_send(opal__peer *peer, uint64_t header, uint64_t number);
 

@@ -20,7 +20,7 @@ OPAL_INLINE void opal__queue_close_direct(opal__peer *peer) {
 OPAL_INLINE void opal__queue_count_sent(opal__peer *peer, size_t length, opal_status answer) {
     peer->messages_sent++;
     peer->bytes_sent += length;
-    if (answer == OPAL_PENDING)
+    if (answer == OPAL_PENDING && OPAL_UNLIKELY(!peer->wire.holding))
         peer->wire.holding = true;
 }
 
