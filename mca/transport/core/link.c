@@ -113,8 +113,7 @@ static void await_their_connection(opal__peer *peer, const char *reason) {
     peer->worker->progress.next_epoll = 0;
 }
 
-/* Fails only for a shortage. Any other failure is the peer's, and reaches its
- * requests. */
+/* Fails only for a shortage. Any other failure is the peer's, and reaches its requests. */
 static opal_status try_next(opal__peer *peer) {
     opal__address theirs;
     begin(peer);
@@ -256,6 +255,12 @@ static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
         return opal__peer_address(peer, &theirs) == OPAL_OK &&
                opal__endpoint_outranks(ours, endpoint, &theirs);
     return peer->state == OPAL__RETRYING && ours == endpoint; /* until it has been disconnected */
+}
+
+bool opal__link_may_lose(const opal__peer *peer) {
+    return peer->state == OPAL__CONNECTING &&
+           (peer->link.peer < peer->worker->options.id ||
+            peer->dialing.tried != 1U << index_of(endpoint_of(peer)));
 }
 
 opal_status opal_endpoint_admit(opal_endpoint *base,

@@ -14,6 +14,9 @@ void opal__link_advance(opal__peer *peer);
  * was `quiet` if it found nothing, so that no connection can be waiting. */
 void opal__links_give_up(opal_worker *worker, bool quiet);
 
+/* Whether we are connecting, and a connection of the peer's could go before ours. */
+bool opal__link_may_lose(const opal__peer *peer);
+
 void opal__link_disconnect(opal__peer *peer);
 
 /* Ends a link whose peer has broken the protocol, or for which memory has run out. Both return

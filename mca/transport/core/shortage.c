@@ -1,6 +1,7 @@
 #include "mca/transport/core/shortage.h"
 
-#include "mca/transport/core/peer.h"
+#include "mca/transport/core/link.h"
+#include "mca/transport/wire/queue.h"
 
 void opal__shortage_note(opal_worker *worker) {
     opal__shortage *shortage = &worker->shortage;
@@ -18,7 +19,8 @@ void opal_endpoint_starved(opal_endpoint *endpoint) {
     worker->shortage.warned = true;
 }
 
-/* Nobody knows whose connection waits. It may be that of any peer that has not been heard from. */
+/* Nobody knows whose connection waits. It may be that of any peer that has not been heard from, and
+ * a peer whose connection wins over ours answers ours only if its own fails. */
 void opal__shortage_report(opal_worker *worker) {
     worker->shortage.unreported = false;
     OPAL_EACH_PROTOCOL(no_sender, worker, OPAL_ANY_PEER, OPAL_SHORTAGE);
@@ -28,5 +30,7 @@ void opal__shortage_report(opal_worker *worker) {
             opal__peer_fail_requests(peer, OPAL_SHORTAGE);
         else if (peer->messages_received == 0 && !opal__peer_is_self(peer))
             OPAL_EACH_PROTOCOL(no_sender, worker, peer->link.peer, OPAL_SHORTAGE);
+        if (opal__link_may_lose(peer))
+            opal__queue_fail_unbuffered(peer, OPAL_SHORTAGE);
     }
 }

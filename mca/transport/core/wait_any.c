@@ -115,6 +115,7 @@ static tracked *track(const waiting_for_any *any) {
         return NULL;
     *array = (tracked){.capacity = 2 * any->count};
     cover(array, any);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): forget() unlinks what it frees */
     opal__list_append(worker->tracked_arrays.next, &array->node);
     worker->new_request.notify = OPAL__NOTIFY_ARRAYS;
     return array;

@@ -75,7 +75,7 @@ OPAL_INLINE void opal__window_release(opal__window *window, size_t eager_bytes) 
 }
 
 /* Gives a channel a window of its own, unless it has one. */
-void opal__window_open(opal__peer *peer, int channel);
+void opal__window_open(opal__peer *peer, int number);
 
 void opal__windows_open(opal_worker *worker, opal_envelope from);
 

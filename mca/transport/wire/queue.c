@@ -182,6 +182,16 @@ void opal__queue_fail(opal__peer *peer, opal_status failure) {
     opal__requests_fail(&wire->queued, failure);
 }
 
+void opal__queue_fail_unbuffered(opal__peer *peer, opal_status failure) {
+    OPAL_LIST_EACH (node, &peer->wire.queued) {
+        if (opal__request_at(node)->is.notify & OPAL__NOTIFY_OWNER)
+            continue;
+        opal__list_remove(node);
+        opal__request_complete(opal__request_at(node), failure);
+        peer->worker->progress.activity++;
+    }
+}
+
 bool opal__queue_is_settled(opal__peer *peer) {
     if (peer->state != OPAL__LINKED)
         return true;

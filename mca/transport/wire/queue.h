@@ -65,6 +65,10 @@ void opal__queue_cancel(opal__request *request);
 /* Completes all that is queued or held. */
 void opal__queue_fail(opal__peer *peer, opal_status failure);
 
+/* Completes the sends that wait for the link to be made. A buffered one has been reported complete,
+ * so it waits on. */
+void opal__queue_fail_unbuffered(opal__peer *peer, opal_status failure);
+
 /* Whether all that has been sent would still arrive if the link closed now. */
 bool opal__queue_is_settled(opal__peer *peer);
 

@@ -93,6 +93,37 @@ static void sender_that_is_short_keeps_its_peer(void) {
     PUT(at(1, 1), SMALL, 1);
 }
 
+/* Both connect, unless rank 0 is so slow that its send looks for connections again first. Its
+ * connection wins, and rank 1 has spent its last descriptor on the other. */
+static void crossed_connections_do_not_hang_a_sender_that_is_short(void) {
+    skip_if_descriptors_are_not_ours();
+    if (me.id == 0) {
+        opal_worker_progress(me.worker, 0);
+        rank_tell(1);
+        AT(rank_hear_idle(1));
+        parcel *out = parcel_send(STANDARD, at(1, 1), SMALL, 0);
+        GET(at(1, 2), SMALL, 1);
+        GET(at(1, 2), LARGE, 2);
+        AT(parcel_end(out, OPAL_OK));
+        return;
+    }
+    AT(rank_hear_idle(0));
+    leave_room_for(1);
+    AT(parcel_end(parcel_send(BUFFERED, at(0, 2), SMALL, 1), OPAL_OK));
+    rank_tell(0);
+    parcel *out = parcel_send(STANDARD, at(0, 2), LARGE, 2);
+    opal_status status = opal_request_wait(&out->request, OPAL_FOREVER);
+    leave_room_for(-1);
+    if (status != OPAL_OK) {
+        CHECK_STATUS(status, OPAL_ERR_SYSTEM);
+        CHECK_CONTAINS(opal_last_error(), "Too many open files");
+        AT(linger());
+        PUT(at(0, 2), LARGE, 2);
+    }
+    free(out);
+    GET(at(0, 1), SMALL, 0);
+}
+
 /* Ranks 1 and 2 connect to rank 0, which has no room for both. Rank 0 has connected to rank 3,
  * which dies. A send to it must end, and the messages of the others must come. */
 static void death_is_seen_by_a_worker_that_is_short(void) {
@@ -133,5 +164,6 @@ const scenario descriptor_scenarios[] = {
     SCENARIO(messages_wait_for_a_receiver_that_is_short, 8, WARNS | LEAVES, .jobs = 2,
              .long_jobs = 40),
     SCENARIO(sender_that_is_short_keeps_its_peer, 2, WARNS),
+    SCENARIO(crossed_connections_do_not_hang_a_sender_that_is_short, 2, WARNS, .jobs = 4),
     SCENARIO(death_is_seen_by_a_worker_that_is_short, 4, WARNS | KILLS),
     {0}};
