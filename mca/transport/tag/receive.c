@@ -115,11 +115,21 @@ OPAL_NOINLINE static opal_status irecv_slowly(opal_worker *worker, opal_envelope
     return opal__leave(worker, start(worker, from, begin(worker, buffer, capacity, public)));
 }
 
+/* Apart from opal_irecv(), so that a receive which is only posted saves no registers. */
+OPAL_NOINLINE static opal_status irecv_late(opal_worker *worker, opal_envelope from, void *buffer,
+                                            size_t capacity, opal_request *public) {
+    opal__request *request = begin(worker, buffer, capacity, public);
+    if (!take_unexpected(worker, from, request))
+        post(worker, from, request);
+    return opal__leave(worker, OPAL_OK);
+}
+
 opal_status opal_irecv(opal_worker *worker, opal_envelope from, void *buffer, size_t capacity,
                        opal_request *public) {
-    if (OPAL_UNLIKELY(!is_plain(worker, from, buffer, capacity) || !public ||
-                      !opal__list_empty(&opal__tag_of(worker)->unexpected.order)))
+    if (OPAL_UNLIKELY(!is_plain(worker, from, buffer, capacity) || !public))
         return irecv_slowly(worker, from, buffer, capacity, public);
+    if (OPAL_UNLIKELY(!opal__list_empty(&opal__tag_of(worker)->unexpected.order)))
+        return irecv_late(worker, from, buffer, capacity, public);
     post(worker, from, begin(worker, buffer, capacity, public));
     return OPAL_OK;
 }

@@ -40,7 +40,7 @@ typedef struct waiting_for_activity {
     uint64_t seen;
 } waiting_for_activity;
 
-static bool has_happened(void *arg) {
+static inline bool has_happened(void *arg) {
     const waiting_for_activity *waiting = arg;
     return waiting->progress->activity != waiting->seen || atomic_load(&waiting->progress->woken);
 }
@@ -60,7 +60,10 @@ opal_status opal_worker_progress(opal_worker *worker, int64_t timeout) {
     if (status)
         return status;
     waiting_for_activity waiting = {&worker->progress, worker->progress.activity};
-    if (opal__wait_for(worker, &(opal__wait){.ready = has_happened, .arg = &waiting}, timeout))
+    /* Hosts spin on the call with no time, which in line makes no call through a pointer. */
+    if (timeout <= 0 ? opal__poll_once(worker, has_happened, &waiting)
+                     : opal__wait_for(worker, &(opal__wait){.ready = has_happened, .arg = &waiting},
+                                      timeout))
         return opal__leave(worker, opal__timed_out("nothing has happened in time"));
     take_wake(worker);
     return opal__leave(worker, OPAL_OK);

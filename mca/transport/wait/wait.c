@@ -6,7 +6,7 @@
 /* Nanoseconds between a spinning worker's checks of its descriptors, while they can only tell of
  * new links and of peers' ends. The gap doubles with each check that finds none ready. */
 enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000, EPOLL_AFTER = 8000 };
-enum { POLLS_PER_CLOCK = 16, TIGHT_LOOP_GAP = 5000 /* nanoseconds between two waits */ };
+enum { TIGHT_LOOP_GAP = 5000 }; /* nanoseconds between two waits */
 
 typedef struct wait_times {
     int64_t start, deadline;
@@ -155,22 +155,16 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal__wait *wait
     return status;
 }
 
-/* A wait with no time. Reading the clock would double its cost, so most such calls do not. */
-OPAL_INLINE opal_status poll_once(opal_worker *worker, opal__wait *wait) {
-    opal__epoll_if_stale(worker);
-    if (poll_batch(worker, wait, 1))
-        return OPAL_OK;
-    bool may_be_due = ++worker->idle.empty_polls % POLLS_PER_CLOCK == 0 ||
-                      worker->progress.next_epoll == 0 || opal__needs_epolls(worker);
-    return may_be_due ? wait_until(worker, wait, (wait_times){.start = opal__now()})
-                      : OPAL_ERR_TIMEOUT;
+opal_status opal__wait_on_watches(opal_worker *worker, opal_ready_fn *ready, void *arg) {
+    return wait_until(worker, &(opal__wait){.ready = ready, .arg = arg},
+                      (wait_times){.start = opal__now()});
 }
 
 opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout) {
+    if (timeout <= 0)
+        return opal__poll_once(worker, wait->ready, wait->arg);
     if (wait->ready(wait->arg))
         return OPAL_OK;
-    if (timeout <= 0)
-        return poll_once(worker, wait);
     opal__epoll_if_stale(worker);
     if (poll_batch(worker, wait, opal__polls_in_batch(worker)))
         return OPAL_OK;

@@ -21,6 +21,25 @@ OPAL_INLINE opal_status opal__timed_out(const char *constant) {
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */
 opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout);
 
+/* Checks the descriptors if that is due, and asks `ready` a last time. */
+opal_status opal__wait_on_watches(opal_worker *worker, opal_ready_fn *ready, void *arg);
+
+/* opal__wait_for() with no time. Reading the clock would double its cost, so most calls do not. */
+OPAL_INLINE opal_status opal__poll_once(opal_worker *worker, opal_ready_fn *ready, void *arg) {
+    enum { POLLS_PER_CLOCK = 16 };
+    if (ready(arg))
+        return OPAL_OK;
+    opal__epoll_if_stale(worker);
+    opal__poll(worker);
+    if (OPAL_UNLIKELY(opal__callbacks_due(worker)))
+        opal__callbacks_run(worker);
+    if (ready(arg))
+        return OPAL_OK;
+    bool may_be_due = ++worker->idle.empty_polls % POLLS_PER_CLOCK == 0 ||
+                      worker->progress.next_epoll == 0 || opal__needs_epolls(worker);
+    return may_be_due ? opal__wait_on_watches(worker, ready, arg) : OPAL_ERR_TIMEOUT;
+}
+
 void opal__wait_a_while(opal_worker *worker, int64_t time);
 
 /* opal__wait_for() in a call that has changed nothing, and so need not wake a leader that sleeps.
