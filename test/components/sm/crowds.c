@@ -87,7 +87,7 @@ static void small_rings_keep_the_order(void) {
     join_as_one_of(RANKS_MAX);
     for (int peer = 1; peer < me.count; peer++)
         while ((me.id == 0 || me.id == peer) && !has_rings(peer - me.id))
-            if (opal_probe(me.worker, at(peer - me.id, 0), MOMENT / 20, NULL, NULL) !=
+            if (opal_probe(me.worker, at(peer - me.id, COUNT), MOMENT / 20, NULL, NULL) !=
                 OPAL_ERR_TIMEOUT)
                 rank_fail("%s", opal_last_error());
     size_t lengths[COUNT];
