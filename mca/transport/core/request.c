@@ -26,15 +26,6 @@ opal_status opal__request_refuse(opal__request *request, opal_status status) {
     return status;
 }
 
-opal_status opal__request_enter_worker(opal_worker *worker, opal_request *public) {
-    if (!public)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a non-blocking call needs a request");
-    opal_status status = opal__enter(worker);
-    if (status)
-        *(opal__request *)public = (opal__request){.status = status, .is.refused = true};
-    return status;
-}
-
 void opal__requests_fail(opal__list *requests, opal_status failure) {
     OPAL_LIST_EACH (node, requests) {
         opal__request *request = opal__request_at(node);

@@ -78,9 +78,6 @@ OPAL_INLINE void opal__request_complete(opal__request *request, opal_status stat
 /* Completes a request that never started, with the status of its call, and returns that. */
 opal_status opal__request_refuse(opal__request *request, opal_status status);
 
-/* Enters the worker for a call that starts a request. A failure completes the request. */
-opal_status opal__request_enter_worker(opal_worker *worker, opal_request *public);
-
 /* Empties a list of requests whose link has ended. */
 void opal__requests_fail(opal__list *requests, opal_status failure);
 

@@ -56,6 +56,16 @@ OPAL_INLINE opal_status opal__leave_after_wait(opal_worker *worker, opal_status 
     return status;
 }
 
+/* Enters the worker for a call that starts a request. A failure completes the request. */
+OPAL_INLINE opal_status opal__request_enter_worker(opal_worker *worker, opal_request *public) {
+    if (!public)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a non-blocking call needs a request");
+    opal_status status = opal__enter(worker);
+    if (status)
+        *(opal__request *)public = (opal__request){.status = status, .is.refused = true};
+    return status;
+}
+
 /* Waits for a request of an unguarded worker. Most such waits end within the first batch of polls,
  * which is taken here so that nothing stands between a message and the return. */
 OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
