@@ -115,7 +115,8 @@ OPAL_NOINLINE static opal_status irecv_slowly(opal_worker *worker, opal_envelope
     return opal__leave(worker, start(worker, from, begin(worker, buffer, capacity, public)));
 }
 
-/* Apart from opal_irecv(), so that a receive which is only posted saves no registers. */
+/* A plain receive whose message may be among the unexpected ones. Skipping the checks of start()
+ * takes a tenth off such a match. It is not inline, so that opal_irecv() need save no registers. */
 OPAL_NOINLINE static opal_status irecv_late(opal_worker *worker, opal_envelope from, void *buffer,
                                             size_t capacity, opal_request *public) {
     opal__request *request = begin(worker, buffer, capacity, public);

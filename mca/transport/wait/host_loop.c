@@ -60,10 +60,7 @@ opal_status opal_worker_progress(opal_worker *worker, int64_t timeout) {
     if (status)
         return status;
     waiting_for_activity waiting = {&worker->progress, worker->progress.activity};
-    /* Hosts spin on the call with no time, which in line makes no call through a pointer. */
-    if (timeout <= 0 ? opal__poll_once(worker, has_happened, &waiting)
-                     : opal__wait_for(worker, &(opal__wait){.ready = has_happened, .arg = &waiting},
-                                      timeout))
+    if (opal__wait_for(worker, &(opal__wait){.ready = has_happened, .arg = &waiting}, timeout))
         return opal__leave(worker, opal__timed_out("nothing has happened in time"));
     take_wake(worker);
     return opal__leave(worker, OPAL_OK);

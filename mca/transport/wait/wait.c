@@ -88,13 +88,8 @@ static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times
     return needs_epolls || found ? 1 : opal__polls_in_batch(worker);
 }
 
-/* Polls until something happens, at most `polls` times, and runs the callbacks that are due. */
-OPAL_INLINE bool poll_batch(opal_worker *worker, const opal__wait *wait, int polls) {
-    while (polls > 0 && !opal__poll(worker) && --polls > 0)
-        opal__relax();
-    if (OPAL_UNLIKELY(opal__callbacks_due(worker)))
-        opal__callbacks_run(worker);
-    return wait->ready(wait->arg);
+static inline bool poll_batch(opal_worker *worker, const opal__wait *wait, int polls) {
+    return opal__poll_batch(worker, wait->ready, wait->arg, polls);
 }
 
 /* One step of a thread that leaves the polling to others. Returns whether the wait has ended. */
@@ -115,6 +110,12 @@ static bool lead(opal_worker *worker, opal__wait *wait, const wait_times *times,
     return (changed && poll_batch(worker, wait, 0)) || poll_batch(worker, wait, polls);
 }
 
+opal_status opal__wait_last_check(opal_worker *worker, opal_ready_fn *ready, void *arg,
+                                  int64_t now) {
+    epoll_if_due(worker, now, false);
+    return opal__poll_batch(worker, ready, arg, 0) ? OPAL_OK : OPAL_ERR_TIMEOUT;
+}
+
 static opal_status wait_until(opal_worker *worker, opal__wait *wait, wait_times times) {
     int64_t now = times.start;
     for (; now < times.deadline; now = opal__now()) {
@@ -124,8 +125,7 @@ static opal_status wait_until(opal_worker *worker, opal__wait *wait, wait_times 
                               : lead(worker, wait, &times, now))
             return OPAL_OK;
     }
-    epoll_if_due(worker, now, false);
-    return poll_batch(worker, wait, 0) ? OPAL_OK : OPAL_ERR_TIMEOUT;
+    return opal__wait_last_check(worker, wait->ready, wait->arg, now);
 }
 
 /* A wait that follows a time-out goes on with the same idle period, or a loop of short waits would
@@ -155,14 +155,7 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal__wait *wait
     return status;
 }
 
-opal_status opal__wait_on_watches(opal_worker *worker, opal_ready_fn *ready, void *arg) {
-    return wait_until(worker, &(opal__wait){.ready = ready, .arg = arg},
-                      (wait_times){.start = opal__now()});
-}
-
-opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout) {
-    if (timeout <= 0)
-        return opal__poll_once(worker, wait->ready, wait->arg);
+opal_status opal__wait_timed(opal_worker *worker, opal__wait *wait, int64_t timeout) {
     if (wait->ready(wait->arg))
         return OPAL_OK;
     opal__epoll_if_stale(worker);

@@ -18,26 +18,41 @@ OPAL_INLINE opal_status opal__timed_out(const char *constant) {
     return OPAL_ERR_TIMEOUT;
 }
 
-/* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. */
-opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout);
+/* Polls until something happens, at most `polls` times, and runs the callbacks that are due.
+ * Returns the answer of `ready`. */
+OPAL_INLINE bool opal__poll_batch(opal_worker *worker, opal_ready_fn *ready, void *arg, int polls) {
+    while (polls > 0 && !opal__poll(worker) && --polls > 0)
+        opal__relax();
+    if (OPAL_UNLIKELY(opal__callbacks_due(worker)))
+        opal__callbacks_run(worker);
+    return ready(arg);
+}
 
 /* Checks the descriptors if that is due, and asks `ready` a last time. */
-opal_status opal__wait_on_watches(opal_worker *worker, opal_ready_fn *ready, void *arg);
+opal_status opal__wait_last_check(opal_worker *worker, opal_ready_fn *ready, void *arg,
+                                  int64_t now);
 
-/* opal__wait_for() with no time. Reading the clock would double its cost, so most calls do not. */
+/* A wait with no time. Reading the clock would double its cost, so most such calls do not. */
 OPAL_INLINE opal_status opal__poll_once(opal_worker *worker, opal_ready_fn *ready, void *arg) {
     enum { POLLS_PER_CLOCK = 16 };
     if (ready(arg))
         return OPAL_OK;
     opal__epoll_if_stale(worker);
-    opal__poll(worker);
-    if (OPAL_UNLIKELY(opal__callbacks_due(worker)))
-        opal__callbacks_run(worker);
-    if (ready(arg))
+    if (opal__poll_batch(worker, ready, arg, 1))
         return OPAL_OK;
     bool may_be_due = ++worker->idle.empty_polls % POLLS_PER_CLOCK == 0 ||
                       worker->progress.next_epoll == 0 || opal__needs_epolls(worker);
-    return may_be_due ? opal__wait_on_watches(worker, ready, arg) : OPAL_ERR_TIMEOUT;
+    return may_be_due ? opal__wait_last_check(worker, ready, arg, opal__now()) : OPAL_ERR_TIMEOUT;
+}
+
+/* A wait with a positive time-out. */
+opal_status opal__wait_timed(opal_worker *worker, opal__wait *wait, int64_t timeout);
+
+/* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. It is inline
+ * so that a host that polls in a loop calls `ready` directly, which takes 2% off HPCC. */
+OPAL_INLINE opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout) {
+    return timeout <= 0 ? opal__poll_once(worker, wait->ready, wait->arg)
+                        : opal__wait_timed(worker, wait, timeout);
 }
 
 void opal__wait_a_while(opal_worker *worker, int64_t time);

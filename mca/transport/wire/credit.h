@@ -74,7 +74,7 @@ OPAL_INLINE void opal__window_release(opal__window *window, size_t eager_bytes) 
     opal__window_consume(window, eager_bytes);
 }
 
-/* Gives a channel a window of its own, unless it has one. */
+/* Gives the channel of that number a window of its own, unless it has one. */
 void opal__window_open(opal__peer *peer, int number);
 
 void opal__windows_open(opal_worker *worker, opal_envelope from);
