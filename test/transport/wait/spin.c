@@ -6,6 +6,7 @@
 #include <opal/declare.h>
 
 #include <math.h>
+#include <pthread.h>
 
 enum { US = 1000, MS = 1000 * US, POLL_TIME = 500, YIELD_TIME = 900, SLICE = 3 * MS };
 
@@ -158,6 +159,25 @@ START_TEST(a_passing_daemon_does_not_end_the_spin) {
 }
 END_TEST
 
+static void *await_in_thread(void *result) {
+    *(outcome *)result = await(7 * MS);
+    return NULL;
+}
+
+/* The kernel gives each thread its own count, and the difference between two means nothing. */
+START_TEST(another_threads_switches_are_no_crowd) {
+    start(OPAL_AUTO, 2, 1, INFINITY);
+    await(4 * MS);
+    outcome own = await(7 * MS), other;
+    machine.switches = 1000;
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, await_in_thread, &other), 0);
+    pthread_join(thread, NULL);
+    ck_assert(!other.slept);
+    ck_assert_int_le(other.yields, own.yields + 1);
+}
+END_TEST
+
 START_TEST(among_other_ranks_it_yields_and_then_sleeps) {
     start(OPAL_AUTO, 8, 2, INFINITY);
     share_core(10 * US, INT32_MAX);
@@ -236,6 +256,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_service_spins_less_between_rare_messages);
     tcase_add_test(group, a_rank_with_its_own_core_yields_once_a_millisecond);
     tcase_add_test(group, a_passing_daemon_does_not_end_the_spin);
+    tcase_add_test(group, another_threads_switches_are_no_crowd);
     tcase_add_test(group, among_other_ranks_it_yields_and_then_sleeps);
     tcase_add_test(group, a_job_with_enough_cpus_soon_forgets_a_crowd);
     tcase_add_test(group, beside_a_process_that_computes_it_sleeps_early);
