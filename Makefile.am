@@ -220,6 +220,7 @@ include mk/ucx_tests.am
 include mk/device.am
 include mk/reent.am
 include mk/job.am
+include mk/run.am
 include mk/openmpi.am
 include mk/openmpi_tests.am
 include mk/bench.am

@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         char request[UINT8_MAX];
         size_t length = data[at];
         memcpy(request, data + at + 1, length);
-        memcpy(request + offsetof(opal__launch_request, job), meeting_job(place),
+        memcpy(request + offsetof(opal__launch_request, job), getenv("OPAL_JOB"),
                OPAL_LAUNCH_JOB_LENGTH);
         if (length == 1)
             meeting_rank_ended(place, *request & 1, "ended");

@@ -17,7 +17,7 @@ static inline void serve_all(meeting *place) {
 /* Connects, sends `length` bytes unless `request` is NULL, and returns the socket. */
 static inline int call(meeting *place, const void *request, size_t length) {
     struct sockaddr_un address;
-    socklen_t address_length = opal__launch_address(meeting_job(place), &address);
+    socklen_t address_length = opal__launch_address(getenv("OPAL_JOB"), &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, address_length) != 0 ||
         (request && send(fd, request, length, MSG_NOSIGNAL) != (ssize_t)length))

@@ -19,7 +19,7 @@ typedef struct model {
 
 static request request_of(const meeting *place, int rank, int join, bool failed) {
     request made = {{OPAL_LAUNCH_VERSION, rank, RANKS, failed, ""}, {rank, join}};
-    memcpy(made.head.job, meeting_job(place), sizeof made.head.job);
+    memcpy(made.head.job, getenv("OPAL_JOB"), sizeof made.head.job);
     return made;
 }
 

@@ -182,7 +182,8 @@ static opal_status prepare(keeper *job) {
     if (job->children < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
         prctl(PR_SET_NAME, "opal_keeper") != 0)
         return OPAL_FAIL_ERRNO("cannot watch over the ranks");
-    return meeting_create(job->options->size, &job->place);
+    opal_status status = meeting_create(job->options->size, &job->place);
+    return status == OPAL_OK ? meeting_export(job->place) : status;
 }
 
 int keeper_run(const run_options *options, int front, const sigset_t *mask) {
@@ -192,7 +193,7 @@ int keeper_run(const run_options *options, int front, const sigset_t *mask) {
                   .front = front,
                   .deadline = opal__deadline(options->timeout)};
     if (prepare(&job) == OPAL_OK) {
-        job.status = ranks_start(options, meeting_job(job.place), mask, job.pids);
+        job.status = ranks_start(options, mask, job.pids);
         setpgid(0, 0);
         if (job.status == 0) {
             settings_reclaim_segments(); /* what jobs under other launchers have left */

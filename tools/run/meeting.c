@@ -1,7 +1,7 @@
 /* Where the ranks swap addresses: opal_run's side of opal/protocol/launch.h.
  *
  * A rank may join many times, and the n-th joins of all ranks make one round. */
-#include "tools/run/run.h"
+#include "tools/run/meeting.h"
 
 #include "opal/protocol/launch.h"
 #include "opal/util/list.h"
@@ -279,8 +279,19 @@ void meeting_destroy(meeting *place) {
     free(place);
 }
 
-const char *meeting_job(const meeting *place) {
-    return place->job;
+opal_status meeting_export(const meeting *place) {
+    return setenv("OPAL_JOB", place->job, 1) == 0 ? OPAL_OK : OPAL_FAIL_MEMORY();
+}
+
+int64_t meeting_lost_at(const meeting *place, int rank) {
+    (void)place;
+    (void)rank;
+    return INT64_MAX;
+}
+
+const abort_request *meeting_abort_request(const meeting *place) {
+    (void)place;
+    return NULL;
 }
 
 int meeting_fd(const meeting *place) {

@@ -78,7 +78,7 @@ static opal_status raise_descriptor_limit(int size, struct rlimit *old) {
     return OPAL_OK;
 }
 
-static opal_status prepare(const run_options *options, const char *job, start *common) {
+static opal_status prepare(const run_options *options, start *common) {
     opal_status status = raise_descriptor_limit(options->size, &common->descriptors);
     if (status == OPAL_OK && options->bind != BIND_NONE)
         status = cores_find(&common->cores, &common->core_count);
@@ -88,16 +88,15 @@ static opal_status prepare(const run_options *options, const char *job, start *c
         free(common->cores);
         common->cores = NULL;
     }
-    if (setenv("OPAL_JOB", job, 1) != 0 || !set_number("OPAL_SIZE", options->size) ||
-        pipe2(common->failures, O_CLOEXEC) != 0)
+    if (!set_number("OPAL_SIZE", options->size) || pipe2(common->failures, O_CLOEXEC) != 0)
         return OPAL_FAIL_ERRNO("cannot prepare the ranks");
     return OPAL_OK;
 }
 
-int ranks_start(const run_options *options, const char *job, const sigset_t *mask, pid_t *pids) {
+int ranks_start(const run_options *options, const sigset_t *mask, pid_t *pids) {
     start common = {.command = options->command, .mask = mask, .keeper = getpid()};
     failure failed = {.exit_status = EXIT_FAILURE};
-    opal_status status = prepare(options, job, &common);
+    opal_status status = prepare(options, &common);
     if (status == OPAL_OK) {
         for (int rank = 0; rank < options->size && status == OPAL_OK; rank++) {
             pid_t pid = fork();

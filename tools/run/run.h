@@ -11,6 +11,8 @@
 #ifndef OPAL_TOOLS_RUN_H
 #define OPAL_TOOLS_RUN_H
 
+#include "tools/run/meeting.h"
+
 #include <opal.h>
 
 #include <sched.h>
@@ -68,24 +70,6 @@ bool family_signal(int signal, pid_t spared);
 /* Kills and reaps every descendant of this process, which must adopt orphans. */
 void family_kill(void);
 
-/* ---- meeting.c: where the ranks swap addresses ---- */
-
-typedef struct meeting meeting;
-
-opal_status meeting_create(int size, meeting **created);
-void meeting_destroy(meeting *place);
-
-/* The value for OPAL_JOB. */
-const char *meeting_job(const meeting *place);
-
-/* When the descriptor is readable, serve. That never waits, and fails only if the job cannot go
- * on. */
-int meeting_fd(const meeting *place);
-opal_status meeting_serve(meeting *place);
-
-/* Fails every join that a rank has now missed. `how` completes "rank 3 ...". */
-void meeting_rank_ended(meeting *place, int rank, const char *how);
-
 /* ---- keeper.c ---- */
 
 /* What the front writes to the keeper's pipe. */
@@ -101,6 +85,6 @@ int keeper_run(const run_options *options, int front, const sigset_t *mask);
 
 /* Raises this process's limit on descriptors, and starts the ranks under the old one. Returns 0,
  * or the job's exit status after a complaint. `pids` gets those that were started. */
-int ranks_start(const run_options *options, const char *job, const sigset_t *mask, pid_t *pids);
+int ranks_start(const run_options *options, const sigset_t *mask, pid_t *pids);
 
 #endif
