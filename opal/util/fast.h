@@ -2,6 +2,7 @@
 #ifndef OPAL_UTIL_FAST_H
 #define OPAL_UTIL_FAST_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -36,6 +37,20 @@ OPAL_INLINE void opal__relax(void) {
     __builtin_ia32_pause();
 #elif defined __aarch64__
     __asm__ volatile("yield");
+#endif
+}
+
+/* A number other than 0 that no other living thread has. On Linux it costs one instruction, where
+ * pthread_self() is a call. */
+OPAL_INLINE uintptr_t opal__thread(void) {
+#if defined __linux__ && defined __x86_64__
+    uintptr_t self;
+    __asm__("mov %%fs:0, %0" : "=r"(self));
+    return self;
+#elif defined __linux__ && defined __aarch64__
+    return (uintptr_t)__builtin_thread_pointer();
+#else
+    return (uintptr_t)pthread_self();
 #endif
 }
 

@@ -16,6 +16,9 @@
 /* How long a peer stays in OPAL__CONNECT_FAILED while the worker's descriptors never fall quiet. */
 #define CONNECT_FAILED_MOST OPAL_MILLISECONDS(100)
 
+/* A pending lookup is asked again after a quarter of the time that it has taken, within these. */
+enum { LOOKUP_GAP_LEAST = 50000, LOOKUP_GAP_MOST = 50000000 /* nanoseconds */ };
+
 static size_t index_of(const opal__endpoint *endpoint) {
     return (size_t)(endpoint - endpoint->worker->endpoints);
 }
@@ -113,11 +116,29 @@ static void await_their_connection(opal__peer *peer, const char *reason) {
     peer->worker->progress.next_epoll = 0;
 }
 
+static void schedule_lookups(opal_worker *worker, int64_t now) {
+    int64_t gap = (now - worker->peers.lookups_began) / 4;
+    gap = gap < LOOKUP_GAP_LEAST ? LOOKUP_GAP_LEAST : gap < LOOKUP_GAP_MOST ? gap : LOOKUP_GAP_MOST;
+    worker->peers.next_lookup = now + gap;
+}
+
+static void await_address(opal__peer *peer) {
+    opal_worker *worker = peer->worker;
+    peer->state = OPAL__LOOKING_UP;
+    opal__list_append(&worker->peers.looking_up, &peer->in_state);
+    worker->peers.lookups_began = opal__now();
+    schedule_lookups(worker, worker->peers.lookups_began);
+}
+
 /* Fails only for a shortage. Any other failure is the peer's, and reaches its requests. */
 static opal_status try_next(opal__peer *peer) {
     opal__address theirs;
     begin(peer);
     opal_status status = opal__peer_address(peer, &theirs);
+    if (status == OPAL_PENDING) {
+        await_address(peer);
+        return OPAL_OK;
+    }
     for (opal__endpoint *endpoint; !status && (endpoint = best_untried(peer, &theirs));) {
         const opal__route *route = opal__endpoint_route(endpoint, &theirs);
         peer->dialing.tried |= 1U << index_of(endpoint);
@@ -171,6 +192,26 @@ void opal__link_advance(opal__peer *peer) {
         opal__peer_fail_requests(peer, OPAL_SHORTAGE);
         opal__peers_recheck(peer->worker);
     }
+}
+
+void opal__links_look_up(opal_worker *worker) {
+    if (opal__now() < worker->peers.next_lookup)
+        return;
+    OPAL_LIST_EACH (node, &worker->peers.looking_up) {
+        opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_state);
+        opal__address theirs;
+        opal_status status = opal__peer_address(peer, &theirs);
+        if (status == OPAL_PENDING)
+            continue;
+        opal__list_leave(node);
+        if (status) {
+            await_their_connection(peer, opal_last_error());
+        } else {
+            peer->state = OPAL__RETRYING;
+            opal__peer_schedule(peer);
+        }
+    }
+    schedule_lookups(worker, opal__now());
 }
 
 /* An epoll serves a limited number of descriptors, so the listener's turn may take several. */

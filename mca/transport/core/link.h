@@ -10,6 +10,9 @@ opal_status opal__peer_use(opal_worker *worker, int id, opal__peer **peer);
 /* The deferred work of a peer that is not linked. */
 void opal__link_advance(opal__peer *peer);
 
+/* Asks again for the addresses that are pending, if that is due. */
+void opal__links_look_up(opal_worker *worker);
+
 /* After an epoll: fails the peers that could not be connected to and have not connected either. It
  * was `quiet` if it found nothing, so that no connection can be waiting. */
 void opal__links_give_up(opal_worker *worker, bool quiet);

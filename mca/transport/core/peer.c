@@ -34,8 +34,6 @@ static opal_status make_room(opal_worker *worker, int id) {
     free(peers->by_id);
     peers->by_id = by_id;
     peers->capacity = capacity;
-    if (!worker->guarded)
-        peers->unguarded_capacity = capacity;
     return OPAL_OK;
 }
 
@@ -143,6 +141,8 @@ opal_status opal__peer_address(opal__peer *peer, opal__address *address) {
         opal_last_error_set("the lookup failed");
         opal_status status =
             worker->options.lookup(worker->options.lookup_arg, id, &bytes, &length);
+        if (status == OPAL_PENDING)
+            return status;
         if (status || (status = learn(worker, id, bytes, length, &peer)))
             return OPAL_FAIL(status, "its address cannot be had: %s", opal_last_error());
     }
@@ -177,6 +177,8 @@ void opal__peer_fail_requests(opal__peer *peer, opal_status failure) {
 
 void opal__peer_fail(opal__peer *peer, opal_status failure) {
     opal_worker *worker = peer->worker;
+    if (worker->options.lost && failure == OPAL_ERR_PEER_GONE)
+        worker->options.lost(worker->options.lookup_arg, peer->link.peer);
     opal__link_disconnect(peer);
     opal__list_leave(&peer->in_state);
     peer->state = OPAL__GONE;

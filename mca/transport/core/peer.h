@@ -7,8 +7,9 @@
 
 typedef enum opal__peer_state {
     OPAL__UNUSED,
+    OPAL__LOOKING_UP, /* the host's lookup has not given its address yet */
     OPAL__CONNECTING,
-    OPAL__RETRYING,       /* the attempt has failed, and the next transport is due */
+    OPAL__RETRYING, /* the next transport is due: an attempt has failed, or the address has come */
     OPAL__CONNECT_FAILED, /* all have failed, but a connection from the peer may still be waiting */
     OPAL__LINKED,
     OPAL__BROKEN, /* the link has ended, and its requests are yet to fail */
@@ -35,7 +36,7 @@ struct opal__peer {
     void *protocols[OPAL_PROTOCOLS_MAX];
     opal__list deferred; /* opal__work */
     opal__list in_scheduled, in_all;
-    opal__list in_state; /* in `connect_failed`, or in the callbacks that are due */
+    opal__list in_state; /* in `looking_up`, `connect_failed` or the callbacks that are due */
 
     opal__identity identity; /* its window is 0 until the peer is known by address or greeting */
     opal__dialing dialing;
@@ -52,7 +53,8 @@ OPAL_INLINE opal__peer *opal__peer_find(const opal_worker *worker, int id) {
 /* The same for a call that has not entered the worker: NULL for every id if it must. */
 OPAL_INLINE opal__peer *opal__peer_find_unguarded(const opal_worker *worker, int id) {
     const opal__peers *peers = &worker->peers;
-    return OPAL_LIKELY((unsigned)id < peers->unguarded_capacity) ? peers->by_id[id] : NULL;
+    return opal__is_owner(worker) && OPAL_LIKELY((unsigned)id < peers->capacity) ? peers->by_id[id]
+                                                                                 : NULL;
 }
 
 OPAL_INLINE bool opal__peer_is_self(const opal__peer *peer) {
@@ -90,7 +92,7 @@ opal_status opal__peer_get(opal_worker *worker, int id, opal__peer **peer);
 /* The peer with this identity, made if need be. */
 opal_status opal__peer_meet(opal_worker *worker, const opal__identity *identity, opal__peer **met);
 
-/* Reads a peer's address, looking it up if need be. */
+/* Reads a peer's address, looking it up if need be. OPAL_PENDING: ask again later. */
 opal_status opal__peer_address(opal__peer *peer, opal__address *address);
 
 /* Completes every request that names a peer with no link. */

@@ -3,6 +3,7 @@
 
 #include "mca/transport/core/link.h"
 #include "mca/transport/core/request.h"
+#include "mca/transport/wait/all_workers.h"
 #include "mca/transport/wait/threads.h"
 #include "opal/util/options.h"
 #include "opal/util/os.h"
@@ -53,14 +54,15 @@ static opal_worker *allocate(const opal_worker_options *options) {
     if (!worker)
         return NULL;
     worker->options = *options;
-    worker->guarded = worker->thread_safe = options->flags & OPAL_WORKER_THREAD_SAFE;
+    worker->thread_safe = options->flags & OPAL_WORKER_THREAD_SAFE;
+    worker->owner = worker->thread_safe ? 0 : opal__thread();
     worker->process = opal__os_process_id();
     worker->peers.count = options->lookup ? options->peers : options->id + 1;
     worker->peers.others = options->lookup ? options->peers - 1 : 0;
     opal__list *lists[] = {&worker->peers.all,          &worker->peers.connect_failed,
                            &worker->stalled_peers,      &worker->progress.scheduled,
                            &worker->callbacks.requests, &worker->callbacks.peers,
-                           &worker->tracked_arrays};
+                           &worker->tracked_arrays,     &worker->peers.looking_up};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
     opal__threads_init(&worker->threads);
@@ -129,8 +131,8 @@ static opal_status open_endpoints(opal_worker *worker) {
 /* Closes the fast paths, so that every call is refused on the slow ones. */
 static void mark_forked(void *arg) {
     opal_worker *worker = arg;
-    worker->forked = worker->guarded = true;
-    worker->peers.unguarded_capacity = 0;
+    worker->forked = true;
+    worker->owner = 0;
     for (size_t i = 0; i < worker->self.count; i++)
         worker->endpoints[i].base.forked = true;
 }
@@ -194,11 +196,13 @@ opal_status opal_worker_create(opal_context *context, const opal_worker_options 
     worker->framework = framework;
     worker->config = framework->base.config;
     opal__spin_init(&worker->idle.spin, worker->config->spin, options.local_ranks);
-    if ((status = start(worker)))
+    if ((status = start(worker))) {
         release(worker);
-    else
-        *created = worker;
-    return status;
+        return status;
+    }
+    opal__all_workers_add(worker);
+    *created = worker;
+    return OPAL_OK;
 }
 
 opal_status opal_worker_destroy(opal_worker *worker) {
@@ -206,10 +210,13 @@ opal_status opal_worker_destroy(opal_worker *worker) {
         return OPAL_OK;
     opal_status status = OPAL_OK;
     char error[OPAL_LINE_MAX] = "";
+    opal__all_workers_remove(worker);
     if (worker->forked || worker->process != opal__os_process_id()) {
         mark_forked(worker); /* _Fork() and clone() run no fork handler */
     } else {
-        worker->guarded = worker->thread_safe = false;
+        worker->thread_safe = false;
+        worker->owner = opal__thread();
+        worker->options.lost = NULL;
         worker->callbacks.running = true; /* so that none does */
         if ((status = opal_worker_flush(worker, worker->config->close_timeout)))
             opal__append(error, sizeof error, "%s", opal_last_error());

@@ -41,15 +41,16 @@ typedef struct opal__request_flags {
 typedef struct opal__peers {
     opal__peer **by_id; /* NULL for one that has not been needed */
     size_t capacity;
-    size_t unguarded_capacity; /* the same, or 0 to close the fast paths of a guarded worker */
-    int live;                  /* other workers that are in use and have not gone */
-    int others, gone;          /* those that are known, and those that have gone */
-    int count;                 /* 1 more than the highest id */
-    int added;                 /* the same, among those that the host has named */
-    int next_to_watch;         /* counted from the id after our own; none before it is unused */
-    bool check_wildcards;      /* none is live, and a receive may be waiting for any */
+    int live;             /* other workers that are in use and have not gone */
+    int others, gone;     /* those that are known, and those that have gone */
+    int count;            /* 1 more than the highest id */
+    int added;            /* the same, among those that the host has named */
+    int next_to_watch;    /* counted from the id after our own; none before it is unused */
+    bool check_wildcards; /* none is live, and a receive may be waiting for any */
     opal__list all;
     opal__list connect_failed;
+    opal__list looking_up;
+    int64_t lookups_began, next_lookup; /* when the last of those was added, and is next retried */
 } opal__peers;
 
 /* shortage.c's. */
@@ -69,7 +70,9 @@ typedef struct opal__callbacks {
 } opal__callbacks;
 
 struct opal_worker {
-    bool guarded; /* each call first enters it the slow way: it is thread-safe, or `forked` */
+    /* The opal__thread() that called last, which alone may take the fast paths. It is 0 if the
+     * worker is thread-safe or `forked`. */
+    uintptr_t owner;
     bool thread_safe;
     bool forked; /* this process is a child of the one that created it */
     opal__request_flags new_request;
@@ -88,11 +91,16 @@ struct opal_worker {
     const opal__worker_config *config;
     opal_worker_options options;
     long process;
+    opal__list in_all_workers;
     opal__address self; /* route i is endpoint i's */
     void *address;
     size_t address_length;
     opal__endpoint endpoints[OPAL_ROUTES_MAX];
 };
+
+OPAL_INLINE bool opal__is_owner(const opal_worker *worker) {
+    return OPAL_LIKELY(worker->owner == opal__thread());
+}
 
 /* Allocates a zeroed worker or peer, followed by the protocols' states in their order. `states` is
  * the offset of the array that is to point to them. */

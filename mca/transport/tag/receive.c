@@ -95,16 +95,17 @@ static opal_status start(opal_worker *worker, opal_envelope from, opal__request 
     return OPAL_OK;
 }
 
-/* Whether the worker is unguarded, the arguments are good, and a receive that finds no message has
- * only to be posted. */
+/* Whether this thread owns the worker, the arguments are good, and a receive that finds no message
+ * has only to be posted. */
 OPAL_INLINE bool is_plain(const opal_worker *worker, opal_envelope from, const void *buffer,
                           size_t capacity) {
     if (OPAL_UNLIKELY(from.tag < OPAL_ANY_TAG || (unsigned)from.channel > OPAL_CHANNEL_MAX ||
                       (!buffer && capacity) || !opal__list_empty(&worker->stalled_peers)))
         return false;
     const opal__peer *peer = opal__peer_find_unguarded(worker, from.peer);
-    return OPAL_LIKELY(peer) ? peer->state == OPAL__LINKED
-                             : from.peer == OPAL_ANY_PEER && !worker->guarded && worker->peers.live;
+    return OPAL_LIKELY(peer)
+               ? peer->state == OPAL__LINKED
+               : from.peer == OPAL_ANY_PEER && opal__is_owner(worker) && worker->peers.live;
 }
 
 OPAL_NOINLINE static opal_status irecv_slowly(opal_worker *worker, opal_envelope from, void *buffer,

@@ -10,7 +10,8 @@
 opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void *data,
                                size_t length, opal__peer **peer);
 
-/* The peer if the arguments are good and the worker is unguarded; else NULL, for the slow path. */
+/* The peer if the arguments are good and this thread owns the worker; else NULL, for the slow path.
+ */
 OPAL_INLINE opal__peer *opal__send_fast_peer(const opal_worker *worker, opal_envelope to,
                                              const void *data, size_t length) {
     if (OPAL_UNLIKELY(to.tag < 0 || (unsigned)to.channel > OPAL_CHANNEL_MAX || (!data && length)))

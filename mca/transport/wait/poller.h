@@ -32,6 +32,14 @@ void opal__poller_wait(opal__poller *poller, int timeout);
 /* Ends the current or next wait. Any thread or signal handler may call it. */
 void opal__poller_kick(opal__poller *poller);
 
+/* Has a wait end by the `deadline` of opal__deadline(), or soon after. This may end the pauses. */
+void opal__poller_wake_at(opal__poller *poller, int64_t deadline);
+
+/* Waits up to `timeout` milliseconds for any of some descriptors to turn readable. OPAL_OK means
+ * that the first has, and OPAL_AGAIN that it has not. */
+enum { OPAL__AWAITED_MOST = 64 };
+opal_status opal__poller_await_first(const int *fds, size_t count, int timeout);
+
 /* A condition variable for the threads that wait while another polls. A wait on it ends by the
  * `deadline` of opal__deadline(), whatever is done to the time of day. */
 void opal__poller_init_condition(pthread_cond_t *condition);

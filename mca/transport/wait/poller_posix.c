@@ -170,10 +170,10 @@ bool opal__poller_dispatch(opal__poller *poller, int timeout, bool keep_kicks) {
             if (!keep_kicks)
                 eventfd_read(watch->fd, &kicks);
         } else if (watch && !listing_of(watch)->paused) {
+            called |= watch != &poller->timer || opal__poller_has_paused(poller);
             watch->ready(watch,
                          (events & (EPOLLIN | EPOLLERR | EPOLLHUP) ? OPAL_READABLE : 0U) |
                              (events & (EPOLLOUT | EPOLLERR | EPOLLHUP) ? OPAL_WRITABLE : 0U));
-            called = true;
         }
     }
     poller->count = 0;
@@ -228,6 +228,22 @@ void opal__poller_kick(opal__poller *poller) {
     int error = errno;
     eventfd_write(poller->kicks.fd, 1);
     errno = error;
+}
+
+void opal__poller_wake_at(opal__poller *poller, int64_t deadline) {
+    struct itimerspec once = {.it_value = {deadline / 1000000000, deadline % 1000000000}};
+    timerfd_settime(poller->timer.fd, TFD_TIMER_ABSTIME, &once, NULL);
+}
+
+opal_status opal__poller_await_first(const int *fds, size_t count, int timeout) {
+    struct pollfd watched[OPAL__AWAITED_MOST] = {0};
+    for (size_t i = 0; i < count; i++)
+        watched[i] = (struct pollfd){.fd = fds[i], .events = POLLIN};
+    if (poll(watched, count, timeout) < 0 && errno != EINTR)
+        return OPAL_FAIL_ERRNO("cannot wait for descriptor %d", *fds);
+    if (watched->revents & POLLNVAL)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "descriptor %d is not open", *fds);
+    return watched->revents ? OPAL_OK : OPAL_AGAIN;
 }
 
 void opal__poller_init_condition(pthread_cond_t *condition) {

@@ -4,10 +4,12 @@
 #include "opal/util/clock.h"
 #include "opal/util/os_windows.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 struct opal__poller {
-    HANDLE kicks; /* an event that stays set until a dispatch resets it */
+    HANDLE kicks;            /* an event that stays set until a dispatch resets it */
+    _Atomic int64_t wake_at; /* for the next wait, or 0 */
 };
 
 opal_status opal__poller_create(void (*forked)(void *), void *arg, opal__poller **created) {
@@ -49,6 +51,10 @@ bool opal__poller_has_paused(const opal__poller *poller) {
 }
 
 static bool await_kick(opal__poller *poller, int timeout) {
+    int64_t wake_at = atomic_exchange(&poller->wake_at, 0);
+    int left = wake_at ? opal__poll_timeout(wake_at) : timeout;
+    if (timeout < 0 || left < timeout)
+        timeout = left;
     return WaitForSingleObject(poller->kicks, timeout < 0 ? INFINITE : (DWORD)timeout) ==
            WAIT_OBJECT_0;
 }
@@ -65,6 +71,17 @@ void opal__poller_wait(opal__poller *poller, int timeout) {
 
 void opal__poller_kick(opal__poller *poller) {
     SetEvent(poller->kicks);
+}
+
+void opal__poller_wake_at(opal__poller *poller, int64_t deadline) {
+    poller->wake_at = deadline;
+}
+
+opal_status opal__poller_await_first(const int *fds, size_t count, int timeout) {
+    (void)fds;
+    (void)count;
+    (void)timeout;
+    return OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "libopal on Windows cannot wait for descriptors");
 }
 
 void opal__poller_init_condition(pthread_cond_t *condition) {

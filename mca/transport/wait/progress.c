@@ -60,6 +60,8 @@ bool opal__epoll(opal_worker *worker, int timeout) {
     }
     if (!opal__list_empty(&worker->peers.connect_failed))
         opal__links_give_up(worker, !found);
+    if (!opal__list_empty(&worker->peers.looking_up))
+        opal__links_look_up(worker);
     opal__run_deferred(worker);
     if (worker->thread_safe)
         opal__host_loop_pass_on(worker);
@@ -92,6 +94,8 @@ bool opal__arm(opal_worker *worker) {
     for (size_t i = 0; i < worker->self.count; i++)
         if (!worker->endpoints[i].ops->arm(&worker->endpoints[i].base))
             return false;
+    if (!opal__list_empty(&worker->peers.looking_up))
+        opal__poller_wake_at(worker->progress.poller, worker->peers.next_lookup);
     return true;
 }
 

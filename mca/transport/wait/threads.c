@@ -25,10 +25,21 @@ void opal__threads_init(opal__threads *threads) {
     opal__list_init(&threads->tested);
 }
 
-opal_status opal__enter_guarded(opal_worker *worker) {
+/* The former owner may be polling the worker: see all_workers.c. */
+static void take_over(opal_worker *worker) {
+    opal__lock_reacquire(&worker->threads.lock);
+    worker->owner = opal__thread();
+    opal__lock_release(&worker->threads.lock);
+}
+
+opal_status opal__enter_slowly(opal_worker *worker) {
     if (OPAL_UNLIKELY(worker->forked))
         return OPAL_FAIL(OPAL_ERR_STATE, "the worker belongs to the parent of this forked process, "
                                          "which can only destroy it; create another");
+    if (!worker->thread_safe) {
+        take_over(worker);
+        return OPAL_OK;
+    }
     opal__host_loop *host = &worker->threads.host;
     opal__lock_acquire(&worker->threads.lock);
     worker->threads.calls++;

@@ -29,12 +29,12 @@ typedef struct opal__wait {
 
 void opal__threads_init(opal__threads *threads);
 
-opal_status opal__enter_guarded(opal_worker *worker);
+opal_status opal__enter_slowly(opal_worker *worker);
 opal_status opal__leave_slowly(opal_worker *worker, opal_status status);
 
 /* Starts a call, and takes the lock if there is one. Fails only in a forked child. */
 OPAL_INLINE opal_status opal__enter(opal_worker *worker) {
-    return OPAL_UNLIKELY(worker->guarded) ? opal__enter_guarded(worker) : OPAL_OK;
+    return opal__is_owner(worker) ? OPAL_OK : opal__enter_slowly(worker);
 }
 
 /* The same for a call that has left it for a moment. */

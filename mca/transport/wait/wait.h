@@ -81,8 +81,8 @@ OPAL_INLINE opal_status opal__request_enter_worker(opal_worker *worker, opal_req
     return status;
 }
 
-/* Waits for a request of an unguarded worker. Most such waits end within the first batch of polls,
- * which is taken here so that nothing stands between a message and the return. */
+/* Waits for a request of a worker with no lock. Most such waits end within the first batch of
+ * polls, which is taken here so that nothing stands between a message and the return. */
 OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
     opal__epoll_if_stale(worker);
     for (int polls = opal__polls_in_batch(worker);

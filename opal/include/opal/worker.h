@@ -54,8 +54,14 @@ enum {
 };
 
 /** Gives the address of a peer that is needed for the first time. The bytes need stay valid only
- *  until the next lookup. It runs inside a call on the worker, and must not make one. */
+ *  until the next lookup. It runs inside a call that moves the worker's messages, and must not make
+ *  one, or create or destroy a worker. Instead of waiting it can return OPAL_PENDING, and is then
+ *  asked again at intervals of 50 us to 50 ms. After any other failure the peer has gone. */
 typedef opal_status opal_lookup_fn(void *arg, int peer, const void **address, size_t *length);
+
+/** Runs under the same rules when a peer is found to have gone, before any call fails for it. It
+ *  lets a launcher tell a failure from its consequences. */
+typedef void opal_lost_fn(void *arg, int peer);
 
 typedef struct opal_worker_options {
     size_t size; /**< sizeof(opal_worker_options) */
@@ -67,6 +73,7 @@ typedef struct opal_worker_options {
     /** If the worker is a rank of a parallel job: how many of the job's ranks run on this machine.
      *  A rank spins longer before it sleeps than a service does, for which this is 0. */
     int local_ranks;
+    opal_lost_fn *lost; /**< optional; it gets `lookup_arg` */
 } opal_worker_options;
 
 /** Creates a worker on every transport that works; `options` may be NULL. It needs no address to
@@ -225,6 +232,11 @@ OPAL_API opal_status opal_worker_arm(opal_worker *worker);
 /** Ends the current or next opal_worker_progress(), and makes the descriptor readable. Any thread
  *  or signal handler may call it, on any worker. */
 OPAL_API void opal_worker_wake(opal_worker *worker);
+
+/** Waits until a descriptor of the host's is readable, or returns OPAL_ERR_TIMEOUT. Meanwhile it
+ *  moves the messages of the process's thread-safe workers, and of those that this thread was the
+ *  last to create or call. It runs no callbacks. Windows lacks it. */
+OPAL_API opal_status opal_workers_await_fd(int fd, int64_t timeout);
 
 /* ---- Peers ---- */
 
