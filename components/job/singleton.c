@@ -1,11 +1,7 @@
 /* job/singleton: a process that no launcher started is a job of one. */
+#include "components/job/common.h"
 #include "opal/util/list.h"
 #include "opal/util/os.h"
-
-#include <opal/job_component.h>
-
-#include <stdlib.h>
-#include <string.h>
 
 #define PARAMS(P)                                                                                 \
     P(bool, ignore_launcher, "false", 3,                                                          \
@@ -13,20 +9,40 @@
       "rank starts. Set job=singleton with it")
 typedef OPAL_CONFIG(PARAMS) config;
 
+/* What is left of a launch whose sign is gone, or was set by a launcher that has none. A wrapper
+ * may copy these for other libraries, so they never count against a job that can be joined. */
 static const struct {
-    const char *variable, *launcher;
-    const char *harmless; /* a value that means a lone process, or NULL */
-} signs[] = {
-    {"OPAL_JOB", "opal_run", NULL},
-    {"OPAL_RANK", "opal_run", NULL},
-    {"OPAL_SIZE", "opal_run", NULL},
-    {"PMIX_NAMESPACE", "a PMIx launcher", NULL},
-    {"PMIX_RANK", "a PMIx launcher", NULL},
-    {"OMPI_COMM_WORLD_SIZE", "Open MPI's mpirun", NULL},
-    {"PMI_SIZE", "a PMI launcher, such as MPICH's mpiexec,", NULL},
-    /* A batch script has SLURM_PROCID too, and an interactive shell is a step of one task. */
-    {"SLURM_STEP_NUM_TASKS", "Slurm's srun", "1"},
+    const char *variable;
+    const char *with; /* another that must be set too, or NULL */
+    bool is_size;
+    opal__launcher_id launcher;
+} traces[] = {
+    {"OPAL_RANK", NULL, false, OPAL__RUN},
+    {"OPAL_SIZE", NULL, false, OPAL__RUN},
+    {"PMI_SIZE", NULL, true, OPAL__PMI_FD},
+    {"PMIX_RANK", NULL, false, OPAL__PMIX},
+    {"OMPI_COMM_WORLD_SIZE", NULL, true, OPAL__PMIX},
+    {"WORLD_SIZE", "RANK", true, OPAL__TORCHRUN},
 };
+
+static opal_status decline(const char *variable, opal__launcher_id launcher) {
+    return OPAL_FAIL(OPAL_DECLINED,
+                     "%s is set, so %s started this process; launch it with opal_run or through "
+                     "PMIx or PMI, as srun --mpi=pmix does, or set job_singleton_ignore_launcher "
+                     "to run it alone",
+                     variable, opal__launcher_of(launcher)->name);
+}
+
+static opal_status check_traces(void) {
+    for (size_t i = 0; i < OPAL_COUNT(traces); i++) {
+        const char *value = getenv(traces[i].variable);
+        if (value && (!traces[i].with || getenv(traces[i].with)) &&
+            !(traces[i].is_size && strcmp(value, "1") == 0) &&
+            !getenv(*opal__launcher_of(traces[i].launcher)->variables))
+            return decline(traces[i].variable, traces[i].launcher);
+    }
+    return OPAL_OK;
+}
 
 /* A broken launch must be an error, and not N jobs of one. */
 static opal_status query(opal_component *self, const char *hint, int *priority) {
@@ -35,15 +51,12 @@ static opal_status query(opal_component *self, const char *hint, int *priority) 
     const config *settings = self->config;
     if (settings->ignore_launcher || opal__os_privileged())
         return OPAL_OK;
-    for (size_t i = 0; i < OPAL_COUNT(signs); i++) {
-        const char *value = getenv(signs[i].variable);
-        if (value && !(signs[i].harmless && strcmp(value, signs[i].harmless) == 0))
-            return OPAL_FAIL(OPAL_DECLINED,
-                             "%s is set, so %s started this process; launch it with opal_run or "
-                             "through PMIx, or set job_singleton_ignore_launcher to run it alone",
-                             signs[i].variable, signs[i].launcher);
-    }
-    return OPAL_OK;
+    opal__job_origin origin = opal__job_find_origin();
+    if (!origin.alone)
+        return decline(*opal__launcher_of(origin.launcher)->variables, origin.launcher);
+    bool joinable =
+        origin.launcher != OPAL__NO_LAUNCHER && *opal__launcher_of(origin.launcher)->component;
+    return joinable ? OPAL_OK : check_traces();
 }
 
 static opal_status enter(opal_member *member) {

@@ -5,8 +5,10 @@
 #include <opal/job_component.h>
 #include <opal/segment.h>
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 OPAL_FRAMEWORK(job, OPAL_JOB_ABI, opal_job_ops, OPAL_BEST_ONE,
                "Rank, size and address exchange under a launcher", OPAL_NO_PARAMS, .open = NULL);
@@ -61,6 +63,12 @@ static opal_status lookup(void *arg, int peer, const void **address, size_t *len
     return job->ops->lookup(&job->member, peer, address, length);
 }
 
+static void lost(void *arg, int peer) {
+    opal_job *job = arg;
+    if (job->ops->lost && peer < job->member.size)
+        job->ops->lost(&job->member, peer);
+}
+
 static opal_status create_worker(opal_job *job, unsigned flags) {
     opal_worker_options options = {
         .size = sizeof options,
@@ -68,6 +76,7 @@ static opal_status create_worker(opal_job *job, unsigned flags) {
         .id = job->member.rank,
         .peers = job->member.size,
         .lookup = lookup,
+        .lost = lost,
         .lookup_arg = job,
         .local_ranks = job->member.local_size ? job->member.local_size : job->member.size};
     return opal_worker_create(job->context, &options, &job->worker);
@@ -127,6 +136,44 @@ opal_status opal_job_leave(opal_job *job) {
     opal_status status = opal_worker_destroy(job->worker);
     job->worker = NULL;
     return finish(job, status, false);
+}
+
+/* With no job there is no context to log through. */
+static void log_abort(const opal_job *job, int status, const char *reason) {
+    const char *colon = *reason ? ": " : "";
+    if (job)
+        opal_log(job->member.module->component, OPAL_LOG_ERROR,
+                 "rank %d aborted the job with status %d%s%s", job->member.rank, status, colon,
+                 reason);
+    else
+        fprintf(stderr, "libopal: error: aborted with status %d%s%s\n", status, colon, reason);
+}
+
+OPAL_PRINTF(2, 3) static void format_line(char line[OPAL_LINE_MAX], const char *format, ...) {
+    OPAL_FORMAT_LINE(line, format);
+}
+
+void opal_job_abort(opal_job *job, int status, const char *reason) {
+    static _Atomic long aborting; /* the process; of its threads, the first decides */
+    char line[OPAL_LINE_MAX];
+    format_line(line, "%s", reason ? reason : "");
+    long process = opal__os_process_id();
+    if (atomic_exchange(&aborting, process) == process)
+        for (;;)
+            sleep(1);
+
+    status = status >= 0 && status <= UINT8_MAX ? status : UINT8_MAX;
+    fflush(stdout);
+    fflush(stderr);
+    if (!job || job->process != process || !job->ops->abort) {
+        log_abort(job, status, line);
+    } else if (job->ops->abort(&job->member, status, line) != OPAL_OK) {
+        opal_log(job->member.module->component, OPAL_LOG_WARNING,
+                 "the launcher is not told of the abort: %s", opal_last_error());
+        log_abort(job, status, line);
+    }
+    fflush(stderr);
+    _exit(status);
 }
 
 int opal_job_rank(const opal_job *job) {

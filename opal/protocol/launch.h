@@ -1,10 +1,13 @@
 /* What opal_run and the ranks that it starts say to each other. Both are on one machine.
  *
  * The variable OPAL_JOB holds a random name for an abstract SOCK_SEQPACKET socket, and a secret.
- * No file is left behind, and no descriptor has to survive a wrapper. To join, a rank connects and
- * sends one request. The reply comes when all ranks have asked, or when one no longer can. With a
- * good reply comes a sealed memory file that all ranks share, so a join costs each the same in a
- * job of any size. The file starts with one entry for each rank. */
+ * No file is left behind, and no descriptor has to survive a wrapper. A rank connects for each
+ * request, so opal_run keeps no descriptor for a rank that is not joining.
+ *
+ * The reply to a join comes when all ranks have asked, or when one no longer can. With a good reply
+ * comes a sealed memory file that all ranks share, so a join costs each the same in a job of any
+ * size. The file starts with one entry for each rank. The kernel limits how many descriptors a user
+ * has in flight, so the file may be missing. The rank then reads it over the same connection. */
 #ifndef OPAL_PROTOCOL_LAUNCH_H
 #define OPAL_PROTOCOL_LAUNCH_H
 
@@ -15,7 +18,7 @@
 #include <sys/un.h>
 
 enum {
-    OPAL_LAUNCH_VERSION = 1,
+    OPAL_LAUNCH_VERSION = 2,
     OPAL_LAUNCH_NAME_LENGTH = 16, /* the characters of OPAL_JOB that are public */
     OPAL_LAUNCH_JOB_LENGTH = 48,
     OPAL_LAUNCH_BODY_MAX = 64 * 1024
@@ -24,18 +27,36 @@ enum {
 #define OPAL_LAUNCH_WAY_OUT \
     "; a wrapper must pass on OPAL_JOB, OPAL_RANK and OPAL_SIZE as opal_run set them"
 
-/* The body follows: the rank's address, or the reason why it has none. */
+/* What every launcher's rank says to a second process. The arguments are the rank and the holder.
+ */
+#define OPAL_LAUNCH_RANK_TAKEN                                                                   \
+    "rank %d is process %d, which still runs; to run a program that it starts as a job of one, " \
+    "set OPAL_MCA_job=singleton and OPAL_MCA_job_singleton_ignore_launcher=true for that program"
+
+typedef enum opal__launch_kind {
+    OPAL_LAUNCH_JOIN,        /* the body is the rank's address */
+    OPAL_LAUNCH_CANNOT_JOIN, /* the body is the reason */
+    OPAL_LAUNCH_READ,        /* the reply is the file's next OPAL_LAUNCH_BODY_MAX bytes, or fewer */
+    OPAL_LAUNCH_LOST,        /* the rank `value` has gone; there is no reply */
+    OPAL_LAUNCH_ABORT,       /* `value` is the status, and the body the reason */
+    OPAL_LAUNCH_KINDS
+} opal__launch_kind;
+
+/* The body follows. */
 typedef struct opal__launch_request {
     uint32_t version; /* first in every version */
     uint32_t rank, size;
-    uint32_t failed;
+    uint16_t kind, unused;
     char job[OPAL_LAUNCH_JOB_LENGTH];
+    uint64_t value;
+    int64_t time; /* by opal__now(); connections are not served in the order of their requests */
 } opal__launch_request;
 
-/* The same in every version, so that a mismatch can be explained. */
+/* It has this size and starts in this way in every version, so that a mismatch can be explained. */
 typedef struct opal__launch_reply {
     uint32_t status; /* an opal_status */
-    char error[1020];
+    char error[1012];
+    uint64_t file_size;
 } opal__launch_reply;
 
 typedef struct opal__launch_entry {

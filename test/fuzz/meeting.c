@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     meeting *place = NULL;
-    if (meeting_create(2, &place) != OPAL_OK)
+    if (meeting_create(2, &place) != OPAL_OK || meeting_export(place) != OPAL_OK)
         abort();
     for (size_t at = 0; at < size && at + data[at] < size; at += data[at] + 1U) {
         char request[UINT8_MAX];

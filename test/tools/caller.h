@@ -3,7 +3,7 @@
 #define OPAL_TEST_JOB_CALLER_H
 
 #include "opal/protocol/launch.h"
-#include "tools/run/run.h"
+#include "tools/run/meeting.h"
 
 #include <poll.h>
 #include <stdlib.h>

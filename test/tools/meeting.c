@@ -18,7 +18,10 @@ typedef struct model {
 } model;
 
 static request request_of(const meeting *place, int rank, int join, bool failed) {
-    request made = {{OPAL_LAUNCH_VERSION, rank, RANKS, failed, ""}, {rank, join}};
+    request made = {
+        {OPAL_LAUNCH_VERSION, rank, RANKS, failed ? OPAL_LAUNCH_CANNOT_JOIN : OPAL_LAUNCH_JOIN},
+        {rank, join}};
+    ASSERT_OK(meeting_export(place));
     memcpy(made.head.job, getenv("OPAL_JOB"), sizeof made.head.job);
     return made;
 }
@@ -106,10 +109,11 @@ END_TEST
 START_TEST(strangers_block_nothing_and_count_for_nothing) {
     meeting *place = NULL;
     ASSERT_OK(meeting_create(RANKS, &place));
+    ASSERT_OK(meeting_export(place));
     int table, oldest = call(place, NULL, 0);
     for (int i = 0; i < 40; i++)
         call(place, NULL, 0);
-    ck_assert_int_eq(read(oldest, &table, 1), 0);
+    ASSERT_STATUS(reply_to(oldest, &table), OPAL_ERR_NO_SPACE);
 
     static struct {
         request asked;

@@ -4,11 +4,15 @@
 #include "tools/run/meeting.h"
 
 #include "opal/protocol/launch.h"
+#include "opal/protocol/launchers.h"
+#include "opal/util/clock.h"
 #include "opal/util/list.h"
 #include "opal/util/os.h"
+#include "opal/util/process.h"
 #include "opal/util/text.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -17,10 +21,13 @@
 /* The silent connections that are kept beyond one for each rank. */
 enum { STRANGERS = 16 };
 
-/* A connection: in the meeting's `silent` list until it has asked, and then in its round's. */
+/* A connection. It is in the meeting's `silent` list until it has asked, then in its round's, and
+ * in `reading` if the round's file could not be passed to it. */
 typedef struct guest {
     opal__list node;
     int fd;
+    char *table; /* a mapping of that file, or NULL */
+    size_t table_size, sent;
 } guest;
 
 typedef struct join_round {
@@ -32,19 +39,31 @@ typedef struct join_round {
     opal__launch_reply reply; /* OPAL_OK until the round fails */
 } join_round;
 
+typedef struct member {
+    uint64_t joins;
+    pid_t process; /* the last that joined as this rank, or 0 */
+    uint64_t birth;
+    int64_t lost_at;
+} member;
+
 struct meeting {
     char job[OPAL_LAUNCH_JOB_LENGTH + 1];
     int size, listener, events;
-    opal__list silent, rounds; /* oldest first */
+    opal__list silent, reading, rounds; /* oldest first */
     int silent_count;
     uint64_t horizon;          /* the first round that an ended rank has missed */
     opal__launch_reply beyond; /* the reply from that round on */
+    opal__launch_reply fault;  /* why the job cannot go on */
+    bool aborted;
+    abort_request abort;
     struct {
         opal__launch_request head;
         char body[OPAL_LAUNCH_BODY_MAX];
     } request;
-    uint64_t joins[]; /* by rank */
+    member ranks[];
 };
+
+/* ---- Replies ---- */
 
 static opal__launch_reply refusal(opal_status status) {
     opal__launch_reply reply = {.status = status};
@@ -54,26 +73,78 @@ static opal__launch_reply refusal(opal_status status) {
 
 static void dismiss(guest *caller) {
     opal__list_remove(&caller->node);
+    if (caller->table)
+        munmap(caller->table, caller->table_size);
     close(caller->fd);
     free(caller);
 }
 
-/* Replies and hangs up. A rank that has gone meanwhile is found out when it is reaped. */
-static void answer(guest *caller, opal__launch_reply reply, int table) {
-    opal__launch_control control = {0};
-    struct iovec part = {&reply, sizeof reply};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-    if (reply.status == OPAL_OK) {
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-        struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-        *rights = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(sizeof table), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(rights), &table, sizeof table);
-    }
-    sendmsg(caller->fd, &message, MSG_NOSIGNAL);
+static bool watch(const meeting *place, guest *caller) {
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = caller};
+    return epoll_ctl(place->events, EPOLL_CTL_ADD, caller->fd, &event) == 0;
+}
+
+/* A rank that has gone meanwhile is found out when it is reaped. */
+static bool has_hung_up(void) {
+    return errno == EPIPE || errno == ECONNRESET;
+}
+
+static bool send_bytes(meeting *place, const guest *caller, const void *bytes, size_t length) {
+    if (send(caller->fd, bytes, length, MSG_NOSIGNAL) >= 0)
+        return true;
+    if (!has_hung_up())
+        place->fault = refusal(OPAL_FAIL_ERRNO("cannot answer a rank"));
+    return false;
+}
+
+static void answer(meeting *place, guest *caller, opal__launch_reply reply) {
+    send_bytes(place, caller, &reply, sizeof reply);
     dismiss(caller);
 }
+
+static bool send_with_file(const guest *caller, opal__launch_reply reply, int file) {
+    opal__launch_control control = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&reply, sizeof reply},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    *rights = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof file), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &file, sizeof file);
+    return sendmsg(caller->fd, &message, MSG_NOSIGNAL) >= 0;
+}
+
+static void hand_over_table(meeting *place, guest *caller, const join_round *joining) {
+    opal__launch_reply reply = {.file_size = (uint64_t)joining->table_size};
+    if (send_with_file(caller, reply, joining->table) || has_hung_up()) {
+        dismiss(caller);
+        return;
+    }
+    caller->table_size = (size_t)joining->table_size;
+    void *table = mmap(NULL, caller->table_size, PROT_READ, MAP_PRIVATE, joining->table, 0);
+    caller->table = table == MAP_FAILED ? NULL : table;
+    if (!caller->table || !watch(place, caller)) {
+        answer(place, caller, refusal(OPAL_FAIL_ERRNO("opal_run cannot hand over the addresses")));
+    } else if (send_bytes(place, caller, &reply, sizeof reply)) {
+        opal__list_remove(&caller->node);
+        opal__list_append(&place->reading, &caller->node);
+    } else {
+        dismiss(caller);
+    }
+}
+
+/* The rank asks for each piece, so there is room for it. */
+static void send_piece(meeting *place, guest *caller) {
+    size_t left = caller->table_size - caller->sent;
+    size_t length = left < OPAL_LAUNCH_BODY_MAX ? left : OPAL_LAUNCH_BODY_MAX;
+    if (!send_bytes(place, caller, caller->table + caller->sent, length) || length == left)
+        dismiss(caller);
+    else
+        caller->sent += length;
+}
+
+/* ---- Rounds ---- */
 
 static void round_destroy(join_round *joining) {
     OPAL_LIST_EACH (node, &joining->waiting)
@@ -90,7 +161,7 @@ static void round_fail(join_round *joining, opal__launch_reply reply) {
 }
 
 /* Answers those who wait, if the round's outcome is known. */
-static void round_settle(const meeting *place, join_round *joining) {
+static void round_settle(meeting *place, join_round *joining) {
     bool complete = joining->arrived == place->size;
     if (joining->number >= place->horizon)
         round_fail(joining, place->beyond);
@@ -98,8 +169,12 @@ static void round_settle(const meeting *place, join_round *joining) {
         round_fail(joining, refusal(OPAL_FAIL_ERRNO("opal_run cannot seal the addresses")));
     if (!complete && joining->reply.status == OPAL_OK)
         return;
-    OPAL_LIST_EACH (node, &joining->waiting)
-        answer(OPAL_CONTAINER(node, guest, node), joining->reply, joining->table);
+    OPAL_LIST_EACH (node, &joining->waiting) {
+        if (joining->reply.status == OPAL_OK)
+            hand_over_table(place, OPAL_CONTAINER(node, guest, node), joining);
+        else
+            answer(place, OPAL_CONTAINER(node, guest, node), joining->reply);
+    }
     if (complete || joining->number >= place->horizon)
         round_destroy(joining);
 }
@@ -124,7 +199,7 @@ static join_round *round_find(meeting *place, uint64_t number) {
 
 static opal_status round_record(join_round *joining, const opal__launch_request *head,
                                 const char *body, size_t length) {
-    if (head->failed)
+    if (head->kind == OPAL_LAUNCH_CANNOT_JOIN)
         return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %u could not join: %.*s", head->rank,
                          (int)length, body);
     opal__launch_entry entry = {(uint64_t)joining->table_size, length};
@@ -137,9 +212,12 @@ static opal_status round_record(join_round *joining, const opal__launch_request 
     return OPAL_OK;
 }
 
+/* ---- Requests ---- */
+
 static opal_status validate_request(const meeting *place, size_t length) {
     const opal__launch_request *head = &place->request.head;
-    if (length < sizeof *head || head->version != OPAL_LAUNCH_VERSION)
+    if (length < sizeof *head || head->version != OPAL_LAUNCH_VERSION ||
+        head->kind >= OPAL_LAUNCH_KINDS || head->kind == OPAL_LAUNCH_READ)
         return OPAL_FAIL(OPAL_ERR_VERSION, "opal_run " OPAL_LIBRARY_VERSION " does not understand "
                                            "this libopal; use the opal_run that came with it");
     int differences = 0; /* all of the secret is compared, so that the time tells nothing */
@@ -158,29 +236,106 @@ static opal_status validate_request(const meeting *place, size_t length) {
     return OPAL_OK;
 }
 
-static opal_status hear(meeting *place, guest *caller) {
-    ssize_t length = recv(caller->fd, &place->request, sizeof place->request, MSG_TRUNC);
-    if (length < 0 && errno == EAGAIN)
+/* Where /proc cannot tell, a process that has ended still counts until it is reaped. */
+static bool is_running(const member *rank) {
+    opal__process process;
+    if (!opal__process_table_is_ours())
+        return kill(rank->process, 0) == 0 || errno == EPERM;
+    return opal__process_read(rank->process, &process) && process.birth == rank->birth &&
+           !process.exiting;
+}
+
+/* Programs may follow each other as one rank. One that a rank starts meanwhile would wait for ever,
+ * or take that rank's place in its next join. */
+static opal_status take_rank(meeting *place, int number, const guest *caller) {
+    member *rank = &place->ranks[number];
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (getsockopt(caller->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return OPAL_FAIL_ERRNO("opal_run cannot tell which process is rank %d", number);
+    if (peer.pid == rank->process)
         return OPAL_OK;
+    if (rank->process && is_running(rank))
+        return OPAL_FAIL(OPAL_ERR_STATE, OPAL_LAUNCH_RANK_TAKEN, number, rank->process);
+    opal__process process = {0};
+    opal__process_read(peer.pid, &process);
+    rank->process = peer.pid;
+    rank->birth = process.birth;
+    return OPAL_OK;
+}
+
+/* A rank in a time namespace of its own may give any time. */
+static void note_loss(member *rank, int64_t time) {
+    int64_t now = opal__now();
+    if (time > now || time < now - MEETING_LOSS_WINDOW)
+        time = now;
+    if (time < rank->lost_at || time - rank->lost_at > MEETING_LOSS_WINDOW)
+        rank->lost_at = time;
+}
+
+static opal_status hear_join(meeting *place, guest *caller, size_t length) {
+    const opal__launch_request *head = &place->request.head;
+    member *rank = &place->ranks[head->rank];
+    opal_status status = take_rank(place, (int)head->rank, caller);
+    if (status != OPAL_OK) {
+        answer(place, caller, refusal(status));
+        return OPAL_OK;
+    }
+    join_round *joining = round_find(place, rank->joins++);
+    if (!joining) {
+        dismiss(caller);
+        return OPAL_FAIL_MEMORY();
+    }
+    opal__list_remove(&caller->node);
+    opal__list_append(&joining->waiting, &caller->node);
+    joining->arrived++;
+    rank->lost_at = INT64_MAX; /* it had only left an earlier job */
+    if (head->kind == OPAL_LAUNCH_CANNOT_JOIN)
+        note_loss(rank, head->time);
+    if ((status = round_record(joining, head, place->request.body, length)) != OPAL_OK)
+        round_fail(joining, refusal(status));
+    round_settle(place, joining);
+    return OPAL_OK;
+}
+
+static void hear_abort(meeting *place, size_t length) {
+    const opal__launch_request *head = &place->request.head;
+    if (place->aborted)
+        return;
+    place->aborted = true;
+    place->abort = (abort_request){.rank = (int)head->rank, .status = (uint8_t)head->value};
+    opal_last_error_set("%.*s", (int)length, place->request.body); /* which makes it one line */
+    opal__append(place->abort.reason, sizeof place->abort.reason, "%s", opal_last_error());
+}
+
+static opal_status hear(meeting *place, guest *caller) {
+    ssize_t got = recv(caller->fd, &place->request, sizeof place->request, MSG_TRUNC);
+    if (got < 0 && errno == EAGAIN)
+        return OPAL_OK;
+    if (caller->table) {
+        send_piece(place, caller);
+        return OPAL_OK;
+    }
     epoll_ctl(place->events, EPOLL_CTL_DEL, caller->fd, NULL);
     place->silent_count--;
-    opal_status status = validate_request(place, length > 0 ? (size_t)length : 0);
+    opal_status status = validate_request(place, got > 0 ? (size_t)got : 0);
     if (status != OPAL_OK) {
-        answer(caller, refusal(status), -1);
+        answer(place, caller, refusal(status));
         return OPAL_OK;
     }
 
     const opal__launch_request *head = &place->request.head;
-    join_round *joining = round_find(place, place->joins[head->rank]++);
-    if (!joining)
-        return OPAL_FAIL_MEMORY();
-    opal__list_remove(&caller->node);
-    opal__list_append(&joining->waiting, &caller->node);
-    joining->arrived++;
-    status = round_record(joining, head, place->request.body, (size_t)length - sizeof *head);
-    if (status != OPAL_OK)
-        round_fail(joining, refusal(status));
-    round_settle(place, joining);
+    size_t length = (size_t)got - sizeof *head;
+    if (head->kind == OPAL_LAUNCH_ABORT) {
+        hear_abort(place, length);
+        answer(place, caller, (opal__launch_reply){.status = OPAL_OK});
+    } else if (head->kind == OPAL_LAUNCH_LOST) {
+        if (head->value < (uint64_t)place->size)
+            note_loss(&place->ranks[head->value], head->time);
+        dismiss(caller);
+    } else {
+        return hear_join(place, caller, length);
+    }
     return OPAL_OK;
 }
 
@@ -190,41 +345,47 @@ static opal_status admit(meeting *place) {
         return errno == EAGAIN || errno == ECONNABORTED
                    ? OPAL_OK
                    : OPAL_FAIL_ERRNO("cannot take a rank's connection");
-    guest *caller = malloc(sizeof *caller);
+    guest *caller = calloc(1, sizeof *caller);
     if (!caller) {
         close(fd);
         return OPAL_FAIL_MEMORY();
     }
     /* Anyone can connect, so those who say nothing must not use up the descriptors. */
     if (place->silent_count++ == place->size + STRANGERS) {
-        dismiss(OPAL_CONTAINER(place->silent.next, guest, node));
+        answer(place, OPAL_CONTAINER(place->silent.next, guest, node),
+               refusal(OPAL_FAIL(OPAL_ERR_NO_SPACE, "other processes crowd opal_run's socket")));
         place->silent_count--;
     }
     caller->fd = fd;
     opal__list_append(&place->silent, &caller->node);
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = caller};
-    if (epoll_ctl(place->events, EPOLL_CTL_ADD, fd, &event) != 0)
-        return OPAL_FAIL_ERRNO("cannot watch a rank's connection");
-    return hear(place, caller);
+    return watch(place, caller) ? hear(place, caller)
+                                : OPAL_FAIL_ERRNO("cannot watch a rank's connection");
 }
 
+/* One event at a time, since serving one guest may free another. The bound covers a full listen
+ * queue, and keeps a flood from holding up the caller. */
 opal_status meeting_serve(meeting *place) {
-    /* One event at a time, since serving one guest may free another. */
+    opal_status status = OPAL_OK;
     struct epoll_event event;
-    if (epoll_wait(place->events, &event, 1, 0) != 1)
-        return OPAL_OK;
-    return event.data.ptr ? hear(place, event.data.ptr) : admit(place);
+    for (int left = SOMAXCONN + 2 * (place->size + STRANGERS);
+         status == OPAL_OK && left > 0 && epoll_wait(place->events, &event, 1, 0) == 1; left--)
+        status = event.data.ptr ? hear(place, event.data.ptr) : admit(place);
+    if (status == OPAL_OK && place->fault.status != OPAL_OK)
+        return OPAL_FAIL((opal_status)place->fault.status, "%s", place->fault.error);
+    return status;
 }
 
 void meeting_rank_ended(meeting *place, int rank, const char *how) {
-    if (place->joins[rank] >= place->horizon)
+    if (place->ranks[rank].joins >= place->horizon)
         return;
-    place->horizon = place->joins[rank];
+    place->horizon = place->ranks[rank].joins;
     place->beyond =
         refusal(OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d %s before it joined", rank, how));
     OPAL_LIST_EACH (node, &place->rounds)
         round_settle(place, OPAL_CONTAINER(node, join_round, node));
 }
+
+/* ---- The meeting itself ---- */
 
 static opal_status open_door(meeting *place) {
     unsigned char random[OPAL_LAUNCH_JOB_LENGTH / 2];
@@ -248,7 +409,7 @@ static opal_status open_door(meeting *place) {
 }
 
 opal_status meeting_create(int size, meeting **created) {
-    meeting *place = calloc(1, sizeof *place + (size_t)size * sizeof *place->joins);
+    meeting *place = calloc(1, sizeof *place + (size_t)size * sizeof *place->ranks);
     *created = NULL;
     if (!place)
         return OPAL_FAIL_MEMORY();
@@ -256,7 +417,10 @@ opal_status meeting_create(int size, meeting **created) {
     place->listener = place->events = -1;
     place->horizon = UINT64_MAX;
     opal__list_init(&place->silent);
+    opal__list_init(&place->reading);
     opal__list_init(&place->rounds);
+    for (int rank = 0; rank < size; rank++)
+        place->ranks[rank].lost_at = INT64_MAX;
     opal_status status = open_door(place);
     if (status == OPAL_OK)
         *created = place;
@@ -272,6 +436,8 @@ void meeting_destroy(meeting *place) {
         round_destroy(OPAL_CONTAINER(node, join_round, node));
     OPAL_LIST_EACH (node, &place->silent)
         dismiss(OPAL_CONTAINER(node, guest, node));
+    OPAL_LIST_EACH (node, &place->reading)
+        dismiss(OPAL_CONTAINER(node, guest, node));
     if (place->listener >= 0)
         close(place->listener);
     if (place->events >= 0)
@@ -280,18 +446,21 @@ void meeting_destroy(meeting *place) {
 }
 
 opal_status meeting_export(const meeting *place) {
-    return setenv("OPAL_JOB", place->job, 1) == 0 ? OPAL_OK : OPAL_FAIL_MEMORY();
+    char outer[OPAL__NO_LAUNCHER * OPAL__LAUNCHER_MARK_SIZE] = "", mark[OPAL__LAUNCHER_MARK_SIZE];
+    for (opal__launcher_id id = OPAL__RUN + 1; id < OPAL__NO_LAUNCHER; id++)
+        if (opal__launcher_mark(id, mark))
+            opal__append(outer, sizeof outer, "%s", mark);
+    return setenv("OPAL_JOB", place->job, 1) == 0 && setenv("OPAL_OUTER", outer, 1) == 0
+               ? OPAL_OK
+               : OPAL_FAIL_MEMORY();
 }
 
 int64_t meeting_lost_at(const meeting *place, int rank) {
-    (void)place;
-    (void)rank;
-    return INT64_MAX;
+    return place->ranks[rank].lost_at;
 }
 
 const abort_request *meeting_abort_request(const meeting *place) {
-    (void)place;
-    return NULL;
+    return place->aborted ? &place->abort : NULL;
 }
 
 int meeting_fd(const meeting *place) {

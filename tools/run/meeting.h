@@ -1,4 +1,8 @@
-/* Where the ranks swap addresses, and tell opal_run what they know of the job's end. */
+/* Where the ranks swap addresses, and tell opal_run what they know of the job's end.
+ *
+ * It holds a descriptor for each rank only while that rank joins. A job must start wherever the
+ * hard limit on descriptors allows that many and a few more, such as 600 ranks under a limit of
+ * 1,024, so the ranks' output has to make do with what is left. */
 #ifndef OPAL_TOOLS_RUN_MEETING_H
 #define OPAL_TOOLS_RUN_MEETING_H
 

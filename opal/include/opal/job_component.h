@@ -2,7 +2,7 @@
  *
  * Its query should decline unless its launcher started this process. Nothing may contact that
  * launcher before `enter`, since opal_info runs query and init too. A join calls `enter`, creates
- * the worker and calls `exchange`. Calls on one member never overlap. */
+ * the worker and calls `exchange`. Calls on one member never overlap, except for `abort`. */
 #ifndef OPAL_JOB_COMPONENT_H
 #define OPAL_JOB_COMPONENT_H
 
@@ -36,12 +36,19 @@ typedef struct opal_job_ops {
     opal_status (*enter)(opal_member *member);
     /** Publishes the worker's address, and returns once every rank has. It must fail, not wait, if
      *  one never will. `address` is NULL if this rank has no worker, for the reason in
-     *  opal_last_error(): the others should then learn of it, and the result is ignored. */
+     *  opal_last_error(): the others should then learn of it, and the result is ignored. It should
+     *  wait in opal_workers_await_fd(), since a rank may need this one's other workers first. */
     opal_status (*exchange)(opal_member *member, const void *address, size_t length);
-    /** Gives another rank's address, which stays valid until the next call on this member. */
+    /** Gives another rank's address, which stays valid until the next call on this member. It must
+     *  not wait: see opal_lookup_fn. */
     opal_status (*lookup)(opal_member *member, int rank, const void **address, size_t *length);
     /** Optional. Frees the state, without waiting for other ranks. The worker is gone by now. */
     void (*leave)(opal_member *member);
+    /** Optional. Tells the launcher, without waiting, that this rank has found another gone. */
+    void (*lost)(opal_member *member, int rank);
+    /** Optional. Has the launcher end the job, and sees that the reason is printed. If it fails,
+     *  the front end logs the reason. Either way this process then exits. */
+    opal_status (*abort)(opal_member *member, int status, const char *reason);
 } opal_job_ops;
 
 OPAL_END_DECLS

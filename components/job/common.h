@@ -1,0 +1,47 @@
+/* What the job components share. */
+#ifndef OPAL_COMPONENTS_JOB_COMMON_H
+#define OPAL_COMPONENTS_JOB_COMMON_H
+
+#include "opal/protocol/launchers.h"
+
+#include <opal/job_component.h>
+
+/* ---- common.c: which launcher started this process ---- */
+
+typedef struct opal__job_origin {
+    opal__launcher_id launcher; /* the innermost */
+    bool alone;                 /* it has started no other process that could join */
+} opal__job_origin;
+
+opal__job_origin opal__job_find_origin(void);
+
+/* Gives the launcher whose job a component is to join, or declines. */
+opal_status opal__job_find_launcher(const opal_component *self, opal__launcher_id *launcher);
+
+/* Reads a launcher's variable. `way_out` ends the error. */
+opal_status opal__job_read_number(const char *variable, int least, int most, const char *way_out,
+                                  int *number);
+
+/* ---- common_ancestors.c, or common_windows.c ---- */
+
+/* Of a set of launchers, in which bit i is launcher i, those whose variables appeared last on the
+ * way down to this process. */
+unsigned opal__job_innermost(unsigned launchers);
+
+/* Whether srun gave a terminal to its first task, and a user typed this command there. */
+bool opal__job_typed_under_srun(bool others_could_join);
+
+/* ---- common_rank.c: for launchers that do not keep track of a rank's processes ---- */
+
+/* Makes this process the rank until it exits, or fails if another process is. `job` tells the job
+ * from others on this machine. It keeps the component loaded, for the sake of its exit handlers. */
+opal_status opal__job_take_rank(const char *job, int rank);
+
+/* Logs the reason for an abort, unless another rank's abort ends this process first. */
+void opal__job_announce_abort(const opal_member *member, const char *job, int status,
+                              const char *reason);
+
+/* Gives the launcher time to end this process. Meanwhile no peer fails for its end. */
+void opal__job_await_end(void);
+
+#endif

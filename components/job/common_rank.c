@@ -1,0 +1,114 @@
+/* One process for each rank, and one message for an abort, where the launcher sees to neither.
+ *
+ * Both rest on a name in the abstract socket namespace. Only one process can hold it, it goes with
+ * that process, and no file is left behind. */
+#include "components/job/common.h"
+
+#include "opal/protocol/launch.h"
+#include "opal/util/process.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+/* In milliseconds. Open MPI's mpirun takes a second to end a job. */
+enum { RANK_0_LEAD = 2000, END_MOST = 10000, DRAIN_MOST = 1000 };
+
+/* The process of this user's that listens at the address, if that is another and still runs; else
+ * 0. A forked child can keep the name of a parent that has ended. */
+static pid_t rival_at(int fd, const struct sockaddr_un *address) {
+    struct ucred holder;
+    socklen_t size = sizeof holder;
+    opal__process process = {0};
+    if (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0 ||
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &holder, &size) != 0 || holder.uid != geteuid() ||
+        holder.pid == getpid() || holder.pid <= 0)
+        return 0;
+    if (opal__process_table_is_ours() && !opal__process_read(holder.pid, &process))
+        return 0;
+    return process.exiting ? 0 : holder.pid;
+}
+
+/* Holds a name until exit or exec, or gives the process that does. `*rival` is 0 if none does. */
+static opal_status claim(const char *job, int number, pid_t *rival) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "libopal.%d.%08x.%s", number,
+             opal__hash32(job, strlen(job)), job);
+    *rival = 0;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return OPAL_FAIL_ERRNO("cannot make the socket that marks this process as a rank");
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && listen(fd, SOMAXCONN) == 0)
+        return OPAL_OK;
+    *rival = rival_at(fd, &address);
+    close(fd);
+    return OPAL_OK;
+}
+
+static _Atomic pid_t holder;
+
+/* A file that cannot be found by its name is the program itself, which stays anyway. */
+static void stay_loaded(void) {
+    Dl_info file;
+    void *handle = dladdr(&holder, &file)
+                       ? dlopen(file.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE)
+                       : NULL;
+    if (handle)
+        dlclose(handle);
+}
+
+opal_status opal__job_take_rank(const char *job, int rank) {
+    pid_t rival = holder;
+    if (rival == getpid())
+        return OPAL_OK;
+    opal_status status = rival ? OPAL_OK : claim(job, rank, &rival);
+    if (rival)
+        return OPAL_FAIL(OPAL_ERR_STATE, "cannot join the job: " OPAL_LAUNCH_RANK_TAKEN, rank,
+                         rival);
+    if (status == OPAL_OK) {
+        holder = getpid();
+        stay_loaded();
+    }
+    return status;
+}
+
+static void sleep_for(int milliseconds) {
+    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    while (nanosleep(&left, &left) != 0 && errno == EINTR)
+        continue;
+}
+
+/* MPICH's mpiexec exits as soon as it hears of an abort, and drops what its daemons have not read
+ * from the ranks' pipes by then. */
+static void await_reader(int fd) {
+    struct stat facts;
+    int unread = 0;
+    if (fstat(fd, &facts) != 0 || !S_ISFIFO(facts.st_mode))
+        return;
+    for (int i = 0; i < DRAIN_MOST && ioctl(fd, FIONREAD, &unread) == 0 && unread > 0; i++)
+        sleep_for(1);
+}
+
+/* Often all ranks abort for one cause. On each machine the first speaks for the rest, and rank 0's
+ * machine gets a lead in which to end the others. */
+void opal__job_announce_abort(const opal_member *member, const char *job, int status,
+                              const char *reason) {
+    if (member->rank != member->local_rank)
+        sleep_for(RANK_0_LEAD);
+    pid_t rival;
+    claim(job, -1, &rival);
+    if (rival)
+        opal__job_await_end();
+    opal_log(member->module->component, OPAL_LOG_ERROR,
+             "rank %d aborted the job with status %d%s%s", member->rank, status,
+             *reason ? ": " : "", reason);
+    await_reader(STDOUT_FILENO);
+    await_reader(STDERR_FILENO);
+}
+
+void opal__job_await_end(void) {
+    sleep_for(END_MOST);
+}
