@@ -69,7 +69,7 @@ AM_CONDITIONAL([INCLUDED_LTDL], [test "$included_ltdl" = yes])
 
 AS_IF([test "$windows" = yes], [components="shmem-windows transport-self job-singleton"],
       [components="shmem-mmap shmem-posix shmem-sysv transport-self transport-sm transport-tcp"
-       components="$components job-local job-singleton"])
+       components="$components job-local job-pmi job-singleton"])
 OPAL_BUILT_IN_OPTION([$components])
 
 # ---- Optional dependencies ----

@@ -37,6 +37,11 @@ bool opal__job_typed_under_srun(bool others_could_join);
  * from others on this machine. It keeps the component loaded, for the sake of its exit handlers. */
 opal_status opal__job_take_rank(const char *job, int rank);
 
+/* These launchers let a join wait for a rank that has exited. So one that has waited this long says
+ * so, though it may yet succeed. */
+#define OPAL_JOB_PATIENCE OPAL_MILLISECONDS(30000)
+void opal__job_warn_of_wait(const opal_member *member);
+
 /* Logs the reason for an abort, unless another rank's abort ends this process first. */
 void opal__job_announce_abort(const opal_member *member, const char *job, int status,
                               const char *reason);

@@ -1,7 +1,8 @@
-/* One process for each rank, and one message for an abort, where the launcher sees to neither.
+/* What opal_run sees to and other launchers do not: one process for each rank, one message for an
+ * abort, and a word about a join that does not end.
  *
- * Both rest on a name in the abstract socket namespace. Only one process can hold it, it goes with
- * that process, and no file is left behind. */
+ * The first two rest on a name in the abstract socket namespace. Only one process can hold it, it
+ * goes with that process, and no file is left behind. */
 #include "components/job/common.h"
 
 #include "opal/protocol/launch.h"
@@ -73,6 +74,16 @@ opal_status opal__job_take_rank(const char *job, int rank) {
         stay_loaded();
     }
     return status;
+}
+
+/* Two ranks speak for a machine, since the first may be the one that is missing. */
+void opal__job_warn_of_wait(const opal_member *member) {
+    const opal_component *self = member->module->component;
+    if (member->local_rank < 2)
+        opal_log(self, OPAL_LOG_WARNING,
+                 "rank %d has waited %d s for the others to join; if one has exited instead, the "
+                 "wait lasts until job_%s_timeout",
+                 member->rank, (int)(OPAL_JOB_PATIENCE / 1000000000), self->name);
 }
 
 static void sleep_for(int milliseconds) {

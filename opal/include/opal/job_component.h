@@ -24,7 +24,7 @@ typedef struct opal_member {
     /** True in `leave` in a forked child: free memory, but say nothing to the launcher. */
     bool forked;
 
-    /* The component sets these in `enter`. */
+    /* The component sets these in `enter`. `exchange` may still correct `local_rank`. */
     void *state;
     int rank, size, local_rank;
     unsigned flags;

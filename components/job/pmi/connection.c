@@ -1,0 +1,170 @@
+/* The launcher gives a rank one connection, on which an MPI library in this process, or the rank's
+ * next program, may talk too. So this state is the process's and not a context's. */
+#include "components/job/pmi/connection.h"
+
+#include "opal/util/clock.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define WAY_OUT "; a wrapper must pass on the PMI_ variables, and leave the descriptor PMI_FD open"
+#define FINALIZE_MOST OPAL_MILLISECONDS(5000)
+
+static struct {
+    opal__pmi_session session;
+    pid_t owner; /* 0 until the session has started */
+    ino_t socket;
+    atomic_int members;
+    bool finalizes, exiting;
+} connection;
+
+static bool is_socket(int fd, ino_t *number) {
+    struct stat facts;
+    if (fstat(fd, &facts) != 0 || !S_ISSOCK(facts.st_mode))
+        return false;
+    *number = facts.st_ino;
+    return true;
+}
+
+opal_status opal__pmi_check_socket(void) {
+    ino_t number;
+    if (is_socket(connection.session.fd, &number) && number == connection.socket)
+        return OPAL_OK;
+    return OPAL_FAIL(OPAL_ERR_STATE, "this process has closed its connection to the PMI launcher, "
+                                     "as MPI_Finalize() does; join before that");
+}
+
+/* ---- Through PMI_FD ---- */
+
+static bool mpi_has_started(void) {
+    int (*initialized)(int *), flag = 0;
+    *(void **)&initialized = dlsym(RTLD_DEFAULT, "MPI_Initialized");
+    return initialized && initialized(&flag) == 0 && flag;
+}
+
+/* Slurm never answers a second greeting. So the socket itself remembers the first for the rank's
+ * next program, in an option that means nothing to a Unix socket. */
+static opal_status greet_once(opal__pmi_session *session) {
+    int greeted = 0;
+    socklen_t size = sizeof greeted;
+    getsockopt(session->fd, SOL_SOCKET, SO_KEEPALIVE, &greeted, &size);
+    opal_status status = greeted || mpi_has_started() ? OPAL_OK : opal__pmi_greet(session);
+    if (!status)
+        setsockopt(session->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    return status;
+}
+
+static opal_status open_inherited(opal__pmi_session *session) {
+    opal_status status;
+    if ((status = opal__job_read_number("PMI_FD", 0, INT_MAX, WAY_OUT, &session->fd)) ||
+        (status =
+             opal__job_read_number("PMI_SIZE", 1, OPAL_PEER_MAX + 1, WAY_OUT, &session->size)) ||
+        (status = opal__job_read_number("PMI_RANK", 0, session->size - 1, WAY_OUT, &session->rank)))
+        return status;
+    /* A descriptor that closes on exec was not inherited, and so is the host's own. */
+    if (!is_socket(session->fd, &connection.socket) || fcntl(session->fd, F_GETFD) != 0)
+        return OPAL_FAIL(OPAL_ERR_SETTING,
+                         "PMI_FD is %d, which is not the launcher's socket" WAY_OUT
+                         ". A program that a rank starts runs alone with OPAL_MCA_job=singleton "
+                         "and OPAL_MCA_job_singleton_ignore_launcher=true",
+                         session->fd);
+    char name[64];
+    snprintf(name, sizeof name, "pmi socket %ju", (uintmax_t)connection.socket);
+    status = opal__job_take_rank(name, session->rank);
+    return status ? status : greet_once(session);
+}
+
+/* ---- Through PMI_PORT ---- */
+
+static opal_status connect_to(const char *place, int *fd) {
+    char host[NI_MAXHOST];
+    const char *colon = strrchr(place, ':');
+    snprintf(host, sizeof host, "%.*s", colon ? (int)(colon - place) : 0, place);
+    struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *all;
+    int code = colon ? getaddrinfo(host, colon + 1, &wanted, &all) : EAI_SERVICE;
+    if (code != 0)
+        return OPAL_FAIL(OPAL_ERR_SETTING, "PMI_PORT is \"%s\", which is no host and port: %s",
+                         place, gai_strerror(code));
+    opal_status status = OPAL_ERR_SYSTEM;
+    for (const struct addrinfo *each = all; each && status; each = each->ai_next) {
+        *fd = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        if (*fd >= 0 && TEMP_FAILURE_RETRY(connect(*fd, each->ai_addr, each->ai_addrlen)) == 0)
+            status = OPAL_OK;
+        else
+            status = OPAL_FAIL_ERRNO("cannot reach the launcher at PMI_PORT, %s", place);
+        if (status && *fd >= 0)
+            close(*fd);
+    }
+    freeaddrinfo(all);
+    return status;
+}
+
+static opal_status open_port(opal__pmi_session *session) {
+    const char *place = getenv("PMI_PORT");
+    int id;
+    opal_status status;
+    if ((status = opal__job_read_number("PMI_ID", 0, INT_MAX, WAY_OUT, &id)) ||
+        (status = opal__job_take_rank(place ? place : "", id)) ||
+        (status = connect_to(place ? place : "", &session->fd)))
+        return status;
+    is_socket(session->fd, &connection.socket);
+    status = opal__pmi_identify(session, id);
+    return status ? status : opal__pmi_greet(session);
+}
+
+/* ---- The session's life ---- */
+
+/* Without this, MPICH's mpiexec takes the rank's end for a failure and ends the job. That is right
+ * for a rank that has not left its job, or has given up on a reply. */
+static void finalize(void) {
+    if (connection.owner != getpid() || !connection.finalizes || connection.members > 0 ||
+        opal__pmi_check_socket() != OPAL_OK)
+        return;
+    connection.finalizes = false;
+    connection.session.deadline = opal__deadline(FINALIZE_MOST);
+    opal__pmi_finalize(&connection.session);
+}
+
+/* An exit handler of the host's may still leave the job. */
+static void finalize_at_exit(void) {
+    connection.exiting = true;
+    finalize();
+}
+
+static opal_status start(opal__launcher_id launcher, opal__pmi_session *session) {
+    opal_status status;
+    if ((status = launcher == OPAL__PMI_FD ? open_inherited(session) : open_port(session)) ||
+        (status = opal__pmi_start(session)))
+        return status;
+    if (atexit(finalize_at_exit) != 0)
+        return OPAL_FAIL_MEMORY();
+    /* Slurm does without, and its socket then serves the rank's next program too. */
+    const char *slurm_space = getenv("PMI_JOBID");
+    connection.finalizes = !slurm_space || strcmp(slurm_space, session->space) != 0;
+    connection.owner = getpid();
+    return OPAL_OK;
+}
+
+opal_status opal__pmi_acquire(opal__launcher_id launcher, int64_t deadline,
+                              opal__pmi_session **session) {
+    *session = &connection.session;
+    connection.session.deadline = deadline;
+    opal_status status;
+    if (!connection.owner)
+        status = start(launcher, *session);
+    else if (!(status = opal__job_take_rank("", connection.session.rank))) /* in a forked child */
+        status = opal__pmi_check_socket();
+    connection.members += !status;
+    return status;
+}
+
+void opal__pmi_release(bool keep) {
+    if (--connection.members == 0 && (!keep || connection.exiting))
+        finalize();
+}

@@ -1,0 +1,230 @@
+/* The component, and the PMIx session.
+ *
+ * A process has one session, which libpmix counts the users of and which an MPI library may share.
+ * A launcher takes the end of that session for the end of the rank, and fails the fences that
+ * others are in. So it is kept until the process exits, and the state that goes with it is the
+ * process's and not a context's. */
+#include "components/job/pmix/membership.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#define PARAMS(P)                                                                               \
+    P(duration, timeout, "10min", 3,                                                            \
+      "How long to wait for the other ranks to join, or for an address" OPAL_RANGE("1s", ""))   \
+    P(duration, lookup_timeout, "10s", 5,                                                       \
+      "A rank has gone if the launcher does not give its address in this time" OPAL_RANGE("1s", "")) \
+    P(bool, keep_session, "true", 5,                                                            \
+      "Stay connected to the launcher until exit(), so that the process can join again or "     \
+      "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
+typedef OPAL_CONFIG(PARAMS) config;
+
+/* Private to the process, and shared by all the copies of libopal in it. */
+#define JOINS_KEY "libopal.joins"
+
+/* ---- The session ---- */
+
+static _Atomic pid_t session_owner;
+
+static void end_session(void) {
+    if (session_owner == getpid())
+        PMIx_Finalize(NULL, 0);
+}
+
+static opal_status keep_session(void) {
+    pid_t nobody = 0;
+    if (!atomic_compare_exchange_strong(&session_owner, &nobody, getpid()))
+        return OPAL_OK;
+    if (atexit(end_session) == 0 && PMIx_Init(NULL, NULL, 0) == PMIX_SUCCESS)
+        return OPAL_OK;
+    session_owner = 0;
+    return OPAL_FAIL(OPAL_ERR_SYSTEM, "cannot keep the PMIx session until the process exits");
+}
+
+/* ---- Counting a rank's joins ----
+ *
+ * The launcher keeps a rank's keys when its program exits, so the next program must use new ones.
+ * libpmix does not show a new process the old ones. So the count is also kept in a file, in the
+ * folder that the launcher makes for the job on each machine and removes afterwards. */
+
+static int open_count(const opal_member *member, int flags) {
+    const membership *joined = member->state;
+    const char *folder = getenv("PMIX_SERVER_TMPDIR");
+    char path[PATH_MAX] = "";
+    opal__append(path, sizeof path, "%s/libopal.%08x.%d", folder ? folder : "",
+                 opal__hash32(joined->self.nspace, strlen(joined->self.nspace)), member->rank);
+    errno = ENOENT;
+    return folder ? open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600) : -1;
+}
+
+static uint32_t count_joins(const opal_member *member) {
+    const membership *joined = member->state;
+    uint32_t count = 0;
+    pmix_value_t *value;
+    if (opal__pmix_get(&joined->self, JOINS_KEY, PMIX_OPTIONAL, PMIX_UINT32, &value) ==
+        PMIX_SUCCESS)
+        count = value->data.uint32;
+    opal__pmix_release(value);
+    int fd = count ? -1 : open_count(member, O_RDONLY);
+    if (fd >= 0 && read(fd, &count, sizeof count) != sizeof count)
+        count = 0;
+    if (fd >= 0)
+        close(fd);
+    return count;
+}
+
+static pmix_status_t note_join(const opal_member *member) {
+    const membership *joined = member->state;
+    pmix_value_t count = {.type = PMIX_UINT32, .data.uint32 = joined->join + 1};
+    int fd = open_count(member, O_WRONLY | O_CREAT);
+    if (fd < 0 || write(fd, &count.data.uint32, sizeof(uint32_t)) < 0) {
+        opal_last_error_set_errno("cannot write to PMIX_SERVER_TMPDIR");
+        opal_log(member->module->component, OPAL_LOG_INFO,
+                 "no later program can join as this rank: %s", opal_last_error());
+    }
+    if (fd >= 0)
+        close(fd);
+    return PMIx_Store_internal(&joined->self, JOINS_KEY, &count);
+}
+
+/* ---- The operations ---- */
+
+/* PMIX_LOCAL_RANK would tell, but libpmix 4.2 loses it in a session after MPI_Finalize(). */
+static opal_status list_neighbours(opal_member *member, const char *list) {
+    membership *joined = member->state;
+    opal__span all = opal__span_of(list ? list : ""), rest = all, peer;
+    size_t count = 0;
+    while (opal__span_next(&rest, ',', &peer))
+        count++;
+    if (!(joined->neighbours = calloc(count + 1, sizeof *joined->neighbours)))
+        return OPAL_FAIL_MEMORY();
+    while (opal__span_next(&all, ',', &peer)) {
+        pmix_proc_t *neighbour = &joined->neighbours[member->local_size++];
+        *neighbour = joined->self;
+        neighbour->rank = (pmix_rank_t)strtol(peer.at, NULL, 10);
+        member->local_rank += neighbour->rank < joined->self.rank;
+    }
+    return OPAL_OK;
+}
+
+static opal_status learn_place(opal_member *member) {
+    membership *joined = member->state;
+    pmix_proc_t all = joined->self;
+    all.rank = PMIX_RANK_WILDCARD;
+    pmix_value_t *size = NULL, *neighbours = NULL;
+    pmix_status_t code = opal__pmix_get(&all, PMIX_JOB_SIZE, PMIX_IMMEDIATE, PMIX_UINT32, &size);
+    if (code == PMIX_SUCCESS)
+        code = opal__pmix_get(&all, PMIX_LOCAL_PEERS, PMIX_IMMEDIATE, PMIX_STRING, &neighbours);
+    opal_status status;
+    if (code == PMIX_SUCCESS) {
+        member->rank = (int)joined->self.rank;
+        member->size = (int)size->data.uint32;
+        status = list_neighbours(member, neighbours->data.string);
+    } else {
+        status = FAIL_PMIX(OPAL_ERR_SYSTEM, code,
+                           "the launcher of %s does not tell its size and this machine's ranks",
+                           all.nspace);
+    }
+    opal__pmix_release(size);
+    opal__pmix_release(neighbours);
+    return status;
+}
+
+static void leave(opal_member *member) {
+    membership *joined = member->state;
+    opal__pmix_forget_lookups(joined);
+    free(joined->neighbours);
+    free(joined);
+    if (!member->forked)
+        PMIx_Finalize(NULL, 0);
+}
+
+/* The rank is taken first, since the launcher would take a second session's end for the rank's. */
+static opal_status connect_as_rank(membership *joined) {
+    const char *name = getenv("PMIX_NAMESPACE"), *folder = getenv("PMIX_SERVER_TMPDIR");
+    opal__append(joined->job, sizeof joined->job, "%s %s", name ? name : "", folder ? folder : "");
+    int rank;
+    opal_status status;
+    if ((status = opal__job_read_number("PMIX_RANK", 0, OPAL_PEER_MAX,
+                                        "; a wrapper must pass on the PMIX_ variables", &rank)) ||
+        (status = opal__job_take_rank(joined->job, rank)))
+        return status;
+    pmix_status_t code = PMIx_Init(&joined->self, NULL, 0);
+    if (code != PMIX_SUCCESS)
+        return FAIL_PMIX(OPAL_ERR_SYSTEM, code,
+                         "%s is set, but its launcher does not answer; start this process with "
+                         "mpirun or srun --mpi=pmix, or unset the PMIX_ variables",
+                         "PMIX_NAMESPACE");
+    return OPAL_OK;
+}
+
+static opal_status enter(opal_member *member) {
+    const config *settings = member->module->component->config;
+    membership *joined = member->state = calloc(1, sizeof *joined);
+    if (!joined)
+        return OPAL_FAIL_MEMORY();
+    opal_status status = connect_as_rank(joined);
+    if (status) {
+        free(joined); /* PMIx_Finalize() would crash now */
+        return status;
+    }
+    if ((settings->keep_session && (status = keep_session())) || (status = learn_place(member))) {
+        leave(member);
+        return status;
+    }
+    joined->join = count_joins(member);
+    opal__append(joined->key, sizeof joined->key, "libopal.address.%u", joined->join);
+    return OPAL_OK;
+}
+
+static opal_status exchange(opal_member *member, const void *address, size_t length) {
+    const config *settings = member->module->component->config;
+    membership *joined = member->state;
+    if (!address)
+        return OPAL_OK; /* the others learn of it when this process ends */
+
+    pmix_value_t bytes = {.type = PMIX_BYTE_OBJECT, .data.bo = {(char *)address, length}};
+    pmix_status_t code = note_join(member);
+    if (code == PMIX_SUCCESS)
+        code = PMIx_Put(PMIX_GLOBAL, joined->key, &bytes);
+    if (code == PMIX_SUCCESS)
+        code = PMIx_Commit();
+    if (code != PMIX_SUCCESS)
+        return FAIL_PMIX(OPAL_ERR_SYSTEM, code, "cannot publish the address of rank %d",
+                         member->rank);
+    return opal__pmix_await_others(member, settings->timeout);
+}
+
+static opal_status lookup(opal_member *member, int rank, const void **address, size_t *length) {
+    const config *settings = member->module->component->config;
+    int64_t timeout =
+        settings->lookup_timeout < settings->timeout ? settings->lookup_timeout : settings->timeout;
+    return opal__pmix_look_up(member->state, rank, timeout, address, length);
+}
+
+/* Launchers print the reason that PMIx_Abort() takes either not at all or once for each rank. */
+static opal_status abort_job(opal_member *member, int status, const char *reason) {
+    const membership *joined = member->state;
+    opal__job_announce_abort(member, joined->job, status, reason);
+    pmix_status_t code = PMIx_Abort(status, NULL, NULL, 0);
+    if (code == PMIX_SUCCESS)
+        opal__job_await_end();
+    else
+        opal_log(member->module->component, OPAL_LOG_WARNING,
+                 "the launcher is not told of the abort: PMIx says %s", PMIx_Error_string(code));
+    return OPAL_OK;
+}
+
+static opal_status init(opal_component *self) {
+    static const opal_job_ops ops = {
+        .enter = enter, .exchange = exchange, .lookup = lookup, .leave = leave, .abort = abort_job};
+    opal__launcher_id launcher;
+    opal_status status = opal__job_find_launcher(self, &launcher);
+    return status ? status : opal_module_add(self, NULL, &ops, sizeof ops, NULL);
+}
+
+OPAL_COMPONENT(job, pmix, OPAL_JOB_ABI, OPAL_LIBRARY_VERSION, 30,
+               OPAL_THREAD_SAFE | OPAL_HIDDEN_THREADS,
+               "Ranks that a PMIx launcher started, such as mpirun or srun", PARAMS, .init = init);
