@@ -7,6 +7,10 @@
  *     wait-3s          rank 0 waits that long for rank 1, and prints its share of a core
  *     wait-2ms         the same, 500 times
  *     fork             has a child leave the newest job and exit
+ *     helper           rank 0 forks a child that joins, and runs "$RANK join"; both must fail
+ *     send-join        joins while rank 0's sends to the last rank need that rank's older worker
+ *     early-leaver     of three ranks 1 leaves at once, and 0 must still hear from 2
+ *     abort-last       the last rank aborts with the status in $STATUS; abort-all: all do
  *     segment          creates a segment, prints its component, and never removes it
  *     kill, pause      raises SIGKILL, or waits for a signal
  *     mpi-init, mpi-talk, mpi-finalize      if it was built with -DWITH_MPI */
@@ -121,6 +125,88 @@ static void fork_and_leave(void) {
     require(child > 0 && waitpid(child, &outcome, 0) == child && outcome == 0, "the child left");
 }
 
+static void helper(void) {
+    if (opal_job_rank(newest()) != 0)
+        return;
+    pid_t child = fork();
+    if (child == 0) {
+        opal_context *context = NULL;
+        opal_job *job = NULL;
+        check(opal_context_create(NULL, &context));
+        _exit(opal_job_join(context, 0, &job) != OPAL_ERR_STATE);
+    }
+    int outcome = -1;
+    require(child > 0 && waitpid(child, &outcome, 0) == child && outcome == 0,
+            "the child is refused");
+    /* NOLINTNEXTLINE(cert-env33-c): it is how programs start their helpers */
+    require(system("! \"$RANK\" join && OPAL_MCA_job=singleton "
+                   "OPAL_MCA_job_singleton_ignore_launcher=true \"$RANK\" join place leave") == 0,
+            "the helper is refused, and then runs alone");
+}
+
+static void send_and_join(void) {
+    static char large[4 << 20];
+    opal_worker *worker = opal_job_worker(newest());
+    int rank = opal_job_rank(newest()), last = opal_job_size(newest()) - 1, small = 0;
+    opal_request request;
+    if (rank == 0) {
+        memset(large, 'x', sizeof large);
+        usleep(50000); /* so that the other is in its join by then */
+        check(opal_send(worker, (opal_envelope){last, 1}, &last, sizeof last));
+        check(opal_send(worker, (opal_envelope){last, 2}, large, sizeof large));
+    } else if (rank == last) {
+        check(opal_irecv(worker, (opal_envelope){0, 2}, large, sizeof large, &request));
+    }
+    join();
+    if (rank == last) {
+        check(opal_recv(worker, (opal_envelope){0, 1}, &small, sizeof small, NULL));
+        check(opal_request_wait(&request, OPAL_FOREVER));
+        require(small == last && large[sizeof large - 1] == 'x', "both messages are whole");
+    }
+}
+
+/* The launch makes the file `left` once rank 1's process has ended. */
+static void early_leaver(void) {
+    opal_worker *worker = opal_job_worker(newest());
+    opal_envelope any = {.peer = OPAL_ANY_PEER};
+    if (opal_job_rank(newest()) == 2) {
+        while (access("probed", F_OK) != 0)
+            usleep(10000);
+        check(opal_ssend(worker, (opal_envelope){0}, NULL, 0));
+        check(opal_recv(worker, (opal_envelope){0}, NULL, 0, NULL));
+    } else if (opal_job_rank(newest()) == 0) {
+        while (access("left", F_OK) != 0)
+            usleep(10000);
+        usleep(300000); /* for its launcher to forget it */
+        require(opal_probe(worker, any, OPAL_MILLISECONDS(20), NULL, NULL) == OPAL_ERR_TIMEOUT,
+                "a probe times out");
+        FILE *probed = fopen("probed", "w");
+        require(probed && fclose(probed) == 0, "a file can be made");
+        check(opal_recv(worker, any, NULL, 0, NULL));
+        check(opal_send(worker, (opal_envelope){2}, NULL, 0));
+        require(opal_recv(worker, (opal_envelope){1}, NULL, 0, NULL) == OPAL_ERR_PEER_GONE,
+                "rank 1 has gone");
+        puts(opal_last_error());
+    }
+}
+
+static void abort_all(void) {
+    const char *status = getenv("STATUS");
+    printf("last words");
+    opal_job_abort(newest(), status ? (int)strtol(status, NULL, 10) : 42, "100% %s\nbad input");
+}
+
+/* Rank 0 waits for a message, and the others make no call. */
+static void abort_last(void) {
+    int rank = opal_job_rank(newest()), last = opal_job_size(newest()) - 1;
+    if (rank == last)
+        abort_all();
+    if (rank == 0)
+        opal_recv(opal_job_worker(newest()), (opal_envelope){last}, NULL, 0, NULL);
+    for (;;)
+        pause();
+}
+
 static void segment(void) {
     static opal_context *context;
     static opal_segment *kept;
@@ -160,12 +246,26 @@ static const struct {
     const char *name;
     void (*run)(void);
 } steps[] = {
-    {"join", join},         {"leave", leave},         {"talk", talk},
-    {"place", place},       {"fork", fork_and_leave}, {"segment", segment},
-    {"kill", kill_self},    {"pause", await_signal},  {"idle", idle},
-    {"wait-3s", wait_3s},   {"wait-2ms", wait_2ms},
+    {"join", join},
+    {"leave", leave},
+    {"talk", talk},
+    {"place", place},
+    {"fork", fork_and_leave},
+    {"segment", segment},
+    {"kill", kill_self},
+    {"pause", await_signal},
+    {"idle", idle},
+    {"wait-3s", wait_3s},
+    {"wait-2ms", wait_2ms},
+    {"helper", helper},
+    {"send-join", send_and_join},
+    {"early-leaver", early_leaver},
+    {"abort-last", abort_last},
+    {"abort-all", abort_all},
 #ifdef WITH_MPI
-    {"mpi-init", mpi_init}, {"mpi-talk", mpi_talk},   {"mpi-finalize", mpi_finalize},
+    {"mpi-init", mpi_init},
+    {"mpi-talk", mpi_talk},
+    {"mpi-finalize", mpi_finalize},
 #endif
 };
 

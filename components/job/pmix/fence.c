@@ -3,7 +3,6 @@
 
 #include "opal/util/clock.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -28,45 +27,8 @@ static void fence_done(pmix_status_t code, void *arg) {
     fence_drop(waiting);
 }
 
-static bool has_ended(const pmix_proc_info_t *process) {
-    /* Open MPI 4 gives no state for a rank that has exited. */
-    if (process->state == PMIX_PROC_STATE_UNDEF)
-        return process->pid > 0 && kill(process->pid, 0) != 0 && errno == ESRCH;
-    return process->state > PMIX_PROC_STATE_UNTERMINATED;
-}
-
-static int first_ended(const pmix_data_array_t *table) {
-    for (size_t i = 0; i < table->size; i++) {
-        const pmix_proc_info_t *process = NULL;
-        if (table->type == PMIX_PROC_INFO) {
-            process = (const pmix_proc_info_t *)table->array + i;
-        } else if (table->type == PMIX_INFO) {
-            const pmix_value_t *value = &((const pmix_info_t *)table->array)[i].value;
-            process = value->type == PMIX_PROC_INFO ? value->data.pinfo : NULL;
-        }
-        if (process && has_ended(process))
-            return (int)process->proc.rank;
-    }
-    return -1;
-}
-
-/* A rank of this machine that has ended, or -1. A launcher ends the job when a rank fails, but
- * lets a fence wait for ever for one that exited with status 0. */
-static int find_ended_rank(membership *joined) {
-    char key[] = PMIX_QUERY_LOCAL_PROC_TABLE, *keys[] = {key, NULL};
-    pmix_info_t job = {.key = PMIX_NSPACE,
-                       .value = {.type = PMIX_STRING, .data.string = joined->self.nspace}};
-    pmix_query_t query = {.keys = keys, .qualifiers = &job, .nqual = 1};
-    pmix_info_t *answers = NULL;
-    size_t count = 0;
-    if (PMIx_Query_info(&query, 1, &answers, &count) != PMIX_SUCCESS || count == 0)
-        return -1;
-    const pmix_value_t *table = &answers[0].value;
-    int rank = table->type == PMIX_DATA_ARRAY ? first_ended(table->data.darray) : -1;
-    PMIX_INFO_FREE(answers, count);
-    return rank;
-}
-
+/* A launcher ends the job when a rank fails, but lets a fence wait for ever for one that exited
+ * with status 0. */
 static opal_status watch_fence(const opal_member *member, const fence *waiting, int64_t deadline) {
     /* A rank may also end just after the fence, so it gets one more pause to complete. */
     int ended = -1;
@@ -84,7 +46,7 @@ static opal_status watch_fence(const opal_member *member, const fence *waiting, 
                              "opal_job_join(), and slow ones need a longer time");
         if (waited < OPAL_JOB_PATIENCE && (waited += pause) >= OPAL_JOB_PATIENCE)
             opal__job_warn_of_wait(member);
-        ended = find_ended_rank(member->state);
+        ended = opal__pmix_ended_neighbour(member->state);
         if (ended < 0 && pause < OPAL_MILLISECONDS(8000))
             pause *= 2;
     }

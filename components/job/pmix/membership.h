@@ -30,6 +30,14 @@ static inline pmix_info_t opal__pmix_flag(const char *key) {
     return flag;
 }
 
+/* ---- neighbours.c ---- */
+
+/* Sets the `neighbours`, and the member's local rank and size. */
+opal_status opal__pmix_find_neighbours(opal_member *member);
+
+/* One of them that has ended, or -1. */
+int opal__pmix_ended_neighbour(membership *joined);
+
 /* ---- fence.c ---- */
 
 /* Returns when every rank has called it, and their addresses have been collected. */

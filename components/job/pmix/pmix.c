@@ -91,45 +91,19 @@ static pmix_status_t note_join(const opal_member *member) {
 
 /* ---- The operations ---- */
 
-/* PMIX_LOCAL_RANK would tell, but libpmix 4.2 loses it in a session after MPI_Finalize(). */
-static opal_status list_neighbours(opal_member *member, const char *list) {
-    membership *joined = member->state;
-    opal__span all = opal__span_of(list ? list : ""), rest = all, peer;
-    size_t count = 0;
-    while (opal__span_next(&rest, ',', &peer))
-        count++;
-    if (!(joined->neighbours = calloc(count + 1, sizeof *joined->neighbours)))
-        return OPAL_FAIL_MEMORY();
-    while (opal__span_next(&all, ',', &peer)) {
-        pmix_proc_t *neighbour = &joined->neighbours[member->local_size++];
-        *neighbour = joined->self;
-        neighbour->rank = (pmix_rank_t)strtol(peer.at, NULL, 10);
-        member->local_rank += neighbour->rank < joined->self.rank;
-    }
-    return OPAL_OK;
-}
-
 static opal_status learn_place(opal_member *member) {
-    membership *joined = member->state;
+    const membership *joined = member->state;
     pmix_proc_t all = joined->self;
     all.rank = PMIX_RANK_WILDCARD;
-    pmix_value_t *size = NULL, *neighbours = NULL;
+    pmix_value_t *size;
     pmix_status_t code = opal__pmix_get(&all, PMIX_JOB_SIZE, PMIX_IMMEDIATE, PMIX_UINT32, &size);
-    if (code == PMIX_SUCCESS)
-        code = opal__pmix_get(&all, PMIX_LOCAL_PEERS, PMIX_IMMEDIATE, PMIX_STRING, &neighbours);
-    opal_status status;
-    if (code == PMIX_SUCCESS) {
-        member->rank = (int)joined->self.rank;
-        member->size = (int)size->data.uint32;
-        status = list_neighbours(member, neighbours->data.string);
-    } else {
-        status = FAIL_PMIX(OPAL_ERR_SYSTEM, code,
-                           "the launcher of %s does not tell its size and this machine's ranks",
-                           all.nspace);
-    }
+    member->rank = (int)joined->self.rank;
+    member->size = code == PMIX_SUCCESS ? (int)size->data.uint32 : 0;
     opal__pmix_release(size);
-    opal__pmix_release(neighbours);
-    return status;
+    if (code != PMIX_SUCCESS)
+        return FAIL_PMIX(OPAL_ERR_SYSTEM, code, "the launcher of %s does not tell its size",
+                         all.nspace);
+    return opal__pmix_find_neighbours(member);
 }
 
 static void leave(opal_member *member) {
