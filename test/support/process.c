@@ -40,6 +40,11 @@ const char *refuse_memfd(void) {
     return refuse_calls(SYS_memfd_create, SYS_memfd_create);
 }
 
+const char *refuse_affinity(bool reading_too) {
+    return refuse_calls(SYS_sched_setaffinity,
+                        reading_too ? SYS_sched_getaffinity : SYS_sched_setaffinity);
+}
+
 bool write_text(const char *path, const char *text) {
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;

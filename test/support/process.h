@@ -29,6 +29,9 @@ const char *confine_to_own_memory(void);
 /* Makes memfd_create() fail, so that segments with no name lie in /dev/shm. */
 const char *refuse_memfd(void);
 
+/* Makes sched_setaffinity() fail, and perhaps sched_getaffinity(). */
+const char *refuse_affinity(bool reading_too);
+
 /* A network that has only loopback, and no socket but the test's own. */
 const char *confine_network(void);
 

@@ -4,7 +4,7 @@
 
 # The command line.
 expect 0 opal_run --help
-holds out --keep-going --timeout --bind-to --mca
+holds out --keep-going --timeout --bind-to --mca --tag-output --report-bindings
 expect 0 opal_run --version
 holds out "opal_run (libopal) $(pkg-config --modversion opal)"
 refused() {
@@ -40,6 +40,26 @@ inherited='ls /proc/self/fd; ulimit -n; exec grep "^Sig[BI]" /proc/self/status'
 )
 opal_run -n 2 "$RANK" join talk leave <&- >&- 2>&- || fail "closed streams are in the way"
 
+# The soft limit on descriptors rises with the job's size, up to the hard one, and never falls.
+# limit_is LIMIT SOFT HARD RANKS
+limit_is() {
+    (ulimit -Sn "$2" && ulimit -Hn "$3" && expect 0 opal_run -n "$4" sh -c 'ulimit -Sn; ulimit -Hn')
+    [[ $(sort -nu out | xargs) == "$(printf '%s\n' "$1" "$3" | uniq | xargs)" ]] ||
+        fail "limits $2 and $3 became $(sort -nu out | xargs)"
+}
+limit_is 288 32 1000 40
+limit_is 200 32 200 40
+limit_is 900 900 1000 40
+(ulimit -Sn 24 && expect 0 opal_run -n 24 "$RANK" join join talk leave leave)
+
+# With too few for the output's pipes, the job still runs.
+limit_is 80 80 80 40
+counts err 1 "lines may be torn"
+(ulimit -n 64 && expect 0 opal_run -n 40 "$RANK" join leave)
+(ulimit -n 104 && expect 0 opal_run -n 40 sh -c 'test -p /dev/stdout -a -f /dev/stderr')
+(ulimit -n 80 && refused "raise ulimit -Hn" -n 40 --tag-output touch ran)
+(ulimit -n 144 && expect 0 opal_run -n 40 "$RANK" join talk leave && quiet)
+
 # Only rank 0 reads the input.
 echo typed | expect 0 opal_run -n 3 sh -c 'echo "$OPAL_RANK:$(cat)"'
 diff <(sort out) <(printf '0:typed\n1:\n2:\n') || fail "the input went astray"
@@ -53,6 +73,15 @@ counts err 1 "Permission denied"
 cp "$RANK" here
 expect 127 opal_run -n 3 here
 holds err "write ./here"
+mkdir folder
+expect 127 opal_run -n 1 folder
+lacks err "write ./folder"
+echo '#!/absent/shell' >script
+chmod +x script
+expect 127 opal_run -n 2 ./script
+counts err 1 "./script: the interpreter that it names does not exist"
+expect 1 sh -c 'opal_run --help >/dev/full'
+holds err "No space left"
 
 # A failure ends the others, and gives its status.
 expect 7 opal_run -n 3 sh -c '[ $OPAL_RANK = 1 ] && exit 7; exec sleep 600'
@@ -83,11 +112,21 @@ cores=$(allowed -n "$(nproc)" --bind-to core | wc -l)
 if (($(nproc) > 2 || $(lscpu --parse=core | grep -v '^#' | sort -u | wc -l) == $(nproc))); then
     ((cores > 1 || $(nproc) == 1)) || fail "--bind-to core puts all ranks in one place"
 fi
-[[ $(allowed -n "$cores" | wc -l) == "$cores" ]] || fail "ranks share a core by default"
+[[ $(allowed -n 1) == "$everywhere" ]] || fail "a lone rank does not keep all CPUs"
+[[ $(allowed -n "$(nproc)" | wc -l) == "$(nproc)" ]] || fail "ranks share a CPU by default"
 [[ $(allowed -n $((2 * cores)) --bind-to core | wc -l) == "$cores" ]] || fail "no wrapping round"
 last=${everywhere##*[!0-9]}
 expect 0 taskset -c "$last" opal_run -n 2 --bind-to core grep Cpus_allowed_list /proc/self/status
 counts out 2 $'\t'"$last"
+
+# --report-bindings tells what the ranks find.
+for options in "-n 1" "-n 2" "-n 3 --bind-to core" "-n 2 --bind-to none"; do
+    # shellcheck disable=SC2086
+    expect 0 opal_run $options --report-bindings \
+        sh -c 'echo "$OPAL_RANK $(grep Cpus_allowed_list /proc/self/status | cut -f 2)"'
+    diff <(sort out) <(sed -E 's/^opal_run: rank (.) .* CPUs /\1 /' err) || fail "$options: a lie"
+done
+counts err 2 "is not bound"
 
 # --mca reaches the ranks, and beats the environment in any spelling.
 OPAL_MCA_SHMEM=mmap expect 0 opal_run -n 2 --mca shmem mmap -mca Shmem posix "$RANK" segment

@@ -1,9 +1,9 @@
 /* Finding this process's descendants in /proc, whatever group or session they have moved to. */
 #include "tools/run/run.h"
 
+#include "opal/util/process.h"
+
 #include <dirent.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -11,31 +11,25 @@
 
 /* The parent of a process, or 0 if there is none or the process has gone. */
 static pid_t parent_of(pid_t process) {
-    char text[256];
-    snprintf(text, sizeof text, "/proc/%d/stat", process);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return 0;
-    ssize_t length = read(fd, text, sizeof text - 1);
-    close(fd);
-    text[length > 0 ? length : 0] = '\0';
-
-    /* "PID (NAME) STATE PARENT ...", where NAME may hold anything and STATE is one letter. */
-    const char *rest = strrchr(text, ')');
-    return rest && strlen(rest) > 4 ? (pid_t)strtol(rest + 4, NULL, 10) : 0;
+    opal__process found;
+    return opal__process_read(process, &found) ? found.parent : 0;
 }
 
-/* In a PID namespace that kept the outer /proc, its numbers would name the wrong processes. */
-static DIR *open_processes(void) {
-    char self[32] = "";
-    if (readlink("/proc/self", self, sizeof self - 1) < 0 || strtol(self, NULL, 10) != getpid())
-        return NULL;
-    return opendir("/proc");
+bool family_signal_one(pid_t process, int signal) {
+    static pid_t refused; /* one complaint is enough for the several signals of a job's end */
+    if (kill(process, signal) == 0)
+        return true;
+    if (errno != ESRCH && process != refused) {
+        refused = process;
+        complain("cannot send signal %d to process %d of the job: %s", signal, process,
+                 strerror(errno));
+    }
+    return false;
 }
 
 /* Returns how many descendants took the signal, or -1. The group `spared` is passed over. */
 static int signal_generations(int signal, int generations, pid_t spared) {
-    DIR *processes = open_processes();
+    DIR *processes = opal__process_table_is_ours() ? opendir("/proc") : NULL;
     if (!processes)
         return -1;
     int count = 0;
@@ -48,14 +42,14 @@ static int signal_generations(int signal, int generations, pid_t spared) {
             ancestor = parent_of(ancestor);
         /* An ancestor that has just gone breaks the chain, but then we may be the new parent. */
         if (ancestor == self || (generations > 1 && parent_of(process) == self))
-            count += getpgid(process) != spared && kill(process, signal) == 0;
+            count += getpgid(process) != spared && family_signal_one(process, signal);
     }
     closedir(processes);
     return count;
 }
 
-bool family_signal(int signal, pid_t spared) {
-    return signal_generations(signal, 1024, spared) >= 0;
+int family_signal(int signal, pid_t spared) {
+    return signal_generations(signal, 1024, spared);
 }
 
 /* Only children are killed, since their numbers cannot pass to a stranger before we reap them.

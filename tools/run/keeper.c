@@ -1,37 +1,46 @@
-/* The keeper: the parent of the ranks, which decides when and how the job ends. */
+/* The keeper: the parent of the ranks, which decides when and how the job ends. Its loop waits
+ * nowhere but in poll(), whatever becomes of the output. */
 #include "tools/run/run.h"
 
 #include "opal/util/clock.h"
 #include "opal/util/list.h"
+#include "tools/run/roster.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/wait.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-/* A rank's peers learn of its death before its parent does, and may exit first. So the end waits
- * this long, and a death by a signal within it is taken for the cause of the other failures. It
- * also lets the others print their own errors, and a wrapper's `tee` finish. */
-#define SETTLING_TIME OPAL_MILLISECONDS(50)
+/* Lets the other ranks print their own errors before they are ended, and a wrapper's `tee` finish.
+ * Before a suspension, lets a rank's own handler of Ctrl-Z run: it would else stop its rank anew
+ * after the resumption. */
+enum { SETTLING_MS = 50 };
 
-/* A job passes through these in order. Each lasts until `deadline`, or until no process is left. */
-typedef enum phase { RUNNING, SETTLING, ENDING, OVER } phase;
+/* How long the output is waited for once someone has insisted on an end. */
+#define LAST_CALL OPAL_MILLISECONDS(500)
+
+/* A process that forks while the job is being stopped takes another pass over /proc. */
+enum { STOP_PASSES = 8 };
+
+/* A job passes through these in order. Up to ENDING, each lasts until `deadline` or until no
+ * process is left. Then they are all gone, and the rest of their output is written. */
+typedef enum phase { RUNNING, SETTLING, ENDING, DELIVERING, ABANDONING, OVER } phase;
 
 typedef struct keeper {
     const run_options *options;
-    meeting *place;
-    pid_t *pids; /* by rank; 0 once it has ended */
-    int running;
+    roster ranks;
     pid_t group; /* the front's */
-    int front, children;
+    int front;   /* -1 once it has gone */
+    int children;
     phase phase;
-    int64_t deadline;
-    int status;
-    int64_t status_final; /* until then, a death by a signal replaces the status */
+    int64_t deadline, time_out;
+    int64_t suspended_at; /* 0 unless it is suspended; no deadline passes then */
+    int signal;           /* the last that asked for the end, or 0 */
+    bool failed;          /* a rank's failure, an abort or an error of ours is ending it */
+    uint64_t delivered;   /* bytes of output when `deadline` was set */
 } keeper;
 
 static void advance(keeper *job, phase next, int64_t duration) {
@@ -43,169 +52,263 @@ static void advance(keeper *job, phase next, int64_t duration) {
 
 static void signal_ranks(const keeper *job, int number, pid_t spared) {
     for (int rank = 0; rank < job->options->size; rank++)
-        if (job->pids[rank] && getpgid(job->pids[rank]) != spared)
-            kill(job->pids[rank], number);
+        if (job->ranks.pids[rank] && getpgid(job->ranks.pids[rank]) != spared)
+            family_signal_one(job->ranks.pids[rank], number);
 }
 
 /* A shell passes no signal on to the program that it waits for, so this goes to everyone. */
-static void signal_everyone(const keeper *job, int number, pid_t spared) {
-    if (!family_signal(number, spared))
+static int signal_everyone(const keeper *job, int number, pid_t spared) {
+    int count = family_signal(number, spared);
+    if (count < 0)
         signal_ranks(job, number, spared);
+    return count;
+}
+
+/* SIGSTOP, because a process can ignore SIGTSTP, and one in a session of its own always does. */
+static void suspend(keeper *job) {
+    if (!job->suspended_at)
+        job->suspended_at = opal__now();
+    output_set_suspended(true);
+    poll(NULL, 0, SETTLING_MS);
+    for (int pass = 0, count = 0, before = -1; pass < STOP_PASSES && count != before; pass++) {
+        before = count;
+        count = signal_everyone(job, SIGSTOP, NO_GROUP);
+    }
+    if (send(job->front, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 && errno != EPIPE)
+        complain("cannot confirm that the job is suspended: %s", strerror(errno));
+}
+
+static void postpone(int64_t *deadline, int64_t delay) {
+    if (__builtin_add_overflow(*deadline, delay, deadline))
+        *deadline = INT64_MAX;
+}
+
+static void restart_clock(keeper *job) {
+    int64_t delay = job->suspended_at ? opal__now() - job->suspended_at : 0;
+    postpone(&job->deadline, delay);
+    postpone(&job->time_out, delay);
+    job->suspended_at = 0;
+    output_set_suspended(false);
+}
+
+static void resume(keeper *job) {
+    restart_clock(job);
+    signal_everyone(job, SIGCONT, NO_GROUP);
 }
 
 static void ask_to_end(keeper *job, int number, pid_t spared) {
+    roster_close(&job->ranks);
     signal_everyone(job, number, spared);
     signal_everyone(job, SIGCONT, NO_GROUP); /* a stopped process would not act on it */
     advance(job, ENDING, job->options->grace);
 }
 
-static void set_status(keeper *job, int status, bool by_signal) {
-    if (job->status != 0 && !(by_signal && opal__now() < job->status_final))
+static void wait_for_reader(keeper *job) {
+    job->delivered = output_bytes_written();
+    job->deadline = opal__deadline(job->options->grace > READER_PATIENCE ? job->options->grace
+                                                                         : READER_PATIENCE);
+}
+
+/* Leaves nothing of the job but its output. After a normal end only the time-out limits that. */
+static void end_processes(keeper *job) {
+    if (job->phase >= DELIVERING)
         return;
-    job->status = status;
-    job->status_final = by_signal || job->phase >= ENDING ? 0 : opal__deadline(SETTLING_TIME);
+    roster_close(&job->ranks);
+    signal_ranks(job, SIGKILL, NO_GROUP);
+    memset(job->ranks.pids, 0, (size_t)job->options->size * sizeof *job->ranks.pids);
+    family_kill();
+    settings_reclaim_segments();
+    output_close();
+    job->phase = DELIVERING;
+    wait_for_reader(job);
+    if (!job->failed && !job->signal && job->deadline < job->time_out)
+        job->deadline = job->time_out;
 }
 
-static void give_up(keeper *job) {
+static void fail(keeper *job, int status) {
     complain("%s", opal_last_error());
-    set_status(job, EXIT_FAILURE, false);
-    job->phase = OVER;
+    roster_close(&job->ranks);
+    roster_set_status(&job->ranks, status);
+    job->failed = true;
 }
 
-static void rank_ended(keeper *job, int rank, int outcome) {
-    bool by_signal = WIFSIGNALED(outcome);
-    int status = by_signal ? EXIT_SIGNALLED + WTERMSIG(outcome) : WEXITSTATUS(outcome);
-    char how[128];
-    if (by_signal)
-        snprintf(how, sizeof how, "was killed by signal %d (%s%s)", WTERMSIG(outcome),
-                 strsignal(WTERMSIG(outcome)), WCOREDUMP(outcome) ? ", core dumped" : "");
-    else
-        snprintf(how, sizeof how, "exited with status %d", status);
-
-    job->pids[rank] = 0;
-    job->running--;
-    bool fatal = status != 0 && !job->options->keep_going;
-    if (status != 0 && job->phase < ENDING) {
-        bool first = job->phase == RUNNING && job->running > 0;
-        const char *sequel = fatal ? "; ending the other ranks" : "; the others run on";
-        /* Failures that only follow from the first would hide it. */
-        if (job->phase == RUNNING || (by_signal && opal__now() < job->status_final))
-            complain("rank %d %s%s", rank, how, first ? sequel : "");
-    }
-    if (status != 0)
-        set_status(job, status, by_signal && job->phase < ENDING);
-    if (fatal || job->running == 0)
-        advance(job, SETTLING, SETTLING_TIME);
-    meeting_rank_ended(job->place, rank, how);
-}
-
-static void reap(keeper *job) {
-    struct signalfd_siginfo pending;
-    pid_t first = read(job->children, &pending, sizeof pending) > 0 ? (pid_t)pending.ssi_pid : -1;
-
-    /* The signal names the child that ended first, while waitpid() goes by the order of birth. */
-    int outcome = 0;
-    pid_t pid = first > 0 ? waitpid(first, &outcome, WNOHANG) : 0;
-    do {
-        for (int rank = 0; pid > 0 && rank < job->options->size; rank++)
-            if (job->pids[rank] == pid)
-                rank_ended(job, rank, outcome);
-    } while ((pid = waitpid(-1, &outcome, WNOHANG)) > 0);
-    if (pid < 0)
-        job->phase = OVER; /* no descendant is left */
+static void hurry(keeper *job) {
+    int64_t soon = opal__deadline(LAST_CALL);
+    if (job->deadline > soon)
+        job->deadline = soon;
 }
 
 static void hear_front(keeper *job) {
     relayed_signal relayed;
-    if (read(job->front, &relayed, sizeof relayed) != sizeof relayed)
-        job->phase = OVER; /* the front was killed */
-    else if (relayed.number == SIGUSR1 || relayed.number == SIGUSR2)
+    if (read(job->front, &relayed, sizeof relayed) != sizeof relayed) { /* the front was killed */
+        job->front = -1;
+        job->signal = SIGKILL;
+        restart_clock(job);
+        end_processes(job);
+        hurry(job);
+    } else if (relayed.number == SIGUSR1 || relayed.number == SIGUSR2) {
         signal_ranks(job, relayed.number, NO_GROUP);
-    else
-        ask_to_end(job, relayed.number, relayed.from_terminal ? job->group : NO_GROUP);
+    } else if (relayed.number == SIGSTOP) {
+        suspend(job);
+    } else if (relayed.number == SIGCONT) {
+        resume(job);
+    } else if (relayed.number == SIGWINCH) {
+        if (output_resize()) /* the terminal's own signal came before the new size */
+            signal_everyone(job, SIGWINCH, NO_GROUP);
+    } else {
+        job->signal = relayed.number;
+        restart_clock(job);
+        if (job->phase < DELIVERING)
+            ask_to_end(job, relayed.number, relayed.from_terminal ? job->group : NO_GROUP);
+        else
+            hurry(job);
+    }
 }
 
-static void pass_deadline(keeper *job) {
-    if (job->phase == ENDING) {
-        job->phase = OVER;
-        if (job->running > 0) {
-            complain("killing the %d of %d ranks that did not end in time; see --grace",
-                     job->running, job->options->size);
-            set_status(job, EXIT_SIGNALLED + SIGKILL, false);
-        }
-        return;
+static void hear_ranks(keeper *job, bool some_ended) {
+    /* The signal names the child that ended first, while waitpid() goes by the order of birth. */
+    struct signalfd_siginfo pending;
+    bool any_left = !some_ended || read(job->children, &pending, sizeof pending) <= 0 ||
+                    roster_reap(&job->ranks, (pid_t)pending.ssi_pid);
+    if (roster_update(&job->ranks) != OPAL_OK) {
+        fail(job, EXIT_FAILURE);
+        any_left = false;
     }
-    if (job->phase == RUNNING) {
+    job->failed |= job->ranks.doomed;
+    if (!any_left)
+        end_processes(job);
+    else if (job->failed || roster_running(&job->ranks) == 0)
+        advance(job, SETTLING, OPAL_MILLISECONDS(SETTLING_MS));
+}
+
+static void hear_output(keeper *job) {
+    if (output_check() == OPAL_OK)
+        return;
+    fail(job, EXIT_FAILURE);
+    advance(job, SETTLING, 0);
+    if (job->phase == DELIVERING)
+        wait_for_reader(job);
+}
+
+static void pass_time_out(keeper *job) {
+    roster_close(&job->ranks);
+    job->failed = job->ranks.doomed;
+    if (!job->failed) {
         complain("the time-out of %gs has passed with %d of %d ranks running; ending them",
-                 (double)job->options->timeout / 1e9, job->running, job->options->size);
-        job->status = EXIT_TIMED_OUT;
+                 (double)job->options->timeout / 1e9, roster_running(&job->ranks),
+                 job->options->size);
+        job->ranks.status = EXIT_TIMED_OUT;
     }
     ask_to_end(job, SIGTERM, NO_GROUP);
 }
 
+static void pass_grace(keeper *job) {
+    if (roster_running(&job->ranks) > 0) {
+        complain("killing the %d of %d ranks that did not end in time; see --grace",
+                 roster_running(&job->ranks), job->options->size);
+        roster_set_status(&job->ranks, EXIT_SIGNALLED + SIGKILL);
+    }
+    end_processes(job);
+}
+
+/* A failure's output tells its cause, so it is written for as long as the reader takes some. */
+static void pass_delivery(keeper *job) {
+    bool timed_out = opal__now() >= job->time_out;
+    if (!job->signal && !timed_out && output_bytes_written() != job->delivered) {
+        wait_for_reader(job);
+        return;
+    }
+    const char *cause = timed_out ? "the time-out has passed" : "the job has failed";
+    complain("dropping the output that has not been read, since %s",
+             job->signal ? "a signal has ended the job" : cause);
+    roster_set_status(&job->ranks, job->signal ? EXIT_SIGNALLED + job->signal : EXIT_TIMED_OUT);
+    advance(job, ABANDONING, LAST_CALL);
+}
+
+static void pass_deadline(keeper *job) {
+    if (job->phase == RUNNING)
+        pass_time_out(job);
+    else if (job->phase == SETTLING)
+        ask_to_end(job, SIGTERM, NO_GROUP);
+    else if (job->phase == ENDING)
+        pass_grace(job);
+    else if (job->phase == DELIVERING)
+        pass_delivery(job);
+    else
+        job->phase = OVER;
+}
+
+/* An error may come with the very last write, and its message has to be written too. */
+static bool is_over(keeper *job) {
+    if (job->phase == DELIVERING && output_delivered()) {
+        hear_output(job);
+        return output_delivered();
+    }
+    return job->phase == OVER || (job->phase == ABANDONING && output_messages_delivered());
+}
+
 static void watch(keeper *job) {
-    struct pollfd watched[] = {{.fd = job->front, .events = POLLIN},
-                               {.fd = meeting_fd(job->place), .events = POLLIN},
-                               {.fd = job->children, .events = POLLIN}};
-    while (job->phase != OVER) {
-        if (poll(watched, OPAL_COUNT(watched), opal__poll_timeout(job->deadline)) < 0) {
-            if (errno == EINTR)
-                continue;
+    enum { FRONT, OUTPUT, MEETING, CHILDREN };
+    while (!is_over(job)) {
+        struct pollfd watched[] = {
+            [FRONT] = {.fd = job->front, .events = POLLIN},
+            [OUTPUT] = {.fd = output_fd(), .events = POLLIN},
+            [MEETING] = {.fd = meeting_fd(job->ranks.place), .events = POLLIN},
+            [CHILDREN] = {.fd = job->children, .events = POLLIN}};
+        nfds_t count = job->phase < DELIVERING ? OPAL_COUNT(watched) : MEETING;
+        int64_t wake = job->ranks.judge_at < job->deadline ? job->ranks.judge_at : job->deadline;
+        if (poll(watched, count, job->suspended_at ? -1 : opal__poll_timeout(wake)) < 0 &&
+            errno != EINTR) {
             opal_last_error_set_errno("cannot wait for the ranks");
-            give_up(job);
+            fail(job, EXIT_FAILURE);
+            end_processes(job);
             return;
         }
-        if (watched[0].revents)
+        if (watched[FRONT].revents)
             hear_front(job);
-        if (watched[1].revents && meeting_serve(job->place) != OPAL_OK)
-            give_up(job);
-        if (watched[2].revents)
-            reap(job);
-        if (job->phase != OVER && opal__now() >= job->deadline)
+        if (watched[OUTPUT].revents)
+            hear_output(job);
+        if (job->phase < DELIVERING)
+            hear_ranks(job, watched[CHILDREN].revents != 0);
+        if (!job->suspended_at && opal__now() >= job->deadline)
             pass_deadline(job);
     }
 }
 
 static opal_status prepare(keeper *job) {
-    /* Signals for the job come through the front. This also allows printing in the background. */
+    /* Signals for the job come through the front. This also allows printing in the background, and
+     * turns a write's SIGPIPE or SIGXFSZ into an error. The output's threads inherit the mask. */
     sigset_t signals;
     sigfillset(&signals);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
 
-    job->pids = calloc((size_t)job->options->size, sizeof *job->pids);
-    if (!job->pids)
-        return OPAL_FAIL_MEMORY();
     job->children = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     /* With a name of its own, the keeper is not caught by a kill of every opal_run. */
     if (job->children < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 ||
         prctl(PR_SET_NAME, "opal_keeper") != 0)
         return OPAL_FAIL_ERRNO("cannot watch over the ranks");
-    opal_status status = meeting_create(job->options->size, &job->place);
-    return status == OPAL_OK ? meeting_export(job->place) : status;
+    return roster_init(&job->ranks, job->options);
 }
 
 int keeper_run(const run_options *options, int front, const sigset_t *mask) {
-    keeper job = {.options = options,
-                  .running = options->size,
-                  .group = getpgrp(),
-                  .front = front,
-                  .deadline = opal__deadline(options->timeout)};
-    if (prepare(&job) == OPAL_OK) {
-        job.status = ranks_start(options, mask, job.pids);
-        setpgid(0, 0);
-        if (job.status == 0) {
-            settings_reclaim_segments(); /* what jobs under other launchers have left */
-            watch(&job);
-        }
-        signal_ranks(&job, SIGKILL, NO_GROUP);
-        family_kill();
-        settings_reclaim_segments();
-    } else {
-        give_up(&job);
+    keeper job = {.options = options, .group = getpgrp(), .front = front};
+    job.deadline = job.time_out = opal__deadline(options->timeout);
+    if (prepare(&job) != OPAL_OK) {
+        complain("%s", opal_last_error());
+        roster_release(&job.ranks);
+        return EXIT_FAILURE;
     }
-    meeting_destroy(job.place);
-    free(job.pids);
-    return job.status;
+    int status = ranks_start(options, mask, job.ranks.pids);
+    setpgid(0, 0);
+    if (status == 0) {
+        settings_reclaim_segments(); /* what jobs under other launchers have left */
+    } else {
+        fail(&job, status);
+        end_processes(&job);
+    }
+    watch(&job);
+    roster_release(&job.ranks);
+    return job.ranks.status == NO_STATUS ? 0 : job.ranks.status;
 }

@@ -12,7 +12,9 @@ static const char help[] =
     "Runs N ranks of PROGRAM on this machine, with OPAL_RANK and OPAL_SIZE set.\n"
     "\n"
     "  -n N                 the number of ranks; more than there are cores is fine\n"
-    "  --bind-to core|none  by default, to cores if there is one for each rank\n"
+    "  --bind-to core|none  a core each, or all CPUs; by default, an equal share each\n"
+    "  --report-bindings    print the CPUs of each rank\n"
+    "  --tag-output         put the rank before each line of output\n"
     "  --mca NAME VALUE     set a parameter in every rank\n"
     "  --tune FILES         read parameters from these files, with commas between them\n"
     "  --keep-going         when a rank fails, let the others run on\n"
@@ -23,12 +25,6 @@ static const char help[] =
     "Rank 0 reads the standard input. The exit status is that of the first rank to fail\n"
     "(128 + N for signal N), 124 after a time-out, 126 or 127 if PROGRAM cannot be run,\n"
     "and 1 if opal_run itself fails.\n";
-
-void complain(const char *format, ...) {
-    char line[OPAL_LINE_MAX];
-    OPAL_FORMAT_LINE(line, format);
-    fprintf(stderr, "opal_run: %s\n", line);
-}
 
 #define REFUSE(...) (complain(__VA_ARGS__), exit(EXIT_FAILURE))
 
@@ -77,18 +73,20 @@ static char *add_files(char *list, const char *files) {
 }
 
 static _Noreturn void print_and_exit(const char *text) {
-    fputs(text, stdout);
-    exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+    if (fputs(text, stdout) < 0 || fflush(stdout) != 0)
+        REFUSE("cannot write to the standard output: %s", strerror(errno));
+    exit(EXIT_SUCCESS);
 }
 
 void options_parse(int argc, char **argv, run_options *options) {
     static const struct option known[] = {
-        {"np", required_argument, NULL, 'n'},    {"bind-to", required_argument, NULL, 'b'},
-        {"mca", required_argument, NULL, 'm'},   {"tune", required_argument, NULL, 'f'},
-        {"keep-going", no_argument, NULL, 'k'},  {"timeout", required_argument, NULL, 't'},
-        {"grace", required_argument, NULL, 'g'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},     {NULL, 0, NULL, 0}};
-    *options = (run_options){.bind = BIND_IF_ENOUGH,
+        {"np", required_argument, NULL, 'n'},        {"bind-to", required_argument, NULL, 'b'},
+        {"mca", required_argument, NULL, 'm'},       {"tune", required_argument, NULL, 'f'},
+        {"keep-going", no_argument, NULL, 'k'},      {"timeout", required_argument, NULL, 't'},
+        {"grace", required_argument, NULL, 'g'},     {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},         {"tag-output", no_argument, NULL, 'o'},
+        {"report-bindings", no_argument, NULL, 'r'}, {NULL, 0, NULL, 0}};
+    *options = (run_options){.bind = BIND_SHARE,
                              .timeout = OPAL_FOREVER,
                              .grace = OPAL_MILLISECONDS(2000),
                              .settings = calloc(2 * (size_t)argc, sizeof *options->settings)};
@@ -117,6 +115,12 @@ void options_parse(int argc, char **argv, run_options *options) {
             break;
         case 'k':
             options->keep_going = true;
+            break;
+        case 'o':
+            options->tag_output = true;
+            break;
+        case 'r':
+            options->report_bindings = true;
             break;
         case 't':
             options->timeout = parse_time("--timeout", optarg);

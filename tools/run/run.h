@@ -2,7 +2,7 @@
  *
  *     front (main.c)           the process that the user started: relays signals, and waits
  *       keeper (keeper.c)      starts the ranks, serves their joins, and ends the job
- *         ranks ...
+ *         ranks ...            write to pipes, which threads of the keeper forward (output.c)
  *
  * No process can clean up after its own SIGKILL, so there are two, and each ends the job when the
  * other dies. Both adopt orphans, which keeps every descendant within reach. The ranks stay in the
@@ -11,11 +11,11 @@
 #ifndef OPAL_TOOLS_RUN_H
 #define OPAL_TOOLS_RUN_H
 
+#include "tools/run/binding.h"
 #include "tools/run/meeting.h"
 
 #include <opal.h>
 
-#include <sched.h>
 #include <signal.h>
 #include <sys/types.h>
 
@@ -24,12 +24,10 @@ enum { EXIT_TIMED_OUT = 124, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_S
 
 /* ---- options.c ---- */
 
-typedef enum binding { BIND_CORE, BIND_NONE, BIND_IF_ENOUGH } binding;
-
 typedef struct run_options {
     int size;
     binding bind;
-    bool keep_going;
+    bool keep_going, tag_output, report_bindings;
     int64_t timeout, grace;
     const char **settings; /* name, value, ..., NULL */
     char *tune_files;      /* the value of one of them, or NULL */
@@ -39,40 +37,65 @@ typedef struct run_options {
 /* Exits after --help, --version or a mistake. The caller frees `settings` and `tune_files`. */
 void options_parse(int argc, char **argv, run_options *options);
 
-/* Prints one line on stderr, in one piece. */
+/* ---- output.c ---- */
+
+/* How long a reader that takes nothing is waited for, unless the job has ended normally. */
+#define READER_PATIENCE OPAL_MILLISECONDS(3000)
+
+/* Prints one line on stderr, in one piece. After output_start() it never waits. */
 void complain(const char *format, ...) OPAL_PRINTF(1, 2);
+
+/* Decides which streams to forward, and returns the descriptors that this takes for each rank.
+ * output_limit() makes do with fewer than that: the ranks inherit the other streams. */
+int output_plan(const run_options *options);
+void output_limit(int descriptors);
+
+/* In this order. `ends` gets the next rank's standard output and error, which may be one
+ * descriptor, or -1 for a stream that it inherits. No fork may follow output_start(). */
+opal_status output_open(const run_options *options);
+opal_status output_add_rank(int ends[2]);
+opal_status output_start(void);
+
+/* Check when the descriptor is readable. That fails once for a stream that cannot be written. */
+int output_fd(void);
+opal_status output_check(void);
+
+/* The calls of sink.h, for both streams. */
+void output_close(void);
+bool output_delivered(void);
+bool output_messages_delivered(void);
+uint64_t output_bytes_written(void);
+void output_set_suspended(bool suspended);
+bool output_resize(void);
 
 /* ---- settings.c ---- */
 
 /* Validates the --mca settings, and puts them into the environment for the ranks. */
 bool settings_export(const run_options *options);
 
+/* The file that a command's name stands for, by the PATH if it has no slash. */
+bool settings_find_program(const char *name, char *path, size_t size);
+
 /* Removes the segments of dead processes, wherever the ranks' settings put them. */
 void settings_reclaim_segments(void);
-
-/* ---- cores.c ---- */
-
-/* For the CPU_*_S macros: room for the 8,192 CPUs that Linux can have. */
-typedef struct cpus {
-    cpu_set_t set[8192 / CPU_SETSIZE];
-} cpus;
-
-/* The CPUs that this process may use, core by core. The array is the caller's to free. */
-opal_status cores_find(cpus **cores, int *count);
 
 /* ---- family.c ---- */
 
 enum { NO_GROUP = -2 };
 
-/* Signals this process's descendants outside the group `spared`. False if they cannot be listed. */
-bool family_signal(int signal, pid_t spared);
+/* Signals a process of the job, and complains if that is refused. False then, or if it has gone. */
+bool family_signal_one(pid_t process, int signal);
+
+/* Signals this process's descendants outside the group `spared`. Returns how many took the signal,
+ * or -1 if they cannot be listed. */
+int family_signal(int signal, pid_t spared);
 
 /* Kills and reaps every descendant of this process, which must adopt orphans. */
 void family_kill(void);
 
 /* ---- keeper.c ---- */
 
-/* What the front writes to the keeper's pipe. */
+/* What the front sends to the keeper. SIGSTOP suspends the job, and is answered with a byte. */
 typedef struct relayed_signal {
     int number;
     int from_terminal; /* the front's process group has had it already */
@@ -83,8 +106,9 @@ int keeper_run(const run_options *options, int front, const sigset_t *mask);
 
 /* ---- ranks.c ---- */
 
-/* Raises this process's limit on descriptors, and starts the ranks under the old one. Returns 0,
- * or the job's exit status after a complaint. `pids` gets those that were started. */
+/* Raises this process's limit on descriptors, and starts the ranks and the output. Returns 0, or
+ * the job's exit status with the cause in opal_last_error(). `pids` gets those that were started.
+ */
 int ranks_start(const run_options *options, const sigset_t *mask, pid_t *pids);
 
 #endif

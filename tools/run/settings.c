@@ -124,22 +124,17 @@ static opal_status create_validator(const run_options *options, int *errors,
     return status;
 }
 
-/* A program may declare frameworks and components itself. A script has none to be read. */
-static void read_program(opal_context *validator, const char *program) {
-    if (strchr(program, '/')) {
-        opal_context_read_host(validator, program);
-        return;
-    }
-    const char *path = getenv("PATH");
-    opal__span rest = opal__span_of(path ? path : ""), folder;
+bool settings_find_program(const char *name, char *path, size_t size) {
+    if (strchr(name, '/'))
+        return (size_t)snprintf(path, size, "%s", name) < size;
+    const char *folders = getenv("PATH");
+    opal__span rest = opal__span_of(folders ? folders : ""), folder;
     while (opal__span_next(&rest, ':', &folder)) {
-        char file[OPAL_LINE_MAX] = "";
-        opal__append(file, sizeof file, "%.*s/%s", OPAL_SPAN(folder), program);
-        if (access(file, X_OK) == 0) {
-            opal_context_read_host(validator, file);
-            return;
-        }
+        snprintf(path, size, "%.*s/%s", OPAL_SPAN(folder), name);
+        if (access(path, X_OK) == 0)
+            return true;
     }
+    return false;
 }
 
 bool settings_export(const run_options *options) {
@@ -150,7 +145,10 @@ bool settings_export(const run_options *options) {
     opal_description *all = NULL;
     opal_status status = create_validator(options, &errors, &validator);
     if (status == OPAL_OK) {
-        read_program(validator, options->command[0]);
+        /* A program may declare frameworks and components itself. A script has none to be read. */
+        char program[OPAL_LINE_MAX];
+        if (settings_find_program(options->command[0], program, sizeof program))
+            opal_context_read_host(validator, program);
         status = opal_context_check(validator, 0);
     }
     if (status == OPAL_OK)
