@@ -73,6 +73,11 @@ counts err 1 "Permission denied"
 cp "$RANK" here
 expect 127 opal_run -n 3 here
 holds err "write ./here"
+mkdir -m 0 locked
+PATH=$WORK/locked:$PATH expect 127 opal_run -n 1 absent
+holds err "No such file"
+rmdir locked
+PATH=$WORK:$PATH expect 126 opal_run -n 1 plain
 mkdir folder
 expect 127 opal_run -n 1 folder
 lacks err "write ./folder"

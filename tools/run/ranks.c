@@ -83,15 +83,20 @@ static bool is_program(const char *path) {
     return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
 }
 
-/* ENOENT may be about the program, or about the interpreter or loader that it names. */
-static void explain_exec(const char *name, int error) {
+/* Returns the exit status. ENOENT may be about the interpreter or loader that the program names,
+ * and EACCES about an unrelated folder in the PATH. */
+static int explain_exec(const char *name, int error) {
     char path[OPAL_LINE_MAX];
-    if (error == ENOENT && settings_find_program(name, path, sizeof path) && is_program(path))
+    bool found = settings_find_program(name, F_OK, path, sizeof path);
+    if (error == EACCES && !found)
+        error = ENOENT;
+    if (error == ENOENT && found && is_program(path))
         opal_last_error_set("cannot run %s: the interpreter that it names does not exist", path);
     else if (error == ENOENT && !strchr(name, '/') && is_program(name))
         opal_last_error_set("%s is not in the PATH; for the one here, write ./%s", name, name);
     else
         opal_last_error_set("cannot run %s: %s", name, strerror(error));
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
 static _Noreturn void become_rank(const start *common, int rank, const int output[2]) {
@@ -101,8 +106,7 @@ static _Noreturn void become_rank(const start *common, int rank, const int outpu
     if (prepare_rank(common, rank, output) == OPAL_OK) {
         sigprocmask(SIG_SETMASK, common->mask, NULL);
         execvp(command[0], command);
-        failed.exit_status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-        explain_exec(command[0], errno);
+        failed.exit_status = explain_exec(command[0], errno);
     }
     opal__append(failed.text, sizeof failed.text, "%s", opal_last_error());
     if (write(common->failures[1], &failed, sizeof failed) < 0)

@@ -73,8 +73,9 @@ bool output_resize(void);
 /* Validates the --mca settings, and puts them into the environment for the ranks. */
 bool settings_export(const run_options *options);
 
-/* The file that a command's name stands for, by the PATH if it has no slash. */
-bool settings_find_program(const char *name, char *path, size_t size);
+/* The file that a command's name stands for, by the PATH if it has no slash. `mode` is for
+ * access(). */
+bool settings_find_program(const char *name, int mode, char *path, size_t size);
 
 /* Removes the segments of dead processes, wherever the ranks' settings put them. */
 void settings_reclaim_segments(void);

@@ -124,14 +124,14 @@ static opal_status create_validator(const run_options *options, int *errors,
     return status;
 }
 
-bool settings_find_program(const char *name, char *path, size_t size) {
+bool settings_find_program(const char *name, int mode, char *path, size_t size) {
     if (strchr(name, '/'))
         return (size_t)snprintf(path, size, "%s", name) < size;
     const char *folders = getenv("PATH");
     opal__span rest = opal__span_of(folders ? folders : ""), folder;
     while (opal__span_next(&rest, ':', &folder)) {
         snprintf(path, size, "%.*s/%s", OPAL_SPAN(folder), name);
-        if (access(path, X_OK) == 0)
+        if (access(path, mode) == 0)
             return true;
     }
     return false;
@@ -147,7 +147,7 @@ bool settings_export(const run_options *options) {
     if (status == OPAL_OK) {
         /* A program may declare frameworks and components itself. A script has none to be read. */
         char program[OPAL_LINE_MAX];
-        if (settings_find_program(options->command[0], program, sizeof program))
+        if (settings_find_program(options->command[0], X_OK, program, sizeof program))
             opal_context_read_host(validator, program);
         status = opal_context_check(validator, 0);
     }
