@@ -309,6 +309,7 @@ int keeper_run(const run_options *options, int front, const sigset_t *mask) {
         end_processes(&job);
     }
     watch(&job);
+    output_stop();
     roster_release(&job.ranks);
     return job.ranks.status == NO_STATUS ? 0 : job.ranks.status;
 }

@@ -140,6 +140,12 @@ void output_close(void) {
             sink_close(output.sinks[i]);
 }
 
+void output_stop(void) {
+    for (int i = 0; i < STREAMS; i++)
+        if (output.started[i])
+            sink_stop(output.sinks[i]);
+}
+
 static bool caught_up(int stream) {
     return !output.started[stream] || sink_caught_up(output.sinks[stream]);
 }

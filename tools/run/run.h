@@ -62,6 +62,7 @@ opal_status output_check(void);
 
 /* The calls of sink.h, for both streams. */
 void output_close(void);
+void output_stop(void);
 bool output_delivered(void);
 bool output_messages_delivered(void);
 uint64_t output_bytes_written(void);

@@ -18,6 +18,8 @@ enum { READER_PIECE = 16384 };
 
 struct sink {
     bool terminal;
+    pthread_t thread;
+    atomic_bool stopping;
     int events, doorbell, news;
     struct epoll_event *ready; /* with room for every source and the doorbell */
 
@@ -85,7 +87,7 @@ static void serve_requests(sink *to) {
 
 static void *forward(void *arg) {
     sink *to = arg;
-    for (bool failed = false;;) {
+    for (bool failed = false; !to->stopping;) {
         if (forward_ready(to, opal__poll_timeout(to->out.next_due)))
             serve_requests(to);
         lines_release(&to->out);
@@ -165,12 +167,18 @@ opal_status sink_add_rank(sink *to, int *end) {
 }
 
 opal_status sink_start(sink *to) {
-    pthread_t thread;
-    errno = pthread_create(&thread, NULL, forward, to);
+    errno = pthread_create(&to->thread, NULL, forward, to);
     if (errno != 0)
         return OPAL_FAIL_ERRNO("cannot start a thread for the output; see ulimit -u and -v");
-    pthread_detach(thread);
     return OPAL_OK;
+}
+
+void sink_stop(sink *to) {
+    if (!to->out.closing || !sink_caught_up(to))
+        return;
+    to->stopping = true;
+    ring(to->doorbell);
+    pthread_join(to->thread, NULL);
 }
 
 bool sink_post(sink *to, const char *line) {

@@ -23,6 +23,9 @@ opal_status sink_start(sink *to);
 
 /* None of the following waits for the reader. */
 
+/* Ends the thread if it has nothing left to write. */
+void sink_stop(sink *to);
+
 /* Queues a line of opal_run's own, to follow what the ranks have written so far. */
 bool sink_post(sink *to, const char *line);
 
