@@ -189,8 +189,8 @@ AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' 
 	TARBALL='$(abs_builddir)/$(distdir).tar.gz';
 LOG_COMPILER = $(EMULATOR)
 $(TEST_LOGS): stage
-EXTRA_DIST += test/support/harness.sh test/support/three_hosts.sh test/run test/summary \
-	tools/install-packages
+EXTRA_DIST += test/support/harness.sh test/support/nodes.sh test/support/slurm.sh \
+	test/support/three_hosts.sh test/run test/summary tools/install-packages
 
 # Builds all that the tests need, and runs none.
 programs: stage $(check_LTLIBRARIES) $(check_PROGRAMS)

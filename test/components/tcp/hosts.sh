@@ -55,7 +55,7 @@ each_pair sm 'tcp (10\.77\.0|\[fd77:)'
 lacks pairs failed
 
 echo "ranks that share neither /dev/shm nor a user namespace with their neighbour"
-job unshare --user --map-root-user --mount --ipc sh -c \
+job unshare --user --map-current-user --keep-caps --mount --ipc sh -c \
     "mount -t tmpfs -o ro tmpfs /dev/shm && exec '$rank'"
 each_pair sm tcp
 lacks pairs failed
