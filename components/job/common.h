@@ -28,6 +28,9 @@ opal_status opal__job_read_number(const char *variable, int least, int most, con
  * way down to this process. */
 unsigned opal__job_innermost(unsigned launchers);
 
+/* Whether this process's parent was started by the launcher too. Windows lacks it. */
+bool opal__job_is_wrapped(opal__launcher_id launcher);
+
 /* Whether srun gave a terminal to its first task, and a user typed this command there. */
 bool opal__job_typed_under_srun(bool others_could_join);
 

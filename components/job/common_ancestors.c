@@ -49,6 +49,10 @@ static unsigned shared_with(pid_t ancestor, unsigned launchers) {
     return launchers;
 }
 
+bool opal__job_is_wrapped(opal__launcher_id launcher) {
+    return opal__process_table_is_ours() && shared_with(getppid(), 1U << launcher);
+}
+
 static bool has_pmi_socket(void) {
     const char *fd = getenv("PMI_FD");
     struct stat facts;

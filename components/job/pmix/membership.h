@@ -30,6 +30,14 @@ static inline pmix_info_t opal__pmix_flag(const char *key) {
     return flag;
 }
 
+/* ---- session.c ---- */
+
+/* Adds a user to the session, who stays until exit(). */
+opal_status opal__pmix_keep_session(void);
+
+/* PMIx_Finalize() for what may be the last user. */
+void opal__pmix_end_session(void);
+
 /* ---- neighbours.c ---- */
 
 /* Sets the `neighbours`, and the member's local rank and size. */

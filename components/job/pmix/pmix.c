@@ -1,14 +1,8 @@
-/* The component, and the PMIx session.
- *
- * A process has one session, which libpmix counts the users of and which an MPI library may share.
- * A launcher takes the end of that session for the end of the rank, and fails the fences that
- * others are in. So it is kept until the process exits, and the state that goes with it is the
- * process's and not a context's. */
+/* The component, and the steps of a join. */
 #include "components/job/pmix/membership.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
 #define PARAMS(P)                                                                               \
@@ -23,25 +17,6 @@ typedef OPAL_CONFIG(PARAMS) config;
 
 /* Private to the process, and shared by all the copies of libopal in it. */
 #define JOINS_KEY "libopal.joins"
-
-/* ---- The session ---- */
-
-static _Atomic pid_t session_owner;
-
-static void end_session(void) {
-    if (session_owner == getpid())
-        PMIx_Finalize(NULL, 0);
-}
-
-static opal_status keep_session(void) {
-    pid_t nobody = 0;
-    if (!atomic_compare_exchange_strong(&session_owner, &nobody, getpid()))
-        return OPAL_OK;
-    if (atexit(end_session) == 0 && PMIx_Init(NULL, NULL, 0) == PMIX_SUCCESS)
-        return OPAL_OK;
-    session_owner = 0;
-    return OPAL_FAIL(OPAL_ERR_SYSTEM, "cannot keep the PMIx session until the process exits");
-}
 
 /* ---- Counting a rank's joins ----
  *
@@ -107,12 +82,15 @@ static opal_status learn_place(opal_member *member) {
 }
 
 static void leave(opal_member *member) {
+    const config *settings = member->module->component->config;
     membership *joined = member->state;
     opal__pmix_forget_lookups(joined);
     free(joined->neighbours);
     free(joined);
-    if (!member->forked)
+    if (!member->forked && settings->keep_session)
         PMIx_Finalize(NULL, 0);
+    else if (!member->forked)
+        opal__pmix_end_session();
 }
 
 /* The rank is taken first, since the launcher would take a second session's end for the rank's. */
@@ -144,7 +122,7 @@ static opal_status enter(opal_member *member) {
         free(joined); /* PMIx_Finalize() would crash now */
         return status;
     }
-    if ((settings->keep_session && (status = keep_session())) || (status = learn_place(member))) {
+    if ((settings->keep_session && (status = opal__pmix_keep_session())) || (status = learn_place(member))) {
         leave(member);
         return status;
     }

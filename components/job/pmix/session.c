@@ -1,0 +1,86 @@
+/* A process has one PMIx session, which libpmix counts the users of and which an MPI library may
+ * share. A launcher takes the end of that session for the end of the rank, and fails the fences
+ * that others are in. So it is kept until the process exits, and the state that goes with it is the
+ * process's and not a context's. */
+#include "components/job/pmix/membership.h"
+
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <time.h>
+#include <unistd.h>
+
+static _Atomic pid_t session_owner;
+
+/* ---- Hanging up late ----
+ *
+ * Open MPI 4's daemon, with libpmix 4.2, notes a session's end only after it has answered. If the
+ * socket closes in between, it counts the rank as dead, and the fences of the rank's next program
+ * hang. On two busy cores that befell one job in five, with five programs each.
+ *
+ * PMIx_Finalize() joins libpmix's thread before it closes the socket. So that thread is given a
+ * request to send just ahead of the finalize, and sleeps when the reply comes. The callbacks below
+ * run on it. */
+
+static struct {
+    pmix_proc_t self;
+    pmix_info_t here, nearby;
+    sem_t queued;
+} delay;
+
+static bool ask(const pmix_info_t *how, pmix_value_cbfunc_t then) {
+    static const pmix_key_t absent = "libopal.absent";
+    return PMIx_Get_nb(&delay.self, absent, how, 1, then, NULL) == PMIX_SUCCESS;
+}
+
+static void linger(pmix_status_t code, pmix_value_t *value, void *arg) {
+    (void)code, (void)value, (void)arg;
+    nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+}
+
+/* The request has not left yet, and waits here for the finalize to be queued behind it. */
+static void hold_request(pmix_status_t code, pmix_value_t *value, void *arg) {
+    (void)code, (void)value, (void)arg;
+    sem_post(&delay.queued);
+    nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
+}
+
+static void queue_request(pmix_status_t code, pmix_value_t *value, void *arg) {
+    (void)code, (void)value, (void)arg;
+    if (!ask(&delay.nearby, linger) || !ask(&delay.here, hold_request))
+        sem_post(&delay.queued);
+}
+
+static void delay_hanging_up(void) {
+    if (PMIx_Init(&delay.self, NULL, 0) != PMIX_SUCCESS)
+        return;
+    PMIx_Finalize(NULL, 0); /* that was only to learn the name */
+    delay.here = opal__pmix_flag(PMIX_OPTIONAL);
+    delay.nearby = opal__pmix_flag(PMIX_IMMEDIATE);
+    sem_init(&delay.queued, 0, 0);
+    if (ask(&delay.here, queue_request))
+        TEMP_FAILURE_RETRY(sem_wait(&delay.queued));
+}
+
+/* ---- The session's end ---- */
+
+/* Only under a wrapper can another program follow. */
+void opal__pmix_end_session(void) {
+    if (getenv("OMPI_MCA_orte_local_daemon_uri") && opal__job_is_wrapped(OPAL__PMIX))
+        delay_hanging_up();
+    PMIx_Finalize(NULL, 0);
+}
+
+static void end_kept_session(void) {
+    if (session_owner == getpid())
+        opal__pmix_end_session();
+}
+
+opal_status opal__pmix_keep_session(void) {
+    pid_t nobody = 0;
+    if (!atomic_compare_exchange_strong(&session_owner, &nobody, getpid()))
+        return OPAL_OK;
+    if (atexit(end_kept_session) == 0 && PMIx_Init(NULL, NULL, 0) == PMIX_SUCCESS)
+        return OPAL_OK;
+    session_owner = 0;
+    return OPAL_FAIL(OPAL_ERR_SYSTEM, "cannot keep the PMIx session until the process exits");
+}
