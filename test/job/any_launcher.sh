@@ -1,9 +1,10 @@
 # shellcheck shell=bash disable=SC2016
-# What a job must do under every launcher. The caller sets the array `launch` to a command that
-# starts four ranks, and sources test/job/support.sh first.
+# What a job must do under every launcher. The caller sources the harness first, and sets the array
+# `launch` to a command that starts four ranks.
+export RANK=$BUILD/test/job/rank
 
 # A wrapper script's way to its rank.
-export OWN_RANK='${OPAL_RANK:-${PMIX_RANK:-${PMI_ID:-$PMI_RANK}}}'
+OWN_RANK='${OPAL_RANK:-${PMIX_RANK:-${PMI_ID:-$PMI_RANK}}}'
 
 # ranks STATUS STEP...
 ranks() {
@@ -16,13 +17,20 @@ wrapped() {
     expect "$1" "${launch[@]}" sh -c "rank=$OWN_RANK; $2" </dev/null
 }
 
+# job_sizes PROCESSES SIZE COMMAND...: so many ranks find themselves in jobs of that size.
+job_sizes() {
+    expect 0 "${@:3}" "$RANK" join place talk leave </dev/null
+    counts out "$1" " of $2,"
+    counts out "$1" "local"
+}
+
 # Each rank's place, with the local ranks counted by the machines' names.
 # The argument is a script to run first.
 check_places() {
     wrapped 0 "${1-true} &&"' "$RANK" join place talk leave >place.$rank && hostname >host.$rank'
     local rank before
     for rank in 0 1 2 3; do
-        before=$(cat host.[0-$rank] | grep -cxFf "host.$rank")
+        before=$(cat host.[0-"$rank"] | grep -cxFf "host.$rank")
         holds "place.$rank" "rank $rank of 4, local $((before - 1))"
     done
 }

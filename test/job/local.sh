@@ -1,13 +1,41 @@
 # shellcheck shell=bash disable=SC2016
 # Joining under opal_run, and opal_bench.
 . "$SOURCE/test/job/support.sh"
+. "$SOURCE/test/job/any_launcher.sh"
 
 expect 0 opal_run -n 12 "$RANK" join place talk leave
 diff <(sort -k2n out) <(for r in {0..11}; do echo "rank $r of 12, local $r"; done) || fail "places"
 
-# Many joins: in turn, side by side, around a fork, and by one program after another.
-expect 0 opal_run -n 3 "$RANK" join talk leave join join talk fork talk leave leave
-expect 0 opal_run -n 3 sh -c '"$RANK" join talk leave && "$RANK" join talk leave'
+launch=(opal_run -n 4)
+check_joins
+check_programs_in_turn
+check_abort 42
+check_abort 0
+launch=(opal_run -n 3)
+check_early_leaver
+
+# Alone, an abort ends the process. No status comes out as another by chance.
+for status in 7 256 -1; do
+    STATUS=$status expect $((status == 7 ? 7 : 255)) "$RANK" join abort-all
+    counts err 1 "bad input"
+    holds out "last words"
+done
+
+# An ordinary user may have only so many descriptors in flight, and then cannot pass the addresses'
+# file. The table of 300 ranks takes several pieces.
+as_user=()
+((EUID != 0)) || as_user=(setpriv "--bounding-set=-sys_resource,-sys_admin")
+expect 0 "${as_user[@]}" prlimit --nofile=900 python3 -c '
+import os, socket, subprocess, sys
+ours, theirs = socket.socketpair()
+try:
+    while True:
+        socket.send_fds(ours, [b"x"], [os.open("/dev/null", os.O_RDONLY)] + [0] * 200)
+except OSError as error:
+    assert error.errno == 109, error  # ETOOMANYREFS
+sys.exit(subprocess.call(sys.argv[1:]))
+' sh -c 'opal_run -n 3 "$RANK" join talk join talk leave leave &&
+    opal_run -n 300 "$RANK" join barrier leave' </dev/null
 
 # A wrapper may close every descriptor, or be a launcher itself.
 expect 0 opal_run -n 2 python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:], check=True)' \

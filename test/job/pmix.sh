@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2016
 # job/pmix under Open MPI's mpirun, alone and beside MPI in one program.
 . "$SOURCE/test/job/support.sh"
+. "$SOURCE/test/job/any_launcher.sh"
 
 needs mpirun.openmpi
 export TMPDIR=$WORK OPAL_MCA_transport_tcp_if_include=lo
@@ -8,14 +9,11 @@ export ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 # libpmix and Open MPI keep 
 mpirun=(mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none
     --mca oob_tcp_if_include lo --mca pml ob1 --mca btl "self,vader" --mca odls_base_sigkill_timeout 0)
 
-expect 0 "${mpirun[@]}" -n 4 "$RANK" join place talk leave
-diff <(sort out) <(for r in {0..3}; do echo "rank $r of 4, local $r"; done) || fail "places"
-expect 0 "${mpirun[@]}" -n 3 "$RANK" join talk leave join join talk fork talk leave leave
+launch=("${mpirun[@]}" -n 4)
+check_joins
+check_programs_in_turn
+check_abort 42
 OPAL_MCA_job_pmix_keep_session=false expect 0 "${mpirun[@]}" -n 2 "$RANK" join talk leave
-
-# The nearer launcher counts.
-expect 0 "${mpirun[@]}" -n 1 opal_run -n 2 "$RANK" join place talk leave
-counts out 2 "of 2"
 
 # Ranks that do not come are an error, and no hang.
 expect 1 "${mpirun[@]}" -n 2 sh -c \

@@ -2,6 +2,7 @@
  *
  *     join, leave      as many jobs as four may be open, and the newest is left first
  *     talk             swaps a message with every rank of every open job, and checks it
+ *     barrier          in the newest job
  *     place            prints the rank, the size and the local rank
  *     idle             waits until a millisecond has passed with no event
  *     wait-3s          rank 0 waits that long for rank 1, and prints its share of a core
@@ -79,6 +80,10 @@ static void talk(void) {
         }
         check(opal_worker_flush(opal_job_worker(job), OPAL_FOREVER));
     }
+}
+
+static void barrier(void) {
+    check(opal_barrier(opal_job_worker(newest())));
 }
 
 static void place(void) {
@@ -250,6 +255,7 @@ static const struct {
     {"leave", leave},
     {"talk", talk},
     {"place", place},
+    {"barrier", barrier},
     {"fork", fork_and_leave},
     {"segment", segment},
     {"kill", kill_self},

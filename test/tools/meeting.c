@@ -2,6 +2,8 @@
 #include "test/support/harness.h"
 #include "test/tools/caller.h"
 
+#include "opal/util/clock.h"
+
 #include <unistd.h>
 
 enum { RANKS = 3, STEPS = 40 };
@@ -139,10 +141,44 @@ START_TEST(strangers_block_nothing_and_count_for_nothing) {
 }
 END_TEST
 
+static int tell(meeting *place, int rank, opal__launch_kind kind, int value, int64_t time) {
+    request told = request_of(place, rank, 0, false);
+    told.head.kind = kind;
+    told.head.value = value;
+    told.head.time = time;
+    memcpy(told.address, "why\n\x1b[0m", sizeof told.address);
+    return call(place, &told, sizeof told);
+}
+
+START_TEST(the_earliest_loss_and_the_first_abort_count) {
+    meeting *place = NULL;
+    ASSERT_OK(meeting_create(RANKS, &place));
+    int64_t now = opal__now();
+    close(tell(place, 0, OPAL_LAUNCH_LOST, 1, now - 10));
+    close(tell(place, 2, OPAL_LAUNCH_LOST, 1, now - 20));
+    close(tell(place, 2, OPAL_LAUNCH_LOST, 1, now));
+    close(tell(place, 2, OPAL_LAUNCH_LOST, RANKS, now));
+    ck_assert_int_eq(meeting_lost_at(place, 1), now - 20);
+    ck_assert_int_eq(meeting_lost_at(place, 2), INT64_MAX);
+    close(tell(place, 1, OPAL_LAUNCH_JOIN, 0, now));
+    ck_assert_int_eq(meeting_lost_at(place, 1), INT64_MAX);
+
+    int table;
+    ck_assert_ptr_null(meeting_abort_request(place));
+    ASSERT_OK(reply_to(tell(place, 2, OPAL_LAUNCH_ABORT, 7, now), &table));
+    ASSERT_OK(reply_to(tell(place, 0, OPAL_LAUNCH_ABORT, 8, now), &table));
+    const abort_request *first = meeting_abort_request(place);
+    ck_assert(first->rank == 2 && first->status == 7);
+    ck_assert_str_eq(first->reason, "why\\n\\x1b[0m");
+    meeting_destroy(place);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("meeting");
     TCase *group = test_group(suite, "rounds");
     tcase_add_loop_test(group, each_join_ends_as_soon_as_its_outcome_is_known, 0, 100);
     tcase_add_test(group, strangers_block_nothing_and_count_for_nothing);
+    tcase_add_test(group, the_earliest_loss_and_the_first_abort_count);
     return suite;
 }

@@ -10,16 +10,21 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define PARAMS(P)                                                                              \
-    P(duration, timeout, "10min", 3,                                                           \
-      "How long to wait for the other ranks to join" OPAL_RANGE("1s", ""))                     \
-    P(bool, keep_session, "true", 5,                                                           \
-      "Stay connected to the launcher until exit(), so that the process can join again or "    \
+#define PARAMS(P)                                                                           \
+    P(duration, timeout, "10min", 3,                                                        \
+      "How long to wait for the other ranks to join" OPAL_RANGE("1s", ""))                  \
+    P(bool, keep_session, "true", 5,                                                        \
+      "Stay connected to the launcher until exit(), so that the process can join again or " \
       "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
 typedef OPAL_CONFIG(PARAMS) config;
 
 /* A record is a kind, the machine's name with its null, and an address or the reason for none. */
-enum { JOINED = 'j', FAILED = 'f', HOST_SIZE = 256, RECORD_MOST = 1 + HOST_SIZE + OPAL_ADDRESS_MAX };
+enum {
+    JOINED = 'j',
+    FAILED = 'f',
+    HOST_SIZE = 256,
+    RECORD_MOST = 1 + HOST_SIZE + OPAL_ADDRESS_MAX
+};
 
 typedef struct membership {
     opal__pmi_session *session;
@@ -87,8 +92,10 @@ static opal_status gather_one(membership *joined, uint32_t join, int rank, const
     size_t start = all->length;
     opal_status status = opal__pmi_fetch(joined->session, join, rank, RECORD_MOST, all);
     if (status == OPAL_ERR_NOT_FOUND)
-        return OPAL_FAIL(status, "rank %d is in another barrier than this join's, such as that of "
-                                 "MPI_Init(); all ranks must keep to one order", rank);
+        return OPAL_FAIL(status,
+                         "rank %d is in another barrier than this join's, such as that of "
+                         "MPI_Init(); all ranks must keep to one order",
+                         rank);
     if (status)
         return status;
     char *record = all->at + start;

@@ -9,7 +9,8 @@
     P(duration, timeout, "10min", 3,                                                            \
       "How long to wait for the other ranks to join, or for an address" OPAL_RANGE("1s", ""))   \
     P(duration, lookup_timeout, "10s", 5,                                                       \
-      "A rank has gone if the launcher does not give its address in this time" OPAL_RANGE("1s", "")) \
+      "A rank has gone if the launcher does not give its address in this time" OPAL_RANGE("1s", \
+                                                                                          ""))  \
     P(bool, keep_session, "true", 5,                                                            \
       "Stay connected to the launcher until exit(), so that the process can join again or "     \
       "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
@@ -122,7 +123,8 @@ static opal_status enter(opal_member *member) {
         free(joined); /* PMIx_Finalize() would crash now */
         return status;
     }
-    if ((settings->keep_session && (status = opal__pmix_keep_session())) || (status = learn_place(member))) {
+    if ((settings->keep_session && (status = opal__pmix_keep_session())) ||
+        (status = learn_place(member))) {
         leave(member);
         return status;
     }
