@@ -26,7 +26,6 @@ static void place(opal__span mapping) {
 static void take_step(opal__pmi_session *session, int step) {
     opal__span value;
     opal__pmi_bytes bytes = {0};
-    uint32_t join = 0;
     if (step == 0)
         opal__pmi_identify(session, 0);
     else if (step == 1 && opal__pmi_start(session) == OPAL_OK)
@@ -34,10 +33,10 @@ static void take_step(opal__pmi_session *session, int step) {
     else if (step == 2 && opal__pmi_get(session, "PMI_process_mapping", &value) == OPAL_OK)
         place(value);
     else if (step == 3)
-        opal__pmi_skip_joins(session, &join);
+        opal__pmi_barrier_out(session);
     else if (step == 4 && session->piece_most > 0)
-        opal__pmi_store(session, join, opal__span_of("a record"));
-    else if (step == 5 && opal__pmi_fetch(session, join, 0, 1000, &bytes) == OPAL_OK)
+        opal__pmi_store(session, 0, opal__span_of("a record"));
+    else if (step == 5 && opal__pmi_fetch(session, 0, 0, 1000, &bytes) == OPAL_OK)
         require(bytes.length <= 1000);
     free(bytes.at);
 }

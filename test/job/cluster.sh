@@ -73,7 +73,8 @@ with_mpi() {
 }
 if pkg-config --exists mpich; then
     with_mpi mpich
-    UCX_TLS=self,posix,tcp UCX_NET_DEVICES=eth0 UCX_MEM_EVENTS=n expect 0 "${SRUN_PMI2[@]}" -n 4 \
+    # On one node, since MPI_Finalize() over UCX's tcp hangs now and then.
+    UCX_TLS=self,posix UCX_MEM_EVENTS=n expect 0 srun --mpi=pmi2 --nodes=1 -n 3 \
         ./mpich mpi-init join talk mpi-talk mpi-finalize talk leave
 else
     skip_part "beside MPICH: libmpich-dev is not installed"

@@ -37,6 +37,9 @@ check_abort 42
 check_abort 0
 OPAL_MCA_job_pmi_keep_session=false ranks 0 join talk leave
 
+# So many ranks on one machine would deadlock mpiexec, if they asked it for a missing key.
+[[ ! ${OPAL_TEST_LONG-} ]] || expect 0 "${mpiexec[@]}" -n 512 "$RANK" join barrier leave </dev/null
+
 # mpiexec serves one program, and the next is told so at once.
 wrapped 1 '"$RANK" join talk leave && "$RANK" join'
 holds err "give each program an mpiexec of its own"

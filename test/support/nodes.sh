@@ -47,6 +47,11 @@ exec nsenter --target "$holder" --net --mount --uts --ipc env --chdir="$PWD" sh 
 END
 chmod +x $ON_NODE
 
+# The kernel may take a second to note it.
+has_carrier() {
+    [[ $(ip -n "$1" -brief link show eth0) == *" UP "* ]]
+}
+
 # add_node N: makes the node hostN, whose eth0 is 10.77.0.N and fd77::N. Its network namespace has
 # the same name. It has its own IPC namespace, /dev/shm and $TMPDIR, and shares all other files.
 # Ahead of eth0 is a container bridge, at one same address on every node, which leads nowhere.
@@ -65,6 +70,7 @@ link set lo up
 link set docker0 up
 link set eth0 up
 END
+    eventually has_carrier "$name"
     # A sleeping process holds the other namespaces, so that every launcher finds the same node.
     ip netns exec "$name" unshare --ipc --uts sh -ec "
         hostname $name

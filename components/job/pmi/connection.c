@@ -20,6 +20,7 @@ static struct {
     opal__pmi_session session;
     pid_t owner; /* 0 until the session has started */
     ino_t socket;
+    uint32_t joins;
     atomic_int members;
     bool finalizes, exiting;
 } connection;
@@ -48,16 +49,39 @@ static bool mpi_has_started(void) {
     return initialized && initialized(&flag) == 0 && flag;
 }
 
-/* Slurm never answers a second greeting. So the socket itself remembers the first for the rank's
- * next program, in an option that means nothing to a Unix socket. */
+/* The launcher keeps a rank's keys, so its next program must know how many joins went before. It
+ * cannot ask: MPICH's mpiexec deadlocks if hundreds of ranks get a key that is missing. So the
+ * socket itself remembers, in an option that means nothing to a Unix socket and starts at NO_COUNT.
+ */
+#define NO_COUNT UINT32_MAX
+
+static uint32_t read_count(int fd) {
+    uint32_t count = NO_COUNT;
+    getsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &count, &(socklen_t){sizeof count});
+    return count;
+}
+
+static void write_count(int fd, uint32_t count) {
+    int domain = 0;
+    getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
+    if (domain == AF_UNIX)
+        setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &count, sizeof count);
+}
+
+uint32_t opal__pmi_next_join(void) {
+    uint32_t count = read_count(connection.session.fd);
+    if (count != NO_COUNT)
+        connection.joins = count;
+    write_count(connection.session.fd, connection.joins + 1);
+    return connection.joins++;
+}
+
+/* Slurm never answers a second greeting. */
 static opal_status greet_once(opal__pmi_session *session) {
-    int greeted = 0;
-    socklen_t size = sizeof greeted;
-    getsockopt(session->fd, SOL_SOCKET, SO_KEEPALIVE, &greeted, &size);
-    opal_status status = greeted || mpi_has_started() ? OPAL_OK : opal__pmi_greet(session);
-    if (!status)
-        setsockopt(session->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    return status;
+    if (read_count(session->fd) != NO_COUNT || mpi_has_started())
+        return OPAL_OK;
+    write_count(session->fd, 0);
+    return opal__pmi_greet(session);
 }
 
 static opal_status open_inherited(opal__pmi_session *session) {

@@ -137,19 +137,17 @@ static opal_status await_others(const opal_member *member, opal__pmi_session *se
 }
 
 static opal_status exchange(opal_member *member, const void *address, size_t length) {
-    /* The launcher keeps the records of the rank's former programs, which this one skips. */
-    static uint32_t joins;
+    uint32_t join = opal__pmi_next_join();
     opal__pmi_session *session = ((membership *)member->state)->session;
     char host[HOST_SIZE] = "", cause[OPAL_LINE_MAX];
     gethostname(host, sizeof host - 1);
     snprintf(cause, sizeof cause, "%s", opal_last_error());
     opal__span body = address ? (opal__span){address, length} : opal__span_of(cause);
     opal_status status;
-    if ((status = opal__pmi_skip_joins(session, &joins)) ||
-        (status = publish(session, joins, address ? JOINED : FAILED, host, body)) ||
+    if ((status = publish(session, join, address ? JOINED : FAILED, host, body)) ||
         (status = await_others(member, session)))
         return status;
-    return gather(member, joins++, host);
+    return gather(member, join, host);
 }
 
 static opal_status lookup(opal_member *member, int rank, const void **address, size_t *length) {

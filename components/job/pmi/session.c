@@ -217,17 +217,6 @@ opal_status opal__pmi_fetch(opal__pmi_session *session, uint32_t join, int rank,
     return status;
 }
 
-opal_status opal__pmi_skip_joins(opal__pmi_session *session, uint32_t *join) {
-    for (;; ++*join) {
-        char key[KEY_SIZE];
-        opal__span value;
-        name_piece(key, *join, session->rank, 0);
-        opal_status status = opal__pmi_get(session, key, &value);
-        if (status)
-            return status == OPAL_ERR_NOT_FOUND ? OPAL_OK : status;
-    }
-}
-
 opal_status opal__pmi_finalize(opal__pmi_session *session) {
     opal__span reply;
     return ask(session, "finalize_ack", &reply, "cmd=finalize");

@@ -49,9 +49,6 @@ opal_status opal__pmi_barrier_out(opal__pmi_session *session);
 opal_status opal__pmi_fetch(opal__pmi_session *session, uint32_t join, int rank, size_t most,
                             opal__pmi_bytes *bytes);
 
-/* Raises `*join` past the joins that this rank has stored a record of. */
-opal_status opal__pmi_skip_joins(opal__pmi_session *session, uint32_t *join);
-
 opal_status opal__pmi_finalize(opal__pmi_session *session);
 
 /* This has no reply, and any thread may call it. */
