@@ -16,16 +16,26 @@ enum { SLEEP_MOST = 100 };
 static pthread_mutex_t workers_lock = PTHREAD_MUTEX_INITIALIZER;
 static opal__list workers = {&workers, &workers};
 
+/* This thread holds that lock, and may be in a lookup of the host's that makes or ends a worker. */
+static _Thread_local bool polling;
+
+static void change_list(opal_worker *worker, bool add) {
+    if (!polling)
+        pthread_mutex_lock(&workers_lock);
+    if (add)
+        opal__list_append(&workers, &worker->in_all_workers);
+    else
+        opal__list_remove(&worker->in_all_workers);
+    if (!polling)
+        pthread_mutex_unlock(&workers_lock);
+}
+
 void opal__all_workers_add(opal_worker *worker) {
-    pthread_mutex_lock(&workers_lock);
-    opal__list_append(&workers, &worker->in_all_workers);
-    pthread_mutex_unlock(&workers_lock);
+    change_list(worker, true);
 }
 
 void opal__all_workers_remove(opal_worker *worker) {
-    pthread_mutex_lock(&workers_lock);
-    opal__list_remove(&worker->in_all_workers);
-    pthread_mutex_unlock(&workers_lock);
+    change_list(worker, false);
 }
 
 static bool is_left_to_us(const opal_worker *worker) {
@@ -49,11 +59,11 @@ static bool poll_all(int fds[OPAL__AWAITED_MOST], size_t *count) {
     bool busy = false;
     long process = opal__os_process_id();
     pthread_mutex_lock(&workers_lock);
-    OPAL_LIST_EACH (node, &workers) {
+    polling = true;
+    for (opal__list *node = workers.next; node != &workers; node = node->next) {
         opal_worker *worker = OPAL_CONTAINER(node, opal_worker, in_all_workers);
-        if (worker->process != process)
+        if (worker->process != process || !opal__lock_try(&worker->threads.lock))
             continue;
-        opal__lock_reacquire(&worker->threads.lock);
         if (is_left_to_us(worker)) {
             busy |= poll_and_arm(worker);
             if (*count < OPAL__AWAITED_MOST)
@@ -61,6 +71,7 @@ static bool poll_all(int fds[OPAL__AWAITED_MOST], size_t *count) {
         }
         opal__lock_release(&worker->threads.lock);
     }
+    polling = false;
     pthread_mutex_unlock(&workers_lock);
     return busy;
 }

@@ -56,6 +56,13 @@ OPAL_INLINE void opal__lock_acquire(opal__lock *lock) {
 /* The same for a thread in the middle of a wait, which never stays away. */
 void opal__lock_reacquire(opal__lock *lock);
 
+OPAL_INLINE bool opal__lock_try(opal__lock *lock) {
+    if (pthread_mutex_trylock(&lock->mutex) != 0)
+        return false;
+    opal__lock_count_entry(lock);
+    return true;
+}
+
 OPAL_INLINE void opal__lock_release(opal__lock *lock) {
     pthread_mutex_unlock(&lock->mutex);
 }

@@ -55,7 +55,7 @@ enum {
 
 /** Gives the address of a peer that is needed for the first time. The bytes need stay valid only
  *  until the next lookup. It runs inside a call that moves the worker's messages, and must not make
- *  one, or create or destroy a worker. Instead of waiting it can return OPAL_PENDING, and is then
+ *  one. Instead of waiting it can return OPAL_PENDING, and is then
  *  asked again at intervals of 50 us to 50 ms. After any other failure the peer has gone. */
 typedef opal_status opal_lookup_fn(void *arg, int peer, const void **address, size_t *length);
 

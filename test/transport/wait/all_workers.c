@@ -94,6 +94,32 @@ START_TEST(workers_may_change_hands_meanwhile) {
 }
 END_TEST
 
+static opal_status look_up_with_a_worker(void *calls, int peer, const void **address,
+                                         size_t *length) {
+    opal_worker *brief;
+    ASSERT_OK(opal_worker_create(context, NULL, &brief));
+    ASSERT_OK(opal_worker_destroy(brief));
+    *address = opal_worker_address(workers[peer], length);
+    if (++*(int *)calls < 2)
+        return OPAL_PENDING;
+    end_wait();
+    return OPAL_OK;
+}
+
+START_TEST(a_lookup_may_make_a_worker_meanwhile) {
+    open_pair(0);
+    int calls = 0;
+    opal_worker_options options = {
+        .size = sizeof options, .peers = 2, .lookup = look_up_with_a_worker, .lookup_arg = &calls};
+    opal_worker_destroy(workers[0]);
+    ASSERT_OK(opal_worker_create(context, &options, &workers[0]));
+    ASSERT_OK(opal_bsend(workers[0], (opal_envelope){1}, NULL, 0));
+    ASSERT_OK(opal_workers_await_fd(ends[0], OPAL_FOREVER));
+    ck_assert_int_eq(calls, 2);
+    rig_close();
+}
+END_TEST
+
 START_TEST(a_bad_descriptor_is_an_error) {
     ASSERT_STATUS(opal_workers_await_fd(-1, 0), OPAL_ERR_ARGUMENT);
     ASSERT_REFUSED(opal_workers_await_fd(987, OPAL_FOREVER), OPAL_ERR_ARGUMENT, "not open");
@@ -106,6 +132,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, messages_move_and_callbacks_wait, 0, 2);
     tcase_add_test(group, a_worker_of_another_thread_is_left_alone);
     tcase_add_loop_test(group, workers_may_change_hands_meanwhile, 0, 6);
+    tcase_add_test(group, a_lookup_may_make_a_worker_meanwhile);
     tcase_add_test(group, a_bad_descriptor_is_an_error);
     return suite;
 }
