@@ -9,13 +9,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     meeting *place = NULL;
-    if (meeting_create(2, &place) != OPAL_OK || meeting_export(place) != OPAL_OK)
+    if (meeting_create(2, &place) != OPAL_OK)
         abort();
     for (size_t at = 0; at < size && at + data[at] < size; at += data[at] + 1U) {
         char request[UINT8_MAX];
         size_t length = data[at];
         memcpy(request, data + at + 1, length);
-        memcpy(request + offsetof(opal__launch_request, job), getenv("OPAL_JOB"),
+        memcpy(request + offsetof(opal__launch_request, job), job_of(place),
                OPAL_LAUNCH_JOB_LENGTH);
         if (length == 1)
             meeting_rank_ended(place, *request & 1, "ended");

@@ -30,7 +30,7 @@ check_places() {
     wrapped 0 "${1-true} &&"' "$RANK" join place talk leave >place.$rank && hostname >host.$rank'
     local rank before
     for rank in 0 1 2 3; do
-        before=$(cat host.[0-"$rank"] | grep -cxFf "host.$rank")
+        before=$(sort host.[0-"$rank"] | grep -cxFf "host.$rank")
         holds "place.$rank" "rank $rank of 4, local $((before - 1))"
     done
 }

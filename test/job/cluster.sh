@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC2153
 # Jobs on two nodes, under srun with PMIx and with PMI, and under each MPI's launcher.
 . "$SOURCE/test/support/slurm.sh"
 . "$SOURCE/test/job/any_launcher.sh"

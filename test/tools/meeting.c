@@ -23,8 +23,7 @@ static request request_of(const meeting *place, int rank, int join, bool failed)
     request made = {
         {OPAL_LAUNCH_VERSION, rank, RANKS, failed ? OPAL_LAUNCH_CANNOT_JOIN : OPAL_LAUNCH_JOIN},
         {rank, join}};
-    ASSERT_OK(meeting_export(place));
-    memcpy(made.head.job, getenv("OPAL_JOB"), sizeof made.head.job);
+    memcpy(made.head.job, job_of(place), sizeof made.head.job);
     return made;
 }
 
@@ -111,7 +110,6 @@ END_TEST
 START_TEST(strangers_block_nothing_and_count_for_nothing) {
     meeting *place = NULL;
     ASSERT_OK(meeting_create(RANKS, &place));
-    ASSERT_OK(meeting_export(place));
     int table, oldest = call(place, NULL, 0);
     for (int i = 0; i < 40; i++)
         call(place, NULL, 0);

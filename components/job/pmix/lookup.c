@@ -49,8 +49,7 @@ static void drop(opal__map_node *node) {
 }
 
 /* The value stays libpmix's. */
-static void take_answer(pmix_status_t code, pmix_value_t *value, void *arg) {
-    fetch *asked = arg;
+static void note_answer(fetch *asked, pmix_status_t code, const pmix_value_t *value) {
     if (code == PMIX_SUCCESS && (!value || value->type != PMIX_BYTE_OBJECT))
         code = PMIX_ERR_TYPE_MISMATCH;
     if (code == PMIX_SUCCESS && !(asked->bytes = malloc(value->data.bo.size)))
@@ -59,6 +58,11 @@ static void take_answer(pmix_status_t code, pmix_value_t *value, void *arg) {
         memcpy(asked->bytes, value->data.bo.bytes, asked->length = value->data.bo.size);
     asked->code = code;
     atomic_store_explicit(&asked->answered, true, memory_order_release);
+}
+
+static void take_answer(pmix_status_t code, pmix_value_t *value, void *arg) {
+    fetch *asked = arg;
+    note_answer(asked, code, value);
     drop(&asked->node);
 }
 
@@ -75,9 +79,11 @@ static fetch *begin_fetch(membership *joined, int rank) {
     pmix_value_t *value;
     pmix_status_t code =
         opal__pmix_get(&asked->peer, asked->key, PMIX_OPTIONAL, PMIX_BYTE_OBJECT, &value);
-    if (code == PMIX_SUCCESS ||
-        (code = PMIx_Get_nb(&asked->peer, asked->key, NULL, 0, take_answer, asked)) != PMIX_SUCCESS)
-        take_answer(code, value, asked);
+    if (code == PMIX_SUCCESS || (code = PMIx_Get_nb(&asked->peer, asked->key, NULL, 0, take_answer,
+                                                    asked)) != PMIX_SUCCESS) {
+        asked->holders = 1; /* no call back follows */
+        note_answer(asked, code, value);
+    }
     opal__pmix_release(value);
     return asked;
 }
