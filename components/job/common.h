@@ -6,6 +6,8 @@
 
 #include <opal/job_component.h>
 
+#include <sys/types.h>
+
 /* ---- common.c: which launcher started this process ---- */
 
 typedef struct opal__job_origin {
@@ -28,8 +30,8 @@ opal_status opal__job_read_number(const char *variable, int least, int most, con
  * way down to this process. */
 unsigned opal__job_innermost(unsigned launchers);
 
-/* Whether this process's parent was started by the launcher too. Windows lacks it. */
-bool opal__job_is_wrapped(opal__launcher_id launcher);
+/* The process that the launcher started: this one, or a wrapper above it. Windows lacks it. */
+pid_t opal__job_root(opal__launcher_id launcher);
 
 /* Whether srun gave a terminal to its first task, and a user typed this command there. */
 bool opal__job_typed_under_srun(bool others_could_join);
@@ -39,6 +41,10 @@ bool opal__job_typed_under_srun(bool others_could_join);
 /* Makes this process the rank until it exits, or fails if another process is. `job` tells the job
  * from others on this machine. It keeps the component loaded, for the sake of its exit handlers. */
 opal_status opal__job_take_rank(const char *job, int rank);
+
+/* Fails in a process that an earlier program of the rank has left behind. `root` is that program's
+ * opal__job_root(), or 0 if there was none or it has ended. */
+opal_status opal__job_check_descent(pid_t root, int rank);
 
 /* These launchers let a join wait for a rank that has exited. So one that has waited this long says
  * so, though it may yet succeed. */

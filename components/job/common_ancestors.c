@@ -8,8 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { GENERATIONS_MOST = 256 };
-
 static FILE *open_texts(pid_t process, const char *name) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/%s", process, name);
@@ -49,8 +47,22 @@ static unsigned shared_with(pid_t ancestor, unsigned launchers) {
     return launchers;
 }
 
-bool opal__job_is_wrapped(opal__launcher_id launcher) {
-    return opal__process_table_is_ours() && shared_with(getppid(), 1U << launcher);
+/* It looks past ancestors that it cannot read, such as sudo. */
+pid_t opal__job_root(opal__launcher_id launcher) {
+    pid_t root = getpid();
+    opal__process ancestor = {.parent = opal__process_table_is_ours() ? getppid() : 0};
+    for (int i = 0; i < OPAL_GENERATIONS_MOST; i++) {
+        pid_t id = ancestor.parent;
+        char path[64];
+        snprintf(path, sizeof path, "/proc/%d/environ", id);
+        if (!opal__process_read(id, &ancestor))
+            break;
+        if (shared_with(id, 1U << launcher))
+            root = id;
+        else if (access(path, R_OK) == 0)
+            break;
+    }
+    return root;
 }
 
 static bool has_pmi_socket(void) {
@@ -60,28 +72,34 @@ static bool has_pmi_socket(void) {
            fcntl((int)strtol(fd, NULL, 10), F_GETFD) == 0;
 }
 
-static bool has_slurm_namespace(void) {
-    const char *name = getenv("PMIX_NAMESPACE");
-    return name && strncmp(name, "slurm.", strlen("slurm.")) == 0;
+/* Slurm's PMIx namespace is slurm.pmix.JOB.STEP, but the parts of a heterogeneous job or step share
+ * one. SLURM_MPI_TYPE, where it is set, tells whether this step has one at all. */
+static bool has_slurm_namespace(bool of_this_step) {
+    const char *name = getenv("PMIX_NAMESPACE"), *job = getenv("SLURM_JOB_ID");
+    const char *step = getenv("SLURM_STEP_ID"), *type = getenv("SLURM_MPI_TYPE");
+    char own[64] = "slurm.pmix.";
+    if (!of_this_step || !job || !step || getenv("SLURM_HET_SIZE") ||
+        (type && strstr(type, "pmix")))
+        return name && strncmp(name, own, strlen(own)) == 0;
+    opal__append(own, sizeof own, "%s.%s", job, step);
+    return name && strcmp(name, own) == 0;
 }
 
 /* A launcher's daemon on another machine hands on the variables of the outer launchers together
  * with its own. This drops those that cannot be its own. */
 static unsigned drop_forwarded(unsigned launchers, bool by_slurm) {
-    if (launchers & ~(1U << OPAL__PMI_FD) && !has_pmi_socket())
-        launchers &= ~(1U << OPAL__PMI_FD);
-    if (by_slurm && launchers & 1U << OPAL__SRUN)
-        return launchers & (1U << OPAL__SRUN | 1U << OPAL__PMI_FD |
-                            (has_slurm_namespace() ? 1U << OPAL__PMIX : 0));
+    enum { PMI = 1 << OPAL__PMI_FD, PMIX = 1 << OPAL__PMIX, SRUN = 1 << OPAL__SRUN };
+    if (launchers != PMI && !has_pmi_socket())
+        launchers &= ~(unsigned)PMI;
+    if (launchers & SRUN && (by_slurm || has_slurm_namespace(false)))
+        return launchers & (SRUN | PMI | (has_slurm_namespace(true) ? PMIX : 0));
     /* Another PMIx launcher's ranks are no tasks of Slurm's. */
-    if (launchers & 1U << OPAL__PMIX && !has_slurm_namespace())
-        launchers &= ~(1U << OPAL__SRUN);
-    return launchers;
+    return launchers & PMIX ? launchers & ~(unsigned)SRUN : launchers;
 }
 
 unsigned opal__job_innermost(unsigned launchers) {
     opal__process ancestor = {.parent = opal__process_table_is_ours() ? getppid() : 0};
-    for (int i = 0; i < GENERATIONS_MOST; i++) {
+    for (int i = 0; i < OPAL_GENERATIONS_MOST; i++) {
         pid_t id = ancestor.parent;
         if (id == 0 || !opal__process_read(id, &ancestor))
             break;
@@ -106,12 +124,23 @@ static bool has_operands(pid_t process) {
     return operands > 0;
 }
 
+/* An interactive shell gives the terminal to a process group of the command's own. */
+static bool is_foreground_job_of(pid_t shell) {
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (terminal < 0)
+        return false;
+    pid_t foreground = tcgetpgrp(terminal);
+    close(terminal);
+    return foreground != getpgid(shell) &&
+           (foreground == getpgrp() || foreground == getpgid(getppid()));
+}
+
 /* `srun --pty -n 8 PROGRAM` runs eight of it. With a shell, seven find no input and exit. Where
- * the others cannot join they fail with a message, so there a wrapper need not be told apart. */
+ * the others cannot join they fail, which srun reports, so there a wrapper passes for a shell. */
 bool opal__job_typed_under_srun(bool others_could_join) {
     const char *rank = getenv("SLURM_PROCID"), *task = getenv("SLURM_TASK_PID");
     if (!getenv("SLURM_PTY_PORT") || !rank || strcmp(rank, "0") != 0)
         return false;
     pid_t id = task ? (pid_t)strtol(task, NULL, 10) : 0;
-    return id != getpid() && !(others_could_join && has_operands(id));
+    return id != getpid() && (!others_could_join || !has_operands(id) || is_foreground_job_of(id));
 }

@@ -9,6 +9,7 @@
 #include "opal/util/process.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -18,38 +19,53 @@
 /* In milliseconds. Open MPI's mpirun takes a second to end a job. */
 enum { RANK_0_LEAD = 2000, END_MOST = 10000, DRAIN_MOST = 1000 };
 
-/* The process of this user's that listens at the address, if that is another and still runs; else
- * 0. A forked child can keep the name of a parent that has ended. */
-static pid_t rival_at(int fd, const struct sockaddr_un *address) {
-    struct ucred holder;
-    socklen_t size = sizeof holder;
-    opal__process process = {0};
-    if (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0 ||
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &holder, &size) != 0 || holder.uid != geteuid() ||
-        holder.pid == getpid() || holder.pid <= 0)
-        return 0;
-    if (opal__process_table_is_ours() && !opal__process_read(holder.pid, &process))
-        return 0;
-    return process.exiting ? 0 : holder.pid;
+static bool is_wrapped(void) {
+    opal__launcher_id launcher = opal__job_find_origin().launcher;
+    return launcher != OPAL__NO_LAUNCHER && opal__job_root(launcher) != getpid();
 }
 
-/* Holds a name until exit or exec, or gives the process that does. `*rival` is 0 if none does. */
-static opal_status claim(const char *job, int number, pid_t *rival) {
+/* The process of this user's that listens at the address, if that is another; else 0. Nobody
+ * accepts there, so thousands of askers fill the queue. The holder is then taken to be the parent,
+ * unless that is the launcher. */
+static pid_t rival_at(int fd, const struct sockaddr_un *address) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0)
+        return errno == EAGAIN && is_wrapped() ? getppid() : 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid() ||
+        peer.pid == getpid())
+        return 0;
+    return peer.pid;
+}
+
+/* Gives a socket that holds the name, or else -1 and the process that does, which may be 0. */
+static opal_status claim(const char *job, int number, int *fd, pid_t *rival) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "libopal.%d.%08x.%s", number,
              opal__hash32(job, strlen(job)), job);
     *rival = 0;
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0)
+    if ((*fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0)
         return OPAL_FAIL_ERRNO("cannot make the socket that marks this process as a rank");
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && listen(fd, SOMAXCONN) == 0)
+    if (bind(*fd, (struct sockaddr *)&address, sizeof address) == 0 && listen(*fd, SOMAXCONN) == 0)
         return OPAL_OK;
-    *rival = rival_at(fd, &address);
-    close(fd);
+    *rival = rival_at(*fd, &address);
+    close(*fd);
+    *fd = -1;
     return OPAL_OK;
 }
 
 static _Atomic pid_t holder;
+static int rank_socket = -1;
+static ino_t rank_socket_number;
+
+/* A child that lives on must not keep the name from the rank's next program. The host may have
+ * closed the socket and reused its descriptor. */
+static void drop_rank_in_child(void) {
+    struct stat facts;
+    if (fstat(rank_socket, &facts) == 0 && S_ISSOCK(facts.st_mode) &&
+        facts.st_ino == rank_socket_number)
+        close(rank_socket);
+}
 
 /* A file that cannot be found by its name is the program itself, which stays anyway. */
 static void stay_loaded(void) {
@@ -62,18 +78,30 @@ static void stay_loaded(void) {
 }
 
 opal_status opal__job_take_rank(const char *job, int rank) {
-    pid_t rival = holder;
-    if (rival == getpid())
+    if (holder == getpid())
         return OPAL_OK;
-    opal_status status = rival ? OPAL_OK : claim(job, rank, &rival);
+    if (holder)
+        return OPAL_FAIL(
+            OPAL_ERR_STATE,
+            "cannot join the job: this process is a fork of rank %d" OPAL_LAUNCH_RUN_ALONE, rank);
+    pid_t rival;
+    opal_status status = claim(job, rank, &rank_socket, &rival);
     if (rival)
         return OPAL_FAIL(OPAL_ERR_STATE, "cannot join the job: " OPAL_LAUNCH_RANK_TAKEN, rank,
                          rival);
-    if (status == OPAL_OK) {
-        holder = getpid();
-        stay_loaded();
-    }
-    return status;
+    if (status)
+        return status;
+    struct stat facts;
+    rank_socket_number = fstat(rank_socket, &facts) == 0 ? facts.st_ino : 0;
+    holder = getpid();
+    stay_loaded();
+    return pthread_atfork(NULL, NULL, drop_rank_in_child) == 0 ? OPAL_OK : OPAL_FAIL_MEMORY();
+}
+
+opal_status opal__job_check_descent(pid_t root, int rank) {
+    if (root <= 0 || !opal__process_table_is_ours() || opal__process_descends(getpid(), root))
+        return OPAL_OK;
+    return OPAL_FAIL(OPAL_ERR_STATE, "cannot join the job: " OPAL_LAUNCH_LEFT_BEHIND, rank, root);
 }
 
 /* Two ranks speak for a machine, since the first may be the one that is missing. */
@@ -110,7 +138,8 @@ void opal__job_announce_abort(const opal_member *member, const char *job, int st
     if (member->rank != member->local_rank)
         sleep_for(RANK_0_LEAD);
     pid_t rival;
-    claim(job, -1, &rival);
+    int fd;
+    claim(job, -1, &fd, &rival);
     if (rival)
         opal__job_await_end();
     opal_log(member->module->component, OPAL_LOG_ERROR,

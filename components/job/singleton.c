@@ -13,16 +13,14 @@ typedef OPAL_CONFIG(PARAMS) config;
  * may copy these for other libraries, so they never count against a job that can be joined. */
 static const struct {
     const char *variable;
-    const char *with; /* another that must be set too, or NULL */
-    bool is_size;
+    const char *with;     /* another that must be set too, or NULL */
+    const char *harmless; /* the value that a lone process has, or "" */
     opal__launcher_id launcher;
 } traces[] = {
-    {"OPAL_RANK", NULL, false, OPAL__RUN},
-    {"OPAL_SIZE", NULL, false, OPAL__RUN},
-    {"PMI_SIZE", NULL, true, OPAL__PMI_FD},
-    {"PMIX_RANK", NULL, false, OPAL__PMIX},
-    {"OMPI_COMM_WORLD_SIZE", NULL, true, OPAL__PMIX},
-    {"WORLD_SIZE", "RANK", true, OPAL__TORCHRUN},
+    {"OPAL_RANK", NULL, "", OPAL__RUN},      {"OPAL_SIZE", NULL, "", OPAL__RUN},
+    {"PMI_SIZE", NULL, "1", OPAL__PMI_FD},   {"PMI_ID", NULL, "", OPAL__PMI_PORT},
+    {"PMIX_RANK", NULL, "", OPAL__PMIX},     {"OMPI_COMM_WORLD_SIZE", NULL, "1", OPAL__PMIX},
+    {"SLURM_PROCID", NULL, "0", OPAL__SRUN}, {"WORLD_SIZE", "RANK", "1", OPAL__TORCHRUN},
 };
 
 static opal_status decline(const char *variable, opal__launcher_id launcher) {
@@ -37,7 +35,7 @@ static opal_status check_traces(void) {
     for (size_t i = 0; i < OPAL_COUNT(traces); i++) {
         const char *value = getenv(traces[i].variable);
         if (value && (!traces[i].with || getenv(traces[i].with)) &&
-            !(traces[i].is_size && strcmp(value, "1") == 0) &&
+            strcmp(value, traces[i].harmless) != 0 &&
             !getenv(*opal__launcher_of(traces[i].launcher)->variables))
             return decline(traces[i].variable, traces[i].launcher);
     }

@@ -1,4 +1,5 @@
 /* The job front end: ties a worker to the component that knows this process's launcher. */
+#include "opal/util/fast.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"
 
@@ -20,6 +21,16 @@ struct opal_job {
     opal_worker *worker;
     long process;
 };
+
+/* The process that is in opal_job_abort(), and its thread. Telling the launcher can take seconds,
+ * in which no other thread may free the job or exit with a status of its own. */
+static _Atomic long aborting_process;
+static _Atomic uintptr_t aborting_thread;
+
+static void yield_to_abort(void) {
+    while (aborting_process == opal__os_process_id() && aborting_thread != opal__thread())
+        sleep(1);
+}
 
 static opal_status enter(opal_job *job) {
     opal_member *member = &job->member;
@@ -133,6 +144,7 @@ opal_status opal_job_join(opal_context *context, unsigned flags, opal_job **job)
 opal_status opal_job_leave(opal_job *job) {
     if (!job)
         return OPAL_OK;
+    yield_to_abort();
     opal_status status = opal_worker_destroy(job->worker);
     job->worker = NULL;
     return finish(job, status, false);
@@ -154,17 +166,17 @@ OPAL_PRINTF(2, 3) static void format_line(char line[OPAL_LINE_MAX], const char *
 }
 
 void opal_job_abort(opal_job *job, int status, const char *reason) {
-    static _Atomic long aborting; /* the process; of its threads, the first decides */
     char line[OPAL_LINE_MAX];
     format_line(line, "%s", reason ? reason : "");
     long process = opal__os_process_id();
-    if (atomic_exchange(&aborting, process) == process)
-        for (;;)
-            sleep(1);
+    if (atomic_exchange(&aborting_process, process) != process)
+        aborting_thread = opal__thread();
+    yield_to_abort();
+    atexit(yield_to_abort);
 
     status = status >= 0 && status <= UINT8_MAX ? status : UINT8_MAX;
-    fflush(stdout);
-    fflush(stderr);
+    opal__os_last_flush(stdout);
+    opal__os_last_flush(stderr);
     if (!job || job->process != process || !job->ops->abort) {
         log_abort(job, status, line);
     } else if (job->ops->abort(&job->member, status, line) != OPAL_OK) {
@@ -172,7 +184,7 @@ void opal_job_abort(opal_job *job, int status, const char *reason) {
                  "the launcher is not told of the abort: %s", opal_last_error());
         log_abort(job, status, line);
     }
-    fflush(stderr);
+    opal__os_last_flush(stderr);
     _exit(status);
 }
 

@@ -27,11 +27,15 @@ enum {
 #define OPAL_LAUNCH_WAY_OUT \
     "; a wrapper must pass on OPAL_JOB, OPAL_RANK and OPAL_SIZE as opal_run set them"
 
-/* What every launcher's rank says to a second process. The arguments are the rank and the holder.
- */
-#define OPAL_LAUNCH_RANK_TAKEN                                                                   \
-    "rank %d is process %d, which still runs; to run a program that it starts as a job of one, " \
-    "set OPAL_MCA_job=singleton and OPAL_MCA_job_singleton_ignore_launcher=true for that program"
+/* What a process hears that is not the rank. The arguments are the rank and the process that is, or
+ * that the launcher started. */
+#define OPAL_LAUNCH_RUN_ALONE                                                                \
+    "; a program that a rank starts runs as a job of one if it gets OPAL_MCA_job=singleton " \
+    "and OPAL_MCA_job_singleton_ignore_launcher=true"
+#define OPAL_LAUNCH_RANK_TAKEN "rank %d is process %d, which still runs" OPAL_LAUNCH_RUN_ALONE
+#define OPAL_LAUNCH_LEFT_BEHIND                                                        \
+    "rank %d has joined before, and this process no longer descends from its process " \
+    "%d" OPAL_LAUNCH_RUN_ALONE
 
 typedef enum opal__launch_kind {
     OPAL_LAUNCH_JOIN,        /* the body is the rank's address */

@@ -7,6 +7,7 @@
 #include <opal/status.h>
 
 #include <stdint.h>
+#include <stdio.h>
 
 #ifdef _WIN32
 #define OPAL_OS_PATH_SEPARATOR ';'
@@ -23,6 +24,10 @@ const char *opal__os_error_text(int error, char *buffer, size_t size);
 opal_status opal__os_random(void *bytes, size_t size);
 
 long opal__os_process_id(void);
+
+/* For a process that is about to exit: flushes a stream, unless that would wait for more than two
+ * seconds. From then on a reader that has gone does not kill this thread. */
+void opal__os_last_flush(FILE *stream);
 
 /* How often this thread has left its core while it could still run, or -1 if that is not known. */
 long opal__os_preemptions(void);

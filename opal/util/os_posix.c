@@ -5,7 +5,10 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <iconv.h>
+#include <poll.h>
 #include <sched.h>
+#include <signal.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -127,3 +130,21 @@ void opal__os_release_library(void *library) {
     dlclose(library);
 }
 #endif
+
+void opal__os_last_flush(FILE *stream) {
+    sigset_t broken_pipe;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, NULL);
+
+    int left = 2000; /* milliseconds */
+    for (; ftrylockfile(stream) != 0; left--) {
+        if (left == 0)
+            return;
+        poll(NULL, 0, 1);
+    }
+    if (__fpending(stream) > 0 &&
+        poll(&(struct pollfd){.fd = fileno(stream), .events = POLLOUT}, 1, left) != 0)
+        fflush(stream);
+    funlockfile(stream);
+}

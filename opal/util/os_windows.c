@@ -199,3 +199,7 @@ opal_status opal__os_bind_library(const char *path, void **library) {
 void opal__os_release_library(void *library) {
     FreeLibrary(library);
 }
+
+void opal__os_last_flush(FILE *stream) {
+    fflush(stream);
+}

@@ -41,3 +41,11 @@ bool opal__process_read(pid_t id, opal__process *process) {
     process->birth = fields[START_TIME];
     return true;
 }
+
+bool opal__process_descends(pid_t id, pid_t ancestor) {
+    opal__process process = {.parent = id};
+    for (int i = 0; i < OPAL_GENERATIONS_MOST && process.parent != ancestor; i++)
+        if (process.parent == 0 || !opal__process_read(process.parent, &process))
+            return false;
+    return process.parent == ancestor;
+}

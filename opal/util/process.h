@@ -6,6 +6,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+/* A walk up the ancestors ends after so many, since ids that are reused meanwhile can make a loop.
+ */
+enum { OPAL_GENERATIONS_MOST = 1024 };
+
 typedef struct opal__process {
     char name[16];
     pid_t parent;   /* 0 if it lies outside this PID namespace */
@@ -18,5 +22,8 @@ bool opal__process_table_is_ours(void);
 
 /* False if the process has gone, or is hidden from this user. */
 bool opal__process_read(pid_t id, opal__process *process);
+
+/* Whether a process is `ancestor`, or descends from it. An orphan no longer does. */
+bool opal__process_descends(pid_t id, pid_t ancestor);
 
 #endif

@@ -53,13 +53,21 @@ check_joins() {
 # The ranks' programs end at different times, so that some join while others have yet to exit.
 check_programs_in_turn() {
     check_places 'for _ in 1 2 3 4 5; do "$RANK" join talk leave join talk leave || exit; done'
+
+    # What one program leaves behind neither takes the rank, nor keeps the next from holding it.
+    rm -f "done"
+    wrapped 0 '"$RANK" join background barrier leave && until [ -e done ]; do sleep 0.02; done &&
+        "$RANK" join talk leave'
+    holds behind "no longer descends" job_singleton_ignore_launcher
+    rm "done"
+    wrapped 0 '"$RANK" join daemon leave && "$RANK" join helper barrier leave && touch done'
 }
 
 # check_abort STATUS [THE LAUNCHER'S]
 check_abort() {
     local step
-    for step in abort-last abort-all; do
-        STATUS=$1 ranks "${2-$1}" join talk "$step"
+    for step in abort-last abort-all abort-thread; do
+        STATUS=$1 ranks "${2-$1}" join talk "$step" leave
         cat out err >both
         counts both 1 "aborted the job with status $1: 100% %s\\nbad input"
         holds both "last words"

@@ -61,6 +61,10 @@ if [[ ${MPIRUN-} && ${SRUN_PMIX-} ]] && built job/pmix; then
     job_sizes 4 4 "${one[@]}" "${SRUN_PMI2[@]}" -n 4
     expect 1 "${one[@]}" "${SRUN[@]}" --mpi=none -n 2 "$RANK" join place
     holds err "Slurm's srun started this process"
+    within=(salloc --quiet --nodes=1 srun --mpi=pmix)
+    job_sizes 2 1 "${within[@]}" -n 2 srun --overlap --mpi=none -n 1
+    expect 1 "${within[@]}" -n 1 srun --overlap --mpi=none -n 2 "$RANK" join place
+    counts err 2 "Slurm's srun started this process"
     # Within an allocation, mpirun starts its daemons as tasks of a step.
     job_sizes 4 4 salloc --quiet --nodes=2 mpirun.openmpi --allow-run-as-root --bind-to none \
         --mca rtc ^hwloc --mca oob_tcp_if_include 10.77.0.0/24 --map-by node -n 4
@@ -91,13 +95,15 @@ fi
 needs script
 for mpi in none pmi2 pmix; do
     [[ $mpi != pmix ]] || { [[ ${SRUN_PMIX-} ]] && built job/pmix; } || continue
-    rm -f ready
-    {
-        eventually test -e ready
-        echo '"$RANK" join place talk leave >typed; exit'
-    } | PROMPT_COMMAND='touch ready' expect 0 script -qec "srun --pty --mpi=$mpi -n 3 bash --norc" \
-        /dev/null
-    holds typed "rank 0 of 1"
+    for options in --norc "--rcfile /dev/null"; do
+        rm -f ready typed
+        {
+            eventually test -e ready
+            echo '"$RANK" join place talk leave >typed; exit'
+        } | PROMPT_COMMAND='touch ready' expect 0 \
+            script -qec "srun --pty --mpi=$mpi -n 3 bash $options" /dev/null
+        holds typed "rank 0 of 1"
+    done
     [[ $mpi != none ]] || continue
     for wrapper in "" "sh -c '\"\$@\"; exit' -"; do
         expect 0 script -qec "srun --pty --mpi=$mpi -n 3 $wrapper '$RANK' join place talk leave" \

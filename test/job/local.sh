@@ -21,6 +21,16 @@ for status in 7 256 -1; do
     holds out "last words"
 done
 
+# Nor does its output stand in an abort's way.
+expect 42 opal_run -n 1 "$RANK" join abort-blocked
+holds err "bad input"
+expect 42 python3 -c '
+import os, subprocess, sys
+reader, writer = os.pipe()
+os.close(reader)
+sys.exit(subprocess.call(sys.argv[1:], stdout=writer))' "$RANK" join abort-all
+holds err "bad input"
+
 # An ordinary user may have only so many descriptors in flight, and then cannot pass the addresses'
 # file. The table of 300 ranks takes several pieces.
 as_user=()

@@ -27,6 +27,8 @@ refused() {
 refused "a PMI launcher" env PMI_RANK=0 PMI_SIZE=2
 refused torchrun env "${torchrun[@]}" WORLD_SIZE=2
 refused torchrun env RANK=0 WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=1
+refused "a PMI launcher" env PMI_ID=0
+refused srun env SLURM_PROCID=1
 refused PALS env PALS_RANKID=0
 refused srun env "${step[@]}" SLURM_PROCID=1 SLURM_PTY_PORT=1234
 

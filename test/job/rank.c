@@ -9,16 +9,23 @@
  *     wait-2ms         the same, 500 times
  *     fork             has a child leave the newest job and exit
  *     helper           rank 0 forks a child that joins, and runs "$RANK join"; both must fail
+ *     background       rank 0 starts "$RANK join", which runs once this process has ended
+ *     daemon           forks a child that lives until the file `done` exists
  *     send-join        joins while rank 0's sends to the last rank need that rank's older worker
  *     early-leaver     of three ranks 1 leaves at once, and 0 must still hear from 2
  *     abort-last       the last rank aborts with the status in $STATUS; abort-all: all do
+ *     abort-thread     a thread of the last rank aborts, while its first thread goes on
+ *     abort-blocked    aborts while another thread holds stdout
  *     segment          creates a segment, prints its component, and never removes it
  *     kill, pause      raises SIGKILL, or waits for a signal
  *     mpi-init, mpi-talk, mpi-finalize      if it was built with -DWITH_MPI */
 #include <opal.h>
 
+#include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -149,6 +156,23 @@ static void helper(void) {
             "the helper is refused, and then runs alone");
 }
 
+static void background(void) {
+    char command[200];
+    snprintf(command, sizeof command,
+             "(while kill -0 %d; do sleep 0.02; done; \"$RANK\" join; touch done) >behind 2>&1 &",
+             getpid());
+    /* NOLINTNEXTLINE(cert-env33-c) */
+    require(opal_job_rank(newest()) != 0 || system(command) == 0, "the helper starts");
+}
+
+static void daemon_child(void) {
+    if (fork() != 0)
+        return;
+    while (access("done", F_OK) != 0)
+        usleep(10000);
+    _exit(EXIT_SUCCESS);
+}
+
 static void send_and_join(void) {
     static char large[4 << 20];
     opal_worker *worker = opal_job_worker(newest());
@@ -212,6 +236,43 @@ static void abort_last(void) {
         pause();
 }
 
+static void *abort_in_thread(void *arg) {
+    (void)arg;
+    abort_all();
+    return NULL;
+}
+
+/* The abort's flush shows that it has begun. */
+static void abort_thread(void) {
+    pthread_t thread;
+    if (opal_job_rank(newest()) != opal_job_size(newest()) - 1)
+        return;
+    printf("first ");
+    require(pthread_create(&thread, NULL, abort_in_thread, NULL) == 0, "a thread starts");
+    for (size_t pending = 1; pending > 0; usleep(1000)) {
+        flockfile(stdout);
+        pending = __fpending(stdout);
+        funlockfile(stdout);
+    }
+}
+
+/* As if another thread were blocked in printf(). */
+static void *hold_output(void *arg) {
+    flockfile(stdout);
+    sem_post(arg);
+    pause();
+    return NULL;
+}
+
+static void block_output(void) {
+    static sem_t held;
+    pthread_t thread;
+    sem_init(&held, 0, 0);
+    require(pthread_create(&thread, NULL, hold_output, &held) == 0, "a thread starts");
+    sem_wait(&held);
+    opal_job_abort(newest(), 42, "bad input");
+}
+
 static void segment(void) {
     static opal_context *context;
     static opal_segment *kept;
@@ -264,6 +325,10 @@ static const struct {
     {"wait-3s", wait_3s},
     {"wait-2ms", wait_2ms},
     {"helper", helper},
+    {"background", background},
+    {"daemon", daemon_child},
+    {"abort-thread", abort_thread},
+    {"abort-blocked", block_output},
     {"send-join", send_and_join},
     {"early-leaver", early_leaver},
     {"abort-last", abort_last},

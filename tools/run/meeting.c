@@ -43,6 +43,7 @@ typedef struct member {
     uint64_t joins;
     pid_t process; /* the last that joined as this rank, or 0 */
     uint64_t birth;
+    pid_t root; /* our child from which the first descended, or 0 */
     int64_t lost_at;
 } member;
 
@@ -245,7 +246,16 @@ static bool is_running(const member *rank) {
            !process.exiting;
 }
 
-/* Programs may follow each other as one rank. One that a rank starts meanwhile would wait for ever,
+static pid_t root_of(pid_t id) {
+    opal__process process = {.parent = opal__process_table_is_ours() ? id : 0};
+    for (int i = 0; i < OPAL_GENERATIONS_MOST && opal__process_read(id = process.parent, &process);
+         i++)
+        if (process.parent == getpid())
+            return id;
+    return 0;
+}
+
+/* Programs may follow each other as one rank. One that a rank starts would wait for ever,
  * or take that rank's place in its next join. */
 static opal_status take_rank(meeting *place, int number, const guest *caller) {
     member *rank = &place->ranks[number];
@@ -257,6 +267,10 @@ static opal_status take_rank(meeting *place, int number, const guest *caller) {
         return OPAL_OK;
     if (rank->process && is_running(rank))
         return OPAL_FAIL(OPAL_ERR_STATE, OPAL_LAUNCH_RANK_TAKEN, number, rank->process);
+    if (rank->root && kill(rank->root, 0) == 0 && !opal__process_descends(peer.pid, rank->root))
+        return OPAL_FAIL(OPAL_ERR_STATE, OPAL_LAUNCH_LEFT_BEHIND, number, rank->root);
+    if (!rank->process)
+        rank->root = root_of(peer.pid);
     opal__process process = {0};
     opal__process_read(peer.pid, &process);
     rank->process = peer.pid;

@@ -2,6 +2,7 @@
  * next program, may talk too. So this state is the process's and not a context's. */
 #include "components/job/pmi/connection.h"
 
+#include "opal/protocol/launch.h"
 #include "opal/util/clock.h"
 
 #include <dlfcn.h>
@@ -93,15 +94,18 @@ static opal_status open_inherited(opal__pmi_session *session) {
         return status;
     /* A descriptor that closes on exec was not inherited, and so is the host's own. */
     if (!is_socket(session->fd, &connection.socket) || fcntl(session->fd, F_GETFD) != 0)
-        return OPAL_FAIL(OPAL_ERR_SETTING,
-                         "PMI_FD is %d, which is not the launcher's socket" WAY_OUT
-                         ". A program that a rank starts runs alone with OPAL_MCA_job=singleton "
-                         "and OPAL_MCA_job_singleton_ignore_launcher=true",
-                         session->fd);
+        return OPAL_FAIL(
+            OPAL_ERR_SETTING,
+            "PMI_FD is %d, which is not the launcher's socket" WAY_OUT OPAL_LAUNCH_RUN_ALONE,
+            session->fd);
     char name[64];
     snprintf(name, sizeof name, "pmi socket %ju", (uintmax_t)connection.socket);
-    status = opal__job_take_rank(name, session->rank);
-    return status ? status : greet_once(session);
+    /* The socket's owner gets no signal without O_ASYNC, and reads as 0 once it has ended. */
+    if ((status = opal__job_check_descent(fcntl(session->fd, F_GETOWN), session->rank)) ||
+        (status = opal__job_take_rank(name, session->rank)))
+        return status;
+    fcntl(session->fd, F_SETOWN, opal__job_root(OPAL__PMI_FD));
+    return greet_once(session);
 }
 
 /* ---- Through PMI_PORT ---- */

@@ -38,6 +38,15 @@ opal_status opal__pmix_keep_session(void);
 /* PMIx_Finalize() for what may be the last user. */
 void opal__pmix_end_session(void);
 
+/* ---- history.c ---- */
+
+/* As opal__job_check_descent(). It needs no session. */
+opal_status opal__pmix_check_descent(int rank);
+
+/* Reads the member's `join`, and records that it is being made. */
+uint32_t opal__pmix_count_joins(const opal_member *member);
+pmix_status_t opal__pmix_note_join(const opal_member *member);
+
 /* ---- neighbours.c ---- */
 
 /* Sets the `neighbours`, and the member's local rank and size. */

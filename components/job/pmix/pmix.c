@@ -1,10 +1,6 @@
 /* The component, and the steps of a join. */
 #include "components/job/pmix/membership.h"
 
-#include <fcntl.h>
-#include <limits.h>
-#include <unistd.h>
-
 #define PARAMS(P)                                                                               \
     P(duration, timeout, "10min", 3,                                                            \
       "How long to wait for the other ranks to join, or for an address" OPAL_RANGE("1s", ""))   \
@@ -15,57 +11,6 @@
       "Stay connected to the launcher until exit(), so that the process can join again or "     \
       "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
 typedef OPAL_CONFIG(PARAMS) config;
-
-/* Private to the process, and shared by all the copies of libopal in it. */
-#define JOINS_KEY "libopal.joins"
-
-/* ---- Counting a rank's joins ----
- *
- * The launcher keeps a rank's keys when its program exits, so the next program must use new ones.
- * libpmix does not show a new process the old ones. So the count is also kept in a file, in the
- * folder that the launcher makes for the job on each machine and removes afterwards. */
-
-static int open_count(const opal_member *member, int flags) {
-    const membership *joined = member->state;
-    const char *folder = getenv("PMIX_SERVER_TMPDIR");
-    char path[PATH_MAX] = "";
-    opal__append(path, sizeof path, "%s/libopal.%08x.%d", folder ? folder : "",
-                 opal__hash32(joined->self.nspace, strlen(joined->self.nspace)), member->rank);
-    errno = ENOENT;
-    return folder ? open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600) : -1;
-}
-
-static uint32_t count_joins(const opal_member *member) {
-    const membership *joined = member->state;
-    uint32_t count = 0;
-    pmix_value_t *value;
-    if (opal__pmix_get(&joined->self, JOINS_KEY, PMIX_OPTIONAL, PMIX_UINT32, &value) ==
-        PMIX_SUCCESS)
-        count = value->data.uint32;
-    opal__pmix_release(value);
-    int fd = count ? -1 : open_count(member, O_RDONLY);
-    if (fd >= 0 && read(fd, &count, sizeof count) != sizeof count)
-        count = 0;
-    if (fd >= 0)
-        close(fd);
-    return count;
-}
-
-static pmix_status_t note_join(const opal_member *member) {
-    const membership *joined = member->state;
-    pmix_value_t count = {.type = PMIX_UINT32, .data.uint32 = joined->join + 1};
-    int fd = open_count(member, O_WRONLY | O_CREAT);
-    if (fd < 0 || write(fd, &count.data.uint32, sizeof(uint32_t)) < 0) {
-        opal_last_error_set_errno("cannot write to PMIX_SERVER_TMPDIR");
-        opal_log(member->module->component, OPAL_LOG_INFO,
-                 "no later program can join as this rank: %s", opal_last_error());
-    }
-    if (fd >= 0)
-        close(fd);
-    return PMIx_Store_internal(&joined->self, JOINS_KEY, &count);
-}
-
-/* ---- The operations ---- */
 
 static opal_status learn_place(opal_member *member) {
     const membership *joined = member->state;
@@ -102,6 +47,7 @@ static opal_status connect_as_rank(membership *joined) {
     opal_status status;
     if ((status = opal__job_read_number("PMIX_RANK", 0, OPAL_PEER_MAX,
                                         "; a wrapper must pass on the PMIX_ variables", &rank)) ||
+        (status = opal__pmix_check_descent(rank)) ||
         (status = opal__job_take_rank(joined->job, rank)))
         return status;
     pmix_status_t code = PMIx_Init(&joined->self, NULL, 0);
@@ -128,7 +74,7 @@ static opal_status enter(opal_member *member) {
         leave(member);
         return status;
     }
-    joined->join = count_joins(member);
+    joined->join = opal__pmix_count_joins(member);
     opal__append(joined->key, sizeof joined->key, "libopal.address.%u", joined->join);
     return OPAL_OK;
 }
@@ -140,7 +86,7 @@ static opal_status exchange(opal_member *member, const void *address, size_t len
         return OPAL_OK; /* the others learn of it when this process ends */
 
     pmix_value_t bytes = {.type = PMIX_BYTE_OBJECT, .data.bo = {(char *)address, length}};
-    pmix_status_t code = note_join(member);
+    pmix_status_t code = opal__pmix_note_join(member);
     if (code == PMIX_SUCCESS)
         code = PMIx_Put(PMIX_GLOBAL, joined->key, &bytes);
     if (code == PMIX_SUCCESS)

@@ -65,7 +65,7 @@ static void delay_hanging_up(void) {
 
 /* Only under a wrapper can another program follow. */
 void opal__pmix_end_session(void) {
-    if (getenv("OMPI_MCA_orte_local_daemon_uri") && opal__job_is_wrapped(OPAL__PMIX))
+    if (getenv("OMPI_MCA_orte_local_daemon_uri") && opal__job_root(OPAL__PMIX) != getpid())
         delay_hanging_up();
     PMIx_Finalize(NULL, 0);
 }

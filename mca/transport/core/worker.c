@@ -210,10 +210,12 @@ opal_status opal_worker_destroy(opal_worker *worker) {
         return OPAL_OK;
     opal_status status = OPAL_OK;
     char error[OPAL_LINE_MAX] = "";
-    opal__all_workers_remove(worker);
     if (worker->forked || worker->process != opal__os_process_id()) {
-        mark_forked(worker); /* _Fork() and clone() run no fork handler */
+        if (!worker->forked) /* _Fork() and clone() run no fork handler */
+            opal__all_workers_remove(worker);
+        mark_forked(worker);
     } else {
+        opal__all_workers_remove(worker);
         worker->thread_safe = false;
         worker->owner = opal__thread();
         worker->options.lost = NULL;

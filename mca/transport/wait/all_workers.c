@@ -19,23 +19,38 @@ static opal__list workers = {&workers, &workers};
 /* This thread holds that lock, and may be in a lookup of the host's that makes or ends a worker. */
 static _Thread_local bool polling;
 
-static void change_list(opal_worker *worker, bool add) {
+/* The parent's workers are of no use in a child, and a thread that is gone may hold the lock. */
+static void forget_workers(void) {
+    pthread_mutex_init(&workers_lock, NULL);
+    opal__list_init(&workers);
+}
+
+static void handle_forks(void) {
+    (void)pthread_atfork(NULL, NULL, forget_workers);
+}
+
+static void lock_workers(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, handle_forks);
     if (!polling)
         pthread_mutex_lock(&workers_lock);
-    if (add)
-        opal__list_append(&workers, &worker->in_all_workers);
-    else
-        opal__list_remove(&worker->in_all_workers);
+}
+
+static void unlock_workers(void) {
     if (!polling)
         pthread_mutex_unlock(&workers_lock);
 }
 
 void opal__all_workers_add(opal_worker *worker) {
-    change_list(worker, true);
+    lock_workers();
+    opal__list_append(&workers, &worker->in_all_workers);
+    unlock_workers();
 }
 
 void opal__all_workers_remove(opal_worker *worker) {
-    change_list(worker, false);
+    lock_workers();
+    opal__list_remove(&worker->in_all_workers);
+    unlock_workers();
 }
 
 static bool is_left_to_us(const opal_worker *worker) {
@@ -45,35 +60,46 @@ static bool is_left_to_us(const opal_worker *worker) {
     return !threads->stepped_out && opal__list_empty(&threads->followers);
 }
 
-/* Polls and arms a worker, and returns whether it has more to do at once. */
-static bool poll_and_arm(opal_worker *worker) {
+/* One pass over the workers. */
+typedef struct pass {
+    int fds[OPAL__AWAITED_MOST]; /* to sleep on */
+    size_t count;
+    bool busy; /* some worker has more to do at once */
+} pass;
+
+static void poll_and_arm(opal_worker *worker, pass *state) {
     bool running = worker->callbacks.running;
     worker->callbacks.running = true; /* so that those which are due do not count as work */
     bool busy = opal__epoll(worker, 0) || !opal__arm(worker);
     worker->callbacks.running = running;
-    return busy;
+    worker->progress.moved_unseen |= busy;
+    state->busy |= busy;
+    if (state->count < OPAL__AWAITED_MOST)
+        state->fds[state->count++] = opal__poller_fd(worker->progress.poller);
 }
 
-/* Adds the descriptors to sleep on, and returns whether any worker has more to do at once. */
-static bool poll_all(int fds[OPAL__AWAITED_MOST], size_t *count) {
-    bool busy = false;
+/* The host may have armed the worker, and the polls have used up what would have woken it. */
+static void restore_wake_up(opal_worker *worker, pass *state) {
+    (void)state;
+    if (worker->progress.moved_unseen || atomic_load(&worker->progress.woken))
+        opal__poller_kick(worker->progress.poller);
+    worker->progress.moved_unseen = false;
+}
+
+static void visit_workers(void (*visit)(opal_worker *, pass *), pass *state) {
     long process = opal__os_process_id();
-    pthread_mutex_lock(&workers_lock);
+    lock_workers();
     polling = true;
     for (opal__list *node = workers.next; node != &workers; node = node->next) {
         opal_worker *worker = OPAL_CONTAINER(node, opal_worker, in_all_workers);
         if (worker->process != process || !opal__lock_try(&worker->threads.lock))
             continue;
-        if (is_left_to_us(worker)) {
-            busy |= poll_and_arm(worker);
-            if (*count < OPAL__AWAITED_MOST)
-                fds[(*count)++] = opal__poller_fd(worker->progress.poller);
-        }
+        if (is_left_to_us(worker))
+            visit(worker, state);
         opal__lock_release(&worker->threads.lock);
     }
     polling = false;
-    pthread_mutex_unlock(&workers_lock);
-    return busy;
+    unlock_workers();
 }
 
 opal_status opal_workers_await_fd(int fd, int64_t timeout) {
@@ -81,12 +107,16 @@ opal_status opal_workers_await_fd(int fd, int64_t timeout) {
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_workers_await_fd got the descriptor %d", fd);
     int64_t deadline = opal__deadline(timeout);
     opal_status status = opal__poller_await_first(&fd, 1, 0);
+    if (status != OPAL_AGAIN)
+        return status;
     for (int left = -1; status == OPAL_AGAIN && left != 0;) {
-        int fds[OPAL__AWAITED_MOST] = {fd};
-        size_t count = 1;
-        int most = poll_all(fds, &count) ? 0 : SLEEP_MOST;
+        pass state = {.fds = {fd}, .count = 1};
+        visit_workers(poll_and_arm, &state);
+        int most = state.busy ? 0 : SLEEP_MOST;
         left = opal__poll_timeout(deadline);
-        status = opal__poller_await_first(fds, count, left >= 0 && left < most ? left : most);
+        status = opal__poller_await_first(state.fds, state.count,
+                                          left >= 0 && left < most ? left : most);
     }
+    visit_workers(restore_wake_up, NULL);
     return status == OPAL_AGAIN ? OPAL_FAIL(OPAL_ERR_TIMEOUT, "nothing has come in time") : status;
 }

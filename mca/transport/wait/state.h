@@ -20,6 +20,7 @@ typedef struct opal__progress {
     int64_t next_epoll, epoll_gap; /* when a spinning worker next checks its descriptors */
     opal__poller *poller;
     atomic_bool woken; /* by opal_worker_wake() */
+    bool moved_unseen; /* in the opal_workers_await_fd() that is under way */
 } opal__progress;
 
 typedef struct opal__idle {

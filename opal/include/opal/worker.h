@@ -54,9 +54,9 @@ enum {
 };
 
 /** Gives the address of a peer that is needed for the first time. The bytes need stay valid only
- *  until the next lookup. It runs inside a call that moves the worker's messages, and must not make
- *  one. Instead of waiting it can return OPAL_PENDING, and is then
- *  asked again at intervals of 50 us to 50 ms. After any other failure the peer has gone. */
+ *  until the next lookup. It runs inside a call on the worker or in opal_workers_await_fd(), and
+ *  must make neither. Instead of waiting it can return OPAL_PENDING, and is then asked again at
+ *  intervals of 50 us to 50 ms. After any other failure the peer has gone. */
 typedef opal_status opal_lookup_fn(void *arg, int peer, const void **address, size_t *length);
 
 /** Runs under the same rules when a peer is found to have gone, before any call fails for it. It

@@ -1,6 +1,8 @@
 /* opal_workers_await_fd(): which workers it moves, and that it is safe beside other threads. */
 #include "test/transport/rig.h"
 
+#include <poll.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static int ends[2];
@@ -47,8 +49,11 @@ START_TEST(messages_move_and_callbacks_wait) {
     int calls = 0;
     ASSERT_OK(opal_irecv(workers[0], (opal_envelope){1}, NULL, 0, &receive));
     opal_request_on_done(&receive, count_call, &calls);
+    while (opal_worker_arm(workers[0]) != OPAL_OK)
+        opal_worker_progress(workers[0], 0);
     run_beside_wait(send_to_0);
     ck_assert_int_eq(calls, 0);
+    ck_assert_int_eq(poll(&(struct pollfd){opal_worker_fd(workers[0]), POLLIN}, 1, 0), 1);
     opal_worker_progress(workers[0], 0);
     ck_assert_int_eq(calls, 1);
     rig_close();
@@ -106,11 +111,37 @@ static opal_status look_up_with_a_worker(void *calls, int peer, const void **add
     return OPAL_OK;
 }
 
-START_TEST(a_lookup_may_make_a_worker_meanwhile) {
+static void *fork_and_destroy(void *arg) {
+    (void)arg;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(opal_worker_destroy(workers[1]) ||
+              opal_workers_await_fd(ends[0], 0) != OPAL_ERR_TIMEOUT);
+    int outcome = -1;
+    ck_assert(waitpid(child, &outcome, 0) == child && outcome == 0);
+    return NULL;
+}
+
+/* The second call comes from the wait, which then holds the list's lock. */
+static opal_status look_up_during_a_fork(void *calls, int peer, const void **address,
+                                         size_t *length) {
+    *address = opal_worker_address(workers[peer], length);
+    if (++*(int *)calls < 2)
+        return OPAL_PENDING;
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, fork_and_destroy, NULL), 0);
+    pthread_join(thread, NULL);
+    end_wait();
+    return OPAL_OK;
+}
+
+START_TEST(a_lookup_may_make_a_worker_or_wait_for_a_fork) {
     open_pair(0);
     int calls = 0;
-    opal_worker_options options = {
-        .size = sizeof options, .peers = 2, .lookup = look_up_with_a_worker, .lookup_arg = &calls};
+    opal_worker_options options = {.size = sizeof options,
+                                   .peers = 2,
+                                   .lookup = _i ? look_up_during_a_fork : look_up_with_a_worker,
+                                   .lookup_arg = &calls};
     opal_worker_destroy(workers[0]);
     ASSERT_OK(opal_worker_create(context, &options, &workers[0]));
     ASSERT_OK(opal_bsend(workers[0], (opal_envelope){1}, NULL, 0));
@@ -132,7 +163,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, messages_move_and_callbacks_wait, 0, 2);
     tcase_add_test(group, a_worker_of_another_thread_is_left_alone);
     tcase_add_loop_test(group, workers_may_change_hands_meanwhile, 0, 6);
-    tcase_add_test(group, a_lookup_may_make_a_worker_meanwhile);
+    tcase_add_loop_test(group, a_lookup_may_make_a_worker_or_wait_for_a_fork, 0, 2);
     tcase_add_test(group, a_bad_descriptor_is_an_error);
     return suite;
 }
