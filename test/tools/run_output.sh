@@ -11,18 +11,33 @@ beside() {
     slow+=($!)
 }
 
-# A line that stdio has cut at a block's end waits for its rest, however long that takes.
-cut_by_stdio() {
-    yes "line of rank 0" | head -n 300 >text || true
+# cut_at SIZE: a line of `text` that a buffer has cut waits for its rest, however long that takes.
+cut_at() {
+    export CUT=$1
     expect 0 opal_run -n 2 sh -c '
         if [ $OPAL_RANK = 0 ]; then
-            head -c 4096 text; touch cut; until [ -e over ]; do sleep 0.1; done; tail -c +4097 text
+            dd if=text bs=$CUT count=1; touch cut
+            until [ -e over ]; do sleep 0.1; done; tail -c +$((CUT + 1)) text
         else
             until [ -e cut ]; do sleep 0.1; done; sleep 3.5; echo "line of rank 1"; sleep 0.2; touch over
         fi'
-    diff <(sort out) <(cat text && echo "line of rank 1") || fail "a block's last line is torn"
+    cmp <(sort out) <(echo "line of rank 1" | sort - text) || fail "a line cut at $CUT is torn"
+}
+cut_by_stdio() {
+    seq -f "line %06g of rank 0" 500 >text
+    cut_at 4096
+}
+cut_by_python() {
+    seq -f "line %06g of rank 0" 500 >text
+    cut_at 8177
+}
+cut_long_line() {
+    seq -s ' ' 40000 >text
+    cut_at 204800
 }
 beside cut_by_stdio
+beside cut_by_python
+beside cut_long_line
 
 # A prompt appears, and does not keep the other ranks' lines back for ever.
 prompt() {
@@ -35,6 +50,30 @@ prompt() {
     diff out <(printf 'name? \nmeanwhile\nthanks\n') || fail "wrong output around a prompt"
 }
 beside prompt
+
+# A prompt appears after much text too.
+late_prompt() {
+    { seq 2000 && printf "name? "; } >text
+    touch out
+    # shellcheck disable=SC2094
+    { eventually grep -q name out && echo Ada; } |
+        opal_run -n 2 sh -c '[ $OPAL_RANK = 1 ] || { cat text; read -r name; }' | cat >out
+}
+beside late_prompt
+
+# A rank that leaves its line open across each step's barrier holds the others up only once.
+open_in_a_loop() {
+    expect 0 opal_run -n 2 sh -c '
+        await() { until "$@"; do sleep 0.05; done; }
+        if [ $OPAL_RANK = 0 ]; then
+            printf "first... "; await grep -q meanwhile out; echo done
+            printf "second... "; sleep 0.2; touch begun; await test -e flooded; echo done
+        else
+            await grep -q first out; echo meanwhile; await test -e begun; seq 30000; touch flooded
+        fi'
+    lines "" "second... done"
+}
+beside open_in_a_loop
 
 # whole COUNT: `out` has so many lines from each of four ranks, and each repeats only its number.
 whole() {
@@ -52,7 +91,7 @@ for at in range(0, len(text), piece):
     os.sched_yield()
 END
 chmod +x writer
-for shape in "5000 40 4096" "200 40 7" "3 3000000 50000"; do
+for shape in "5000 40 4096" "200 40 7" "2 5000000 50000"; do
     read -r count length piece <<<"$shape"
     expect 0 opal_run -n 4 ./writer "$count" "$length" "$piece"
     whole "$count"
@@ -79,6 +118,10 @@ expect 137 opal_run -n 2 sh -c \
 cmp out <(seq 30000 && printf last) || fail "a dying rank's output is lost"
 [[ $(cat err) == $'words\nopal_run: rank 1 was killed'* ]] || fail "wrong order: $(cat err)"
 
+# The lines that the job's end cuts short stay apart.
+expect 0 opal_run -n 3 printf 'whole\ncut'
+diff <(sort out | uniq -c | xargs) <(echo 3 cut 3 whole) || fail "last lines are joined"
+
 # Binary output gains and loses nothing.
 head -c 3000000 /dev/urandom >binary
 opal_run -n 3 sh -c '[ $OPAL_RANK != 1 ] || cat binary' | cmp - binary
@@ -86,6 +129,8 @@ expect 0 opal_run -n 3 cat binary
 (($(wc -c <out) == 9000000)) || fail "binary output has changed its size"
 expect 0 opal_run -n 3 printf abc
 cmp out <(printf abcabcabc)
+expect 0 opal_run -n 3 sh -c 'printf "\001\n\002"; sleep 0.1; printf "\003\n\004"'
+(($(wc -c <out) == 18)) || fail "binary output without a NUL has changed its size"
 expect 0 opal_run -n 3 sh -c 'for i in $(seq 100); do printf "\000%s\n%s" $OPAL_RANK $OPAL_RANK; done'
 (($(od -An -v -w4 -tx1 out | sort -u | wc -l) == 3)) || fail "binary records are torn"
 

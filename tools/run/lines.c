@@ -18,6 +18,12 @@
 enum { STDIO_BLOCK = 4096 };
 #define BLOCK_HOLD_TIME OPAL_MILLISECONDS(600000)
 
+/* The ranks of one stream share this much memory for long lines, beyond a chunk each. */
+enum { HOLD_BUDGET = 16 << 20 };
+
+/* How much of each read is searched for the signs of binary data, other than NUL. */
+enum { SAMPLE = 256 };
+
 /* How long the others wait for an open line. There must be a limit, because its rank may in turn
  * be waiting for one of them. */
 #define PATIENCE OPAL_MILLISECONDS(3000)
@@ -54,7 +60,7 @@ static void put(merger *out, const char *bytes, size_t length) {
     }
 }
 
-static void put_lines(merger *out, const source *from, const char *bytes, size_t length) {
+static void put_lines(merger *out, source *from, const char *bytes, size_t length) {
     char tag[16];
     size_t tag_length = out->tagged ? (size_t)snprintf(tag, sizeof tag, "[%d] ", from->rank) : 0;
     while (length > 0) {
@@ -69,42 +75,69 @@ static void put_lines(merger *out, const source *from, const char *bytes, size_t
     }
 }
 
+/* A line of text does not start in the middle of another rank's. Nothing else adds a byte. */
+static bool needs_newline(const source *open, const source *next) {
+    return (open->has_lines || next->has_lines) && !open->unprintable && !next->unprintable;
+}
+
 /* Writes what is held of a stream, and then `bytes`. */
 static void emit(merger *out, source *from, const char *bytes, size_t length) {
     if (from->held_length + length == 0)
         return;
-    /* A line of text does not start in the middle of another rank's. Nothing else adds a byte. */
-    if (out->open && out->open != from &&
-        (out->tagged ||
-         (!from->binary && !out->open->binary && length > 0 && bytes[length - 1] == '\n')))
-        put(out, "\n", 1);
+    if (out->open && out->open != from) {
+        out->open->interrupted |= out->open->patience > 0;
+        if (out->tagged || needs_newline(out->open, from))
+            put(out, "\n", 1);
+    }
     put_lines(out, from, from->held, from->held_length);
     put_lines(out, from, bytes, length);
     flush(out);
     free(from->held);
     from->held = NULL;
-    from->held_length = 0;
+    from->held_length = from->held_room = 0;
 }
 
-static bool hold(merger *out, source *from, const char *bytes, size_t length, bool ends_block) {
-    size_t total = from->held_length + length;
-    char *held = out->open != from && total <= CHUNK ? realloc(from->held, total) : NULL;
-    if (!held)
+/* How long to hold the unfinished line that a read of `length` bytes has ended in. Blocks are not
+ * all of one size: those of Python and C++ are not, and one may come together with earlier lines.
+ * But a prompt too may follow much text, and binary data has no lines to wait for, so where either
+ * is possible only the exact size counts. */
+static int64_t hold_time(const merger *out, const source *from, size_t length) {
+    if (from->unprintable || (from->rank == 0 && out->interactive))
+        return from->has_lines && length % STDIO_BLOCK == 0 ? BLOCK_HOLD_TIME : HOLD_TIME;
+    if (length >= STDIO_BLOCK ||
+        (from->held_length >= STDIO_BLOCK && !memchr(out->input, '\r', length)))
+        return BLOCK_HOLD_TIME;
+    return from->interrupted ? PATIENCE : HOLD_TIME;
+}
+
+static bool hold(merger *out, source *from, const char *bytes, size_t length, int64_t duration) {
+    size_t total = from->held_length + length, limit = CHUNK + HOLD_BUDGET / (size_t)out->count;
+    if (out->open == from || total > limit)
         return false;
-    int64_t due = opal__deadline(ends_block ? BLOCK_HOLD_TIME : HOLD_TIME);
-    if (from->held_length == 0 || ends_block || due < from->due)
+    if (total > from->held_room) {
+        size_t room = 2 * total < limit ? 2 * total : limit;
+        char *held = realloc(from->held, room);
+        if (!held)
+            return false;
+        from->held = held;
+        from->held_room = room;
+    }
+    int64_t due = opal__deadline(duration);
+    if (from->held_length == 0 || duration == BLOCK_HOLD_TIME || due < from->due)
         from->due = due;
     if (from->due < out->next_due)
         out->next_due = from->due;
-    memcpy(held + from->held_length, bytes, length);
-    from->held = held;
+    memcpy(from->held + from->held_length, bytes, length);
     from->held_length = total;
     return true;
 }
 
-/* A long line earns new patience as it grows. A progress bar, which never ends, has none. */
+/* A long line earns new patience as it grows. A progress bar, which never ends, has none. Neither
+ * has a rank that was waited for in vain: it would else stall the job at each step of its loop. */
 static void extend_line(const merger *out, source *from, const char *bytes, size_t length) {
-    if (from->line_length == 0 || from->line_length % CHUNK + length >= CHUNK)
+    if (from->line_length == 0)
+        from->patience = from->interrupted ? 0 : out->waited + PATIENCE;
+    if (from->line_length % CHUNK + length >= CHUNK)
         from->patience = out->waited + PATIENCE;
     if (memchr(bytes, '\r', length))
         from->patience = 0;
@@ -119,6 +152,16 @@ static void end_source(merger *out, source *from) {
     pthread_mutex_unlock(&out->lock);
 }
 
+/* Text has no control characters but those from BEL to SI, and ESC. */
+static bool is_unprintable(const char *bytes, size_t length) {
+    for (size_t i = 0; i < length && i < SAMPLE; i++) {
+        unsigned char byte = (unsigned char)bytes[i];
+        if (byte < '\a' || (byte > '\017' && byte < ' ' && byte != '\033'))
+            return true;
+    }
+    return false;
+}
+
 /* Reads once. False if there was nothing. */
 static bool take(merger *out, source *from) {
     if (from->fd < 0)
@@ -131,18 +174,18 @@ static bool take(merger *out, source *from) {
     }
     size_t length = (size_t)got;
     from->binary = from->binary || (!out->tagged && memchr(out->input, '\0', length));
+    from->unprintable = from->unprintable || from->binary || is_unprintable(out->input, length);
     const char *last =
         from->binary ? out->input + length - 1 : (const char *)memrchr(out->input, '\n', length);
     size_t whole = last ? (size_t)(last + 1 - out->input) : 0;
     if (whole > 0) {
-        emit(out, from, out->input, whole);
         from->has_lines = true;
+        emit(out, from, out->input, whole);
         from->line_length = 0;
     }
     if (whole < length) {
         extend_line(out, from, out->input + whole, length - whole);
-        bool ends_block = from->has_lines && length % STDIO_BLOCK == 0;
-        if (!hold(out, from, out->input + whole, length - whole, ends_block))
+        if (!hold(out, from, out->input + whole, length - whole, hold_time(out, from, length)))
             emit(out, from, out->input + whole, length - whole);
     }
     return true;

@@ -12,16 +12,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* What one read takes, and the most that is held for one rank: a pipe's usual capacity. */
+/* What one read takes: a pipe's usual capacity. */
 enum { CHUNK = 65536 };
 
 /* One rank's stream. */
 typedef struct source {
     int fd; /* non-blocking; -1 once it has ended */
     int rank;
-    bool binary, has_lines;
-    char *held; /* the start of a line */
-    size_t held_length;
+    bool has_lines;
+    bool binary;      /* it has had a NUL, and is forwarded as it comes */
+    bool unprintable; /* it may be binary, so no newline is added beside it */
+    bool interrupted; /* others have waited in vain for one of its lines */
+    char *held;       /* the start of a line */
+    size_t held_length, held_room;
     int64_t due;        /* when that is written anyway */
     size_t line_length; /* of the unfinished line, whether held or written */
     int64_t patience;   /* the merger's `waited` up to which others wait for that line */
@@ -30,7 +33,8 @@ typedef struct source {
 typedef struct merger {
     int fd;
     bool tagged;
-    size_t piece; /* the most for one write */
+    bool interactive; /* rank 0's input may depend on what the reader has seen */
+    size_t piece;     /* the most for one write */
     source *sources;
     int count;
 
@@ -39,9 +43,9 @@ typedef struct merger {
     atomic_int error; /* of the first write that failed; later output is dropped */
     _Atomic uint64_t written;
 
-    const source *open; /* whose unfinished line the output ends with */
-    int64_t waited;     /* for open lines, in all; time spent on a slow reader does not count */
-    int64_t next_due;   /* no held line is due before this */
+    source *open;     /* whose unfinished line the output ends with */
+    int64_t waited;   /* for open lines, in all; time spent on a slow reader does not count */
+    int64_t next_due; /* no held line is due before this */
     size_t buffered;
     char input[CHUNK], output[2 * CHUNK];
 } merger;

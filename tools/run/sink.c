@@ -55,7 +55,7 @@ static bool forward_ready(sink *to, int timeout) {
 /* The stream with the open line goes first, to finish it. */
 static void drain_all(merger *out) {
     if (out->open)
-        lines_drain(out, &out->sources[out->open->rank]);
+        lines_drain(out, out->open);
     for (int rank = 0; rank < out->count; rank++)
         lines_drain(out, &out->sources[rank]);
 }
@@ -115,11 +115,13 @@ opal_status sink_create(int fd, int ranks, bool tagged, int news, sink **created
     if (!to)
         return OPAL_FAIL_MEMORY();
     struct stat file;
+    bool regular = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
     to->terminal = isatty(fd);
     to->news = news;
     to->out.fd = fd;
     to->out.tagged = tagged;
-    to->out.piece = fstat(fd, &file) == 0 && S_ISREG(file.st_mode) ? SIZE_MAX : READER_PIECE;
+    to->out.piece = regular ? SIZE_MAX : READER_PIECE;
+    to->out.interactive = !regular && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0;
     to->out.next_due = INT64_MAX;
     pthread_mutex_init(&to->out.lock, NULL);
     to->out.sources = calloc((size_t)ranks + 1, sizeof *to->out.sources);
