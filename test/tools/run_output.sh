@@ -144,6 +144,13 @@ diff <(sort out) <(printf '[%d] unfinished\n' 0 1) || fail "unfinished lines are
 expect 0 opal_run -n 1 --tag-output ./writer 2 300000 999
 diff <(tr -s 0 <out) <(printf '[0] 0\n[0] 0\n') || fail "a long line has more than one tag"
 
+# Forwarding does not take the huge stack that is meant for the ranks. Sanitizers cannot run so.
+(
+    if { ulimit -s 4000000 -v 3000000 && opal_run --version; } &>/dev/null; then
+        expect 0 opal_run -n 2 true
+    fi
+)
+
 # What needs no forwarding gets none.
 opal_run -n 2 sh -c 'test /dev/stdout -ef /dev/null' >/dev/null || fail "/dev/null is forwarded"
 expect 0 opal_run -n 1 sh -c 'test /dev/stdout -ef out'

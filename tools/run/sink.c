@@ -16,6 +16,9 @@
 /* A write shows its progress only by returning, so those that wait for a reader are kept short. */
 enum { READER_PIECE = 16384 };
 
+/* The default is ulimit -s, which users raise to gigabytes for the ranks' sake. */
+enum { STACK_SIZE = 1 << 20 };
+
 struct sink {
     bool terminal;
     pthread_t thread;
@@ -169,7 +172,12 @@ opal_status sink_add_rank(sink *to, int *end) {
 }
 
 opal_status sink_start(sink *to) {
-    errno = pthread_create(&to->thread, NULL, forward, to);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    int error = pthread_create(&to->thread, &attributes, forward, to);
+    pthread_attr_destroy(&attributes);
+    errno = error;
     if (errno != 0)
         return OPAL_FAIL_ERRNO("cannot start a thread for the output; see ulimit -u and -v");
     return OPAL_OK;
