@@ -110,9 +110,19 @@ def late_reader_of_a_failure() -> None:
     job.ends_with(3)
 
 
+def slow_reader_of_a_failure() -> None:
+    job = Job("[ $OPAL_RANK = 0 ] || { seq 5000; exit 3; }").started()
+    for _ in range(45):
+        time.sleep(0.1)
+        job.filling -= len(os.read(job.reader, 10))
+    require(b"5000\nopal_run: rank 1 exited" in job.read_all(), "a slow reader loses output")
+    job.ends_with(3)
+
+
 def main() -> None:
     cases = [time_out, time_out_after_the_ranks, failure, only_messages, bad_option, signals,
-             keeper_killed, normal_end, back_pressure, late_reader_of_a_failure]
+             keeper_killed, normal_end, back_pressure, late_reader_of_a_failure,
+             slow_reader_of_a_failure]
     with ThreadPoolExecutor(len(cases)) as pool:
         for result in [pool.submit(case) for case in cases]:
             result.result()

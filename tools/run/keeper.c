@@ -40,7 +40,7 @@ typedef struct keeper {
     int64_t suspended_at; /* 0 unless it is suspended; no deadline passes then */
     int signal;           /* the last that asked for the end, or 0 */
     bool failed;          /* a rank's failure, an abort or an error of ours is ending it */
-    uint64_t delivered;   /* bytes of output when `deadline` was set */
+    uint64_t delivered;   /* output_bytes_taken() when `deadline` was set */
 } keeper;
 
 static void advance(keeper *job, phase next, int64_t duration) {
@@ -104,7 +104,7 @@ static void ask_to_end(keeper *job, int number, pid_t spared) {
 }
 
 static void wait_for_reader(keeper *job) {
-    job->delivered = output_bytes_written();
+    job->delivered = output_bytes_taken();
     job->deadline = opal__deadline(job->options->grace > READER_PATIENCE ? job->options->grace
                                                                          : READER_PATIENCE);
 }
@@ -214,7 +214,7 @@ static void pass_grace(keeper *job) {
 /* A failure's output tells its cause, so it is written for as long as the reader takes some. */
 static void pass_delivery(keeper *job) {
     bool timed_out = opal__now() >= job->time_out;
-    if (!job->signal && !timed_out && output_bytes_written() != job->delivered) {
+    if (!job->signal && !timed_out && output_bytes_taken() != job->delivered) {
         wait_for_reader(job);
         return;
     }

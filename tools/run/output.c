@@ -158,10 +158,10 @@ bool output_messages_delivered(void) {
     return caught_up(ERR);
 }
 
-uint64_t output_bytes_written(void) {
+uint64_t output_bytes_taken(void) {
     uint64_t bytes = 0;
     for (int i = 0; i < STREAMS; i++)
-        bytes += output.started[i] ? sink_bytes_written(output.sinks[i]) : 0;
+        bytes += output.started[i] ? sink_bytes_taken(output.sinks[i]) : 0;
     return bytes;
 }
 

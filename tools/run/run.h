@@ -65,7 +65,7 @@ void output_close(void);
 void output_stop(void);
 bool output_delivered(void);
 bool output_messages_delivered(void);
-uint64_t output_bytes_written(void);
+uint64_t output_bytes_taken(void);
 void output_set_suspended(bool suspended);
 bool output_resize(void);
 

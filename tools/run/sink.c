@@ -20,7 +20,7 @@ enum { READER_PIECE = 16384 };
 enum { STACK_SIZE = 1 << 20 };
 
 struct sink {
-    bool terminal;
+    bool terminal, pipe;
     pthread_t thread;
     atomic_bool stopping;
     int events, doorbell, news;
@@ -117,9 +117,10 @@ opal_status sink_create(int fd, int ranks, bool tagged, int news, sink **created
     sink *to = *created = calloc(1, sizeof *to);
     if (!to)
         return OPAL_FAIL_MEMORY();
-    struct stat file;
+    struct stat file = {0};
     bool regular = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
     to->terminal = isatty(fd);
+    to->pipe = S_ISFIFO(file.st_mode);
     to->news = news;
     to->out.fd = fd;
     to->out.tagged = tagged;
@@ -221,8 +222,11 @@ bool sink_caught_up(sink *to) {
     return caught_up;
 }
 
-uint64_t sink_bytes_written(const sink *to) {
-    return to->out.written;
+uint64_t sink_bytes_taken(const sink *to) {
+    int unread = 0;
+    if (to->pipe)
+        ioctl(to->out.fd, FIONREAD, &unread);
+    return to->out.written - (uint64_t)unread;
 }
 
 /* A stream that carries only opal_run's messages has lost nothing of the job's. */

@@ -35,7 +35,8 @@ void sink_close(sink *to);
 /* Whether all that was queued, or that came before sink_close(), has been written. */
 bool sink_caught_up(sink *to);
 
-uint64_t sink_bytes_written(const sink *to);
+/* Changes when the reader takes some output. Only a change has a meaning. */
+uint64_t sink_bytes_taken(const sink *to);
 
 /* The errno of the write that failed, or 0. A reader's leaving is no failure. */
 int sink_error(const sink *to);
