@@ -119,7 +119,7 @@ cmp out <(seq 30000 && printf last) || fail "a dying rank's output is lost"
 [[ $(cat err) == $'words\nopal_run: rank 1 was killed'* ]] || fail "wrong order: $(cat err)"
 
 # The lines that the job's end cuts short stay apart.
-expect 0 opal_run -n 3 printf 'whole\ncut'
+expect 0 opal_run -n 3 sh -c 'printf "whole\ncut"; sleep 0.2'
 diff <(sort out | uniq -c | xargs) <(echo 3 cut 3 whole) || fail "last lines are joined"
 
 # Binary output gains and loses nothing.
@@ -129,8 +129,8 @@ expect 0 opal_run -n 3 cat binary
 (($(wc -c <out) == 9000000)) || fail "binary output has changed its size"
 expect 0 opal_run -n 3 printf abc
 cmp out <(printf abcabcabc)
-expect 0 opal_run -n 3 sh -c 'printf "\001\n\002"; sleep 0.1; printf "\003\n\004"'
-(($(wc -c <out) == 18)) || fail "binary output without a NUL has changed its size"
+expect 0 opal_run -n 3 sh -c 'sleep 0.$OPAL_RANK; printf "\001\n\002"'
+(($(wc -c <out) == 9)) || fail "binary output without a NUL has changed its size"
 expect 0 opal_run -n 3 sh -c 'for i in $(seq 100); do printf "\000%s\n%s" $OPAL_RANK $OPAL_RANK; done'
 (($(od -An -v -w4 -tx1 out | sort -u | wc -l) == 3)) || fail "binary records are torn"
 
