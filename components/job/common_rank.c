@@ -17,7 +17,13 @@
 #include <unistd.h>
 
 /* In milliseconds. Open MPI's mpirun takes a second to end a job. */
-enum { RANK_0_LEAD = 2000, END_MOST = 10000, DRAIN_MOST = 1000 };
+enum { RANK_0_LEAD = 2000, END_MOST = 10000, DRAIN_MOST = 1000, LISTEN_MOST = 200 };
+
+static void sleep_for(int milliseconds) {
+    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    while (nanosleep(&left, &left) != 0 && errno == EINTR)
+        continue;
+}
 
 static bool is_wrapped(void) {
     opal__launcher_id launcher = opal__job_find_origin().launcher;
@@ -30,8 +36,11 @@ static bool is_wrapped(void) {
 static pid_t rival_at(int fd, const struct sockaddr_un *address) {
     struct ucred peer;
     socklen_t size = sizeof peer;
-    if (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0)
-        return errno == EAGAIN && is_wrapped() ? getppid() : 0;
+    for (int i = 0; connect(fd, (const struct sockaddr *)address, sizeof *address) != 0; i++) {
+        if (errno != ECONNREFUSED || i == LISTEN_MOST)
+            return errno == EAGAIN && is_wrapped() ? getppid() : 0;
+        sleep_for(1); /* it has the name, and is about to listen */
+    }
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid() ||
         peer.pid == getpid())
         return 0;
@@ -112,12 +121,6 @@ void opal__job_warn_of_wait(const opal_member *member) {
                  "rank %d has waited %d s for the others to join; if one has exited instead, the "
                  "wait lasts until job_%s_timeout",
                  member->rank, (int)(OPAL_JOB_PATIENCE / 1000000000), self->name);
-}
-
-static void sleep_for(int milliseconds) {
-    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
-    while (nanosleep(&left, &left) != 0 && errno == EINTR)
-        continue;
 }
 
 /* MPICH's mpiexec exits as soon as it hears of an abort, and drops what its daemons have not read
