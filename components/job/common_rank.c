@@ -76,11 +76,14 @@ static void drop_rank_in_child(void) {
         close(rank_socket);
 }
 
-/* A file that cannot be found by its name is the program itself, which stays anyway. */
+/* A file that cannot be found by its name is the program itself, which stays anyway. dlopen() is
+ * looked up, since glibc warns of it in a static link. */
 static void stay_loaded(void) {
+    void *(*open_library)(const char *, int);
+    *(void **)&open_library = dlsym(RTLD_DEFAULT, "dlopen");
     Dl_info file;
-    void *handle = dladdr(&holder, &file)
-                       ? dlopen(file.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE)
+    void *handle = open_library && dladdr(&holder, &file)
+                       ? open_library(file.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE)
                        : NULL;
     if (handle)
         dlclose(handle);

@@ -25,6 +25,9 @@ opal_status opal__os_random(void *bytes, size_t size);
 
 long opal__os_process_id(void);
 
+/* Has a function run in the child of every later fork(), where there is such a thing. */
+void opal__os_after_fork(void (*run)(void));
+
 /* For a process that is about to exit: flushes a stream, unless that would wait for more than two
  * seconds. From then on a reader that has gone does not kill this thread. */
 void opal__os_last_flush(FILE *stream);

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <iconv.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio_ext.h>
@@ -147,4 +148,8 @@ void opal__os_last_flush(FILE *stream) {
         poll(&(struct pollfd){.fd = fileno(stream), .events = POLLOUT}, 1, left) != 0)
         fflush(stream);
     funlockfile(stream);
+}
+
+void opal__os_after_fork(void (*run)(void)) {
+    pthread_atfork(NULL, NULL, run);
 }

@@ -203,3 +203,7 @@ void opal__os_release_library(void *library) {
 void opal__os_last_flush(FILE *stream) {
     fflush(stream);
 }
+
+void opal__os_after_fork(void (*run)(void)) {
+    (void)run;
+}

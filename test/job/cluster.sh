@@ -4,6 +4,9 @@
 . "$SOURCE/test/job/any_launcher.sh"
 
 export ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 # libpmix keeps memory at exit
+# With two gets under way, libpmix 5.0.8 compares the second with the first after freeing that.
+echo interceptor_via_fun:_getnb_cbfunc >libpmix.supp
+ASAN_OPTIONS+=:suppressions=$WORK/libpmix.supp
 export OPAL_MCA_job_pmix_lookup_timeout=1s
 for name in "${LAUNCHERS[@]}"; do
     declare -n launcher=$name

@@ -53,17 +53,9 @@ timeout 300 "${mpiexec[@]}" -n 2 sh -c '[ $PMI_RANK = 0 ] && exec "$RANK" join p
     exec "$RANK" join no-such-step' >out 2>err || status=$?
 ((status != 0 && status != 124)) || fail "mpiexec exited $status"
 
-# PMI_PORT names this machine, which must lead to loopback.
-isolate=(unshare --uts --net)
-((EUID == 0)) || isolate+=(--user --map-root-user)
-if "${isolate[@]}" true 2>/dev/null; then
-    launch=("${isolate[@]}" env "PATH=$PATH:/usr/sbin:/sbin"
-        sh -c 'hostname localhost && ip link set lo up && exec "$@"' - mpiexec.mpich -pmi-port -n 4)
-    check_joins
-    check_abort 42
-else
-    skip_part "mpiexec -pmi-port: this user may not make namespaces"
-fi
+launch=("${mpiexec[@]}" -pmi-port -n 4)
+check_joins
+check_abort 42
 
 have mpicc.mpich || skip "beside MPI: mpicc.mpich is not installed"
 # shellcheck disable=SC2046

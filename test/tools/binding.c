@@ -152,6 +152,11 @@ START_TEST(only_binding_that_was_asked_for_stops_a_launch) {
     char said[4096];
     cpus allowed;
     ck_assert_int_eq(sched_getaffinity(0, sizeof allowed, allowed.set), 0);
+    const char *sanitizer = getenv("SANITIZER");
+    if (_i && sanitizer && *sanitizer) {
+        test_skip("refused sched_getaffinity()", "a sanitizer needs it for each new thread");
+        return;
+    }
     int status = run_refused(_i, "--report-bindings", said, sizeof said);
     if (status < 0) {
         test_skip("refused binding", "this system has no seccomp filters");

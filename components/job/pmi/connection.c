@@ -5,9 +5,9 @@
 #include "opal/protocol/launch.h"
 #include "opal/util/clock.h"
 
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <netdb.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -110,26 +110,37 @@ static opal_status open_inherited(opal__pmi_session *session) {
 
 /* ---- Through PMI_PORT ---- */
 
+/* The launcher's daemon runs on this machine, so no name has to be resolved. */
+static bool read_place(const char *place, struct sockaddr_in *address) {
+    char host[256], own[sizeof host] = "", *end;
+    size_t length = strcspn(place, ":");
+    if (!place[length])
+        return false;
+    unsigned long port = strtoul(place + length + 1, &end, 10);
+    snprintf(host, sizeof host, "%.*s", (int)length, place);
+    gethostname(own, sizeof own - 1);
+    *address = (struct sockaddr_in){.sin_family = AF_INET,
+                                    .sin_port = htons((uint16_t)port),
+                                    .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    return !*end && port > 0 && port <= UINT16_MAX &&
+           (strcmp(host, own) == 0 || strcmp(host, "localhost") == 0 ||
+            inet_pton(AF_INET, host, &address->sin_addr) == 1);
+}
+
 static opal_status connect_to(const char *place, int *fd) {
-    char host[NI_MAXHOST];
-    const char *colon = strrchr(place, ':');
-    snprintf(host, sizeof host, "%.*s", colon ? (int)(colon - place) : 0, place);
-    struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *all;
-    int code = colon ? getaddrinfo(host, colon + 1, &wanted, &all) : EAI_SERVICE;
-    if (code != 0)
-        return OPAL_FAIL(OPAL_ERR_SETTING, "PMI_PORT is \"%s\", which is no host and port: %s",
-                         place, gai_strerror(code));
-    opal_status status = OPAL_ERR_SYSTEM;
-    for (const struct addrinfo *each = all; each && status; each = each->ai_next) {
-        *fd = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        if (*fd >= 0 && TEMP_FAILURE_RETRY(connect(*fd, each->ai_addr, each->ai_addrlen)) == 0)
-            status = OPAL_OK;
-        else
-            status = OPAL_FAIL_ERRNO("cannot reach the launcher at PMI_PORT, %s", place);
-        if (status && *fd >= 0)
-            close(*fd);
-    }
-    freeaddrinfo(all);
+    struct sockaddr_in address;
+    if (!read_place(place, &address))
+        return OPAL_FAIL(OPAL_ERR_SETTING,
+                         "PMI_PORT is \"%s\", not this machine's name or an IPv4 address, a colon "
+                         "and a port",
+                         place);
+    *fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (*fd >= 0 &&
+        TEMP_FAILURE_RETRY(connect(*fd, (struct sockaddr *)&address, sizeof address)) == 0)
+        return OPAL_OK;
+    opal_status status = OPAL_FAIL_ERRNO("cannot reach the launcher at PMI_PORT, %s", place);
+    if (*fd >= 0)
+        close(*fd);
     return status;
 }
 

@@ -26,7 +26,7 @@ static void forget_workers(void) {
 }
 
 static void handle_forks(void) {
-    (void)pthread_atfork(NULL, NULL, forget_workers);
+    opal__os_after_fork(forget_workers);
 }
 
 static void lock_workers(void) {
