@@ -10,6 +10,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -17,7 +18,7 @@
 #include <unistd.h>
 
 /* In milliseconds. Open MPI's mpirun takes a second to end a job. */
-enum { RANK_0_LEAD = 2000, END_MOST = 10000, DRAIN_MOST = 1000, LISTEN_MOST = 200 };
+enum { RANK_0_LEAD = 2000, END_MOST = 10000, DRAIN_MOST = 1000, SETTLE_MOST = 1000 };
 
 static void sleep_for(int milliseconds) {
     struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
@@ -30,21 +31,21 @@ static bool is_wrapped(void) {
     return launcher != OPAL__NO_LAUNCHER && opal__job_root(launcher) != getpid();
 }
 
-/* The process of this user's that listens at the address, if that is another; else 0. Nobody
- * accepts there, so thousands of askers fill the queue. The holder is then taken to be the parent,
- * unless that is the launcher. */
+/* The process of this user's that listens at the address, if that is another; else 0. UNSETTLED
+ * means that the name's holder is about to listen, or is the child of one that has ended and is
+ * about to let go. Nobody accepts there, so thousands of askers fill the queue. The holder is then
+ * taken to be the parent, unless that is the launcher. */
+enum { UNSETTLED = -1 };
+
 static pid_t rival_at(int fd, const struct sockaddr_un *address) {
     struct ucred peer;
     socklen_t size = sizeof peer;
-    for (int i = 0; connect(fd, (const struct sockaddr *)address, sizeof *address) != 0; i++) {
-        if (errno != ECONNREFUSED || i == LISTEN_MOST)
-            return errno == EAGAIN && is_wrapped() ? getppid() : 0;
-        sleep_for(1); /* it has the name, and is about to listen */
-    }
+    if (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0)
+        return errno == ECONNREFUSED ? UNSETTLED : errno == EAGAIN && is_wrapped() ? getppid() : 0;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid() ||
         peer.pid == getpid())
         return 0;
-    return peer.pid;
+    return peer.pid > 0 && kill(peer.pid, 0) != 0 ? UNSETTLED : peer.pid;
 }
 
 /* Gives a socket that holds the name, or else -1 and the process that does, which may be 0. */
@@ -52,14 +53,21 @@ static opal_status claim(const char *job, int number, int *fd, pid_t *rival) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "libopal.%d.%08x.%s", number,
              opal__hash32(job, strlen(job)), job);
+    for (int i = 0; i < SETTLE_MOST; i++) {
+        *rival = 0;
+        if ((*fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0)
+            return OPAL_FAIL_ERRNO("cannot make the socket that marks this process as a rank");
+        if (bind(*fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+            listen(*fd, SOMAXCONN) == 0)
+            return OPAL_OK;
+        *rival = rival_at(*fd, &address);
+        close(*fd);
+        *fd = -1;
+        if (*rival != UNSETTLED)
+            return OPAL_OK;
+        sleep_for(1);
+    }
     *rival = 0;
-    if ((*fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0)
-        return OPAL_FAIL_ERRNO("cannot make the socket that marks this process as a rank");
-    if (bind(*fd, (struct sockaddr *)&address, sizeof address) == 0 && listen(*fd, SOMAXCONN) == 0)
-        return OPAL_OK;
-    *rival = rival_at(*fd, &address);
-    close(*fd);
-    *fd = -1;
     return OPAL_OK;
 }
 

@@ -52,7 +52,11 @@ check_joins() {
 
 # The ranks' programs end at different times, so that some join while others have yet to exit.
 check_programs_in_turn() {
-    check_places 'for _ in 1 2 3 4 5; do "$RANK" join talk leave join talk leave || exit; done'
+    local rounds=1
+    [[ ! ${OPAL_TEST_LONG-} ]] || rounds=20 # a launcher's races show in one round of several
+    while ((rounds--)); do
+        check_places 'for _ in 1 2 3 4 5; do "$RANK" join talk leave join talk leave || exit; done'
+    done
 
     # What one program leaves behind neither takes the rank, nor keeps the next from holding it.
     rm -f "done"

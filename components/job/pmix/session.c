@@ -13,9 +13,9 @@ static _Atomic pid_t session_owner;
 
 /* ---- Hanging up late ----
  *
- * Open MPI 4's daemon, with libpmix 4.2, notes a session's end only after it has answered. If the
- * socket closes in between, it counts the rank as dead, and the fences of the rank's next program
- * hang. On two busy cores that befell one job in five, with five programs each.
+ * Open MPI's daemon, with libpmix 4.2 or 5.0, notes a session's end only after it has answered. If
+ * the socket closes in between, it counts the rank as dead, and the fences of the rank's next
+ * program hang. On two busy cores that befell one job in five, with five programs each.
  *
  * PMIx_Finalize() joins libpmix's thread before it closes the socket. So that thread is given a
  * request to send just ahead of the finalize, and sleeps when the reply comes. The callbacks below
@@ -25,6 +25,7 @@ static struct {
     pmix_proc_t self;
     pmix_info_t here, nearby;
     sem_t queued;
+    atomic_bool finalizing;
 } delay;
 
 static bool ask(const pmix_info_t *how, pmix_value_cbfunc_t then) {
@@ -34,14 +35,15 @@ static bool ask(const pmix_info_t *how, pmix_value_cbfunc_t then) {
 
 static void linger(pmix_status_t code, pmix_value_t *value, void *arg) {
     (void)code, (void)value, (void)arg;
-    nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = 40000000}, NULL);
 }
 
 /* The request has not left yet, and waits here for the finalize to be queued behind it. */
 static void hold_request(pmix_status_t code, pmix_value_t *value, void *arg) {
     (void)code, (void)value, (void)arg;
     sem_post(&delay.queued);
-    nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
+    for (bool last = false; !last; nanosleep(&(struct timespec){.tv_nsec = 3000000}, NULL))
+        last = delay.finalizing;
 }
 
 static void queue_request(pmix_status_t code, pmix_value_t *value, void *arg) {
@@ -56,16 +58,18 @@ static void delay_hanging_up(void) {
     PMIx_Finalize(NULL, 0); /* that was only to learn the name */
     delay.here = opal__pmix_flag(PMIX_OPTIONAL);
     delay.nearby = opal__pmix_flag(PMIX_IMMEDIATE);
+    delay.finalizing = false;
     sem_init(&delay.queued, 0, 0);
     if (ask(&delay.here, queue_request))
         TEMP_FAILURE_RETRY(sem_wait(&delay.queued));
+    delay.finalizing = true;
 }
 
 /* ---- The session's end ---- */
 
 /* Only under a wrapper can another program follow. */
 void opal__pmix_end_session(void) {
-    if (getenv("OMPI_MCA_orte_local_daemon_uri") && opal__job_root(OPAL__PMIX) != getpid())
+    if (getenv("OMPI_COMM_WORLD_SIZE") && opal__job_root(OPAL__PMIX) != getpid())
         delay_hanging_up();
     PMIx_Finalize(NULL, 0);
 }
