@@ -4,8 +4,6 @@
 #include "opal/util/os.h"
 #include "opal/util/value.h"
 
-#define EACH_LAUNCHER(id) for (opal__launcher_id id = 0; id < OPAL__NO_LAUNCHER; id++)
-
 static bool is_in(unsigned launchers, opal__launcher_id id) {
     return launchers >> id & 1;
 }
@@ -18,9 +16,9 @@ static bool is_one(const char *variable) {
 /* A process with more rights than its user trusts no variable. */
 static unsigned with_signs(void) {
     unsigned found = 0;
-    EACH_LAUNCHER(id)
-    if (getenv(*opal__launcher_of(id)->variables) && !opal__os_privileged())
-        found |= 1U << id;
+    for (opal__launcher_id id = 0; id < OPAL__NO_LAUNCHER; id++)
+        if (getenv(*opal__launcher_of(id)->variables) && !opal__os_privileged())
+            found |= 1U << id;
     return found;
 }
 
@@ -28,10 +26,10 @@ static unsigned inside_opal_run(unsigned launchers) {
     const char *outer = getenv("OPAL_OUTER");
     char mark[OPAL__LAUNCHER_MARK_SIZE];
     unsigned inside = 0;
-    EACH_LAUNCHER(id)
-    if (id != OPAL__RUN && is_in(launchers, id) && outer && opal__launcher_mark(id, mark) &&
-        !strstr(outer, mark))
-        inside |= 1U << id;
+    for (opal__launcher_id id = 0; id < OPAL__NO_LAUNCHER; id++)
+        if (id != OPAL__RUN && is_in(launchers, id) && outer && opal__launcher_mark(id, mark) &&
+            !strstr(outer, mark))
+            inside |= 1U << id;
     return inside;
 }
 
@@ -63,7 +61,7 @@ static bool is_requested(const opal_component *self) {
 opal_status opal__job_find_launcher(const opal_component *self, opal__launcher_id *launcher) {
     const opal__launcher *first = NULL;
     unsigned own = 0;
-    EACH_LAUNCHER(id) {
+    for (opal__launcher_id id = 0; id < OPAL__NO_LAUNCHER; id++) {
         if (strcmp(opal__launcher_of(id)->component, self->name) == 0) {
             first = first ? first : opal__launcher_of(id);
             own |= 1U << id;

@@ -33,6 +33,10 @@ unsigned opal__job_innermost(unsigned launchers);
 /* The process that the launcher started: this one, or a wrapper above it. Windows lacks it. */
 pid_t opal__job_root(opal__launcher_id launcher);
 
+/* The inode of a socket, which tells it from a later use of its descriptor; 0 for anything else.
+ * Windows lacks it. */
+ino_t opal__job_socket(int fd);
+
 /* Whether srun gave a terminal to its first task, and a user typed this command there. */
 bool opal__job_typed_under_srun(bool others_could_join);
 

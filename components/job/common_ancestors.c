@@ -65,11 +65,15 @@ pid_t opal__job_root(opal__launcher_id launcher) {
     return root;
 }
 
-static bool has_pmi_socket(void) {
-    const char *fd = getenv("PMI_FD");
+ino_t opal__job_socket(int fd) {
     struct stat facts;
-    return fd && fstat((int)strtol(fd, NULL, 10), &facts) == 0 && S_ISSOCK(facts.st_mode) &&
-           fcntl((int)strtol(fd, NULL, 10), F_GETFD) == 0;
+    return fstat(fd, &facts) == 0 && S_ISSOCK(facts.st_mode) ? facts.st_ino : 0;
+}
+
+static bool has_pmi_socket(void) {
+    const char *text = getenv("PMI_FD");
+    int fd = text ? (int)strtol(text, NULL, 10) : -1;
+    return opal__job_socket(fd) && fcntl(fd, F_GETFD) == 0;
 }
 
 /* Slurm's PMIx namespace is slurm.pmix.JOB.STEP, but the parts of a heterogeneous job or step share

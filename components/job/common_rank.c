@@ -78,9 +78,7 @@ static ino_t rank_socket_number;
 /* A child that lives on must not keep the name from the rank's next program. The host may have
  * closed the socket and reused its descriptor. */
 static void drop_rank_in_child(void) {
-    struct stat facts;
-    if (fstat(rank_socket, &facts) == 0 && S_ISSOCK(facts.st_mode) &&
-        facts.st_ino == rank_socket_number)
+    if (rank_socket_number && opal__job_socket(rank_socket) == rank_socket_number)
         close(rank_socket);
 }
 
@@ -111,8 +109,7 @@ opal_status opal__job_take_rank(const char *job, int rank) {
                          rival);
     if (status)
         return status;
-    struct stat facts;
-    rank_socket_number = fstat(rank_socket, &facts) == 0 ? facts.st_ino : 0;
+    rank_socket_number = opal__job_socket(rank_socket);
     holder = getpid();
     stay_loaded();
     return pthread_atfork(NULL, NULL, drop_rank_in_child) == 0 ? OPAL_OK : OPAL_FAIL_MEMORY();
@@ -157,8 +154,7 @@ void opal__job_announce_abort(const opal_member *member, const char *job, int st
     if (rival)
         opal__job_await_end();
     opal_log(member->module->component, OPAL_LOG_ERROR,
-             "rank %d aborted the job with status %d%s%s", member->rank, status,
-             *reason ? ": " : "", reason);
+             OPAL_ABORT_LINE(member->rank, status, reason));
     await_reader(STDOUT_FILENO);
     await_reader(STDERR_FILENO);
 }

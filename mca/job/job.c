@@ -1,4 +1,5 @@
 /* The job front end: ties a worker to the component that knows this process's launcher. */
+#include "opal/protocol/launchers.h"
 #include "opal/util/fast.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"
@@ -152,13 +153,12 @@ opal_status opal_job_leave(opal_job *job) {
 
 /* With no job there is no context to log through. */
 static void log_abort(const opal_job *job, int status, const char *reason) {
-    const char *colon = *reason ? ": " : "";
     if (job)
         opal_log(job->member.module->component, OPAL_LOG_ERROR,
-                 "rank %d aborted the job with status %d%s%s", job->member.rank, status, colon,
-                 reason);
+                 OPAL_ABORT_LINE(job->member.rank, status, reason));
     else
-        fprintf(stderr, "libopal: error: aborted with status %d%s%s\n", status, colon, reason);
+        fprintf(stderr, "libopal: error: aborted with status %d%s%s\n", status, *reason ? ": " : "",
+                reason);
 }
 
 OPAL_PRINTF(2, 3) static void format_line(char line[OPAL_LINE_MAX], const char *format, ...) {

@@ -10,6 +10,10 @@
 
 #include <stdlib.h>
 
+/* A format and its arguments for the line that tells of an abort, whoever prints it. */
+#define OPAL_ABORT_LINE(rank, status, reason) \
+    "rank %d aborted the job with status %d%s%s", rank, status, *(reason) ? ": " : "", reason
+
 /* Where two may equally be the innermost, the earlier is taken. */
 typedef enum opal__launcher_id {
     OPAL__RUN,

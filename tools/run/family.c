@@ -49,7 +49,7 @@ static int signal_generations(int signal, int generations, pid_t spared) {
 }
 
 int family_signal(int signal, pid_t spared) {
-    return signal_generations(signal, 1024, spared);
+    return signal_generations(signal, OPAL_GENERATIONS_MOST, spared);
 }
 
 /* Only children are killed, since their numbers cannot pass to a stranger before we reap them.

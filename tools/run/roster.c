@@ -1,5 +1,6 @@
 #include "tools/run/roster.h"
 
+#include "opal/protocol/launchers.h"
 #include "opal/util/clock.h"
 #include "opal/util/process.h"
 
@@ -147,8 +148,7 @@ static void judge(roster *ranks, bool may_wait) {
 
 static void tell_abort(roster *ranks) {
     const abort_request *abort = ranks->abort;
-    complain("rank %d aborted the job with status %d%s%s", abort->rank, abort->status,
-             *abort->reason ? ": " : "", abort->reason);
+    complain(OPAL_ABORT_LINE(abort->rank, abort->status, abort->reason));
     if (ranks->options->keep_going && !ranks->closed)
         ranks->status = NO_STATUS; /* the job had survived those failures */
     roster_set_status(ranks, abort->status);

@@ -11,7 +11,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define WAY_OUT "; a wrapper must pass on the PMI_ variables, and leave the descriptor PMI_FD open"
@@ -26,17 +25,8 @@ static struct {
     bool finalizes, exiting;
 } connection;
 
-static bool is_socket(int fd, ino_t *number) {
-    struct stat facts;
-    if (fstat(fd, &facts) != 0 || !S_ISSOCK(facts.st_mode))
-        return false;
-    *number = facts.st_ino;
-    return true;
-}
-
 opal_status opal__pmi_check_socket(void) {
-    ino_t number;
-    if (is_socket(connection.session.fd, &number) && number == connection.socket)
+    if (opal__job_socket(connection.session.fd) == connection.socket)
         return OPAL_OK;
     return OPAL_FAIL(OPAL_ERR_STATE, "this process has closed its connection to the PMI launcher, "
                                      "as MPI_Finalize() does; join before that");
@@ -92,8 +82,9 @@ static opal_status open_inherited(opal__pmi_session *session) {
              opal__job_read_number("PMI_SIZE", 1, OPAL_PEER_MAX + 1, WAY_OUT, &session->size)) ||
         (status = opal__job_read_number("PMI_RANK", 0, session->size - 1, WAY_OUT, &session->rank)))
         return status;
+    connection.socket = opal__job_socket(session->fd);
     /* A descriptor that closes on exec was not inherited, and so is the host's own. */
-    if (!is_socket(session->fd, &connection.socket) || fcntl(session->fd, F_GETFD) != 0)
+    if (!connection.socket || fcntl(session->fd, F_GETFD) != 0)
         return OPAL_FAIL(
             OPAL_ERR_SETTING,
             "PMI_FD is %d, which is not the launcher's socket" WAY_OUT OPAL_LAUNCH_RUN_ALONE,
@@ -152,7 +143,7 @@ static opal_status open_port(opal__pmi_session *session) {
         (status = opal__job_take_rank(place ? place : "", id)) ||
         (status = connect_to(place ? place : "", &session->fd)))
         return status;
-    is_socket(session->fd, &connection.socket);
+    connection.socket = opal__job_socket(session->fd);
     status = opal__pmi_identify(session, id);
     return status ? status : opal__pmi_greet(session);
 }

@@ -51,7 +51,7 @@ OPAL_INLINE opal__peer *opal__peer_find(const opal_worker *worker, int id) {
 }
 
 /* The same for a call that has not entered the worker: NULL for every id if it must. */
-OPAL_INLINE opal__peer *opal__peer_find_unguarded(const opal_worker *worker, int id) {
+OPAL_INLINE opal__peer *opal__peer_find_owned(const opal_worker *worker, int id) {
     const opal__peers *peers = &worker->peers;
     return opal__is_owner(worker) && OPAL_LIKELY((unsigned)id < peers->capacity) ? peers->by_id[id]
                                                                                  : NULL;

@@ -102,7 +102,7 @@ OPAL_INLINE bool is_plain(const opal_worker *worker, opal_envelope from, const v
     if (OPAL_UNLIKELY(from.tag < OPAL_ANY_TAG || (unsigned)from.channel > OPAL_CHANNEL_MAX ||
                       (!buffer && capacity) || !opal__list_empty(&worker->stalled_peers)))
         return false;
-    const opal__peer *peer = opal__peer_find_unguarded(worker, from.peer);
+    const opal__peer *peer = opal__peer_find_owned(worker, from.peer);
     return OPAL_LIKELY(peer)
                ? peer->state == OPAL__LINKED
                : from.peer == OPAL_ANY_PEER && opal__is_owner(worker) && worker->peers.live;

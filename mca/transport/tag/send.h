@@ -16,7 +16,7 @@ OPAL_INLINE opal__peer *opal__send_fast_peer(const opal_worker *worker, opal_env
                                              const void *data, size_t length) {
     if (OPAL_UNLIKELY(to.tag < 0 || (unsigned)to.channel > OPAL_CHANNEL_MAX || (!data && length)))
         return NULL;
-    return opal__peer_find_unguarded(worker, to.peer);
+    return opal__peer_find_owned(worker, to.peer);
 }
 
 OPAL_INLINE opal_status opal__send_eager(opal__peer *peer, opal_envelope to, const void *data,
