@@ -32,7 +32,8 @@ static void fence_done(pmix_status_t code, void *arg) {
 static opal_status watch_fence(const opal_member *member, const fence *waiting, int64_t deadline) {
     /* A rank may also end just after the fence, so it gets one more pause to complete. */
     int ended = -1;
-    for (int64_t pause = OPAL_MILLISECONDS(250), waited = 0;;) {
+    int64_t warn_at = opal__deadline(OPAL_JOB_PATIENCE);
+    for (int64_t pause = OPAL_MILLISECONDS(250);;) {
         int64_t left = opal__time_left(deadline);
         opal_status status = opal_workers_await_fd(waiting->done, pause < left ? pause : left);
         if (status != OPAL_ERR_TIMEOUT)
@@ -44,8 +45,10 @@ static opal_status watch_fence(const opal_member *member, const fence *waiting, 
             return OPAL_FAIL(OPAL_ERR_TIMEOUT,
                              "not all ranks joined within job_pmix_timeout; every rank must call "
                              "opal_job_join(), and slow ones need a longer time");
-        if (waited < OPAL_JOB_PATIENCE && (waited += pause) >= OPAL_JOB_PATIENCE)
+        if (opal__now() >= warn_at) {
             opal__job_warn_of_wait(member);
+            warn_at = INT64_MAX;
+        }
         ended = opal__pmix_ended_neighbour(member->state);
         if (ended < 0 && pause < OPAL_MILLISECONDS(8000))
             pause *= 2;
