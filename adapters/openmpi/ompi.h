@@ -35,9 +35,11 @@ extern bool ompi_comm_request_progress_active;
 /* Both have statuses with these two names, so libopal's get a prefix here. */
 #define OPAL_ERR_NOT_FOUND LIBOPAL_ERR_NOT_FOUND
 #define OPAL_ERR_TIMEOUT LIBOPAL_ERR_TIMEOUT
+#define OPAL_ERR_INTERRUPTED LIBOPAL_ERR_INTERRUPTED
 #include <opal.h>
 #undef OPAL_ERR_NOT_FOUND
 #undef OPAL_ERR_TIMEOUT
+#undef OPAL_ERR_INTERRUPTED
 
 /* The prefixes of the variables that set parameters. mpirun gives ranks on other machines only the
  * variables that start with OMPI_, so opal_mpirun copies libopal's to the third prefix. */

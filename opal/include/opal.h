@@ -13,6 +13,7 @@
 #include <opal/queue.h>
 #include <opal/rma.h>
 #include <opal/segment.h>
+#include <opal/snapshot.h>
 #include <opal/status.h>
 #include <opal/worker.h>
 

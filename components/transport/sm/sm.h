@@ -163,7 +163,7 @@ OPAL_INLINE void sm_count_unpolled(sm_endpoint *endpoint, int change) {
 }
 
 OPAL_INLINE bool sm_is_lower(const sm_link *link) {
-    return link->base->endpoint->id < link->base->peer;
+    return link->base->leads;
 }
 
 /* ---- connect.c ---- */

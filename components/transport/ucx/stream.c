@@ -16,8 +16,8 @@ enum { HELLO_FIXED = UCX_TOKEN_SIZE + OPAL_GREETING_SIZE };
 
 static opal_status attach(opal_link *front, const void *address, size_t length) {
     ucx_link *link;
-    opal_status status = opal__ucx_link_create(front->endpoint->state, address, length,
-                                               front->endpoint->id < front->peer, &link);
+    opal_status status =
+        opal__ucx_link_create(front->endpoint->state, address, length, front->leads, &link);
     if (status == OPAL_OK) {
         link->front = front;
         front->state = link;

@@ -7,8 +7,8 @@
 
 static const char magic[3] = "OPW";
 enum {
-    FORMAT = 3,
-    HEAD_SIZE = OPAL_IDENTITY_SIZE + 2 * OPAL_SECRET_SIZE + 1,
+    FORMAT = 4,
+    HEAD_SIZE = OPAL_LINK_SECRET_AT + OPAL_LINK_SECRET_SIZE + 1,
     ROUTE_NUMBERS = 1 + 4 + 2
 };
 
@@ -68,6 +68,7 @@ opal_status opal__address_write(const opal__address *address, void **bytes, size
     opal__identity_write(&address->identity, at);
     at = put(at + OPAL_IDENTITY_SIZE, address->token, OPAL_SECRET_SIZE);
     at = put(at, address->answer, OPAL_SECRET_SIZE);
+    at = put(at, address->secret, OPAL_LINK_SECRET_SIZE);
     *at++ = (unsigned char)address->count;
     for (const opal__route *route = address->routes; route < address->routes + address->count;
          route++) {
@@ -97,6 +98,7 @@ opal_status opal__address_read(const void *bytes, size_t length, opal__address *
         return status;
     memcpy(address->token, field.at + OPAL_IDENTITY_SIZE, OPAL_SECRET_SIZE);
     memcpy(address->answer, field.at + OPAL_IDENTITY_SIZE + OPAL_SECRET_SIZE, OPAL_SECRET_SIZE);
+    memcpy(address->secret, field.at + OPAL_LINK_SECRET_AT, OPAL_LINK_SECRET_SIZE);
     address->count = (unsigned char)field.at[HEAD_SIZE - 1];
     if (address->count > OPAL_ROUTES_MAX)
         return damaged();

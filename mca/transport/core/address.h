@@ -2,7 +2,7 @@
  *
  *     identity  "OPW", version (1 byte), id (4), instance (8), window (8)
  *     greeting  the sender's identity, the receiver's token (16)
- *     address   identity, token (16), answer (16), number of routes (1), routes
+ *     address   identity, token (16), answer (16), secret (32), number of routes (1), routes
  *     route     length of the name (1), name, priority (4), length of the bytes (2), bytes */
 #ifndef OPAL_MCA_TRANSPORT_CORE_ADDRESS_H
 #define OPAL_MCA_TRANSPORT_CORE_ADDRESS_H
@@ -14,6 +14,7 @@
 enum {
     OPAL_IDENTITY_SIZE = 24,
     OPAL_SECRET_SIZE = 16,
+    OPAL_LINK_SECRET_AT = OPAL_IDENTITY_SIZE + 2 * OPAL_SECRET_SIZE,
     OPAL_ROUTES_MAX = 16,
     OPAL_WINDOW_LEAST = 4096
 };
@@ -35,6 +36,7 @@ typedef struct opal__address {
     opal__identity identity;
     /* Whoever connects sends the token, and the worker replies with the answer. */
     unsigned char token[OPAL_SECRET_SIZE], answer[OPAL_SECRET_SIZE];
+    unsigned char secret[OPAL_LINK_SECRET_SIZE]; /* see opal_endpoint */
     size_t count;
     opal__route routes[OPAL_ROUTES_MAX];
 } opal__address;

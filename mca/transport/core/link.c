@@ -57,6 +57,10 @@ static opal__endpoint *best_untried(const opal__peer *peer, const opal__address 
     return best;
 }
 
+static void clear_link(opal__peer *peer) {
+    peer->link.endpoint = peer->link.state = NULL;
+}
+
 static void set_text(char **place, const char *text) {
     char *copy = strdup(text);
     free(*place);
@@ -99,7 +103,7 @@ static void begin(opal__peer *peer) {
 static opal_status postpone(opal__peer *peer) {
     opal_worker *worker = peer->worker;
     opal__shortage_note(worker);
-    peer->link = (opal_link){.peer = peer->link.peer};
+    clear_link(peer);
     peer->state = OPAL__UNUSED;
     peer->dialing.tried = 0;
     worker->peers.live -= !opal__peer_is_self(peer);
@@ -154,7 +158,7 @@ static opal_status try_next(opal__peer *peer) {
             return OPAL_OK;
         }
         note_failure(peer);
-        peer->link = (opal_link){.peer = peer->link.peer};
+        clear_link(peer);
     }
 
     if (!status && !peer->dialing.tried) {
@@ -179,7 +183,7 @@ opal_status opal__peer_use(opal_worker *worker, int id, opal__peer **peer) {
 void opal__link_disconnect(opal__peer *peer) {
     if (peer->link.endpoint)
         endpoint_of(peer)->ops->disconnect(&peer->link);
-    peer->link = (opal_link){.peer = peer->link.peer};
+    clear_link(peer);
 }
 
 void opal__link_advance(opal__peer *peer) {
@@ -277,6 +281,10 @@ void opal_link_greet(const opal_link *link, unsigned char greeting[OPAL_GREETING
            OPAL_SECRET_SIZE);
 }
 
+const unsigned char *opal_link_secret(const opal_link *link) {
+    return (const unsigned char *)((const opal__peer *)link)->dialing.address + OPAL_LINK_SECRET_AT;
+}
+
 bool opal_link_answered(const opal_link *link, const unsigned char answer[OPAL_ANSWER_SIZE]) {
     const unsigned char *address = ((const opal__peer *)link)->dialing.address;
     return address && opal__secret_equals(answer, address + OPAL_IDENTITY_SIZE + OPAL_SECRET_SIZE);
@@ -291,7 +299,7 @@ static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
     if (endpoint->base.links_at_once)
         return false;
     if (peer->state == OPAL__CONNECTING && ours == endpoint)
-        return peer->worker->options.id < peer->link.peer;
+        return peer->link.leads;
     if (peer->state == OPAL__CONNECTING)
         return opal__peer_address(peer, &theirs) == OPAL_OK &&
                opal__endpoint_outranks(ours, endpoint, &theirs);
@@ -300,8 +308,7 @@ static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
 
 bool opal__link_may_lose(const opal__peer *peer) {
     return peer->state == OPAL__CONNECTING &&
-           (peer->link.peer < peer->worker->options.id ||
-            peer->dialing.tried != 1U << index_of(endpoint_of(peer)));
+           (!peer->link.leads || peer->dialing.tried != 1U << index_of(endpoint_of(peer)));
 }
 
 opal_status opal_endpoint_admit(opal_endpoint *base,

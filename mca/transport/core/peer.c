@@ -46,7 +46,7 @@ static opal_status make_peer(opal_worker *worker, int id, opal__peer **made) {
         opal__allocate_with_protocols(sizeof *peer, offsetof(opal__peer, protocols), true);
     if (!peer)
         return OPAL_FAIL_MEMORY();
-    peer->link.peer = id;
+    peer->link = (opal_link){.peer = id, .leads = worker->options.id < id};
     peer->worker = worker;
     opal__list_init(&peer->deferred);
     opal__list_init(&peer->in_scheduled);

@@ -83,7 +83,8 @@ static opal_status open_endpoint(opal_worker *worker, opal_module *module) {
     *endpoint = (opal__endpoint){.base = {.module = module,
                                           .id = worker->options.id,
                                           .flags = worker->options.flags,
-                                          .local_ranks = worker->options.local_ranks},
+                                          .local_ranks = worker->options.local_ranks,
+                                          .secret = worker->self.secret},
                                  .ops = ops,
                                  .worker = worker};
     opal_status status = ops->open(&endpoint->base);
@@ -146,6 +147,7 @@ static opal_status start(opal_worker *worker) {
     if ((status = opal__os_random(&self->identity.instance, sizeof self->identity.instance)) ||
         (status = opal__os_random(self->token, sizeof self->token)) ||
         (status = opal__os_random(self->answer, sizeof self->answer)) ||
+        (status = opal__os_random(self->secret, sizeof self->secret)) ||
         (status = opal__poller_create(mark_forked, worker, &worker->progress.poller)) ||
         (status = opal__host_loop_open(worker)) || (status = open_endpoints(worker)) ||
         (status = opal__address_write(self, &worker->address, &worker->address_length)))

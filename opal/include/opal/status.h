@@ -9,28 +9,29 @@
 OPAL_BEGIN_DECLS
 
 /* New statuses go at the end: the numbers are part of the ABI. */
-#define OPAL_STATUS_LIST(X)                                         \
-    X(OPAL_OK, "success")                                           \
-    X(OPAL_PENDING, "not finished yet")                             \
-    X(OPAL_AGAIN, "no room now; try again")                         \
-    X(OPAL_DECLINED, "not usable here")                             \
-    X(OPAL_ERR_ARGUMENT, "bad argument")                            \
-    X(OPAL_ERR_SETTING, "bad setting")                              \
-    X(OPAL_ERR_STATE, "not allowed at this point")                  \
-    X(OPAL_ERR_NO_MEMORY, "out of memory")                          \
-    X(OPAL_ERR_NO_SPACE, "out of space")                            \
-    X(OPAL_ERR_NOT_FOUND, "not found")                              \
-    X(OPAL_ERR_EXISTS, "exists already")                            \
-    X(OPAL_ERR_PERMISSION, "not permitted")                         \
-    X(OPAL_ERR_SYSTEM, "a system call or a library failed")         \
-    X(OPAL_ERR_DAMAGED, "damaged data")                             \
-    X(OPAL_ERR_VERSION, "versions do not fit")                      \
-    X(OPAL_ERR_UNSUPPORTED, "not supported")                        \
-    X(OPAL_ERR_TIMEOUT, "timed out")                                \
-    X(OPAL_ERR_TRUNCATED, "the message is longer than the buffer")  \
-    X(OPAL_ERR_CANCELLED, "cancelled")                              \
-    X(OPAL_ERR_UNREACHABLE, "no transport in common with the peer") \
-    X(OPAL_ERR_PEER_GONE, "the peer has gone, or cannot be reached")
+#define OPAL_STATUS_LIST(X)                                          \
+    X(OPAL_OK, "success")                                            \
+    X(OPAL_PENDING, "not finished yet")                              \
+    X(OPAL_AGAIN, "no room now; try again")                          \
+    X(OPAL_DECLINED, "not usable here")                              \
+    X(OPAL_ERR_ARGUMENT, "bad argument")                             \
+    X(OPAL_ERR_SETTING, "bad setting")                               \
+    X(OPAL_ERR_STATE, "not allowed at this point")                   \
+    X(OPAL_ERR_NO_MEMORY, "out of memory")                           \
+    X(OPAL_ERR_NO_SPACE, "out of space")                             \
+    X(OPAL_ERR_NOT_FOUND, "not found")                               \
+    X(OPAL_ERR_EXISTS, "exists already")                             \
+    X(OPAL_ERR_PERMISSION, "not permitted")                          \
+    X(OPAL_ERR_SYSTEM, "a system call or a library failed")          \
+    X(OPAL_ERR_DAMAGED, "damaged data")                              \
+    X(OPAL_ERR_VERSION, "versions do not fit")                       \
+    X(OPAL_ERR_UNSUPPORTED, "not supported")                         \
+    X(OPAL_ERR_TIMEOUT, "timed out")                                 \
+    X(OPAL_ERR_TRUNCATED, "the message is longer than the buffer")   \
+    X(OPAL_ERR_CANCELLED, "cancelled")                               \
+    X(OPAL_ERR_UNREACHABLE, "no transport in common with the peer")  \
+    X(OPAL_ERR_PEER_GONE, "the peer has gone, or cannot be reached") \
+    X(OPAL_ERR_INTERRUPTED, "interrupted")
 
 #define OPAL_STATUS_NAME_(name, text) name,
 /** What every call that can fail returns. Only OPAL_OK is zero. */

@@ -19,6 +19,7 @@ OPAL_BEGIN_DECLS
 enum {
     OPAL_GREETING_SIZE = 40,
     OPAL_ANSWER_SIZE = 16,
+    OPAL_LINK_SECRET_SIZE = 32,
     OPAL_KEY_SIZE = 16,
     OPAL_EAGER_LEAST = 64,  /**< no eager limit is lower */
     OPAL_SEND_LEAST = 8448, /**< `send` takes this much, whatever the eager limit */
@@ -31,6 +32,9 @@ typedef struct opal_endpoint {
     int id;              /**< the worker's */
     unsigned flags;      /**< the worker's */
     int local_ranks;     /**< the worker's */
+    /** The OPAL_LINK_SECRET_SIZE random bytes in the worker's address that key its encrypted links.
+     * No greeting holds them, and a transport must never send them. */
+    const unsigned char *secret;
     /** True in `disconnect` and `close` in a forked child: free memory and close descriptors, but
      *  write nothing to a peer, shut down no socket and remove no name. */
     bool forked;
@@ -60,6 +64,7 @@ typedef struct opal_link {
     opal_endpoint *endpoint;
     void *state; /**< the transport's; NULL until it sets it */
     int peer;
+    bool leads; /**< true on exactly one of the two sides, to break ties */
 } opal_link;
 
 /** One side of a bulk transfer. The front end allocates it. */
@@ -193,12 +198,16 @@ typedef struct opal_transport_ops {
  *  it holds the peer's address. */
 OPAL_API void opal_link_greet(const opal_link *link, unsigned char greeting[OPAL_GREETING_SIZE]);
 
+/** The `secret` of the peer's endpoints, for the connecting side. It lives as long as the link. */
+OPAL_API const unsigned char *opal_link_secret(const opal_link *link);
+
 /** Validates the greeting of an incoming connection.
  *    OPAL_OK     `*link` is this endpoint's and is up; send `answer` back. If its `state` is not
  *                NULL, both sides have connected at once: give up an attempt that is still under
  *                way, and if the link was up already, merge or drop the newcomer.
- *    OPAL_AGAIN  this side's own attempt goes first. Keep the connection, unanswered, and ask
- *                again in each `progress` until the peer closes it.
+ *    OPAL_AGAIN  this side's own attempt goes first, or an earlier worker with that id is yet to
+ *                be found gone. Keep the connection, unanswered, and ask again in each `progress`
+ *                or after an opal_watch_pause(), until the peer closes it.
  *    otherwise   drop the connection. */
 OPAL_API opal_status opal_endpoint_admit(opal_endpoint *endpoint,
                                          const unsigned char greeting[OPAL_GREETING_SIZE],

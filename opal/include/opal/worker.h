@@ -24,7 +24,8 @@ enum {
     OPAL_ANY_TAG = -1,   /**< in a receive or a probe */
     OPAL_PEER_MAX = (1 << 24) - 1,
     OPAL_CHANNEL_MAX = (1 << 28) - 1,
-    OPAL_ADDRESS_MAX = 65535 /**< bytes; most addresses have a few hundred */
+    OPAL_ADDRESS_MAX = 65535, /**< bytes; most addresses have a few hundred */
+    OPAL_WORKER_NAME_MAX = 48 /**< bytes */
 };
 
 /** Time-outs are in nanoseconds. Zero polls once and returns, and so does less: the time left until
@@ -74,6 +75,9 @@ typedef struct opal_worker_options {
      *  A rank spins longer before it sleeps than a service does, for which this is 0. */
     int local_ranks;
     opal_lost_fn *lost; /**< optional; it gets `lookup_arg` */
+    /** What opal_top calls the worker, or NULL; it is copied. A job's ranks share one that no other
+     *  job has. Every user of the machine can see it. It has no blank or control character. */
+    const char *name;
 } opal_worker_options;
 
 /** Creates a worker on every transport that works; `options` may be NULL. It needs no address to

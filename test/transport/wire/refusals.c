@@ -230,7 +230,7 @@ static const struct {
               {3, 1, OPAL_ERR_VERSION},     /* the format */
               {7, 0xff, OPAL_ERR_DAMAGED},  /* the id's highest byte */
               {23, 0xff, OPAL_ERR_DAMAGED}, /* the window's */
-              {OPAL_IDENTITY_SIZE + 2 * OPAL_SECRET_SIZE, OPAL_ROUTES_MAX + 1, OPAL_ERR_DAMAGED}};
+              {OPAL_LINK_SECRET_AT + OPAL_LINK_SECRET_SIZE, OPAL_ROUTES_MAX + 1, OPAL_ERR_DAMAGED}};
 
 START_TEST(a_damaged_address) {
     create_pair();
