@@ -32,7 +32,7 @@
 /* True while a communicator is being created. No installed header declares it. */
 extern bool ompi_comm_request_progress_active;
 
-/* Both have statuses with these two names, so libopal's get a prefix here. */
+/* Both have statuses with these names, so libopal's get a prefix here. */
 #define OPAL_ERR_NOT_FOUND LIBOPAL_ERR_NOT_FOUND
 #define OPAL_ERR_TIMEOUT LIBOPAL_ERR_TIMEOUT
 #define OPAL_ERR_INTERRUPTED LIBOPAL_ERR_INTERRUPTED

@@ -23,6 +23,16 @@ static inline int64_t opal__tick(void) {
 #endif
 }
 
+/* The time from the tick whose low bits are `since` to a later one, within two years. */
+static inline int64_t opal__ticks_between(uint32_t since, int64_t tick) {
+    int64_t first = tick - (uint32_t)((uint32_t)tick - since);
+#ifdef CLOCK_MONOTONIC_COARSE
+    return ((tick >> 6) - (first >> 6)) * 1000000000 + ((tick & 63) - (first & 63)) * (1 << 24);
+#else
+    return (tick - first) << 24;
+#endif
+}
+
 /* When a time-out that starts now ends. INT64_MAX, in either, is never. */
 static inline int64_t opal__deadline(int64_t timeout) {
     int64_t deadline;

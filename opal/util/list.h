@@ -51,9 +51,13 @@ static inline void opal__list_leave(opal__list *node) {
     opal__list_init(node);
 }
 
-/* Moves all nodes of one list to another that is empty. */
+/* Moves all nodes of one list to the end of another. */
 static inline void opal__list_move(opal__list *to, opal__list *from) {
-    opal__list_append(from, to);
+    to->prev->next = from;
+    from->prev->next = to;
+    opal__list *last = to->prev;
+    to->prev = from->prev;
+    from->prev = last;
     opal__list_leave(from);
 }
 

@@ -51,6 +51,9 @@ bool opal__os_privileged(void);
 /* Copies to or from an address in another process. Returns 0 or an errno value. */
 int opal__os_copy_across(long process, uint64_t there, void *here, size_t size, bool to_there);
 
+/* Whether all threads of a process have ended. False where that cannot be told. */
+bool opal__os_has_ended(long process);
+
 /* Opens a file with no name that another process has open as `fd`; or returns -1. */
 int opal__os_open_across(long process, int fd, bool writable);
 

@@ -81,6 +81,17 @@ int opal__os_copy_across(long process, uint64_t there, void *here, size_t size, 
     return 0;
 }
 
+/* To kill(), a process that has not been reaped still exists. */
+bool opal__os_has_ended(long process) {
+    enum { PIDFD_OPEN = 434 }; /* Linux 5.3; older headers lack the name */
+    int fd = (int)syscall(PIDFD_OPEN, (pid_t)process, 0);
+    if (fd < 0)
+        return kill((pid_t)process, 0) != 0 && errno == ESRCH;
+    bool ended = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
+    close(fd);
+    return ended;
+}
+
 /* The number may have been reused. Opening a device or a pipe has effects, and closing a file drops
  * this process's locks on it, so O_PATH shows first what it is. */
 int opal__os_open_across(long process, int fd, bool writable) {

@@ -88,6 +88,11 @@ int opal__os_copy_across(long process, uint64_t there, void *here, size_t size, 
     return ENOSYS;
 }
 
+bool opal__os_has_ended(long process) {
+    (void)process;
+    return false;
+}
+
 int opal__os_open_across(long process, int fd, bool writable) {
     (void)process, (void)fd, (void)writable;
     return -1;

@@ -6,7 +6,8 @@
 #include "opal/util/text.h"
 
 static _Thread_local char last_error[OPAL_LINE_MAX];
-static _Thread_local const char *constant_error; /* takes its place unless NULL */
+static _Thread_local const char *constant_error;  /* takes its place unless NULL */
+static _Thread_local void (*explain_error)(void); /* and this sets it, unless NULL */
 
 const char *opal_status_text(opal_status status) {
 #define TEXT(name, text) text,
@@ -15,24 +16,31 @@ const char *opal_status_text(opal_status status) {
 }
 
 const char *opal_last_error(void) {
+    if (explain_error)
+        explain_error();
     return constant_error ? constant_error : last_error;
 }
 
 void opal__last_error_point(const char *constant) {
     constant_error = constant;
+    explain_error = NULL;
+}
+
+void opal__last_error_defer(void (*explain)(void)) {
+    explain_error = explain;
 }
 
 void opal_last_error_set(const char *format, ...) {
     int error = errno;
     OPAL_FORMAT_LINE(last_error, format);
-    constant_error = NULL;
+    opal__last_error_point(NULL);
     errno = error;
 }
 
 int opal_last_error_set_errno(const char *format, ...) {
     int error = errno;
     OPAL_FORMAT_LINE(last_error, format);
-    constant_error = NULL;
+    opal__last_error_point(NULL);
 
     char buffer[128];
     opal__append(last_error, sizeof last_error, ": %s",

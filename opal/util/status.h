@@ -8,4 +8,7 @@
  * and formatting the text would be a third of each poll that finds nothing. */
 void opal__last_error_point(const char *constant);
 
+/* For the same reason: has `explain` set the error, if and when that is asked for. */
+void opal__last_error_defer(void (*explain)(void));
+
 #endif

@@ -1,6 +1,7 @@
 #include "opal/util/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 size_t opal__span_blank(opal__span span) {
     if (span.length >= 1 && (*span.at == ' ' || (*span.at >= '\t' && *span.at <= '\r')))
@@ -122,4 +123,19 @@ void opal__nearest_offer(opal__nearest *nearest, const char *name) {
         nearest->best = name;
         nearest->distance = distance;
     }
+}
+
+void opal__hex_write(char *text, const void *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        snprintf(text + 2 * i, sizeof "ff", "%02x", ((const unsigned char *)bytes)[i]);
+}
+
+bool opal__hex_read(opal__span digits, void *bytes) {
+    for (size_t i = 0; i + 1 < digits.length; i += 2) {
+        const char pair[] = {digits.at[i], digits.at[i + 1], '\0'};
+        if (strspn(pair, "0123456789abcdefABCDEF") != 2)
+            return false;
+        ((unsigned char *)bytes)[i / 2] = (unsigned char)strtoul(pair, NULL, 16);
+    }
+    return digits.length % 2 == 0;
 }

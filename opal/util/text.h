@@ -62,6 +62,11 @@ void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list arg
         va_end(rest_);                          \
     } while (0)
 
+/* Bytes as pairs of hexadecimal digits. The first writes 2 * `count` and a terminator. The second
+ * stores half as many bytes as `digits` is long, and is false for anything but such pairs. */
+void opal__hex_write(char *text, const void *bytes, size_t count);
+bool opal__hex_read(opal__span digits, void *bytes);
+
 /* Finds the name nearest to `wanted` among those offered; `best` is NULL before the first. */
 typedef struct opal__nearest {
     opal__span wanted;

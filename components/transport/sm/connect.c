@@ -218,24 +218,26 @@ static void merge(sm_link *link, sm_socket *theirs, pid_t process) {
     opal__sm_packets_read(theirs, false);
 }
 
-/* Links a stranger if it has greeted well, and drops it if it has done anything else. */
-static void hear_stranger(sm_socket *socket) {
-    hello first;
-    ssize_t got = recv(socket->watch.fd, &first, sizeof first, MSG_TRUNC);
-    if (got < 0 && errno == EAGAIN)
-        return;
+/* Links a stranger that has greeted, or drops it, or leaves it waiting with its packets unread. */
+static void admit(sm_socket *socket) {
     unsigned char answer[OPAL_ANSWER_SIZE]; /* not sent: the kernel has vouched for us */
     opal_link *base;
-    pid_t process;
-    if (got != (ssize_t)sizeof first || first.head.kind != SM_HELLO ||
-        !is_our_user(socket->watch.fd, &process)) {
-        opal__sm_socket_free(socket);
+    opal_status status =
+        opal_endpoint_admit(socket->endpoint->base, socket->greeting, answer, &base);
+    socket->waits = status == OPAL_AGAIN;
+    /* It is always writable, which brings it back after each pause. */
+    opal_watch_set(socket->endpoint->base, &socket->watch,
+                   socket->waits ? OPAL_WRITABLE : OPAL_READABLE);
+    if (socket->waits) {
+        opal_watch_pause(socket->endpoint->base, &socket->watch);
         return;
     }
-    if (opal_endpoint_admit(socket->endpoint->base, first.greeting, answer, &base)) {
+    if (status) {
         refuse(socket);
         return;
     }
+    pid_t process;
+    is_our_user(socket->watch.fd, &process);
     sm_link *link = base->state;
     if (link && link->may_cross) {
         merge(link, socket, process);
@@ -252,11 +254,35 @@ static void hear_stranger(sm_socket *socket) {
     }
 }
 
+/* Oldest first, so that the workers that have had one id get it in turn. */
+static void admit_waiting(sm_endpoint *endpoint) {
+    OPAL_LIST_EACH (node, &endpoint->strangers)
+        if (OPAL_CONTAINER(node, sm_socket, in_strangers)->waits)
+            admit(OPAL_CONTAINER(node, sm_socket, in_strangers));
+}
+
+/* Reads a stranger's greeting, and drops it if it has sent anything else. */
+static void hear_stranger(sm_socket *socket) {
+    if (socket->waits)
+        return;
+    hello first;
+    ssize_t got = recv(socket->watch.fd, &first, sizeof first, MSG_TRUNC);
+    if (got < 0 && errno == EAGAIN)
+        return;
+    socket->waits = got == (ssize_t)sizeof first && first.head.kind == SM_HELLO;
+    if (socket->waits)
+        memcpy(socket->greeting, first.greeting, sizeof socket->greeting);
+    else
+        opal__sm_socket_free(socket);
+}
+
 static void on_socket(opal_watch *watch, unsigned events) {
     sm_socket *socket = OPAL_CONTAINER(watch, sm_socket, watch);
     sm_link *link = socket->link;
     if (!link) {
+        sm_endpoint *endpoint = socket->endpoint;
         hear_stranger(socket);
+        admit_waiting(endpoint);
     } else if (link->connecting) {
         dial_again(link);
     } else if (socket == link->former && events & OPAL_READABLE) { /* the peer has closed it */
@@ -302,6 +328,7 @@ static opal_status accept_one(sm_endpoint *endpoint) {
         refuse(socket);
     } else {
         hear_stranger(socket);
+        admit_waiting(endpoint);
     }
     keep_spare(endpoint);
     return status;
@@ -328,6 +355,7 @@ static bool accept_all(sm_endpoint *endpoint) {
 bool opal__sm_hear_all(sm_endpoint *endpoint) {
     OPAL_LIST_EACH (node, &endpoint->strangers)
         hear_stranger(OPAL_CONTAINER(node, sm_socket, in_strangers));
+    admit_waiting(endpoint);
     return accept_all(endpoint);
 }
 

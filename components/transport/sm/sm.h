@@ -56,8 +56,10 @@ typedef struct sm_address {
 typedef struct sm_socket {
     opal_watch watch;
     struct sm_endpoint *endpoint;
-    struct sm_link *link; /* NULL until it has greeted */
+    struct sm_link *link; /* NULL until it has been admitted */
     opal__list in_strangers;
+    bool waits; /* it has greeted, and is yet to be admitted */
+    unsigned char greeting[OPAL_GREETING_SIZE];
 } sm_socket;
 
 /* What a link needs done in the next progress. */
@@ -147,7 +149,7 @@ typedef struct sm_endpoint {
     bool warned_unshared;
     int unpolled;         /* links whose next message only their socket announces */
     opal__list awaiting;  /* links, by their `in_awaiting` */
-    opal__list strangers; /* sockets that have not greeted */
+    opal__list strangers; /* sockets that have no link, oldest first */
     sm_address address;
     sm_pool pool;
     sm_choice choices[SM_OUTGOING + 1]; /* for each kind of traffic */

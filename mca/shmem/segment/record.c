@@ -114,15 +114,8 @@ opal_status opal_segment_descriptor_format(const opal_segment_descriptor *descri
 
     /* The zeros after the place are left out. */
     text += snprintf(text, sizeof TEXT_PREFIX, TEXT_PREFIX);
-    for (size_t i = 0, used = AT_TEXT + strlen(record.text); i < used; i++)
-        text += snprintf(text, sizeof "ff", "%02x", descriptor->bytes[i]);
+    opal__hex_write(text, descriptor->bytes, AT_TEXT + strlen(record.text));
     return OPAL_OK;
-}
-
-static int hex_value(char c) {
-    static const char digits[16] = "0123456789abcdef";
-    const char *digit = memchr(digits, opal__lower(c), sizeof digits);
-    return digit ? (int)(digit - digits) : -1;
 }
 
 opal_status opal_segment_descriptor_parse(const char *text, opal_segment_descriptor *descriptor) {
@@ -130,14 +123,8 @@ opal_status opal_segment_descriptor_parse(const char *text, opal_segment_descrip
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the text or the descriptor to fill is NULL");
     opal_segment_descriptor read = {{0}};
     opal__span rest = opal__span_trim(opal__span_of(text));
-    bool valid = opal__span_skip(&rest, TEXT_PREFIX) && rest.length % 2 == 0 &&
-                 rest.length / 2 >= AT_TEXT && rest.length / 2 <= RECORD_SIZE;
-    for (size_t i = 0; valid && i < rest.length; i += 2) {
-        int high = hex_value(rest.at[i]), low = hex_value(rest.at[i + 1]);
-        valid = high >= 0 && low >= 0;
-        read.bytes[i / 2] = (unsigned char)(high * 16 + low);
-    }
-    if (!valid)
+    if (!opal__span_skip(&rest, TEXT_PREFIX) || rest.length / 2 < AT_TEXT ||
+        rest.length / 2 > RECORD_SIZE || !opal__hex_read(rest, read.bytes))
         return OPAL_FAIL(OPAL_ERR_DAMAGED,
                          "the text that starts \"%.40s\" is no segment's descriptor, which is "
                          "\"" TEXT_PREFIX "\" and %d to %d pairs of hex digits; copy all of it",

@@ -63,10 +63,12 @@ static opal_status set_handler(opal_worker *worker, size_t id, opal__am_handler 
     OPAL_LIST_EACH (node, &am->unhandled)
         opal__am_make_due(OPAL_CONTAINER(node, opal__am_peer, in_state));
     opal__windows_await(worker, (opal_envelope){OPAL_ANY_PEER, 0, OPAL_AM_CHANNEL});
-    if (!handler.run && am->sender && !opal__in_callback(worker)) /* another thread may be in it */
-        opal__wait_for(
-            worker, &(opal__wait){.ready = has_returned, .arg = &(handler_wait){am, am->handled}},
-            OPAL_FOREVER);
+    if (!handler.run && am->current && !opal__in_callback(worker)) /* another thread may be in it */
+        opal__wait_for(worker,
+                       &(opal__wait){.ready = has_returned,
+                                     .arg = &(handler_wait){am, am->handled},
+                                     .is_steadfast = true},
+                       OPAL_FOREVER);
     return OPAL_OK;
 }
 
@@ -98,12 +100,15 @@ static void worker_free(opal_worker *worker) {
     free(am->batch.bytes);
     free(am->handlers);
     free(am);
+    worker->protocols[OPAL__AM_PROTOCOL] = NULL;
 }
 
 static void peer_free(opal__peer *peer) {
     opal__am_peer *own = peer->protocols[OPAL__AM_PROTOCOL];
     if (!own)
         return;
+    if (opal__am_of(peer->worker))
+        opal__list_remove(&own->in_state);
     opal__list_free(&own->waiting);
     opal__list_free(&own->declined);
     opal__list_free(&own->copies);
@@ -116,6 +121,8 @@ static void peer_end(opal__peer *peer, opal_status failure) {
     opal__am_peer *own = peer->protocols[OPAL__AM_PROTOCOL];
     if (own && own->is_paused)
         opal__am_resume(own);
+    if (own)
+        opal__am_drop_declines(own);
 }
 
 static void peer_stalled(opal__peer *peer) {
@@ -126,20 +133,11 @@ static void peer_stalled(opal__peer *peer) {
         opal__am_warn_unhandled(peer->protocols[OPAL__AM_PROTOCOL]);
 }
 
-static bool explain(const opal__request *request) {
+static bool describe(const opal__request *request, opal_pending *pending) {
     const opal_envelope *envelope = &request->received.envelope;
-    int id = envelope->tag & OPAL_AM_ID_MAX;
-    if (request->status == OPAL_DECLINED)
-        opal_last_error_set("rank %d has declined the body of a message for its handler %d",
-                            envelope->peer, id);
-    else if (request->status == OPAL_ERR_TRUNCATED)
-        opal_last_error_set("rank %d has sent %zu bytes for handler %d, and the buffer holds %zu",
-                            envelope->peer, request->received.length, id, request->length);
-    else if (request->status == OPAL_ERR_DAMAGED)
-        opal_last_error_set("rank %d has sent a body for handler %d from a bad buffer",
-                            envelope->peer, id);
-    else
-        return false;
+    pending->operation =
+        request->is.mode == OPAL__RECEIVES ? OPAL_OPERATION_AM_RECEIVE : OPAL_OPERATION_AM_SEND;
+    pending->envelope = (opal_envelope){envelope->peer, envelope->tag & OPAL_AM_ID_MAX, 0};
     return true;
 }
 
@@ -147,8 +145,11 @@ const opal__protocol opal__am_protocol = {.close = close_worker,
                                           .worker_free = worker_free,
                                           .peer_free = peer_free,
                                           .peer_end = peer_end,
+                                          .peer_forget = opal__am_drop_messages,
                                           .peer_stalled = peer_stalled,
                                           .flush = opal__am_backlog_flush,
                                           .report_losses = opal__am_backlog_report_losses,
                                           .run_callbacks = opal__am_run_handlers,
-                                          .explain = explain};
+                                          .unwind_callbacks = opal__am_unwind_handlers,
+                                          .describe = describe,
+                                          .list = opal__am_list_unhandled};

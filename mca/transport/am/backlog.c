@@ -21,10 +21,11 @@
 
 #include <stdlib.h>
 
-/* A label is a reading of its worker's logical clock, above that worker's id. */
+/* A label is a reading of its worker's logical clock, above that worker's rank. Outside a job ids
+ * may be shared, so random bits take its place. */
 enum { ID_BITS = 24 };
 #define CLOCK_MOST (UINT64_MAX >> ID_BITS)
-_Static_assert(OPAL_PEER_MAX >> ID_BITS == 0, "no two workers make the same label");
+_Static_assert(OPAL_PEER_MAX >> ID_BITS == 0, "no two ranks make the same label");
 
 typedef struct copy {
     opal__list node;
@@ -59,7 +60,9 @@ static void label_anew(opal__am_peer *sender, const opal__am_peer *receiver) {
     const opal_worker *worker = sender->peer->worker;
     opal__am *am = opal__am_of(worker);
     am->clock = am->clock % CLOCK_MOST + 1;
-    sender->label = am->clock << ID_BITS | (uint64_t)worker->options.id;
+    uint64_t id = worker->options.lookup ? (uint64_t)worker->options.id
+                                         : worker->self.identity.instance & OPAL_PEER_MAX;
+    sender->label = am->clock << ID_BITS | id;
     tell(sender, sender->label, kilobytes_for(receiver));
 }
 
@@ -120,7 +123,7 @@ static void release(opal_request *public, void *arg) {
     opal__am *am = opal__am_of(request->worker);
     if (request->status != OPAL_OK && request->status != OPAL_DECLINED) {
         am->lost++;
-        am->last_lost = receiver->peer;
+        am->last_lost = receiver->peer->link.peer;
         am->loss = request->status;
     }
     am->copies--;
@@ -138,7 +141,7 @@ static opal__am_peer *cause_of_callback(const opal_worker *worker) {
     const opal__peer *peer = worker->callbacks.protocol == OPAL__AM_PROTOCOL
                                  ? opal__peer_find(worker, worker->callbacks.peer)
                                  : NULL;
-    return peer ? peer->protocols[OPAL__AM_PROTOCOL] : opal__am_of(worker)->sender;
+    return peer ? peer->protocols[OPAL__AM_PROTOCOL] : opal__am_current_sender(opal__am_of(worker));
 }
 
 opal_status opal__am_backlog_add(opal__peer *peer, const opal__request *original) {
@@ -184,9 +187,12 @@ static bool is_empty(void *worker) {
 
 opal_status opal__am_backlog_flush(opal_worker *worker, int64_t deadline) {
     opal__am *am = opal__am_of(worker);
-    if (!am || !opal__wait_for(worker, &(opal__wait){.ready = is_empty, .arg = worker},
-                               opal__time_left(deadline)))
-        return OPAL_OK;
+    opal_status status =
+        am ? opal__wait_for(worker, &(opal__wait){.ready = is_empty, .arg = worker},
+                            opal__time_left(deadline))
+           : OPAL_OK;
+    if (status != OPAL_ERR_TIMEOUT)
+        return status;
     char ranks[256] = "";
     OPAL_LIST_EACH (node, &worker->peers.all) {
         const opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_all);
@@ -204,7 +210,7 @@ opal_status opal__am_backlog_report_losses(opal_worker *worker, bool forget) {
     opal__am *am = opal__am_of(worker);
     if (!am || !am->lost)
         return OPAL_OK;
-    opal__peer_explain(worker, am->last_lost->link.peer, am->loss);
+    opal__peer_explain(worker, am->last_lost, am->loss);
     opal_last_error_set("%zu active messages that callbacks have sent were lost; %s", am->lost,
                         opal_last_error());
     am->lost = forget ? 0 : am->lost;

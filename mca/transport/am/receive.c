@@ -2,6 +2,7 @@
 #include "mca/transport/am/am.h"
 #include "mca/transport/am/state.h"
 #include "mca/transport/core/link.h"
+#include "mca/transport/core/snapshot.h"
 #include "mca/transport/wait/wait.h"
 #include "mca/transport/wire/credit.h"
 #include "mca/transport/wire/rendezvous.h"
@@ -137,6 +138,13 @@ bool opal__am_send_declines(opal__peer *peer, opal__work *work) {
     return true;
 }
 
+void opal__am_drop_declines(opal__am_peer *sender) {
+    OPAL_LIST_EACH (node, &sender->declined) {
+        opal__list_leave(node);
+        let_go(arrival_at(node));
+    }
+}
+
 static void decline(arrival *body) {
     opal__peer *peer = body->window->peer;
     opal__am_peer *sender = sender_of(body);
@@ -162,6 +170,7 @@ void opal_am_decline(opal_am_body *body) {
 static opal_status receive(arrival *body, opal__request *request) {
     opal__peer *peer = body->window->peer;
     request->received = (opal_received){{peer->link.peer, body->id, 0}, body->length};
+    request->is.mode = OPAL__RECEIVES;
     if (body->used_up)
         return OPAL_FAIL(OPAL_ERR_STATE, "the body has been received or declined already");
     if (request->length && !request->data)
@@ -189,7 +198,7 @@ opal_status opal_am_receive(opal_am_body *body, void *buffer, size_t capacity,
     if ((status = receive(body, request)))
         opal__request_refuse(request, status);
     else if (!public)
-        status = opal__request_wait(request, OPAL_FOREVER);
+        status = opal__request_finish(request);
     return opal__leave(worker, status);
 }
 
@@ -209,17 +218,23 @@ OPAL_INLINE opal_status handle(opal_worker *worker, opal__am *am, arrival *messa
                             .body = message->offer ? NULL : body,
                             .length = message->length,
                             .long_body = message->offer ? message : NULL};
-    am->sender = sender_of(message);
+    am->current = message;
     opal__leave(worker, OPAL_OK);
     opal_status answer = handler.run(handler.arg, &seen);
     opal__reenter(worker);
+    am->current = NULL;
     am->handled++;
     return answer;
 }
 
+opal__am_peer *opal__am_current_sender(const opal__am *am) {
+    return am->current ? sender_of(am->current) : NULL;
+}
+
 /* Handles a sender's waiting messages, up to one that has to wait on. */
 OPAL_NOINLINE static void run_waiting(opal_worker *worker, opal__am *am, opal__am_peer *sender) {
-    OPAL_LIST_EACH (node, &sender->waiting) {
+    while (!opal__list_empty(&sender->waiting)) {
+        opal__list *node = sender->waiting.next;
         arrival *message = arrival_at(node);
         if (sender->is_paused)
             return;
@@ -247,6 +262,7 @@ static bool set_aside(const arrival *message) {
     arrival *block = sender->has_gap ? NULL : malloc(size_of(message));
     if (!block) {
         sender->has_gap = true;
+        opal__window_release(message->window, message->charge);
         return opal__link_out_of_memory(sender->peer);
     }
     bool is_first = opal__list_empty(&sender->waiting);
@@ -263,6 +279,7 @@ OPAL_INLINE void run_batch(opal_worker *worker, opal__am *am, opal__am_inbox bat
         at += size_of(message);
         if (OPAL_UNLIKELY(message->offer || !opal__list_empty(&sender->waiting) ||
                           sender->is_paused || sender->has_gap || !has_handler(am, message))) {
+            am->batch_rest = at;
             if (set_aside(message))
                 run_waiting(worker, am, sender_of(message));
             continue;
@@ -288,16 +305,80 @@ void opal__am_run_handlers(opal_worker *worker) {
     opal__am_inbox batch = {am->inbox.bytes, am->inbox.used, am->inbox.capacity};
     am->inbox = (opal__am_inbox){am->batch.bytes, 0, am->batch.capacity};
     am->batch = batch;
+    am->batch_rest = 0;
     if (OPAL_UNLIKELY(!opal__list_empty(&am->due)))
         run_due(worker, am);
     run_batch(worker, am, batch);
-    am->sender = NULL;
+    am->batch.used = 0;
     if (OPAL_UNLIKELY(batch.capacity > INBOX_KEPT)) {
         free(batch.bytes);
         am->batch = (opal__am_inbox){0};
     }
     if (worker->progress.new_work) /* credit, and declines */
         opal__run_deferred(worker);
+}
+
+/* The handler counts as having returned OPAL_OK. */
+void opal__am_unwind_handlers(opal_worker *worker) {
+    opal__am *am = opal__am_of(worker);
+    arrival *message = am ? am->current : NULL;
+    if (!message)
+        return;
+    size_t at = (uintptr_t)message - (uintptr_t)am->batch.bytes;
+    bool is_in_batch = at < am->batch.used;
+    for (at = is_in_batch ? at + size_of(message) : am->batch_rest; at < am->batch.used;
+         at += size_of(arrival_in(&am->batch, at))) {
+        opal__am_peer *sender = sender_of(arrival_in(&am->batch, at));
+        if (set_aside(arrival_in(&am->batch, at)) && !sender->is_paused)
+            opal__am_make_due(sender);
+    }
+    opal__list_move(&am->due, &am->running);
+    if (!sender_of(message)->is_paused)
+        opal__am_make_due(sender_of(message));
+    am->current = NULL;
+    am->handled++;
+    if (is_in_batch) {
+        opal__window_release(message->window, message->charge);
+        return;
+    }
+    if (!message->used_up)
+        decline(message);
+    let_go(message); /* NOLINT(clang-analyzer-unix.Malloc): it had two holders */
+}
+
+/* Those in the inboxes are dropped when their turn comes. */
+void opal__am_drop_messages(opal__peer *peer) {
+    opal__am_peer *sender = peer->protocols[OPAL__AM_PROTOCOL];
+    if (!sender)
+        return;
+    sender->has_gap = true;
+    opal__list_leave(&sender->in_state);
+    OPAL_LIST_EACH (node, &sender->waiting) {
+        arrival_at(node)->holders = 1;
+        let_go(arrival_at(node));
+    }
+}
+
+static void list_message(opal__collector *collector, const arrival *message) {
+    if (!sender_of(message)->has_gap)
+        opal__snapshot_add_unmatched(
+            collector, OPAL_OPERATION_AM_SEND,
+            (opal_envelope){message->window->peer->link.peer, message->id, 0}, message->length);
+}
+
+void opal__am_list_unhandled(opal_worker *worker, opal__collector *collector) {
+    const opal__am *am = opal__am_of(worker);
+    if (!am)
+        return;
+    OPAL_LIST_EACH (each, &worker->peers.all) {
+        const opal__am_peer *sender = opal__peer_at(each)->protocols[OPAL__AM_PROTOCOL];
+        if (sender)
+            OPAL_LIST_EACH (node, &sender->waiting)
+                list_message(collector, arrival_at(node));
+    }
+    for (size_t at = 0; at < am->inbox.used; at += size_of(arrival_in(&am->inbox, at)))
+        if (!has_handler(am, arrival_in(&am->inbox, at)))
+            list_message(collector, arrival_in(&am->inbox, at));
 }
 
 static void decline_all(opal__list *messages) {

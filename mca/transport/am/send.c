@@ -69,7 +69,7 @@ static opal_status await_request(opal__request *request) {
     opal__copy(header, request->block, request->is.prefix);
     request->block = header;
     opal__run_deferred(request->worker);
-    opal_status status = opal__request_wait(request, OPAL_FOREVER);
+    opal_status status = opal__request_finish(request);
     request->block = NULL;
     return status;
 }
@@ -79,8 +79,10 @@ static opal_status place(opal__peer *peer, opal__request *request, opal_status a
     if (answer == OPAL_AGAIN && !waits)
         return queue_request(peer, request);
     bool may_wait = waits && !opal__in_callback(peer->worker);
-    if (answer == OPAL_AGAIN && !may_wait)
-        return opal__am_backlog_add(peer, request);
+    if (answer == OPAL_AGAIN && !may_wait) {
+        opal_status status = opal__am_backlog_add(peer, request);
+        return status ? opal__request_failed(request, status) : OPAL_OK;
+    }
     if (answer == OPAL_PENDING && waits && !may_wait) {
         peer->wire.held_unowned++;
         return OPAL_OK;

@@ -31,13 +31,14 @@ typedef struct opal__am_inbox {
 typedef struct opal__am {
     opal__am_handler *handlers; /* by id */
     size_t handler_count;
-    opal__am_inbox inbox, batch;  /* arrivals; and those whose handlers are running */
-    opal__list due, unhandled;    /* senders with waiting messages, by whether these can go on */
-    opal__list running;           /* those that were due when the handlers began to run */
-    opal__list kept;              /* long bodies that the host holds */
-    struct opal__am_peer *sender; /* of the message whose handler is running, or NULL */
-    size_t copies, lost;          /* copies that backlog.c holds, and that it has lost */
-    const opal__peer *last_lost;  /* the receiver of the last that was lost, and why it was */
+    opal__am_inbox inbox, batch; /* arrivals; and those whose handlers are running */
+    opal__list due, unhandled;   /* senders with waiting messages, by whether these can go on */
+    opal__list running;          /* those that were due when the handlers began to run */
+    opal__list kept;             /* long bodies that the host holds */
+    opal_am_body *current;       /* the message whose handler is running, or NULL */
+    size_t batch_rest;           /* where the batch goes on, unless `current` lies in it */
+    size_t copies, lost;         /* copies that backlog.c holds, and that it has lost */
+    int last_lost;               /* the receiver of the last that was lost, and why it was */
     opal_status loss;
     uint64_t handled; /* counts the handlers that have returned */
     bool closing, warned_of_pause;
@@ -46,8 +47,8 @@ typedef struct opal__am {
 
 typedef struct opal__am_peer {
     opal__peer *peer;
-    opal__list waiting;  /* messages that could not be handled in their turn, oldest first */
-    bool has_gap;        /* there was no memory for one, so the later ones are dropped too */
+    opal__list waiting; /* messages that could not be handled in their turn, oldest first */
+    bool has_gap; /* there was no memory for one, or it is forgotten: later ones are dropped */
     opal__list in_state; /* in one of the worker's lists, in a receiver's `paused`, or in none */
     opal__list declined; /* long bodies whose sender is yet to be told */
     opal__work decline;
@@ -99,6 +100,17 @@ OPAL_INLINE void opal__am_make_due(opal__am_peer *sender) {
 
 void opal__am_run_handlers(opal_worker *worker);
 opal__work_fn opal__am_send_declines;
+
+/* The sender of the message whose handler is running, or NULL. */
+opal__am_peer *opal__am_current_sender(const opal__am *am);
+
+/* For a sender that has gone. */
+void opal__am_drop_declines(opal__am_peer *sender);
+
+/* The protocol's `peer_forget`, `unwind_callbacks` and `list`. */
+void opal__am_drop_messages(opal__peer *peer);
+void opal__am_unwind_handlers(opal_worker *worker);
+void opal__am_list_unhandled(opal_worker *worker, opal__collector *collector);
 
 /* For a worker that is closing. */
 void opal__am_decline_all(opal_worker *worker);

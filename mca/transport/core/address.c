@@ -3,7 +3,10 @@
 #include "opal/util/bytes.h"
 #include "opal/util/fast.h"
 
+#include <limits.h>
 #include <stdlib.h>
+
+#define TEXT_PREFIX "opal:"
 
 static const char magic[3] = "OPW";
 enum {
@@ -19,7 +22,8 @@ _Static_assert(OPAL_IDENTITY_SIZE + OPAL_SECRET_SIZE == OPAL_GREETING_SIZE &&
 static opal_status damaged(void) {
     return OPAL_FAIL(
         OPAL_ERR_DAMAGED,
-        "this is not a worker's whole address; pass on every byte of opal_worker_address()");
+        "this is not a worker's whole address; pass on every byte of opal_worker_address(), or "
+        "all of opal_worker_address_text(), which starts with \"" TEXT_PREFIX "\"");
 }
 
 void opal__identity_write(const opal__identity *identity, unsigned char bytes[OPAL_IDENTITY_SIZE]) {
@@ -40,7 +44,7 @@ opal_status opal__identity_read(const unsigned char bytes[OPAL_IDENTITY_SIZE],
                          "use one release on both sides",
                          bytes[3], FORMAT);
     uint64_t id = opal__get32(bytes + 4), window = opal__get64(bytes + 16);
-    if (id > OPAL_PEER_MAX || window < OPAL_WINDOW_LEAST || window > INT64_MAX / 2)
+    if (id > INT_MAX || window < OPAL_WINDOW_LEAST || window > INT64_MAX / 2)
         return damaged();
     *identity = (opal__identity){
         .id = (int)id, .instance = opal__get64(bytes + 8), .window = (int64_t)window};
@@ -61,7 +65,7 @@ opal_status opal__address_write(const opal__address *address, void **bytes, size
                          "the worker's address would have %zu bytes, and may have %d; use fewer "
                          "transports or interfaces",
                          *length, OPAL_ADDRESS_MAX);
-    unsigned char *at = *bytes = malloc(*length);
+    unsigned char *at = *bytes = malloc(3 * *length + sizeof TEXT_PREFIX);
     if (!at)
         return OPAL_FAIL_MEMORY();
 
@@ -78,6 +82,7 @@ opal_status opal__address_write(const opal__address *address, void **bytes, size
         opal__put16(at + 4, (uint16_t)route->bytes.length);
         at = put(at + 6, route->bytes.at, route->bytes.length);
     }
+    opal__hex_write((char *)put(at, TEXT_PREFIX, strlen(TEXT_PREFIX)), *bytes, *length);
     return OPAL_OK;
 }
 
@@ -91,16 +96,17 @@ static bool take(opal__span *rest, size_t length, opal__span *taken) {
 
 opal_status opal__address_read(const void *bytes, size_t length, opal__address *address) {
     opal__span rest = {bytes, length}, field;
-    if (!take(&rest, HEAD_SIZE, &field))
-        return damaged();
-    opal_status status = opal__identity_read(bytes, &address->identity);
+    opal_status status =
+        length < OPAL_IDENTITY_SIZE ? damaged() : opal__identity_read(bytes, &address->identity);
     if (status)
         return status;
+    if (!take(&rest, HEAD_SIZE, &field))
+        return damaged();
     memcpy(address->token, field.at + OPAL_IDENTITY_SIZE, OPAL_SECRET_SIZE);
     memcpy(address->answer, field.at + OPAL_IDENTITY_SIZE + OPAL_SECRET_SIZE, OPAL_SECRET_SIZE);
     memcpy(address->secret, field.at + OPAL_LINK_SECRET_AT, OPAL_LINK_SECRET_SIZE);
     address->count = (unsigned char)field.at[HEAD_SIZE - 1];
-    if (address->count > OPAL_ROUTES_MAX)
+    if (address->count > OPAL_ROUTES_MAX || address->identity.id > OPAL_PEER_MAX)
         return damaged();
 
     for (opal__route *route = address->routes; route < address->routes + address->count; route++) {
@@ -110,6 +116,28 @@ opal_status opal__address_read(const void *bytes, size_t length, opal__address *
         route->priority = (int32_t)opal__get32(field.at);
     }
     return rest.length ? damaged() : OPAL_OK;
+}
+
+/* Text may come with its terminator, or with the end of its line. */
+opal_status opal__address_import(const void *given, size_t length, opal_piece *copy,
+                                 opal__address *address) {
+    if (!given)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the address is NULL");
+    opal__span text = opal__span_trim((opal__span){given, strnlen(given, length)});
+    bool is_text = opal__span_skip(&text, TEXT_PREFIX);
+    *copy = (opal_piece){.length = is_text ? text.length / 2 : length};
+    if (copy->length == 0 || copy->length > OPAL_ADDRESS_MAX)
+        return damaged();
+    if (!(copy->data = malloc(copy->length)))
+        return OPAL_FAIL_MEMORY();
+    if (!is_text)
+        memcpy(copy->data, given, length);
+    opal_status status = is_text && !opal__hex_read(text, copy->data)
+                             ? damaged()
+                             : opal__address_read(copy->data, copy->length, address);
+    if (status)
+        free(copy->data);
+    return status;
 }
 
 const opal__route *opal__address_route(const opal__address *address, opal__span name) {

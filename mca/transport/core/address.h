@@ -3,7 +3,10 @@
  *     identity  "OPW", version (1 byte), id (4), instance (8), window (8)
  *     greeting  the sender's identity, the receiver's token (16)
  *     address   identity, token (16), answer (16), secret (32), number of routes (1), routes
- *     route     length of the name (1), name, priority (4), length of the bytes (2), bytes */
+ *     route     length of the name (1), name, priority (4), length of the bytes (2), bytes
+ *     text      "opal:", and the address in hexadecimal
+ *
+ * After opal_worker_connect() a greeting's id is the number by which its sender knows that link. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_ADDRESS_H
 #define OPAL_MCA_TRANSPORT_CORE_ADDRESS_H
 
@@ -45,11 +48,15 @@ void opal__identity_write(const opal__identity *identity, unsigned char bytes[OP
 opal_status opal__identity_read(const unsigned char bytes[OPAL_IDENTITY_SIZE],
                                 opal__identity *identity);
 
-/* The caller frees `*bytes`. */
+/* The caller frees `*bytes`, behind which lies the text. */
 opal_status opal__address_write(const opal__address *address, void **bytes, size_t *length);
 
 /* The routes go on pointing into `bytes`. */
 opal_status opal__address_read(const void *bytes, size_t length, opal__address *address);
+
+/* Reads either form of the host's into a copy of the bytes, which the caller frees. */
+opal_status opal__address_import(const void *given, size_t length, opal_piece *copy,
+                                 opal__address *address);
 
 /* The route of that transport, or NULL. */
 const opal__route *opal__address_route(const opal__address *address, opal__span name);

@@ -2,7 +2,13 @@
 
 #include "mca/transport/core/link.h"
 #include "mca/transport/core/request.h"
-#include "mca/transport/wait/threads.h"
+#include "mca/transport/wait/wait.h"
+
+/* This file is built with -fexceptions, for which the compiler refers to these. A program that can
+ * throw has them, and libopal need not link libgcc_s for all the others. */
+#ifdef __ELF__
+__asm__(".weak __gcc_personality_v0, _Unwind_Resume");
+#endif
 
 static void call_done(opal_worker *worker, opal__request *request) {
     opal_done_fn *done = request->done;
@@ -20,28 +26,57 @@ static void call_done(opal_worker *worker, opal__request *request) {
 static void call_gone(opal_worker *worker, opal__peer *peer) {
     opal_gone_fn *gone = worker->callbacks.on_gone;
     void *arg = worker->callbacks.on_gone_arg;
+    int id = peer->link.peer;
     opal__list_leave(&peer->in_state);
     peer->announced = gone != NULL;
+    worker->callbacks.departing = peer;
     opal__leave(worker, OPAL_OK);
-    if (gone) /* a failed peer's id and reason never change */
-        gone(arg, peer->link.peer, opal__peer_reason(peer));
+    if (gone) /* the reason never changes */
+        gone(arg, id, opal__peer_reason(peer));
     opal__reenter(worker);
+    worker->callbacks.departing = NULL;
 }
 
 /* A peer that goes meanwhile waits for the next run, so that its last messages come first. */
 static void run_others(opal_worker *worker) {
-    opal__list *peers = &worker->callbacks.peers;
-    const opal__list *last = peers->prev;
+    opal__list *peers = &worker->callbacks.peers_now;
     worker->callbacks.others_due = false;
+    if (OPAL_UNLIKELY(!opal__list_empty(&worker->callbacks.peers)))
+        opal__list_move(peers, &worker->callbacks.peers);
     OPAL_EACH_PROTOCOL(run_callbacks, worker);
-    for (bool more = last != peers; more;) {
-        more = peers->next != last;
+    while (!opal__list_empty(peers))
         call_gone(worker, OPAL_CONTAINER(peers->next, opal__peer, in_state));
-    }
 }
 
-void opal__callbacks_run(opal_worker *worker) {
+typedef struct run {
+    opal_worker *worker; /* NULL once it has ended well */
+    opal__wait *wait;
+} run;
+
+/* The frames of the host's call are still whole, and none of their code will run again. */
+OPAL_NOINLINE static void unwind(opal_worker *worker, opal__wait *wait) {
     opal__callbacks *callbacks = &worker->callbacks;
+    opal__reenter(worker);
+    opal__list_move(&callbacks->peers_now, &callbacks->peers);
+    opal__list_move(&callbacks->peers, &callbacks->peers_now);
+    callbacks->departing = NULL;
+    callbacks->protocol = -1;
+    callbacks->others_due = true;
+    OPAL_EACH_PROTOCOL(unwind_callbacks, worker);
+    if (wait)
+        opal__wait_unwind(wait);
+    callbacks->running = 0;
+    opal__leave(worker, OPAL_OK);
+}
+
+OPAL_INLINE void end_run(const run *self) {
+    if (self->worker)
+        unwind(self->worker, self->wait);
+}
+
+void opal__callbacks_run(opal_worker *worker, opal__wait *wait) {
+    opal__callbacks *callbacks = &worker->callbacks;
+    __attribute__((cleanup(end_run))) run self = {worker, wait};
     callbacks->running = opal__thread();
     worker->progress.activity++;
     /* Only those that are due now, since a callback may make another due for ever. */
@@ -53,6 +88,7 @@ void opal__callbacks_run(opal_worker *worker) {
     if (callbacks->others_due)
         run_others(worker);
     callbacks->running = 0;
+    self.worker = NULL;
 }
 
 void opal_request_on_done(opal_request *public, opal_done_fn *done, void *arg) {
@@ -82,16 +118,28 @@ void opal__callbacks_announce(opal__peer *peer) {
     peer->announced = callbacks->others_due = true;
 }
 
+bool opal__callbacks_announcing(const opal__peer *peer) {
+    return !opal__list_empty(&peer->in_state) || peer->worker->callbacks.departing == peer;
+}
+
+static opal_status watch(opal_worker *worker, int id) {
+    opal__peer *peer;
+    opal_status status = id == worker->options.id ? OPAL_OK : opal__peer_use(worker, id, &peer);
+    if (!status && id != worker->options.id && peer->state == OPAL__GONE)
+        opal__callbacks_announce(peer);
+    return status;
+}
+
 opal_status opal_worker_on_peer_gone(opal_worker *worker, opal_gone_fn *gone, void *arg) {
     opal_status status = opal__enter(worker);
     if (status)
         return status;
     worker->callbacks.on_gone = gone;
     worker->callbacks.on_gone_arg = arg;
-    opal__peer *peer;
-    for (int id = 0; gone && !status && id < worker->peers.count; id++)
-        if (opal__peer_is_other(worker, id) && !(status = opal__peer_use(worker, id, &peer)) &&
-            peer->state == OPAL__GONE)
-            opal__callbacks_announce(peer);
+    for (int id = 0; gone && !status && id < worker->options.peers; id++)
+        status = watch(worker, id);
+    OPAL_LIST_EACH (node, &worker->peers.all)
+        if (gone && !status)
+            status = watch(worker, opal__peer_at(node)->link.peer);
     return opal__leave(worker, status);
 }

@@ -15,10 +15,13 @@ OPAL_INLINE bool opal__in_callback(const opal_worker *worker) {
     return worker->callbacks.running == opal__thread();
 }
 
-/* Runs those that are due, with the lock released. */
-void opal__callbacks_run(opal_worker *worker);
+/* Runs those that are due, with the lock released. If an exception leaves one, it leaves the host's
+ * call too: the `wait` of that call is unwound unless it is NULL, and the worker is left. */
+void opal__callbacks_run(opal_worker *worker, struct opal__wait *wait);
 
-/* Has the host told of a peer's end, if it wants that and has not been. */
+/* Has the host told of a peer's end, if it wants that and has not been. The second tells whether
+ * that is still to come or under way, for a peer that has gone. */
 void opal__callbacks_announce(opal__peer *peer);
+bool opal__callbacks_announcing(const opal__peer *peer);
 
 #endif

@@ -136,6 +136,15 @@ static bool has_ended(void *queue) {
     return has_complete(queue) || ((opal_queue *)queue)->destroyed;
 }
 
+static void stop_taking(opal__wait *wait) {
+    opal_queue *queue = wait->arg;
+    opal__list_remove(&OPAL_CONTAINER(wait, taker, wait)->in_takers);
+    if (queue->destroyed)
+        free_if_unused(queue);
+    else if (has_complete(queue))
+        wake_one(queue);
+}
+
 opal_status opal_queue_take(opal_queue *queue, opal_completion *completions, size_t capacity,
                             int64_t timeout, size_t *count) {
     if (count)
@@ -148,7 +157,8 @@ opal_status opal_queue_take(opal_queue *queue, opal_completion *completions, siz
     opal_status status = opal__enter(worker);
     if (status)
         return status;
-    taker self = {.wait = {.ready = has_ended, .arg = queue, .woken_by_owner = true}};
+    taker self = {
+        .wait = {.ready = has_ended, .arg = queue, .unwind = stop_taking, .woken_by_owner = true}};
     bool undisturbed = false;
     opal__list_append(&queue->takers, &self.in_takers);
     status = opal__wait_quietly(worker, &self.wait, timeout, &undisturbed);
@@ -160,7 +170,8 @@ opal_status opal_queue_take(opal_queue *queue, opal_completion *completions, siz
     }
     if (status)
         return opal__leave_after_wait(
-            worker, opal__timed_out("no request of the queue has ended in time"), undisturbed);
+            worker, opal__unfinished(status, "no request of the queue has ended in time"),
+            undisturbed);
 
     for (; *count < capacity && has_complete(queue); ++*count) {
         opal__request *request = opal__request_at(queue->complete.next);

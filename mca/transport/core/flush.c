@@ -5,8 +5,8 @@
 /* A peer whose link could still lose what was sent, or NULL. */
 static const opal__peer *find_unsettled(const opal_worker *worker) {
     OPAL_LIST_EACH (node, &worker->peers.all)
-        if (!opal__queue_is_settled(OPAL_CONTAINER(node, opal__peer, in_all)))
-            return OPAL_CONTAINER(node, opal__peer, in_all);
+        if (!opal__queue_is_settled(opal__peer_at(node)))
+            return opal__peer_at(node);
     return NULL;
 }
 
@@ -19,7 +19,8 @@ static opal_status settle(opal_worker *worker, int64_t deadline) {
         if (left <= 0)
             return OPAL_FAIL(OPAL_ERR_TIMEOUT, "messages to rank %d have not reached it in time",
                              unsettled->link.peer);
-        opal__wait_a_while(worker, pause < left ? pause : left);
+        if (opal__wait_a_while(worker, pause < left ? pause : left) == OPAL_ERR_INTERRUPTED)
+            return OPAL_ERR_INTERRUPTED;
     }
     return OPAL_OK;
 }
@@ -41,6 +42,9 @@ static opal_status flush(opal_worker *worker, int64_t timeout) {
             status = opal__protocols[i]->flush(worker, deadline);
     if (!status && !(status = settle(worker, deadline)))
         return report_losses(worker, true);
+
+    if (status == OPAL_ERR_INTERRUPTED)
+        return opal__interrupted();
 
     /* A close has no later flush to tell of the losses, so they are told here too. */
     char cause[OPAL_LINE_MAX] = "";

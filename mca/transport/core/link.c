@@ -29,7 +29,8 @@ static opal__endpoint *endpoint_of(const opal__peer *peer) {
 
 const opal__route *opal__endpoint_route(const opal__endpoint *endpoint,
                                         const opal__address *theirs) {
-    if (endpoint->base.to_self != (theirs->identity.id == endpoint->base.id))
+    if (endpoint->base.to_self !=
+        (theirs->identity.instance == endpoint->worker->self.identity.instance))
         return NULL;
     return opal__address_route(theirs, opal__span_of(opal__endpoint_name(endpoint)));
 }
@@ -107,7 +108,7 @@ static opal_status postpone(opal__peer *peer) {
     peer->state = OPAL__UNUSED;
     peer->dialing.tried = 0;
     worker->peers.live -= !opal__peer_is_self(peer);
-    worker->peers.next_to_watch = 0;
+    worker->peers.ranks_passed = 0;
     return opal__peer_explain(worker, peer->link.peer, OPAL_SHORTAGE);
 }
 
@@ -242,8 +243,8 @@ void opal_link_up(opal_link *link) {
     peer->state = OPAL__LINKED;
     peer->dialing.chosen = endpoint_of(peer);
     opal__queue_start(peer);
-    opal_log(link->endpoint->module->component, OPAL_LOG_INFO, "links rank %d to rank %d",
-             peer->worker->options.id, link->peer);
+    opal_log(link->endpoint->module->component, OPAL_LOG_INFO, "links rank %d to %s %d",
+             peer->worker->options.id, opal__id_word(link->peer), link->peer);
 }
 
 void opal_link_down(opal_link *link) {
@@ -276,7 +277,9 @@ bool opal__link_out_of_memory(opal__peer *peer) {
 
 void opal_link_greet(const opal_link *link, unsigned char greeting[OPAL_GREETING_SIZE]) {
     const opal__peer *peer = (const opal__peer *)link;
-    opal__identity_write(&peer->worker->self.identity, greeting);
+    opal__identity identity = peer->worker->self.identity;
+    identity.id = opal__id_is_number(link->peer) ? link->peer : identity.id;
+    opal__identity_write(&identity, greeting);
     memcpy(greeting + OPAL_IDENTITY_SIZE, (const char *)peer->dialing.address + OPAL_IDENTITY_SIZE,
            OPAL_SECRET_SIZE);
 }
@@ -307,7 +310,7 @@ static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
 }
 
 bool opal__link_may_lose(const opal__peer *peer) {
-    return peer->state == OPAL__CONNECTING &&
+    return peer->state == OPAL__CONNECTING && !opal__id_is_number(peer->link.peer) &&
            (!peer->link.leads || peer->dialing.tried != 1U << index_of(endpoint_of(peer)));
 }
 
@@ -321,17 +324,20 @@ opal_status opal_endpoint_admit(opal_endpoint *base,
     opal__identity identity;
     opal__peer *peer;
     opal_status status;
+    opal__endpoint_use(endpoint);
     if ((status = opal__identity_read(greeting, &identity)) ||
         (status = opal__peer_meet(worker, &identity, &peer))) {
-        opal_log(base->module->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
-                 opal_last_error());
+        if (status != OPAL_AGAIN)
+            opal_log(base->module->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
+                     opal_last_error());
         return status;
     }
     if (peer->state >= OPAL__BROKEN || identity.id == worker->options.id)
         return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d has been given up", identity.id);
-    opal__endpoint_use(endpoint);
     if (ours_goes_first(peer, endpoint))
-        return OPAL_AGAIN;
+        return base->links_at_once
+                   ? OPAL_FAIL(OPAL_ERR_EXISTS, "the two are linked by another transport already")
+                   : OPAL_AGAIN;
 
     if (peer->state != OPAL__LINKED) {
         if (peer->link.endpoint != base)

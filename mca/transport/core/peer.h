@@ -1,4 +1,7 @@
-/* Peers: the table of them, the state of each one's link, and their end. */
+/* Peers: the table of them, the state of each one's link, and their end.
+ *
+ * A peer is known by its worker's own id, or by a number above OPAL_PEER_MAX that only this worker
+ * uses. Both are called its id here. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_PEER_H
 #define OPAL_MCA_TRANSPORT_CORE_PEER_H
 
@@ -27,6 +30,13 @@ typedef struct opal__dialing {
     char *attempts;               /* why transports failed to connect, or NULL */
 } opal__dialing;
 
+/* succession.c's test of whether a peer still lives. */
+typedef struct opal__succession {
+    opal__task task;
+    opal__work ping;
+    int turns;
+} opal__succession;
+
 struct opal__peer {
     opal_link link; /* its endpoint is NULL while no transport holds it */
     opal_worker *worker;
@@ -38,23 +48,64 @@ struct opal__peer {
     opal__list in_scheduled, in_all;
     opal__list in_state; /* in `looking_up`, `connect_failed` or the callbacks that are due */
 
+    opal__peer *next_by_id;
+    opal__map_node by_instance;
+    int64_t waited; /* as in opal_peer_info */
+
     opal__identity identity; /* its window is 0 until the peer is known by address or greeting */
     opal__dialing dialing;
     opal_status failure;
     char *reason; /* why it has gone, or NULL */
-    bool announced;
+    bool announced, forgotten;
+    bool has_restarted; /* its id was another worker's before */
+    /* Pointers to it that outlast a call, beside those of its messages. It is not freed until there
+     * is none. */
+    size_t holds;
+    opal__list in_departed;
+    opal__succession succession;
 };
+
+OPAL_INLINE opal__peer *opal__peer_at(opal__list *in_all) {
+    return OPAL_CONTAINER(in_all, opal__peer, in_all);
+}
+
+OPAL_INLINE bool opal__id_is_number(int id) {
+    return id > OPAL_PEER_MAX;
+}
+
+/* What an error calls it. */
+OPAL_INLINE const char *opal__id_word(int id) {
+    return opal__id_is_number(id) ? "peer" : "rank";
+}
+
+/* Whether the worker was told of this id when it was created. */
+OPAL_INLINE bool opal__id_is_promised(const opal_worker *worker, int id) {
+    return id == worker->options.id || (id >= 0 && id < worker->options.peers);
+}
+
+/* Every message takes this path, for which opal__map has too many instructions. */
+OPAL_INLINE opal__peer **opal__peer_bucket(const opal__peers *peers, int id) {
+    return &peers->buckets[(uint32_t)id * 0x9e3779b9U >> peers->shift];
+}
 
 /* The peer with that id if it has been needed before; any id may be asked for. */
 OPAL_INLINE opal__peer *opal__peer_find(const opal_worker *worker, int id) {
-    return (unsigned)id < worker->peers.capacity ? worker->peers.by_id[id] : NULL;
+    opal__peer *peer = *opal__peer_bucket(&worker->peers, id);
+    while (OPAL_LIKELY(peer) && OPAL_UNLIKELY(peer->link.peer != id))
+        peer = peer->next_by_id;
+    return peer;
 }
 
 /* The same for a call that has not entered the worker: NULL for every id if it must. */
 OPAL_INLINE opal__peer *opal__peer_find_owned(const opal_worker *worker, int id) {
-    const opal__peers *peers = &worker->peers;
-    return opal__is_owner(worker) && OPAL_LIKELY((unsigned)id < peers->capacity) ? peers->by_id[id]
-                                                                                 : NULL;
+    return opal__is_owner(worker) ? opal__peer_find(worker, id) : NULL;
+}
+
+OPAL_INLINE opal_peer_state opal__peer_public_state(const opal__peer *peer) {
+    return peer->state == OPAL__UNUSED   ? OPAL_PEER_UNUSED
+           : peer->state < OPAL__LINKED  ? OPAL_PEER_CONNECTING
+           : peer->state == OPAL__LINKED ? OPAL_PEER_LINKED
+                                         : OPAL_PEER_GONE;
 }
 
 OPAL_INLINE bool opal__peer_is_self(const opal__peer *peer) {
@@ -83,17 +134,45 @@ OPAL_INLINE void opal__peer_defer(opal__peer *peer, opal__work *work) {
     opal__peer_schedule(peer);
 }
 
-/* Whether the worker knows of another with that id. */
-bool opal__peer_is_other(const opal_worker *worker, int id);
+/* ---- table.c ---- */
+
+opal_status opal__peers_init(opal_worker *worker);
+void opal__peers_free(opal_worker *worker);
+
+enum { OPAL__NEW_NUMBER = -1 };
+
+/* Makes the peer with an id that none has, or with OPAL__NEW_NUMBER. */
+opal_status opal__peer_make(opal_worker *worker, int id, opal__peer **made);
 
 /* The peer with that id, made if the worker knows of it. */
 opal_status opal__peer_get(opal_worker *worker, int id, opal__peer **peer);
 
-/* The peer with this identity, made if need be. */
+/* A peer with a number that has not gone and is that worker, or NULL. Unless it is OPAL_ANY_PEER,
+ * `connection` is the id in its greeting. */
+opal__peer *opal__peer_of_instance(opal_worker *worker, uint64_t instance, int connection);
+
+/* For one that has gone. */
+void opal__peer_renumber(opal__peer *peer);
+void opal__peer_free(opal__peer *peer);
+
+/* ---- peer.c ---- */
+
+/* The peer that has sent this in a greeting, made if need be. OPAL_AGAIN: ask again later. */
 opal_status opal__peer_meet(opal_worker *worker, const opal__identity *identity, opal__peer **met);
 
 /* Reads a peer's address, looking it up if need be. OPAL_PENDING: ask again later. */
 opal_status opal__peer_address(opal__peer *peer, opal__address *address);
+
+/* ---- succession.c ---- */
+
+void opal__succession_init(opal__peer *peer);
+
+/* Free a peer's id for a new worker, or fail. The first is for a call up, and may answer
+ * OPAL_AGAIN. The second is for the host's call, and waits. */
+opal_status opal__succession_try(opal_worker *worker, int id);
+opal_status opal__succession_await(opal_worker *worker, int id);
+
+/* ---- departure.c ---- */
 
 /* Completes every request that names a peer with no link. */
 void opal__peer_fail_requests(opal__peer *peer, opal_status failure);
@@ -101,9 +180,22 @@ void opal__peer_fail_requests(opal__peer *peer, opal_status failure);
 /* Gives up a peer for good, for the cause in its `reason`. */
 void opal__peer_fail(opal__peer *peer, opal_status failure);
 
+/* The same for a peer that may live, unless it has gone already. Neither may run in a call up. */
+void opal__peer_disconnect(opal__peer *peer, const char *why);
+void opal__peer_forget(opal__peer *peer);
+
+/* Disconnects a peer that holds up an interrupted call. */
+void opal__peer_abandon(opal_worker *worker, int id);
+
+/* Has a peer that has gone freed, some time after it is no longer in use. */
+void opal__peer_depart(opal__peer *peer);
+void opal__departed_sweep(opal__task *task);
+
 /* Sets the error for a request that names that id, or OPAL_ANY_PEER, and has failed with a status
  * from opal__peer_fail_requests() or `no_sender`. Returns that status. */
 opal_status opal__peer_explain(const opal_worker *worker, int id, opal_status failure);
+
+/* ---- expect.c ---- */
 
 /* Makes sure that a message from that id, or from OPAL_ANY_PEER, can come, and that its sender's
  * end would be noticed. Otherwise sets the error. */
@@ -115,12 +207,14 @@ OPAL_INLINE opal_status opal__peer_expect(opal_worker *worker, int id) {
                                                             : opal__peer_expect_slowly(worker, id);
 }
 
+/* Before a call of the host's that waits for a message from that id. If it would fail for lack of
+ * a sender, this lets in the workers that have connected meanwhile. It may poll. */
+void opal__peers_admit_waiting(opal_worker *worker, int id);
+
 /* The deferred work for `check_wildcards`. */
 void opal__peers_check_wildcards(opal_worker *worker);
 
 /* The last live peer may have been lost. */
 void opal__peers_recheck(opal_worker *worker);
-
-void opal__peers_free(opal_worker *worker);
 
 #endif

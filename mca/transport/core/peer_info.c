@@ -30,14 +30,12 @@ static void explain_choice(opal__peer *peer, char *text, size_t size) {
 }
 
 static opal_peer_info describe(opal__peer *peer) {
-    opal_peer_info info = {.state = peer->state == OPAL__UNUSED   ? OPAL_PEER_UNUSED
-                                    : peer->state < OPAL__LINKED  ? OPAL_PEER_CONNECTING
-                                    : peer->state == OPAL__LINKED ? OPAL_PEER_LINKED
-                                                                  : OPAL_PEER_GONE,
+    opal_peer_info info = {.state = opal__peer_public_state(peer),
                            .messages_sent = peer->messages_sent,
                            .bytes_sent = peer->bytes_sent,
                            .messages_received = peer->messages_received,
-                           .bytes_received = peer->bytes_received};
+                           .bytes_received = peer->bytes_received,
+                           .waited = peer->waited};
     if (peer->dialing.chosen)
         snprintf(info.transport, sizeof info.transport, "%s",
                  opal__endpoint_name(peer->dialing.chosen));
@@ -57,7 +55,9 @@ opal_status opal_worker_peer_info(opal_worker *worker, int id, opal_peer_info *i
     if (status)
         return status;
     opal__peer *peer;
-    if (!(status = opal__peer_get(worker, id, &peer))) {
+    if (!(status = opal__peer_get(worker, id, &peer)) && peer->forgotten)
+        status = opal__peer_explain(worker, id, OPAL_ERR_PEER_GONE);
+    if (!status) {
         opal_peer_info ours = describe(peer);
         ours.size = info->size;
         memcpy(info, &ours, info->size < sizeof ours ? info->size : sizeof ours);

@@ -1,7 +1,6 @@
 /* Completing, testing, waiting for and cancelling requests. */
 #include "mca/transport/core/request.h"
 
-#include "mca/transport/core/shortage.h"
 #include "mca/transport/wait/wait.h"
 #include "mca/transport/wire/queue.h"
 
@@ -28,6 +27,7 @@ void opal__request_notify(opal__request *request) {
 
 opal_status opal__request_refuse(opal__request *request, opal_status status) {
     request->is.refused = true;
+    opal__request_failed(request, status);
     opal__request_complete(request, status);
     return status;
 }
@@ -40,55 +40,95 @@ void opal__requests_fail(opal__list *requests, opal_status failure) {
     opal__list_init(requests);
 }
 
-opal_status opal__bad_buffer(const void *buffer, size_t length) {
-    return OPAL_FAIL(OPAL_ERR_ARGUMENT,
-                     "the buffer at %p, of %zu bytes, is not all memory that the call may use",
-                     buffer, length);
-}
-
-opal_status opal__request_result(const opal__request *request) {
-    opal_status status = request->status;
-    const opal_envelope *envelope = &request->received.envelope;
-    if (status == OPAL_OK)
-        return OPAL_OK;
-    const opal__protocol *protocol = opal__protocols[request->is.protocol];
-    if (protocol->explain && protocol->explain(request))
-        return status;
-    if (status == OPAL_ERR_TRUNCATED)
-        return OPAL_FAIL(status, "rank %d has sent %zu bytes with tag %d, and the buffer holds %zu",
-                         envelope->peer, request->received.length, envelope->tag, request->length);
-    if (status == OPAL_ERR_ARGUMENT && !request->is.refused && request->is.gathered)
-        return OPAL_FAIL(status, "a piece in the array at %p is not memory that the call may use",
-                         request->data);
-    if (status == OPAL_ERR_ARGUMENT && !request->is.refused)
-        return opal__bad_buffer(request->data, request->length);
-    if (status == OPAL_ERR_DAMAGED && !request->is.refused)
-        return OPAL_FAIL(status, "rank %d has sent a message with tag %d from a bad buffer",
-                         envelope->peer, envelope->tag);
-    if (request->worker &&
-        (status == OPAL_ERR_PEER_GONE || status == OPAL_ERR_UNREACHABLE || status == OPAL_SHORTAGE))
-        return opal__peer_explain(request->worker, envelope->peer, status);
-    return OPAL_FAIL(status, "the request %s: %s",
-                     request->is.refused ? "was refused at its start" : "has ended",
-                     opal_status_text(status));
-}
-
-opal_status opal__requests_timed_out(void) {
-    return opal__timed_out("the time ran out while a request was still pending");
+bool opal__request_describe(const opal__request *request, opal_pending *pending) {
+    unsigned state = request->is.state;
+    *pending = (opal_pending){
+        .stage = state == OPAL__QUEUED || state == OPAL__HELD        ? OPAL_STAGE_QUEUED
+                 : state >= OPAL__OFFERED && state != OPAL__ANSWERED ? OPAL_STAGE_UNMATCHED
+                                                                     : OPAL_STAGE_MOVING,
+        .length = request->length};
+    return opal__protocols[request->is.protocol]->describe(request, pending);
 }
 
 static bool is_complete(void *request) {
     return ((opal__request *)request)->status != OPAL_PENDING;
 }
 
-opal_status opal__request_wait(opal__request *request, int64_t timeout) {
-    opal__wait wait = {.ready = is_complete, .arg = request, .request = request};
-    if (opal__wait_for(request->worker, &wait, timeout))
-        return OPAL_ERR_TIMEOUT;
+OPAL_INLINE opal_status result_of(const opal__request *request) {
     return OPAL_LIKELY(request->status == OPAL_OK) ? OPAL_OK : opal__request_result(request);
 }
 
-static opal_status wait_for(opal_request *public, int64_t timeout) {
+opal_status opal__request_wait(opal__request *request, int64_t timeout) {
+    opal__wait wait = {.ready = is_complete, .arg = request, .request = request};
+    opal_status status = opal__wait_for(request->worker, &wait, timeout);
+    return status ? status : result_of(request);
+}
+
+/* ---- The request of a blocking call ---- */
+
+/* How long a peer has to let go of such a request when its call is to end early. */
+#define GRACE OPAL_MILLISECONDS(1000)
+
+static void abandon_once(opal__request *request, bool by_force) {
+    const opal__protocol *protocol = opal__protocols[request->is.protocol];
+    if (protocol->abandon) {
+        protocol->abandon(request, by_force);
+        return;
+    }
+    opal__request_cancel(request);
+    if (by_force && !is_complete(request))
+        opal__peer_abandon(request->worker, request->received.envelope.peer);
+}
+
+static void abandon(opal__wait *interrupted) {
+    opal__request *request = interrupted->request;
+    opal__wait wait = {.ready = is_complete,
+                       .arg = request,
+                       .request = request,
+                       .is_steadfast = true,
+                       .unwind = abandon};
+    for (int64_t deadline = opal__deadline(GRACE); !is_complete(request);) {
+        abandon_once(request, opal__now() >= deadline);
+        opal__run_deferred(request->worker);
+        opal__wait_for(request->worker, &wait, GRACE / 50);
+    }
+}
+
+OPAL_INLINE opal_status finish(opal__request *request, bool runs_callbacks) {
+    opal_worker *worker = request->worker;
+    opal__wait wait = {.ready = is_complete, .arg = request, .request = request, .unwind = abandon};
+    if (runs_callbacks && opal__callbacks_due(worker))
+        opal__callbacks_run(worker, &wait);
+    if (is_complete(request) || !opal__wait_timed(worker, &wait, OPAL_FOREVER))
+        return result_of(request);
+    opal__request_unfinished(request, OPAL_ERR_INTERRUPTED);
+    char error[OPAL_LINE_MAX] = "";
+    opal__append(error, sizeof error, "%s", opal_last_error());
+    abandon(&wait);
+    if (request->status == OPAL_ERR_CANCELLED)
+        return OPAL_FAIL(OPAL_ERR_INTERRUPTED, "%s", error);
+    if (request->status != OPAL_ERR_PEER_GONE)
+        return result_of(request);
+    opal__request_result(request);
+    return OPAL_FAIL(OPAL_ERR_INTERRUPTED, "the worker was interrupted, and %s", opal_last_error());
+}
+
+opal_status opal__request_finish(opal__request *request) {
+    return finish(request, false);
+}
+
+opal_status opal__request_finish_after_callbacks(opal__request *request) {
+    return finish(request, true);
+}
+
+opal_status opal__request_test_own(opal__request *request) {
+    opal__wait wait = {.ready = is_complete, .arg = request, .request = request, .unwind = abandon};
+    return opal__poll_once(request->worker, &wait) ? OPAL_PENDING : result_of(request);
+}
+
+/* ---- The host's requests ---- */
+
+static opal_status wait_for(opal_request *public, int64_t timeout, bool explains) {
     opal__request *request = (opal__request *)public;
     if (!request)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the request is NULL");
@@ -100,20 +140,21 @@ static opal_status wait_for(opal_request *public, int64_t timeout) {
         return status;
     /* A loop whose requests are always complete at once would otherwise never run one. */
     if (OPAL_UNLIKELY(opal__callbacks_due(worker)) && !(request->is.notify & OPAL__NOTIFY_CALLBACK))
-        opal__callbacks_run(worker);
+        opal__callbacks_run(worker, NULL);
     status = opal__request_wait(request, timeout);
-    request->is.reported = status != OPAL_ERR_TIMEOUT;
+    request->is.reported = !opal__is_unfinished(status);
+    if (explains && !request->is.reported)
+        opal__request_unfinished(request, status);
     return opal__leave(worker, status);
 }
 
 opal_status opal_request_test(opal_request *request) {
-    opal_status status = wait_for(request, 0);
+    opal_status status = wait_for(request, 0, false);
     return status == OPAL_ERR_TIMEOUT ? OPAL_PENDING : status;
 }
 
 opal_status opal_request_wait(opal_request *request, int64_t timeout) {
-    opal_status status = wait_for(request, timeout);
-    return status == OPAL_ERR_TIMEOUT ? opal__requests_timed_out() : status;
+    return wait_for(request, timeout, true);
 }
 
 typedef struct waiting_for_all {
@@ -151,8 +192,8 @@ opal_status opal_request_wait_all(opal_request *requests, size_t count, int64_t 
     opal_status status = opal__enter(worker);
     if (status)
         return status;
-    if (opal__wait_for(worker, &all.wait, timeout))
-        return opal__leave(worker, opal__requests_timed_out());
+    if ((status = opal__wait_for(worker, &all.wait, timeout)))
+        return opal__leave(worker, opal__request_unfinished(all.wait.request, status));
     for (size_t i = 0; i < count; i++)
         ((opal__request *)&requests[i])->is.reported = true;
     return opal__leave(worker, all.failed ? opal__request_result(all.failed) : OPAL_OK);

@@ -3,6 +3,7 @@
 #define OPAL_MCA_TRANSPORT_CORE_REQUEST_H
 
 #include "mca/transport/core/worker.h"
+#include "opal/util/clock.h"
 
 /* Each state of a pending request names the one list that its `node` is in. */
 enum {
@@ -18,12 +19,14 @@ enum {
     OPAL__PROTOCOL_STATES /* a protocol numbers its own from here */
 };
 
-/* Whether a send is eager. */
+/* A request's mode: whether a send is eager, or that it is no send. */
 enum {
     OPAL__EAGER_IF_SHORT,
     OPAL__NEVER_EAGER,
     OPAL__EAGER_IF_IT_FITS, /* its window */
-    OPAL__ALWAYS_EAGER      /* it has at most OPAL_SEND_LEAST bytes */
+    OPAL__ALWAYS_EAGER,     /* it has at most OPAL_SEND_LEAST bytes */
+    OPAL__RECEIVES,
+    OPAL__PROTOCOL_MODES /* a protocol numbers its own from here */
 };
 
 /* Who is told of a completion. */
@@ -39,6 +42,7 @@ enum {
 /* An opal_request, as the library sees it. A small message touches only its first 128 bytes. */
 struct __attribute__((may_alias)) opal__request {
     opal_status status;
+    uint32_t since; /* the low bits of opal__tick() at its start */
     opal_received received;
     opal_worker *worker;
     opal__request_flags is;
@@ -79,6 +83,13 @@ OPAL_INLINE opal__request *opal__request_begin(opal_worker *worker, opal_request
     return request;
 }
 
+/* For a request that may stay pending. The fastest paths leave this to a protocol's `date`. */
+OPAL_INLINE void opal__request_date(opal__request *request) {
+    if (!request->is.dated)
+        request->since = (uint32_t)opal__tick();
+    request->is.dated = true;
+}
+
 /* Gives a request that is in no list a state, and puts it in that state's list. */
 OPAL_INLINE void opal__request_enter(opal__request *request, uint8_t state, opal__list *list) {
     request->is.state = state;
@@ -94,7 +105,8 @@ OPAL_INLINE void opal__request_complete(opal__request *request, opal_status stat
         opal__request_notify(request);
 }
 
-/* Completes a request that never started, with the status of its call, and returns that. */
+/* Completes a request that never started, with the status of its call, and returns that. It
+ * puts the request's name before the error. */
 opal_status opal__request_refuse(opal__request *request, opal_status status);
 
 /* The same for one that has not reached a worker. */
@@ -106,19 +118,39 @@ OPAL_INLINE opal_status opal__request_reject(opal_request *public, opal_status s
 /* Empties a list of requests whose link has ended. */
 void opal__requests_fail(opal__list *requests, opal_status failure);
 
-/* Sets the error for a buffer that the kernel has refused. */
-opal_status opal__bad_buffer(const void *buffer, size_t length);
-
-/* Returns a complete request's status, and sets the error if it has failed. */
-opal_status opal__request_result(const opal__request *request);
-
-/* The same after waiting for it; or OPAL_ERR_TIMEOUT, without setting the error. */
+/* Returns its result once it is complete; or OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED, without
+ * setting the error. */
 opal_status opal__request_wait(opal__request *request, int64_t timeout);
+
+/* Returns the result of a blocking call's own request. That is complete afterwards, even if the
+ * wait is interrupted or an exception leaves it. The second first runs the callbacks that are due.
+ */
+opal_status opal__request_finish(opal__request *request);
+opal_status opal__request_finish_after_callbacks(opal__request *request);
+
+/* Polls once for such a request, and returns its result or OPAL_PENDING. */
+opal_status opal__request_test_own(opal__request *request);
 
 void opal__request_cancel(opal__request *request);
 
-/* Sets the error of a wait for requests whose time has run out. */
-opal_status opal__requests_timed_out(void);
+/* As a protocol's `describe`. */
+bool opal__request_describe(const opal__request *request, opal_pending *pending);
+
+/* ---- explain.c. Each sets the error and returns a status. ---- */
+
+/* For a buffer that the kernel has refused. */
+opal_status opal__bad_buffer(const void *buffer, size_t length);
+
+/* A complete request's status; no error is set for OPAL_OK. */
+opal_status opal__request_result(const opal__request *request);
+
+/* These put an operation's name before the error, which is its cause. */
+opal_status opal__request_failed(const opal__request *request, opal_status status);
+opal_status opal__pending_failed(const opal_pending *pending, opal_status status);
+
+/* For a wait that has ended with OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED. They are cheap. */
+opal_status opal__request_unfinished(const opal__request *request, opal_status status);
+opal_status opal__pending_unfinished(const opal_pending *pending, opal_status status);
 
 /* ---- completion_queue.c ---- */
 

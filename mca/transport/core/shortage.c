@@ -20,15 +20,18 @@ void opal_endpoint_starved(opal_endpoint *endpoint) {
 }
 
 /* Nobody knows whose connection waits. It may be that of any peer that has not been heard from, and
- * a peer whose connection wins over ours answers ours only if its own fails. */
+ * a peer whose connection wins over ours answers ours only if its own fails. A server goes on
+ * with the clients that it has, whose ends will make room. */
 void opal__shortage_report(opal_worker *worker) {
     worker->shortage.unreported = false;
-    OPAL_EACH_PROTOCOL(no_sender, worker, OPAL_ANY_PEER, OPAL_SHORTAGE);
+    if (!opal__is_server(worker) || !worker->peers.live)
+        OPAL_EACH_PROTOCOL(no_sender, worker, OPAL_ANY_PEER, OPAL_SHORTAGE);
     OPAL_LIST_EACH (node, &worker->peers.all) {
         opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_all);
         if (peer->state == OPAL__CONNECT_FAILED)
             opal__peer_fail_requests(peer, OPAL_SHORTAGE);
-        else if (peer->messages_received == 0 && !opal__peer_is_self(peer))
+        else if (peer->messages_received == 0 && !opal__peer_is_self(peer) &&
+                 !opal__id_is_number(peer->link.peer))
             OPAL_EACH_PROTOCOL(no_sender, worker, peer->link.peer, OPAL_SHORTAGE);
         if (opal__link_may_lose(peer))
             opal__queue_fail_unbuffered(peer, OPAL_SHORTAGE);

@@ -179,12 +179,21 @@ static opal_status await_any(waiting_for_any *any, int64_t timeout) {
     int64_t patience = (int64_t)any->count * PATIENCE_EACH;
     if (any->count >= TRACKED_LEAST && timeout > patience) {
         int64_t deadline = opal__deadline(timeout);
-        if (opal__wait_for(any->worker, &wait, patience) == OPAL_OK)
-            return OPAL_OK;
+        opal_status status = opal__wait_for(any->worker, &wait, patience);
+        if (status != OPAL_ERR_TIMEOUT)
+            return status;
         any->distrusts_hints = true;
         timeout = opal__time_left(deadline);
     }
     return opal__wait_for(any->worker, &wait, timeout);
+}
+
+/* After a search that has found none complete. One by hints has stopped at such a request. */
+static const opal__request *one_awaited(const waiting_for_any *any) {
+    size_t at = any->found < any->count ? any->found : 0;
+    while (at + 1 < any->count && !is_awaited(member(any, at)))
+        at++;
+    return member(any, at);
 }
 
 /* The search starts where the last one ended, since a host may zero each request that is done. */
@@ -212,8 +221,8 @@ opal_status opal_request_wait_any(opal_request *requests, size_t count, int64_t 
     opal_status status = any.worker ? opal__enter(any.worker) : none_left();
     if (status)
         return status;
-    if (await_any(&any, timeout))
-        return opal__leave(any.worker, opal__requests_timed_out());
+    if ((status = await_any(&any, timeout)))
+        return opal__leave(any.worker, opal__request_unfinished(one_awaited(&any), status));
     if (any.found == count)
         return opal__leave(any.worker, none_left());
     *index = any.found;

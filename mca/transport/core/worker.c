@@ -2,7 +2,7 @@
 #include "mca/transport/core/worker.h"
 
 #include "mca/transport/core/link.h"
-#include "mca/transport/core/request.h"
+#include "mca/transport/core/snapshot.h"
 #include "mca/transport/wait/all_workers.h"
 #include "mca/transport/wait/threads.h"
 #include "opal/util/options.h"
@@ -14,7 +14,8 @@ OPAL_FRAMEWORK(transport, OPAL_TRANSPORT_ABI, opal_transport_ops, OPAL_ALL_THAT_
                "Messages between processes", OPAL_WORKER_PARAMS, .open = NULL);
 
 static opal_status check_options(const opal_worker_options *options) {
-    if (options->flags & ~(unsigned)(OPAL_WORKER_THREAD_SAFE | OPAL_WORKER_ONE_HOST))
+    if (options->flags &
+        ~(unsigned)(OPAL_WORKER_THREAD_SAFE | OPAL_WORKER_ONE_HOST | OPAL_WORKER_SERVER))
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a worker has no flags 0x%x", options->flags);
     if (options->id < 0 || options->id > OPAL_PEER_MAX)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "a worker's id is 0 to %d, not %d", OPAL_PEER_MAX,
@@ -29,6 +30,13 @@ static opal_status check_options(const opal_worker_options *options) {
         return OPAL_FAIL(OPAL_ERR_ARGUMENT,
                          "`local_ranks` is %d; it is a count, or 0 outside a job",
                          options->local_ranks);
+    for (size_t i = 0; options->name && options->name[i]; i++)
+        if (i == OPAL_WORKER_NAME_MAX || (unsigned char)options->name[i] <= ' ' ||
+            options->name[i] == '\x7f')
+            return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                             "a worker's name has at most %d bytes, and no blank or control "
+                             "character, unlike \"%s\"",
+                             OPAL_WORKER_NAME_MAX, options->name);
     return OPAL_OK;
 }
 
@@ -57,13 +65,13 @@ static opal_worker *allocate(const opal_worker_options *options) {
     worker->thread_safe = options->flags & OPAL_WORKER_THREAD_SAFE;
     worker->owner = worker->thread_safe ? 0 : opal__thread();
     worker->process = opal__os_process_id();
-    worker->peers.count = options->lookup ? options->peers : options->id + 1;
-    worker->peers.others = options->lookup ? options->peers - 1 : 0;
+    worker->peers.sweep.run = opal__departed_sweep;
     opal__list *lists[] = {
         &worker->peers.all,          &worker->peers.connect_failed, &worker->stalled_peers,
         &worker->progress.scheduled, &worker->callbacks.requests,   &worker->callbacks.peers,
         &worker->tracked_arrays,     &worker->peers.looking_up,     &worker->queues,
-        &worker->progress.deferred,  &worker->progress.postponed};
+        &worker->progress.deferred,  &worker->progress.postponed,   &worker->peers.departed,
+        &worker->peers.sweep.node,   &worker->callbacks.peers_now,  &worker->idle.waits};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
     opal__threads_init(&worker->threads);
@@ -144,7 +152,8 @@ static opal_status start(opal_worker *worker) {
     self->identity = (opal__identity){.id = worker->options.id,
                                       .window = (int64_t)worker->config->unexpected_limit};
     opal_status status;
-    if ((status = opal__os_random(&self->identity.instance, sizeof self->identity.instance)) ||
+    if ((status = opal__peers_init(worker)) ||
+        (status = opal__os_random(&self->identity.instance, sizeof self->identity.instance)) ||
         (status = opal__os_random(self->token, sizeof self->token)) ||
         (status = opal__os_random(self->answer, sizeof self->answer)) ||
         (status = opal__os_random(self->secret, sizeof self->secret)) ||
@@ -172,6 +181,7 @@ static void release(opal_worker *worker) {
     opal__arrays_free(worker);
     opal__completion_queues_free(worker);
     free(worker->packed.data);
+    opal__top_close(worker);
     opal__poller_destroy(worker->threads.host.poller);
     opal__poller_destroy(worker->progress.poller);
     if (!worker->forked) /* there a thread that is gone may hold the lock */
@@ -205,6 +215,7 @@ opal_status opal_worker_create(opal_context *context, const opal_worker_options 
         release(worker);
         return status;
     }
+    opal__top_listen(worker, options.name);
     opal__all_workers_add(worker);
     *created = worker;
     return OPAL_OK;
@@ -238,6 +249,7 @@ opal_status opal_worker_destroy(opal_worker *worker) {
         worker->thread_safe = false;
         worker->owner = opal__thread();
         worker->options.lost = NULL;
+        opal_worker_resume(worker);
         worker->callbacks.running = opal__thread(); /* so that none does */
         if ((status = finish(worker)))
             opal__append(error, sizeof error, "%s", opal_last_error());
@@ -250,4 +262,8 @@ const void *opal_worker_address(const opal_worker *worker, size_t *length) {
     if (length)
         *length = worker->address_length;
     return worker->address;
+}
+
+const char *opal_worker_address_text(const opal_worker *worker) {
+    return (const char *)worker->address + worker->address_length;
 }

@@ -5,7 +5,9 @@
 
 #include "mca/transport/core/address.h"
 #include "mca/transport/core/protocol.h"
+#include "mca/transport/core/work.h"
 #include "mca/transport/wait/state.h"
+#include "opal/util/map.h"
 
 #define OPAL_WORKER_PARAMS(P)                                                                     \
     P(size, unexpected_limit, "32m", 4,                                                           \
@@ -35,21 +37,28 @@ typedef struct opal__request_flags {
     bool decided : 1;  /* `outcome` stands even if the link ends first */
     bool refused : 1;  /* it has failed at its start */
     bool gathered : 1; /* its bytes lie in pieces */
-    uint8_t mode;      /* a send's */
-    uint8_t prefix;    /* bytes of a send's `block` that go with its message or its offer */
+    bool dated : 1;    /* its `since` is set */
+    uint8_t mode;
+    uint8_t prefix; /* bytes of a send's `block` that go with its message or its offer */
 } opal__request_flags;
 
-/* peer.c's. */
+/* See peer.h. */
 typedef struct opal__peers {
-    opal__peer **by_id; /* NULL for one that has not been needed */
-    size_t capacity;
+    opal__peer **buckets; /* by id: 2 to the power of 32 - `shift` */
+    unsigned shift;
     int live;             /* other workers that are in use and have not gone */
     int others, gone;     /* those that are known, and those that have gone */
-    int count;            /* 1 more than the highest id */
-    int added;            /* the same, among those that the host has named */
-    int next_to_watch;    /* counted from the id after our own; none before it is unused */
+    int added;            /* 1 more than the highest id that the host has added */
+    int ranks_passed;     /* so many of a job's ranks after our own are not unused */
+    int last_offered;     /* the id to which a large message was last offered */
     bool check_wildcards; /* none is live, and a receive may be waiting for any */
     opal__list all;
+    size_t count;
+    uint64_t numbered;     /* how many numbers have been given out */
+    opal__map by_instance; /* those that have a number, and have not gone */
+    opal__list departed;   /* those that are to be freed, the forgotten ones first */
+    size_t departed_count, unswept;
+    opal__task sweep;
     opal__list connect_failed;
     opal__list looking_up;
     int64_t lookups_began, next_lookup; /* when the last of those was added, and is next retried */
@@ -65,10 +74,12 @@ typedef struct opal__shortage {
 
 /* callback.c's. */
 typedef struct opal__callbacks {
-    opal__list requests, peers; /* whose callbacks are due */
-    bool others_due;            /* those of `peers`, or a protocol's */
-    uintptr_t running;          /* the opal__thread() that is in one, or 0 */
-    int protocol, peer;         /* of the request whose callback is running */
+    opal__list requests, peers;  /* whose callbacks are due */
+    opal__list peers_now;        /* those of `peers` that the current run sees to */
+    const opal__peer *departing; /* the one whose callback is running, or NULL */
+    bool others_due;             /* those of `peers`, or a protocol's */
+    uintptr_t running;           /* the opal__thread() that is in one, or 0 */
+    int protocol, peer;          /* of the request whose callback is running */
     opal_gone_fn *on_gone;
     void *on_gone_arg;
 } opal__callbacks;
@@ -99,6 +110,7 @@ struct opal_worker {
     long process;
     opal__list in_all_workers;
     opal__address self; /* route i is endpoint i's */
+    opal_watch top;     /* where opal_top connects */
     void *address;
     size_t address_length;
     opal__endpoint endpoints[OPAL_ROUTES_MAX];
@@ -106,6 +118,10 @@ struct opal_worker {
 
 OPAL_INLINE bool opal__is_owner(const opal_worker *worker) {
     return OPAL_LIKELY(worker->owner == opal__thread());
+}
+
+OPAL_INLINE bool opal__is_server(const opal_worker *worker) {
+    return worker->options.flags & OPAL_WORKER_SERVER;
 }
 
 /* Allocates a zeroed worker or peer, followed by the protocols' states in their order. `states` is

@@ -1,5 +1,6 @@
 #include "mca/transport/group/call.h"
 
+#include "mca/transport/core/snapshot.h"
 #include "mca/transport/protocols.h"
 #include "mca/transport/wait/wait.h"
 
@@ -55,23 +56,16 @@ OPAL_INLINE void end_call(opal__call *call) {
     opal__request_complete(opal__request_at(&call->node), opal__news_status(call->news));
 }
 
-/* Most rounds end within the first batch of polls. A caller that waits anyway makes those here,
- * which spares the round its task. */
-OPAL_INLINE void poll_for_round(const opal_group *group) {
-    const opal__round_message *last = &group->round.messages[group->round.count - 1];
-    for (int polls = opal__polls_in_batch(group->worker);
-         polls && last->request.status == OPAL_PENDING; polls--)
-        if (!opal__poll(group->worker))
-            opal__relax();
-}
-
-/* Runs the group's calls until one has to wait. `in_round` is false if the first is at its end. */
+/* Runs the group's calls until one has to wait. `in_round` is false if the first is at its end.
+ * Most rounds end within a batch of polls. A caller that waits anyway makes those here, which
+ * spares the round its task. */
 OPAL_INLINE void advance(opal_group *group, bool in_round, bool may_poll) {
     for (;;) {
         opal__call *call = opal__call_running(group);
         for (; in_round; in_round = start_next_round(call)) {
             if (may_poll && group->round.count)
-                poll_for_round(group);
+                opal__poll_for(group->worker,
+                               &group->round.messages[group->round.count - 1].request);
             if (!opal__round_end(call))
                 return;
         }
@@ -95,6 +89,65 @@ void opal__calls_fail(opal_group *group) {
     opal__requests_fail(&group->calls, OPAL_ERR_CANCELLED);
 }
 
+/* The number that a call has, or will have when its turn comes. */
+static uint32_t number_of(const opal__call *call) {
+    const opal__call *each = opal__call_running(call->group);
+    uint32_t number = call->group->calls_begun;
+    while (each != call) {
+        each = OPAL_CONTAINER(each->node.next, opal__call, node);
+        number += !each->ranks;
+    }
+    return number;
+}
+
+void opal__call_abandon(opal__request *request, bool by_force) {
+    opal__call *call = (opal__call *)request->body;
+    opal_group *group = call->group;
+    opal__news news = {OPAL__FAULT_INTERRUPTED, group->worker->options.id};
+    opal__news_add(&call->news, news.fault, news.peer);
+    if (!call->ranks)
+        opal__group_revoke(group, number_of(call), news);
+    if (call == opal__call_running(group)) {
+        opal__round_abandon(group, by_force);
+        return;
+    }
+    if (call->formation)
+        opal__formation_end(call);
+    opal__list_remove(&call->node);
+    opal__request_complete(request, OPAL_ERR_CANCELLED);
+}
+
+static void describe_call(const opal__call *call, opal_pending *pending) {
+    pending->operation = OPAL_OPERATION_BARRIER + call->operation;
+    pending->members = call->size;
+    pending->envelope = (opal_envelope){.peer = OPAL_NULL_PEER};
+}
+
+bool opal__call_describe(const opal__request *request, opal_pending *pending) {
+    const opal__call *call = (const opal__call *)request->body;
+    describe_call(call, pending);
+    if (request->status == OPAL_PENDING && call == opal__call_running(call->group))
+        pending->envelope.peer = opal__round_awaited(&call->group->round, 0);
+    return true;
+}
+
+void opal__calls_list(const opal_group *group, opal__collector *collector) {
+    uint32_t number = group->calls_begun;
+    OPAL_LIST_EACH (node, &group->calls) {
+        const opal__call *call = OPAL_CONTAINER(node, opal__call, node);
+        bool runs = node == group->calls.next;
+        opal_pending pending = {.stage = runs ? OPAL_STAGE_UNMATCHED : OPAL_STAGE_QUEUED};
+        describe_call(call, &pending);
+        number += !runs && !call->ranks;
+        pending.envelope.tag = call->ranks ? 0 : (int)(number & INT_MAX);
+        int nth = 0;
+        do {
+            pending.envelope.peer = runs ? opal__round_awaited(&group->round, nth) : OPAL_NULL_PEER;
+            opal__snapshot_add(collector, pending, opal__request_at(node));
+        } while (runs && opal__round_awaited(&group->round, ++nth) != OPAL_NULL_PEER);
+    }
+}
+
 void opal__calls_init(opal_group *group) {
     opal__list_init(&group->calls);
     opal__list_init(&group->round.task.node);
@@ -113,12 +166,14 @@ opal_status opal__call_start(const opal__call *call, opal_request *public) {
     opal__request_enter(request, OPAL__PROTOCOL_STATES, &group->calls);
     if (is_first)
         advance(group, start_first_round(opal__call_running(group)), !public);
+    if (request->status == OPAL_PENDING)
+        opal__request_date(request);
     if (public)
         return OPAL_OK;
     opal__epoll_if_stale(worker);
-    if (opal__callbacks_due(worker))
-        opal__callbacks_run(worker);
-    return request->status ? opal__request_wait(request, OPAL_FOREVER) : OPAL_OK;
+    return request->status || opal__callbacks_due(worker)
+               ? opal__request_finish_after_callbacks(request)
+               : OPAL_OK;
 }
 
 opal_status opal__call_enter(const opal__call *call, opal_request *request) {

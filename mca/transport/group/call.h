@@ -18,6 +18,9 @@ typedef enum opal__operation {
     OPAL__SPLIT
 } opal__operation;
 
+_Static_assert(OPAL_OPERATION_BARRIER + OPAL__SPLIT == OPAL_OPERATION_SPLIT,
+               "they are in the order of the public ones");
+
 /* Members choose one by the call's size and length alone, so that all choose alike. */
 typedef struct opal__algorithm {
     bool follows_barrier; /* otherwise its rounds are those of a barrier */
@@ -104,6 +107,11 @@ opal_status opal__call_lacks_group(opal_request *request);
 /* For a new group, and for one whose worker is being destroyed. */
 void opal__calls_init(opal_group *group);
 void opal__calls_fail(opal_group *group);
+
+/* For the protocol's `abandon`, `describe` and `list`. */
+void opal__call_abandon(opal__request *request, bool by_force);
+bool opal__call_describe(const opal__request *request, opal_pending *pending);
+void opal__calls_list(const opal_group *group, opal__collector *collector);
 
 /* Gives an allgather its arguments and its algorithm. */
 void opal__allgather_plan(opal__call *call, const void *own, size_t length, void *all);

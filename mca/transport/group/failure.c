@@ -146,8 +146,10 @@ void opal__group_ask(const opal_group *group, opal__member member) {
 }
 
 void opal__group_answer(opal_group *group) {
-    OPAL_LIST_EACH (node, &group->asked)
+    OPAL_LIST_EACH (node, &group->asked) {
+        OPAL_CONTAINER(node, notice, node)->peer->holds--;
         (group->confirmed ? drop : post)(OPAL_CONTAINER(node, notice, node));
+    }
 }
 
 /* An unconfirmed group may yet fail to be made, or be destroyed unused, so it keeps the answer. */
@@ -159,10 +161,12 @@ static void take_question(opal__peer *peer, opal_group *group, uint64_t number) 
             if (OPAL_CONTAINER(node, notice, node)->peer == peer)
                 return;
     notice *answer = make_notice(peer, ABSENT, (uint32_t)number, (uint32_t)(number >> 32));
-    if (answer && group)
+    if (answer && group) {
         opal__list_append(&group->asked, &answer->node);
-    else
+        peer->holds++;
+    } else {
         post(answer);
+    }
     if (answer && outbox_of(peer)->count > (uint64_t)peer->wire.window.size / sizeof *answer)
         opal__link_break(peer, "more than its window");
 }
@@ -170,6 +174,8 @@ static void take_question(opal__peer *peer, opal_group *group, uint64_t number) 
 /* A member that has finished a call and destroyed the group says that it is absent too. It has then
  * matched all its messages, and its own have come, so there is nothing left to cancel. */
 opal_status opal__group_notice_arrived(opal__peer *peer, uint64_t header, uint64_t number) {
+    if (opal__id_is_number(peer->link.peer)) /* it is in no group */
+        return OPAL_ERR_DAMAGED;
     int tag = opal__header_tag(header);
     opal_group *group = opal__group_find(peer->worker, (uint32_t)(number >> 32));
     opal__news news = {0};

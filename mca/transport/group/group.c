@@ -16,6 +16,7 @@ enum { FIRST_FREE_CHANNEL = OPAL_PEER_MAX + 2 };
 /* A worker has this once it has had a group. */
 typedef struct registry {
     opal__map by_channel;
+    opal__list all;
     opal_group *job; /* the newest */
     int last_channel;
 } registry;
@@ -35,11 +36,13 @@ static opal_group *create(opal_worker *worker, int channel) {
     opal__list_init(&group->announce.node);
     group->announce.run = opal__group_announce;
     opal__map_add(&registry_of(worker)->by_channel, &group->by_channel, (uint64_t)channel);
+    opal__list_append(&registry_of(worker)->all, &group->in_all);
     return group;
 }
 
 static void release(opal__map_node *node) {
     opal_group *group = OPAL_CONTAINER(node, opal_group, by_channel);
+    opal__list_remove(&group->in_all);
     opal__list_leave(&group->round.task.node);
     if (!group->worker->forked)
         opal__calls_fail(group);
@@ -97,8 +100,18 @@ static void worker_free(opal_worker *worker) {
     free(groups);
 }
 
-const opal__protocol opal__group_protocol = {
-    .worker_free = worker_free, .peer_free = opal__notices_free, .explain = opal__news_explain};
+static void list(opal_worker *worker, opal__collector *collector) {
+    if (registry_of(worker))
+        OPAL_LIST_EACH (node, &registry_of(worker)->all)
+            opal__calls_list(OPAL_CONTAINER(node, opal_group, in_all), collector);
+}
+
+const opal__protocol opal__group_protocol = {.worker_free = worker_free,
+                                             .peer_free = opal__notices_free,
+                                             .describe = opal__call_describe,
+                                             .explain = opal__news_explain,
+                                             .abandon = opal__call_abandon,
+                                             .list = list};
 
 /* ---- The job's group ---- */
 
@@ -120,7 +133,9 @@ static opal_status count_members(const opal_worker *worker, int *count) {
 
 opal_status opal__group_of_job(opal_worker *worker, opal_group **group) {
     registry *groups = registry_of(worker);
-    if (!groups && !(groups = worker->protocols[OPAL__GROUP_PROTOCOL] = calloc(1, sizeof *groups)))
+    if (!groups && (groups = worker->protocols[OPAL__GROUP_PROTOCOL] = calloc(1, sizeof *groups)))
+        opal__list_init(&groups->all);
+    if (!groups)
         return OPAL_FAIL_MEMORY();
     int size = groups->job ? groups->job->size : 0;
     opal_status status = count_members(worker, &size);

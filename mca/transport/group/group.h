@@ -23,6 +23,7 @@ struct opal_group {
     opal__member *members; /* NULL in the job's group, where ranks are ids and all use `channel` */
 
     opal__map_node by_channel;
+    opal__list in_all;
     opal__list calls; /* the first is running */
     opal__round round;
     opal_piece scratch;

@@ -14,6 +14,8 @@ static const struct {
     [OPAL__FAULT_ABSENT] = {OPAL_ERR_PEER_GONE,
                             "does not have the group; it has failed to make it, or destroyed it"},
     [OPAL__FAULT_GONE] = {OPAL_ERR_PEER_GONE, "has gone"},
+    [OPAL__FAULT_INTERRUPTED] = {OPAL_ERR_PEER_GONE,
+                                 "has left the group, since its call was interrupted"},
     [OPAL__FAULT_UNREACHABLE] = {OPAL_ERR_UNREACHABLE,
                                  "has no transport in common with another member"},
     [OPAL__FAULT_BUFFER] = {OPAL_ERR_ARGUMENT,
@@ -24,11 +26,6 @@ static const struct {
     [OPAL__FAULT_MEMORY] = {OPAL_ERR_NO_MEMORY, "is out of memory"},
     [OPAL__FAULT_SYSTEM] = {OPAL_ERR_SYSTEM, "has had a system call fail"},
     [OPAL__FAULT_ARGUMENT] = {OPAL_ERR_ARGUMENT, "has passed a bad argument"}};
-
-static const char *const operation_names[] = {
-    [OPAL__BARRIER] = "barrier",     [OPAL__BROADCAST] = "broadcast",
-    [OPAL__ALLGATHER] = "allgather", [OPAL__ALLREDUCE] = "allreduce",
-    [OPAL__SUBSET] = "subset",       [OPAL__SPLIT] = "split"};
 
 int opal__news_tag(opal__news news) {
     return OPAL_NEWS_BIT | (int)news.fault << PEER_BITS | news.peer;
@@ -56,7 +53,5 @@ bool opal__news_explain(const opal__request *request) {
         opal__peer_explain(request->worker, news.peer, peer->failure);
     else
         opal_last_error_set("rank %d %s", news.peer, faults[news.fault].text);
-    opal_last_error_set("the %s has failed: %s", operation_names[call->operation],
-                        opal_last_error());
     return true;
 }

@@ -16,6 +16,7 @@ typedef enum opal__fault {
     /* These may strike at any moment, so some members may not have heard of them. */
     OPAL__FAULT_ABSENT,
     OPAL__FAULT_GONE,
+    OPAL__FAULT_INTERRUPTED,
     OPAL__FAULT_UNREACHABLE,
     OPAL__FAULT_BUFFER,
 

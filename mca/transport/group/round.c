@@ -1,5 +1,6 @@
 #include "mca/transport/group/round.h"
 
+#include "mca/transport/core/peer.h"
 #include "mca/transport/core/shortage.h"
 #include "mca/transport/group/call.h"
 #include "mca/transport/protocols.h"
@@ -30,7 +31,6 @@ OPAL_INLINE void add(const opal__call *call, int rank, int tag, const void *data
     message->envelope = envelope;
     message->channel = other.channel;
     message->length = length;
-    message->is_send = is_send;
     start(call->group->worker, message, envelope, data, call->news.fault ? 0 : length);
 }
 
@@ -50,10 +50,11 @@ static bool lacked_link(const opal__request *request) {
 
 static void put_off(opal_group *group, opal__request *request) {
     if (!group->round.warned && request->is.refused) {
-        opal__request_result(request);
         opal_log(&group->worker->framework->base, OPAL_LOG_WARNING,
                  "a collective call waits until it can link to rank %d: %s",
-                 request->received.envelope.peer, opal_last_error());
+                 request->received.envelope.peer,
+                 request->status == OPAL_SHORTAGE ? group->worker->shortage.cause
+                                                  : "out of memory");
         group->round.warned = true;
     }
     request->status = PUT_OFF;
@@ -99,6 +100,34 @@ void opal__round_cancel(opal__round *round, int peer) {
             opal__request_cancel(&round->messages[i].request);
 }
 
+void opal__round_abandon(opal_group *group, bool by_force) {
+    opal__round *round = &group->round;
+    opal__round_cancel(round, OPAL_ANY_PEER);
+    for (int i = 0; i < round->count; i++) {
+        opal__request *request = &round->messages[i].request;
+        if (request->status == PUT_OFF)
+            request->status = OPAL_ERR_CANCELLED;
+        else if (by_force && request->status == OPAL_PENDING)
+            opal__peer_abandon(group->worker, round->messages[i].envelope.peer);
+    }
+}
+
+static bool is_awaited(const opal__round_message *message) {
+    return message->request.status == OPAL_PENDING || message->request.status == PUT_OFF;
+}
+
+int opal__round_awaited(const opal__round *round, int nth) {
+    for (int i = 0; i < round->count; i++) {
+        int peer = round->messages[i].envelope.peer;
+        bool is_new = is_awaited(&round->messages[i]);
+        for (int j = 0; j < i; j++)
+            is_new &= !is_awaited(&round->messages[j]) || round->messages[j].envelope.peer != peer;
+        if (is_new && nth-- == 0)
+            return peer;
+    }
+    return OPAL_NULL_PEER;
+}
+
 static void note_loss(opal__call *call, opal__fault fault, int peer) {
     opal__news_add(&call->news, fault, peer);
     if (!call->ranks)
@@ -111,9 +140,9 @@ static void note_outcome(opal__call *call, const opal__round_message *message) {
     const opal_received *received = &message->request.received;
     opal_status status = message->request.status;
     int peer = message->envelope.peer;
-    if (status == OPAL_ERR_ARGUMENT)
+    if (status == OPAL_ERR_ARGUMENT && !message->request.is.refused) /* else it is forgotten */
         opal__news_add(&call->news, OPAL__FAULT_BUFFER, call->group->worker->options.id);
-    else if (message->is_send)
+    else if (message->envelope.tag != OPAL_ANY_TAG)
         return;
     else if (status == OPAL_ERR_DAMAGED)
         opal__news_add(&call->news, OPAL__FAULT_BUFFER, peer);

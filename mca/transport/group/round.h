@@ -5,6 +5,8 @@
 #include "mca/transport/core/request.h"
 #include "mca/transport/core/work.h"
 
+#include <opal/group.h>
+
 typedef struct opal__call opal__call;
 
 enum { OPAL_ROUND_MESSAGES = 4 }; /* a send and a receive for each of two neighbours */
@@ -14,7 +16,6 @@ typedef struct opal__round_message {
     opal_envelope envelope;
     size_t length; /* of the data, when there is no news in its place */
     int channel;   /* the other member's */
-    bool is_send;
 } opal__round_message;
 
 typedef struct opal__round {
@@ -37,5 +38,11 @@ bool opal__round_end(opal__call *call);
 
 /* Cancels the pending messages to and from a peer, or OPAL_ANY_PEER. */
 void opal__round_cancel(opal__round *round, int peer);
+
+/* The same for all, and `by_force` disconnects the members for which that is not enough. */
+void opal__round_abandon(opal_group *group, bool by_force);
+
+/* The nth of the members whose messages are pending, from 0; or OPAL_NULL_PEER. */
+int opal__round_awaited(const opal__round *round, int nth);
 
 #endif

@@ -103,7 +103,7 @@ static bool unlock_for(const opal_remote *remote, const opal__access *access) {
  * so a put first checks that the secret is still there, and a get afterwards. */
 static opal_status copy_across(opal_remote *remote, const opal__access *access) {
     bool put = access->kind == OPAL__PUT;
-    _Atomic uint32_t *mark = opal__slot_mark(remote->slot, remote->worker->options.id);
+    _Atomic uint64_t *mark = opal__slot_mark(remote->slot, remote->worker);
     if (!mark)
         return OPAL_AGAIN;
     opal_status status = slot_is_stale(remote) ? OPAL_ERR_NOT_FOUND : OPAL_AGAIN;
@@ -151,8 +151,9 @@ static opal_status prepare(opal_remote *remote, const opal__access *access) {
     opal__epoll_if_stale(worker);
     if (remote->calls++ % CALLS_PER_POLL == 0 || opal__threads_need_poll(worker))
         opal__needs_epolls(worker) ? opal__epoll(worker, 0) : opal__poll(worker);
-    if (access->flags & OPAL_RMA_UNTIL_FLUSH && !has_room(remote))
-        opal__wait_for(worker, &(opal__wait){.ready = has_room, .arg = remote}, OPAL_FOREVER);
+    if (access->flags & OPAL_RMA_UNTIL_FLUSH && !has_room(remote) &&
+        opal__remote_wait(remote, has_room, remote, OPAL_FOREVER))
+        return opal__interrupted();
     if (remote->closed)
         return OPAL_FAIL(OPAL_ERR_STATE, "a callback has closed the remote during the call");
     if (peer->state == OPAL__BROKEN)
@@ -169,6 +170,7 @@ OPAL_INLINE opal__request *begin(const opal_remote *remote, const opal__access *
     opal__request *request = opal__request_begin(remote->worker, public, OPAL__RMA_PROTOCOL,
                                                  access->buffer, access->length);
     request->received = (opal_received){{.peer = remote->info.peer}, access->length};
+    request->is.mode = (uint8_t)(OPAL__PROTOCOL_MODES + access->kind);
     return request;
 }
 
@@ -207,9 +209,7 @@ OPAL_NOINLINE static opal_status access_slowly(opal_remote *remote, opal__access
     if (!public && !(access.flags & OPAL_RMA_UNTIL_FLUSH)) {
         if (request->status)
             opal__run_deferred(worker);
-        if (opal__callbacks_due(worker)) /* as on a path where the call has to wait */
-            opal__callbacks_run(worker);
-        status = opal__request_wait(request, OPAL_FOREVER);
+        status = opal__request_finish_after_callbacks(request);
     }
     return opal__leave(worker, status);
 }

@@ -6,6 +6,7 @@
 #include "opal/util/fast.h"
 
 #include <opal/rma.h>
+#include <opal/snapshot.h>
 
 #include <stdatomic.h>
 
@@ -16,6 +17,9 @@ typedef enum opal__access_kind {
     OPAL__OPEN, /* asks whether a key is good, and what for */
     OPAL__ACCESS_KINDS
 } opal__access_kind;
+
+_Static_assert(OPAL_OPERATION_PUT + OPAL__OPEN == OPAL_OPERATION_OPEN,
+               "they are in the order of the public operations");
 
 typedef struct opal__access {
     opal__access_kind kind;

@@ -1,5 +1,6 @@
 /* The caller's side of an access that the owner serves, or that a transport makes. */
 #include "mca/transport/core/link.h"
+#include "mca/transport/core/snapshot.h"
 #include "mca/transport/rma/rma.h"
 #include "mca/transport/rma/state.h"
 #include "mca/transport/wire/queue.h"
@@ -18,6 +19,7 @@ typedef struct pending {
     unsigned awaited;
     bool only_signals;  /* a transport has made the put */
     opal_status status; /* the first failure */
+    uint32_t since;     /* as a request's */
     unsigned char ask[OPAL_ASK_SIZE];
     opal__request send;
     union {
@@ -108,11 +110,13 @@ opal_status opal__origin_start(opal_remote *remote, const opal__access *access,
     self->awaited = 0;
     self->only_signals = false;
     self->status = OPAL_OK;
+    self->since = (uint32_t)remote->worker->progress.tick;
     opal__list_append(&own->accesses, &self->in_peer);
     opal__list_append(&remote->pending, &self->in_remote);
     self->by_id.key = ++opal__rma_of(remote->worker)->last_id;
     if (request) {
         request->is.state = OPAL__PROTOCOL_STATES;
+        opal__request_date(request);
         ((caller_body *)request->body)->access = self;
     } else {
         remote->unflushed++;
@@ -141,6 +145,19 @@ uint64_t opal__origin_oldest(const opal_remote *remote) {
 void opal__origin_abandon(opal__request *request) {
     ((caller_body *)request->body)->access->request = NULL;
     opal__request_complete(request, OPAL_ERR_CANCELLED);
+}
+
+void opal__origin_list(const opal__rma_peer *own, opal__collector *collector) {
+    OPAL_LIST_EACH (node, &own->accesses) {
+        const pending *self = OPAL_CONTAINER(node, pending, in_peer);
+        opal__snapshot_add(collector,
+                           (opal_pending){.envelope.peer = own->peer->link.peer,
+                                          .operation = OPAL_OPERATION_PUT + self->access.kind,
+                                          .stage = OPAL_STAGE_MOVING,
+                                          .length = self->access.length,
+                                          .age = opal__ticks_between(self->since, opal__tick())},
+                           self->request);
+    }
 }
 
 /* If only its signal is queued, a put has taken effect. */

@@ -33,6 +33,7 @@ static void publish(opal__rma *rma, opal_region *region) {
     opal__slot *slot = region->place.slot;
     memcpy(slot->secrets, region->secrets, sizeof slot->secrets);
     slot->size = region->size;
+    slot->process = region->worker->process;
     if (!region->memory.start) {
         slot->address = (uintptr_t)region->address;
         slot->secrets_at = (uintptr_t)region->secrets;
@@ -138,7 +139,7 @@ void opal__region_let_go(opal_region *region) {
 
 static bool has_no_copier(void *arg) {
     const opal_region *region = arg;
-    return region->memory.start || opal__slot_copier(region->place.slot, region->worker) < 0;
+    return region->memory.start || !opal__slot_copier(region->place.slot);
 }
 
 /* No event tells that a copy has ended, so a sleep is cut short. The sleeps grow, since a copier
@@ -148,15 +149,16 @@ static opal_status await_copiers(opal_region *region, int64_t deadline) {
     for (int64_t left = 1, pause = OPAL_MILLISECONDS(1); left > 0;
          pause += pause < OPAL_MILLISECONDS(50) ? pause / 4 : 0) {
         left = opal__time_left(deadline);
-        if (!opal__wait_for(region->worker, &wait, left < pause ? left : pause))
-            return OPAL_OK;
+        opal_status status = opal__wait_for(region->worker, &wait, left < pause ? left : pause);
+        if (status != OPAL_ERR_TIMEOUT)
+            return status ? opal__interrupted() : OPAL_OK;
     }
-    int copier = opal__slot_copier(region->place.slot, region->worker);
-    return copier < 0 ? OPAL_OK
-                      : OPAL_FAIL(OPAL_ERR_TIMEOUT,
-                                  "rank %d is still copying to or from a region, and may have been "
-                                  "stopped; keep that memory",
-                                  copier);
+    uint64_t copier = opal__slot_copier(region->place.slot);
+    return copier ? OPAL_FAIL(OPAL_ERR_TIMEOUT,
+                              "rank %u (process %u) is still copying to or from a region, and may "
+                              "have been stopped; keep that memory",
+                              (unsigned)copier, (unsigned)(copier >> 32))
+                  : OPAL_OK;
 }
 
 static bool is_unused(void *arg) {
@@ -168,13 +170,15 @@ static opal_status destroy(opal_region *region, int64_t deadline) {
     make_stale(region);
     opal__leases_revoke(region);
     opal__wait wait = {.ready = is_unused, .arg = region};
-    if (opal__wait_for(region->worker, &wait, opal__time_left(deadline)))
+    opal_status status = opal__wait_for(region->worker, &wait, opal__time_left(deadline));
+    if (status == OPAL_ERR_INTERRUPTED)
+        return opal__interrupted();
+    if (status)
         return OPAL_FAIL(OPAL_ERR_TIMEOUT,
                          "rank %d can still reach the region, until it makes a call on its worker; "
                          "keep the memory, and destroy the region again",
                          region->moving ? opal__asks_mover(region) : opal__lease_holder(region));
-    opal_status status = await_copiers(region, deadline);
-    if (status)
+    if ((status = await_copiers(region, deadline)))
         return status;
     opal__lease_conceal(region);
     opal__list_leave(&region->in_watched);

@@ -10,6 +10,8 @@
 static void free_remote(opal_remote *remote) {
     if (remote->own)
         opal__region_let_go(remote->own);
+    if (remote->peer)
+        remote->peer->holds--;
     opal_segment_detach(remote->segment);
     opal__list_remove(&remote->in_remotes);
     free(remote->exposure.data);
@@ -31,6 +33,23 @@ static void discard(opal_remote *remote) {
     remote->closed = true;
     opal__lease_end(remote);
     opal__remote_free_if_unused(remote);
+}
+
+typedef struct remote_wait {
+    opal__wait wait;
+    opal_remote *remote;
+} remote_wait;
+
+static void stop_using(opal__wait *wait) {
+    opal_remote *remote = OPAL_CONTAINER(wait, remote_wait, wait)->remote;
+    remote->users--;
+    opal__remote_free_if_unused(remote);
+}
+
+opal_status opal__remote_wait(opal_remote *remote, opal_ready_fn *ready, void *arg,
+                              int64_t timeout) {
+    remote_wait self = {{.ready = ready, .arg = arg, .unwind = stop_using}, remote};
+    return opal__wait_for(remote->worker, &self.wait, timeout);
 }
 
 /* ---- Opening ---- */
@@ -72,7 +91,8 @@ static bool open_nearby(opal_remote *remote, const opal__key *key) {
     } else {
         remote->process = process;
         remote->secret_at = secrets_at + (uint64_t)(key->grant.rights - 1) * OPAL_SECRET_SIZE;
-        if (may_copy && opal__remote_reaches_owner(remote))
+        /* The owner must be able to tell a copier's end, so the two share a PID namespace. */
+        if (may_copy && slot->process == process && opal__remote_reaches_owner(remote))
             remote->info.path = OPAL_REMOTE_DIRECT;
         else
             remote->process = 0;
@@ -83,10 +103,21 @@ static bool open_nearby(opal_remote *remote, const opal__key *key) {
     return true;
 }
 
-static opal_status timed_out(const opal_remote *remote) {
-    return OPAL_FAIL(OPAL_ERR_TIMEOUT,
-                     "rank %d has not answered in time; it does so only in a call on its worker",
-                     remote->info.peer);
+static opal_status unfinished(const opal_remote *remote, opal_status status) {
+    int id = remote->info.peer;
+    return status == OPAL_ERR_INTERRUPTED
+               ? opal__interrupted()
+               : OPAL_FAIL(
+                     status,
+                     "%s %d has not answered in time; it does so only in a call on its worker",
+                     opal__id_word(id), id);
+}
+
+/* An open that an exception leaves. */
+static void stop_opening(opal__wait *wait) {
+    if (wait->request && wait->request->status == OPAL_PENDING)
+        opal__origin_abandon(wait->request);
+    discard(OPAL_CONTAINER(wait, remote_wait, wait)->remote);
 }
 
 static bool is_settled(void *peer) {
@@ -96,17 +127,22 @@ static bool is_settled(void *peer) {
 
 static opal_status await_link(opal_remote *remote, int64_t deadline) {
     opal_worker *worker = remote->worker;
-    opal_status status = opal__peer_use(worker, remote->info.peer, &remote->peer);
+    opal__peer *peer;
+    opal_status status = opal__peer_use(worker, remote->info.peer, &peer);
     if (status)
         return status;
-    opal__peer *peer = remote->peer;
-    opal__wait wait = {.ready = is_settled, .arg = peer};
-    if (opal__wait_for(worker, &wait, opal__time_left(deadline)))
-        return timed_out(remote);
+    (remote->peer = peer)->holds++;
+    remote_wait self = {{.ready = is_settled, .arg = peer, .unwind = stop_opening}, remote};
+    if ((status = opal__wait_for(worker, &self.wait, opal__time_left(deadline))))
+        return unfinished(remote, status);
     if (peer->state == OPAL__LINKED)
         return OPAL_OK;
     return opal__peer_explain(worker, peer->link.peer,
                               peer->state == OPAL__GONE ? peer->failure : OPAL_SHORTAGE);
+}
+
+static bool is_answered(void *request) {
+    return ((opal__request *)request)->status != OPAL_PENDING;
 }
 
 static opal_status ask_owner(opal_remote *remote, int64_t deadline) {
@@ -114,16 +150,19 @@ static opal_status ask_owner(opal_remote *remote, int64_t deadline) {
     opal__request *request =
         opal__request_begin(remote->worker, &storage, OPAL__RMA_PROTOCOL, NULL, 0);
     request->received = (opal_received){.envelope.peer = remote->info.peer};
+    request->is.mode = OPAL__PROTOCOL_MODES + OPAL__OPEN;
     opal_status status = opal__origin_start(remote, &(opal__access){.kind = OPAL__OPEN}, request);
     if (status)
         return status;
     opal__run_deferred(remote->worker);
-    if ((status = opal__request_wait(request, opal__time_left(deadline))) != OPAL_ERR_TIMEOUT)
-        return status;
+    remote_wait self = {
+        {.ready = is_answered, .arg = request, .request = request, .unwind = stop_opening}, remote};
+    if (!(status = opal__wait_for(remote->worker, &self.wait, opal__time_left(deadline))))
+        return opal__request_result(request);
     opal__origin_cancel(request);
     if (request->status == OPAL_PENDING)
         opal__origin_abandon(request);
-    return timed_out(remote);
+    return unfinished(remote, status);
 }
 
 static opal_status find_path(opal_remote *remote, const opal__key *key, int64_t deadline) {
@@ -131,8 +170,10 @@ static opal_status find_path(opal_remote *remote, const opal__key *key, int64_t 
     if (status)
         return status;
     if (remote->peer->identity.instance != key->instance)
-        return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "the key is from another worker with the id %d",
-                         key->owner);
+        return OPAL_FAIL(
+            OPAL_ERR_NOT_FOUND,
+            "the key is from another worker with the id %d, which is no peer or has gone",
+            key->owner);
     if (opal__peer_is_self(remote->peer))
         return open_own(remote);
     if (open_nearby(remote, key) || (status = ask_owner(remote, deadline)))
@@ -142,16 +183,26 @@ static opal_status find_path(opal_remote *remote, const opal__key *key, int64_t 
     return OPAL_OK;
 }
 
+/* A link by the owner's id goes before one that opal_worker_connect() has made. */
+static int owner_of(opal_worker *worker, const opal__key *key) {
+    const opal__peer *named = opal__peer_find(worker, key->owner);
+    const opal__peer *numbered = opal__peer_of_instance(worker, key->instance, OPAL_ANY_PEER);
+    bool is_named =
+        named && named->identity.instance == key->instance && named->state != OPAL__GONE;
+    return numbered && !is_named ? numbered->link.peer : key->owner;
+}
+
 static opal_status open_key(opal_worker *worker, const opal__key *key, int64_t deadline,
                             opal_remote **opened) {
     opal__rma *rma = opal__rma_get(worker);
     opal_remote *remote = rma ? malloc(sizeof *remote) : NULL;
     if (!remote)
         return OPAL_FAIL_MEMORY();
-    *remote = (opal_remote){
-        .info = {.peer = key->owner, .rights = key->grant.rights, .path = OPAL_REMOTE_SERVED},
-        .worker = worker,
-        .grant = key->grant};
+    *remote = (opal_remote){.info = {.peer = owner_of(worker, key),
+                                     .rights = key->grant.rights,
+                                     .path = OPAL_REMOTE_SERVED},
+                            .worker = worker,
+                            .grant = key->grant};
     opal__list_init(&remote->lease.in_releasing);
     opal__list_init(&remote->pending);
     opal__list_append(&rma->remotes, &remote->in_remotes);
@@ -198,11 +249,10 @@ static opal_status flush(opal_remote *remote, int64_t timeout) {
     flushing flush = {remote, opal__rma_of(remote->worker)->last_id};
     atomic_thread_fence(memory_order_seq_cst); /* for the stores of mapped puts */
     remote->users++;
-    opal_status status =
-        opal__wait_for(remote->worker, &(opal__wait){.ready = is_flushed, .arg = &flush}, timeout);
+    opal_status status = opal__remote_wait(remote, is_flushed, &flush, timeout);
     remote->users--;
     if (status)
-        return timed_out(remote);
+        return unfinished(remote, status);
     if ((status = remote->failure))
         opal__rma_explain(remote->worker, remote->info.peer, status);
     if (!remote->users) { /* the other flushes that are under way tell of it too */
@@ -232,7 +282,8 @@ opal_status opal_remote_close(opal_remote *remote) {
     if (status)
         return status;
     status = flush(remote, OPAL_FOREVER);
-    discard(remote);
+    if (status != OPAL_ERR_INTERRUPTED)
+        discard(remote);
     return opal__leave(worker, status);
 }
 
@@ -244,9 +295,11 @@ static bool is_idle(void *arg) {
 
 opal_status opal__remotes_flush(opal_worker *worker, int64_t deadline) {
     opal__rma *rma = opal__rma_of(worker);
-    if (!rma || !opal__wait_for(worker, &(opal__wait){.ready = is_idle, .arg = rma},
-                                opal__time_left(deadline)))
-        return OPAL_OK;
+    opal_status status = rma ? opal__wait_for(worker, &(opal__wait){.ready = is_idle, .arg = rma},
+                                              opal__time_left(deadline))
+                             : OPAL_OK;
+    if (status != OPAL_ERR_TIMEOUT)
+        return status;
     return OPAL_FAIL(
         OPAL_ERR_TIMEOUT,
         "%zu one-sided accesses of this worker's, and %zu of its peers', have not ended "

@@ -69,25 +69,41 @@ static bool explain(const opal__request *request) {
     return true;
 }
 
+/* Only the requests that stand for the host's accesses have a mode of this protocol's. */
+static bool describe(const opal__request *request, opal_pending *pending) {
+    bool is_hosts = request->is.mode >= OPAL__PROTOCOL_MODES;
+    pending->operation =
+        OPAL_OPERATION_PUT + (is_hosts ? request->is.mode - (unsigned)OPAL__PROTOCOL_MODES : 0);
+    pending->envelope = (opal_envelope){.peer = request->received.envelope.peer};
+    return is_hosts;
+}
+
+static void list(opal_worker *worker, opal__collector *collector) {
+    OPAL_LIST_EACH (node, &worker->peers.all)
+        if (opal__rma_peer_of(opal__peer_at(node)))
+            opal__origin_list(opal__rma_peer_of(opal__peer_at(node)), collector);
+}
+
 /* Only a forked child still has asks and accesses. */
-static void free_peer(opal__rma_peer *own) {
+static void peer_free(opal__peer *peer) {
+    opal__rma_peer *own = opal__rma_peer_of(peer);
+    if (!own)
+        return;
     opal__leases_drop(own);
     opal__map_clear(&own->awaiting, NULL);
     opal__list_free(&own->accesses);
     opal__list_free(&own->asks);
     opal__list_free(&own->moving);
     free(own);
+    peer->protocols[OPAL__RMA_PROTOCOL] = NULL;
 }
 
 static void worker_free(opal_worker *worker) {
     opal__rma *rma = opal__rma_of(worker);
     if (!rma)
         return;
-    OPAL_LIST_EACH (node, &worker->peers.all) {
-        opal__rma_peer *own = opal__rma_peer_of(OPAL_CONTAINER(node, opal__peer, in_all));
-        if (own)
-            free_peer(own);
-    }
+    OPAL_LIST_EACH (node, &worker->peers.all)
+        peer_free(opal__peer_at(node));
     opal__remotes_free(rma);
     opal__regions_free(rma);
     free(rma);
@@ -109,6 +125,7 @@ static void peer_stalled(opal__peer *peer) {
 
 const opal__protocol opal__rma_protocol = {.close = opal__regions_close,
                                            .worker_free = worker_free,
+                                           .peer_free = peer_free,
                                            .peer_end = peer_end,
                                            .no_sender = opal__signals_fail,
                                            .awaits_any = opal__signals_await_any,
@@ -116,5 +133,7 @@ const opal__protocol opal__rma_protocol = {.close = opal__regions_close,
                                            .flush = opal__remotes_flush,
                                            .report_losses = opal__remotes_report_losses,
                                            .arm = opal__signals_arm,
+                                           .describe = describe,
                                            .explain = explain,
-                                           .cancel = opal__origin_cancel};
+                                           .cancel = opal__origin_cancel,
+                                           .list = list};

@@ -5,7 +5,8 @@
 
 typedef struct signal_wait {
     opal__list in_waits;
-    const opal_region *region;
+    opal__wait wait;
+    opal_region *region;
     uint64_t seen;
     int peer;
     opal_status failure; /* that peer has gone */
@@ -66,25 +67,31 @@ static bool has_ended(void *arg) {
     return is_signalled(self) || self->failure || self->region->stale;
 }
 
+static void stop_waiting(opal__wait *wait) {
+    signal_wait *self = wait->arg;
+    opal__list_remove(&self->in_waits);
+    opal__region_let_go(self->region);
+}
+
 /* A peer may signal and then go, so a failure counts only if there is no signal after it. */
 static opal_status await(opal_region *region, signal_wait *self, int64_t timeout) {
     opal_worker *worker = region->worker;
     opal__rma *rma = opal__rma_of(worker);
     if (opal__list_empty(&region->in_watched) && !region->stale)
         opal__list_append(&rma->watched, &region->in_watched);
+    opal__peers_admit_waiting(worker, self->peer);
     opal_status status = is_signalled(self) ? OPAL_OK : opal__peer_expect(worker, self->peer);
     if (status)
         return is_signalled(self) ? OPAL_OK : status;
     opal__list_append(&rma->waits, &self->in_waits);
-    status = opal__wait_for(
-        worker, &(opal__wait){.ready = has_ended, .arg = self, .watches_memory = true}, timeout);
+    status = opal__wait_for(worker, &self->wait, timeout);
     opal__list_remove(&self->in_waits);
     if (is_signalled(self))
         return OPAL_OK;
     if (region->stale)
         return OPAL_FAIL(OPAL_ERR_NOT_FOUND,
                          "the region is being destroyed, and gets no more signals");
-    return status ? opal__timed_out("the region has had no further signal in time")
+    return status ? opal__pending_unfinished(self->wait.subject, status)
                   : opal__peer_explain(worker, self->peer, self->failure);
 }
 
@@ -95,7 +102,15 @@ opal_status opal_region_wait(opal_region *region, int peer, uint64_t *signals, i
     opal_status status = opal__enter(worker);
     if (status)
         return status;
-    signal_wait self = {.region = region, .seen = *signals, .peer = peer};
+    opal_pending subject = {.envelope.peer = peer, .operation = OPAL_OPERATION_SIGNAL};
+    signal_wait self = {.wait = {.ready = has_ended,
+                                 .arg = &self,
+                                 .subject = &subject,
+                                 .unwind = stop_waiting,
+                                 .watches_memory = true},
+                        .region = region,
+                        .seen = *signals,
+                        .peer = peer};
     region->holders++;
     if (!(status = await(region, &self, timeout)))
         *signals = atomic_load(&region->place.slot->signals);

@@ -1,6 +1,5 @@
 #include "mca/transport/rma/slot.h"
 
-#include "mca/transport/core/peer.h"
 #include "opal/util/os.h"
 
 #include <stdlib.h>
@@ -143,26 +142,25 @@ opal__slot *opal__slot_attach(opal_worker *worker, long process, const opal__key
     return NULL;
 }
 
-_Atomic uint32_t *opal__slot_mark(opal__slot *slot, int copier) {
-    for (int i = 0; i < OPAL_COPIERS; i++) {
-        _Atomic uint32_t *mark = &slot->copiers[(copier + i) % OPAL_COPIERS];
-        uint32_t none = 0;
-        if (atomic_compare_exchange_strong(mark, &none, (uint32_t)copier + 1))
+_Atomic uint64_t *opal__slot_mark(opal__slot *slot, const opal_worker *copier) {
+    uint64_t own = (uint64_t)copier->process << 32 | (uint64_t)copier->options.id;
+    for (long i = 0; i < OPAL_COPIERS; i++) {
+        _Atomic uint64_t *mark = &slot->copiers[(copier->process + i) % OPAL_COPIERS];
+        uint64_t none = 0;
+        if (atomic_compare_exchange_strong(mark, &none, own))
             return mark;
     }
     return NULL;
 }
 
-/* A copier has connected to us, so its end is noticed. */
-int opal__slot_copier(opal__slot *slot, const opal_worker *worker) {
+/* The end of its link would not do: a worker that we have disconnected may still be copying. */
+uint64_t opal__slot_copier(opal__slot *slot) {
     for (int i = 0; i < OPAL_COPIERS; i++) {
-        uint32_t mark = atomic_load(&slot->copiers[i]);
-        int id = (int)((mark - 1) & OPAL_PEER_MAX);
-        const opal__peer *peer = opal__peer_find(worker, id);
-        if (mark && peer && peer->state == OPAL__GONE)
-            atomic_store(&slot->copiers[i], 0);
-        else if (mark)
-            return id;
+        uint64_t mark = atomic_load(&slot->copiers[i]);
+        if (mark && !opal__os_has_ended((long)(mark >> 32 & INT32_MAX)))
+            return mark;
+        if (mark)
+            atomic_compare_exchange_strong(&slot->copiers[i], &mark, 0);
     }
-    return -1;
+    return 0;
 }

@@ -18,13 +18,14 @@ typedef struct opal__slot {
     uint64_t size;
     /* For a registered region, where the owner has its bytes and its secrets; else 0. */
     uint64_t address, secrets_at;
+    int64_t process; /* the owner's, as it sees that */
 
     alignas(OPAL_SLOT_APART) _Atomic uint64_t signals;
     /* How often the owner has gone to sleep. A signaller that sees this change wakes it. */
     _Atomic uint64_t sleeps;
 
-    /* 1 more than the id of each worker that is copying to or from a registered region. */
-    alignas(OPAL_SLOT_APART) _Atomic uint32_t copiers[OPAL_COPIERS];
+    /* The process, above the id, of each worker that is copying to or from a registered region. */
+    alignas(OPAL_SLOT_APART) _Atomic uint64_t copiers[OPAL_COPIERS];
 } opal__slot;
 
 /* Zeroed memory, aligned to a page. It is a segment if some transport links processes that could
@@ -62,9 +63,9 @@ opal__slot *opal__slot_attach(opal_worker *worker, long process, const opal__key
 
 /* Marks a worker as copying, or returns NULL if too many are. The copier then checks `region`, and
  * the owner clears that before it checks the marks, so one of the two sees the other. */
-_Atomic uint32_t *opal__slot_mark(opal__slot *slot, int copier);
+_Atomic uint64_t *opal__slot_mark(opal__slot *slot, const opal_worker *copier);
 
-/* A worker that is copying and has not gone, or -1. */
-int opal__slot_copier(opal__slot *slot, const opal_worker *worker);
+/* The mark of a worker that is copying and whose process has not ended, or 0. */
+uint64_t opal__slot_copier(opal__slot *slot);
 
 #endif

@@ -137,6 +137,10 @@ int opal__asks_mover(const opal_region *region);
 /* Whether the kernel copies from the owner's process, and that still holds the grant's secret. */
 bool opal__remote_reaches_owner(const opal_remote *remote);
 
+/* opal__wait_for() in a call that counts among the remote's `users`. */
+opal_status opal__remote_wait(opal_remote *remote, opal_ready_fn *ready, void *arg,
+                              int64_t timeout);
+
 /* Frees a remote that the host has closed, once nothing else uses it. */
 void opal__remote_free_if_unused(opal_remote *remote);
 void opal__remotes_free(opal__rma *rma);
@@ -156,6 +160,9 @@ uint64_t opal__origin_oldest(const opal_remote *remote);
 
 /* Has a pending request end now, and its access go on without it. */
 void opal__origin_abandon(opal__request *request);
+
+/* Adds the accesses to a peer's regions to a snapshot. */
+void opal__origin_list(const opal__rma_peer *own, opal__collector *collector);
 
 void opal__origin_cancel(opal__request *request);
 bool opal__origin_offer_arrived(opal__peer *peer, const opal__offer *offer);

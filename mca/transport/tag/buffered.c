@@ -20,10 +20,13 @@ static opal_status make_space(opal__tag *tag, size_t size) {
 }
 
 void opal__buffered_note_loss(opal__peer *peer, size_t count, opal_status cause) {
-    opal__tag_peer *own = opal__tag_peer_of(peer);
-    opal__tag_of(peer->worker)->lost += count;
-    own->lost += count;
-    own->loss = count ? cause : own->loss;
+    opal__tag *tag = opal__tag_of(peer->worker);
+    if (!count)
+        return;
+    opal__tag_peer_of(peer)->lost += count;
+    tag->lost += count;
+    tag->last_lost = peer->link.peer;
+    tag->loss = cause;
 }
 
 static void release(opal_request *request, void *arg) {
@@ -62,6 +65,11 @@ static opal_status copy_in(opal__peer *peer, opal_envelope to, const void *data,
     return OPAL_OK;
 }
 
+static opal_status failed(opal_envelope to, opal_status status) {
+    return opal__pending_failed(&(opal_pending){.envelope = to, .operation = OPAL_OPERATION_SEND},
+                                status);
+}
+
 /* The result of a send for which the transport has answered, with no copy in the buffer. */
 OPAL_INLINE opal_status sent(opal__peer *peer, opal_status answer, const void *data,
                              size_t length) {
@@ -93,14 +101,16 @@ OPAL_NOINLINE static opal_status bsend_slowly(opal_worker *worker, opal_envelope
     status = try_bsend(worker, to, data, length);
     if (status == OPAL_AGAIN && opal__epoll(worker, 0))
         status = try_bsend(worker, to, data, length);
-    return opal__leave(worker, status);
+    return opal__leave(worker, status && status != OPAL_AGAIN ? failed(to, status) : status);
 }
 
 opal_status opal_bsend(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
     opal__peer *peer;
     opal_status answer = opal__send_fast(worker, to, data, length, &peer);
-    return OPAL_UNLIKELY(answer == OPAL_AGAIN) ? bsend_slowly(worker, to, data, length)
-                                               : sent(peer, answer, data, length);
+    if (OPAL_UNLIKELY(answer == OPAL_AGAIN))
+        return bsend_slowly(worker, to, data, length);
+    opal_status status = sent(peer, answer, data, length);
+    return OPAL_UNLIKELY(status) ? failed(to, status) : OPAL_OK;
 }
 
 opal_status opal_worker_attach_buffer(opal_worker *worker, void *buffer, size_t size) {
@@ -121,20 +131,15 @@ opal_status opal_worker_attach_buffer(opal_worker *worker, void *buffer, size_t 
 
 /* ---- Flushing ---- */
 
-/* Lists the peers' lost or waiting messages, and gives the last peer that it has listed. */
-static const opal__peer *list_counts(const opal_worker *worker, bool lost, char *text,
-                                     size_t size) {
-    const opal__peer *last = NULL;
-    for (int id = 0; id < worker->peers.count; id++) {
-        const opal__peer *peer = opal__peer_find(worker, id);
-        const opal__tag_peer *own = peer ? opal__tag_peer_of(peer) : NULL;
-        if (!own || !(lost ? own->lost : own->buffered))
-            continue;
-        opal__append(text, size, "%s%zu to rank %d", *text ? ", " : "",
-                     lost ? own->lost : own->buffered, id);
-        last = peer;
+/* Lists the lost or waiting messages of the peers that are not freed yet. */
+static void list_counts(const opal_worker *worker, bool lost, char *text, size_t size) {
+    OPAL_LIST_EACH (node, &worker->peers.all) {
+        int id = opal__peer_at(node)->link.peer;
+        const opal__tag_peer *own = opal__tag_peer_of(opal__peer_at(node));
+        if (lost ? own->lost : own->buffered)
+            opal__append(text, size, "%s%zu to %s %d", *text ? ", " : "",
+                         lost ? own->lost : own->buffered, opal__id_word(id), id);
     }
-    return last;
 }
 
 static bool is_empty(void *tag) {
@@ -143,9 +148,10 @@ static bool is_empty(void *tag) {
 
 opal_status opal__buffered_flush(opal_worker *worker, int64_t deadline) {
     opal__tag *tag = opal__tag_of(worker);
-    if (!opal__wait_for(worker, &(opal__wait){.ready = is_empty, .arg = tag},
-                        opal__time_left(deadline)))
-        return OPAL_OK;
+    opal_status status = opal__wait_for(worker, &(opal__wait){.ready = is_empty, .arg = tag},
+                                        opal__time_left(deadline));
+    if (status != OPAL_ERR_TIMEOUT)
+        return status;
     char counts[256] = "";
     list_counts(worker, false, counts, sizeof counts);
     return OPAL_FAIL(OPAL_ERR_TIMEOUT,
@@ -157,12 +163,12 @@ opal_status opal__buffered_flush(opal_worker *worker, int64_t deadline) {
 opal_status opal__buffered_report_losses(opal_worker *worker, bool forget) {
     opal__tag *tag = opal__tag_of(worker);
     char counts[256] = "";
-    const opal__peer *last = tag->lost ? list_counts(worker, true, counts, sizeof counts) : NULL;
-    if (!last)
+    if (!tag->lost)
         return OPAL_OK;
-    opal__peer_explain(worker, last->link.peer, opal__tag_peer_of(last)->loss);
-    opal_last_error_set("%zu buffered messages were lost (%s); %s", tag->lost, counts,
-                        opal_last_error());
+    list_counts(worker, true, counts, sizeof counts);
+    opal__peer_explain(worker, tag->last_lost, tag->loss);
+    opal_last_error_set("%zu buffered messages were lost (%s); %s", tag->lost,
+                        *counts ? counts : "to peers that have been forgotten", opal_last_error());
     if (forget) {
         tag->lost = 0;
         OPAL_LIST_EACH (node, &worker->peers.all)

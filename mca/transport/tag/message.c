@@ -80,6 +80,43 @@ bool opal__messages_confirm_dropped(opal__peer *peer, opal__work *work) {
     return true;
 }
 
+/* Moves a peer's unexpected messages to a list. It searches from the oldest, and only until it has
+ * found all that the peer's windows hold. */
+static void take_all_from(opal__peer *peer, opal__list *taken) {
+    opal__match_queue *unexpected = &opal__tag_of(peer->worker)->unexpected;
+    int64_t left = opal__peer_kept(peer);
+    opal__list_init(taken);
+    for (opal__list *node = unexpected->order.next, *next; left > 0 && node != &unexpected->order;
+         node = next) {
+        opal_message *message = opal__message_at(node);
+        next = node->next;
+        if (message->window->peer != peer)
+            continue;
+        left -= opal__cost(opal__message_eager_bytes(message));
+        opal__match_remove(unexpected, &message->place.entry);
+        opal__list_append(taken, node);
+    }
+}
+
+void opal__messages_drop(opal__peer *peer) {
+    opal__list taken;
+    take_all_from(peer, &taken);
+    OPAL_LIST_EACH (node, &taken) {
+        opal__message_matched(opal__message_at(node));
+        opal__message_free(opal__message_at(node));
+    }
+}
+
+void opal__messages_renumber(opal__peer *peer) {
+    opal__list taken;
+    take_all_from(peer, &taken);
+    OPAL_LIST_EACH (node, &taken) {
+        opal__match_entry *entry = opal__match_at(node);
+        opal__match_add(&opal__tag_of(peer->worker)->unexpected, entry,
+                        (opal_envelope){peer->link.peer, entry->key.tag, entry->key.channel});
+    }
+}
+
 void opal__messages_free(opal__tag *tag) {
     const opal__list *lists[] = {&tag->unexpected.order, &tag->claimed};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)

@@ -6,7 +6,7 @@ typedef struct probe {
     opal__list in_probes;
     opal__wait wait;
     opal_worker *worker;
-    opal_envelope from;
+    opal_pending subject;
     opal__match_entry *found;
     opal_status failure; /* no message can come */
 } probe;
@@ -17,13 +17,13 @@ static probe *probe_at(opal__list *node) {
 
 void opal__probes_wake(opal__tag *tag, opal_envelope message) {
     OPAL_LIST_EACH (node, &tag->probes)
-        if (opal__match_fits(probe_at(node)->from, message))
+        if (opal__match_fits(probe_at(node)->subject.envelope, message))
             opal__wait_wake(&probe_at(node)->wait);
 }
 
 void opal__probes_fail(opal_worker *worker, int id, opal_status failure) {
     OPAL_LIST_EACH (node, &opal__tag_of(worker)->probes) {
-        if (probe_at(node)->from.peer != id)
+        if (probe_at(node)->subject.envelope.peer != id)
             continue;
         probe_at(node)->failure = failure;
         opal__wait_wake(&probe_at(node)->wait);
@@ -33,14 +33,14 @@ void opal__probes_fail(opal_worker *worker, int id, opal_status failure) {
 
 bool opal__probes_await_any(const opal__tag *tag) {
     OPAL_LIST_EACH (node, &tag->probes)
-        if (probe_at(node)->from.peer == OPAL_ANY_PEER)
+        if (probe_at(node)->subject.envelope.peer == OPAL_ANY_PEER)
             return true;
     return false;
 }
 
 void opal__probes_open_windows(opal__peer *peer) {
     OPAL_LIST_EACH (node, &opal__tag_of(peer->worker)->probes) {
-        opal_envelope from = probe_at(node)->from;
+        opal_envelope from = probe_at(node)->subject.envelope;
         if (opal__match_fits_peer(from, peer->link.peer))
             opal__window_open(peer, from.channel);
     }
@@ -48,24 +48,33 @@ void opal__probes_open_windows(opal__peer *peer) {
 
 static bool has_ended(void *arg) {
     probe *self = arg;
-    self->found = opal__match_message(&opal__tag_of(self->worker)->unexpected, self->from);
-    return self->found || self->failure;
+    self->found =
+        opal__match_message(&opal__tag_of(self->worker)->unexpected, self->subject.envelope);
+    return self->failure || self->found;
+}
+
+static void stop_probing(opal__wait *wait) {
+    opal__list_remove(&OPAL_CONTAINER(wait, probe, wait)->in_probes);
 }
 
 static opal_status await_message(probe *self, int64_t timeout, bool *undisturbed) {
     opal_worker *worker = self->worker;
+    opal_envelope from = self->subject.envelope;
     opal_status status;
+    opal__peers_admit_waiting(worker, from.peer);
     if (has_ended(self))
         return OPAL_OK;
-    if ((status = opal__peer_expect(worker, self->from.peer)))
-        return status;
-    opal__windows_await(worker, self->from);
+    if ((status = opal__peer_expect(worker, from.peer)))
+        return opal__pending_failed(&self->subject, status);
+    opal__windows_await(worker, from);
     opal__list_append(&opal__tag_of(worker)->probes, &self->in_probes);
     status = opal__wait_quietly(worker, &self->wait, timeout, undisturbed);
-    opal__list_remove(&self->in_probes);
+    stop_probing(&self->wait);
     if (status)
-        return opal__timed_out("no such message has come");
-    return self->found ? OPAL_OK : opal__peer_explain(worker, self->from.peer, self->failure);
+        return opal__pending_unfinished(&self->subject, status);
+    return self->found ? OPAL_OK
+                       : opal__pending_failed(&self->subject,
+                                              opal__peer_explain(worker, from.peer, self->failure));
 }
 
 static opal_message *claim(opal__tag *tag, opal__match_entry *entry) {
@@ -82,9 +91,13 @@ opal_status opal_probe(opal_worker *worker, opal_envelope from, int64_t timeout,
     opal_status status = opal__check_pattern(from, NULL, 0);
     if (status || (status = opal__enter(worker)))
         return status;
-    probe self = {.wait = {.ready = has_ended, .arg = &self, .woken_by_owner = true},
+    probe self = {.wait = {.ready = has_ended,
+                           .arg = &self,
+                           .subject = &self.subject,
+                           .unwind = stop_probing,
+                           .woken_by_owner = true},
                   .worker = worker,
-                  .from = from};
+                  .subject = {.envelope = from, .operation = OPAL_OPERATION_PROBE}};
     bool undisturbed = false;
     if (from.peer != OPAL_NULL_PEER && (status = await_message(&self, timeout, &undisturbed)))
         return opal__leave_after_wait(worker, status, undisturbed);

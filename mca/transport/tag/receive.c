@@ -51,7 +51,10 @@ void opal__receives_fail(opal_worker *worker, int id, opal_status failure) {
 
 OPAL_INLINE opal__request *begin(opal_worker *worker, void *buffer, size_t capacity,
                                  opal_request *public) {
-    return opal__request_begin(worker, public, OPAL__TAG_PROTOCOL, buffer, capacity);
+    opal__request *request =
+        opal__request_begin(worker, public, OPAL__TAG_PROTOCOL, buffer, capacity);
+    request->is.mode = OPAL__RECEIVES;
+    return request;
 }
 
 /* Gives a kept message, which is in no list any more, to a receive. */
@@ -103,8 +106,10 @@ static opal_status start(opal_envelope from, opal__request *request) {
     opal_status status = opal__check_pattern(from, request->data, request->length);
     if (status)
         return refuse(request, from, status);
-    if (from.peer != OPAL_NULL_PEER)
+    if (from.peer != OPAL_NULL_PEER) {
+        opal__peers_admit_waiting(request->worker, from.peer);
         return opal__tag_receive(request, from);
+    }
     request->received = opal__from_nobody(from.channel);
     opal__request_complete(request, OPAL_OK);
     return OPAL_OK;
@@ -169,7 +174,7 @@ OPAL_NOINLINE static opal_status recv_slowly(opal_worker *worker, opal_envelope 
     opal_request storage;
     opal__request *request = begin(worker, buffer, capacity, &storage);
     if (!(status = start(from, request)) && request->status != OPAL_OK)
-        status = opal__request_wait(request, OPAL_FOREVER);
+        status = opal__request_finish(request);
     if (received)
         *received = request->received;
     return opal__leave(worker, status);
@@ -183,7 +188,7 @@ opal_status opal_recv(opal_worker *worker, opal_envelope from, void *buffer, siz
     opal__request *request = begin(worker, buffer, capacity, &storage);
     opal_status status;
     if (take_unexpected(worker, from, request)) {
-        status = request->status ? opal__request_wait(request, OPAL_FOREVER) : OPAL_OK;
+        status = request->status ? opal__request_finish(request) : OPAL_OK;
     } else {
         post(worker, from, request);
         status = opal__request_await(worker, request);

@@ -109,14 +109,17 @@ opal_status opal_issend(opal_worker *worker, opal_envelope to, const void *data,
 static opal_status wait_for_self(opal_worker *worker, opal__request *request) {
     for (uint64_t seen = ~worker->progress.activity; seen != worker->progress.activity;) {
         seen = worker->progress.activity;
-        if (opal__request_wait(request, 0) != OPAL_ERR_TIMEOUT)
-            return request->status;
+        opal_status status = opal__request_test_own(request);
+        if (status != OPAL_PENDING)
+            return status;
     }
     opal__request_cancel(request);
-    if (opal__request_wait(request, OPAL_FOREVER) != OPAL_ERR_CANCELLED)
-        return request->status;
-    return OPAL_FAIL(OPAL_ERR_STATE, "this send to the worker itself would wait for ever for its "
-                                     "receive; post that first, or use opal_isend()");
+    opal_status status = opal__request_finish(request);
+    if (status != OPAL_ERR_CANCELLED)
+        return status;
+    opal_last_error_set("this send to the worker itself would wait for ever for its receive; post "
+                        "that first, or use opal_isend()");
+    return opal__request_failed(request, OPAL_ERR_STATE);
 }
 
 /* `answer` is that of the fast path, or OPAL_AGAIN if the transport has not had the message. */
@@ -140,7 +143,7 @@ OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelop
         opal__run_deferred(worker);
         status = to.peer == worker->options.id && !worker->thread_safe
                      ? wait_for_self(worker, request)
-                     : opal__request_wait(request, OPAL_FOREVER);
+                     : opal__request_finish(request);
     }
     return opal__leave(worker, status);
 }

@@ -33,6 +33,8 @@ typedef struct opal__tag {
 
     /* Buffered sends. */
     size_t buffered, lost; /* messages in the buffer, and those lost since the last flush */
+    int last_lost;         /* the receiver of the last that was lost, and why it was */
+    opal_status loss;
     bool has_space;
     void *own_buffer;
     opal__space space;
@@ -43,7 +45,6 @@ typedef struct opal__tag_peer {
     opal__list dropped;     /* cancelled ones whose sender is yet to be told */
     opal__work confirm_dropped;
     size_t buffered, lost; /* its share of the worker's */
-    opal_status loss;      /* why the last was lost */
 } opal__tag_peer;
 
 _Static_assert(OPAL__TAG_PROTOCOL == 0, "its state is the first behind the worker");
@@ -86,6 +87,10 @@ void opal__probes_open_windows(opal__peer *peer);
 /* ---- message.c ---- */
 
 opal__work_fn opal__messages_confirm_dropped;
+
+/* The protocol's `peer_forget` and `peer_renumbered`. */
+void opal__messages_drop(opal__peer *peer);
+void opal__messages_renumber(opal__peer *peer);
 
 /* ---- buffered.c ---- */
 

@@ -1,6 +1,7 @@
 /* The hooks of tagged messages, and the checks of their arguments. */
 #include "mca/transport/tag/tag.h"
 
+#include "mca/transport/core/snapshot.h"
 #include "mca/transport/tag/message.h"
 
 #include <stdlib.h>
@@ -110,6 +111,45 @@ static void cancel(opal__request *request) {
     }
 }
 
+/* ---- For snapshots ---- */
+
+/* The others are those of groups. */
+static bool is_hosts(opal_envelope envelope) {
+    return envelope.channel <= OPAL_CHANNEL_MAX;
+}
+
+static bool describe(const opal__request *request, opal_pending *pending) {
+    bool is_posted = request->status == OPAL_PENDING && request->is.state == OPAL__POSTED &&
+                     !request->is.refused;
+    pending->operation =
+        request->is.mode == OPAL__RECEIVES ? OPAL_OPERATION_RECEIVE : OPAL_OPERATION_SEND;
+    pending->envelope =
+        is_posted ? opal__entry_of((opal__request *)request)->key : request->received.envelope;
+    return is_hosts(pending->envelope);
+}
+
+static void list(opal_worker *worker, opal__collector *collector) {
+    const opal__tag *tag = opal__tag_of(worker);
+    OPAL_LIST_EACH (node, &tag->posted.order)
+        opal__snapshot_add_request(collector, opal__request_at(node));
+    OPAL_LIST_EACH (node, &tag->unexpected.order)
+        if (is_hosts(opal__match_at(node)->key))
+            opal__snapshot_add_unmatched(collector, OPAL_OPERATION_SEND, opal__match_at(node)->key,
+                                         opal__message_at(node)->length);
+}
+
+static bool date(opal_worker *worker) {
+    opal__list *posted = &opal__tag_of(worker)->posted.order, *node = posted->prev;
+    for (; node != posted && !opal__request_at(node)->is.dated; node = node->prev)
+        opal__request_date(opal__request_at(node));
+    return node != posted->prev;
+}
+
+static int awaited_peer(opal_worker *worker) {
+    opal__list *posted = &opal__tag_of(worker)->posted.order;
+    return opal__list_empty(posted) ? OPAL_NULL_PEER : opal__match_at(posted->prev)->key.peer;
+}
+
 const opal__protocol opal__tag_protocol = {.worker_size = sizeof(opal__tag),
                                            .peer_size = sizeof(opal__tag_peer),
                                            .worker_init = worker_init,
@@ -117,9 +157,15 @@ const opal__protocol opal__tag_protocol = {.worker_size = sizeof(opal__tag),
                                            .peer_init = peer_init,
                                            .peer_free = peer_free,
                                            .peer_end = peer_end,
+                                           .peer_forget = opal__messages_drop,
+                                           .peer_renumbered = opal__messages_renumber,
                                            .no_sender = no_sender,
                                            .awaits_any = awaits_any,
                                            .peer_stalled = peer_stalled,
                                            .flush = opal__buffered_flush,
                                            .report_losses = opal__buffered_report_losses,
-                                           .cancel = cancel};
+                                           .describe = describe,
+                                           .cancel = cancel,
+                                           .list = list,
+                                           .date = date,
+                                           .awaited_peer = awaited_peer};

@@ -81,7 +81,7 @@ static void poll_and_arm(opal_worker *worker, pass *state) {
 /* The host may have armed the worker, and the polls have used up what would have woken it. */
 static void restore_wake_up(opal_worker *worker, pass *state) {
     (void)state;
-    if (worker->progress.moved_unseen || atomic_load(&worker->progress.woken))
+    if (worker->progress.moved_unseen || opal__is_signalled(worker))
         opal__poller_kick(worker->progress.poller);
     worker->progress.moved_unseen = false;
 }

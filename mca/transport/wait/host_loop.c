@@ -23,8 +23,8 @@ void opal__host_loop_pass_on(opal_worker *worker) {
             opal__poller_dispatch(host->poller, 0, false);
         host->kicked = false;
         host->activity = worker->progress.activity;
-    } else if (!host->kicked && (atomic_load(&worker->progress.woken) ||
-                                 worker->progress.activity != host->activity)) {
+    } else if (!host->kicked &&
+               (opal__is_signalled(worker) || worker->progress.activity != host->activity)) {
         opal__poller_kick(host->poller);
         host->kicked = true;
     }
@@ -52,7 +52,7 @@ static void take_wake(opal_worker *worker) {
         return;
     opal__epoll(worker, 0);
     if (opal__callbacks_due(worker))
-        opal__callbacks_run(worker);
+        opal__callbacks_run(worker, NULL);
 }
 
 opal_status opal_worker_progress(opal_worker *worker, int64_t timeout) {
@@ -60,8 +60,11 @@ opal_status opal_worker_progress(opal_worker *worker, int64_t timeout) {
     if (status)
         return status;
     waiting_for_activity waiting = {&worker->progress, worker->progress.activity};
-    if (opal__wait_for(worker, &(opal__wait){.ready = has_happened, .arg = &waiting}, timeout))
-        return opal__leave(worker, opal__timed_out("nothing has happened in time"));
+    status = opal__wait_for(worker, &(opal__wait){.ready = has_happened, .arg = &waiting}, timeout);
+    if (OPAL_UNLIKELY(atomic_load(&worker->progress.interrupted)))
+        status = OPAL_ERR_INTERRUPTED;
+    if (status)
+        return opal__leave(worker, opal__unfinished(status, "nothing has happened in time"));
     take_wake(worker);
     return opal__leave(worker, OPAL_OK);
 }
@@ -70,7 +73,7 @@ opal_status opal_worker_arm(opal_worker *worker) {
     opal_status status = opal__enter(worker);
     if (status)
         return status;
-    if (atomic_load(&worker->progress.woken) || !opal__arm(worker))
+    if (opal__is_signalled(worker) || !opal__arm(worker))
         return opal__leave(worker, OPAL_AGAIN);
     if (worker->thread_safe) { /* opal__leave() could poll, and so undo the arming */
         worker->threads.host.asleep = true;
@@ -85,4 +88,17 @@ void opal_worker_wake(opal_worker *worker) {
         return;
     atomic_store(&worker->progress.woken, true);
     opal__poller_kick(worker->progress.poller);
+}
+
+/* A wait reads the count before the flag, so it sees the one or the other. */
+void opal_worker_interrupt(opal_worker *worker) {
+    if (worker->forked)
+        return;
+    atomic_store(&worker->progress.interrupted, true);
+    atomic_fetch_add(&worker->progress.interrupts, 1);
+    opal__poller_kick(worker->progress.poller);
+}
+
+void opal_worker_resume(opal_worker *worker) {
+    atomic_store(&worker->progress.interrupted, false);
 }

@@ -21,6 +21,9 @@ opal_status opal__poller_set(opal__poller *poller, opal_watch *watch, unsigned e
 void opal__poller_pause(opal__poller *poller, opal_watch *watch);
 bool opal__poller_has_paused(const opal__poller *poller);
 
+/* A dispatch does not count its calls of this one watch. Windows lacks it. */
+void opal__poller_overlook(opal__poller *poller, const opal_watch *watch);
+
 /* Waits up to `timeout` milliseconds (-1: for ever) for a watch or a kick, calls the watches that
  * are ready, and forgets the kicks unless it is to keep them. Returns whether it called any. It may
  * return early. */

@@ -16,7 +16,8 @@ struct opal__poller {
     int fd;
     opal_watch kicks; /* an eventfd */
     opal_watch timer; /* ends the pauses; made early, since they begin when descriptors run out */
-    int count;        /* of the events that are being dispatched */
+    const opal_watch *overlooked;
+    int count; /* of the events that are being dispatched */
     struct epoll_event events[BATCH];
     opal__list watches, paused;
     opal__list in_pollers;
@@ -159,6 +160,10 @@ static void end_pauses(opal_watch *timer, unsigned events) {
     }
 }
 
+void opal__poller_overlook(opal__poller *poller, const opal_watch *watch) {
+    poller->overlooked = watch;
+}
+
 bool opal__poller_dispatch(opal__poller *poller, int timeout, bool keep_kicks) {
     bool called = false;
     poller->count = epoll_wait(poller->fd, poller->events, BATCH, timeout);
@@ -170,7 +175,8 @@ bool opal__poller_dispatch(opal__poller *poller, int timeout, bool keep_kicks) {
             if (!keep_kicks)
                 eventfd_read(watch->fd, &kicks);
         } else if (watch && !listing_of(watch)->paused) {
-            called |= watch != &poller->timer || opal__poller_has_paused(poller);
+            called |= watch == &poller->timer ? opal__poller_has_paused(poller)
+                                              : watch != poller->overlooked;
             watch->ready(watch,
                          (events & (EPOLLIN | EPOLLERR | EPOLLHUP) ? OPAL_READABLE : 0U) |
                              (events & (EPOLLOUT | EPOLLERR | EPOLLHUP) ? OPAL_WRITABLE : 0U));

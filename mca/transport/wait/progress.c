@@ -69,14 +69,31 @@ static void defer_postponed(opal_worker *worker) {
     }
 }
 
+/* A host that has stayed away from the worker without arming it has been computing. */
+void opal__note_activity(opal_worker *worker, int64_t tick) {
+    enum { AWAY_TICKS = 8 };
+    opal__progress *progress = &worker->progress;
+    bool active = progress->activity != progress->activity_noted ||
+                  (!progress->armed && tick - progress->tick > AWAY_TICKS);
+    for (int i = 0; i < OPAL_PROTOCOLS_MAX; i++)
+        active |= opal__protocols[i]->date && opal__protocols[i]->date(worker);
+    progress->activity_noted = progress->activity;
+    if (active)
+        progress->active_tick = tick;
+}
+
 bool opal__epoll(opal_worker *worker, int timeout) {
     opal__progress *progress = &worker->progress;
     uint64_t before = progress->activity;
     if (!opal__poller_has_paused(progress->poller)) /* a listener that is still starved says so */
         worker->shortage.starved = false;
     bool found = opal__poller_dispatch(progress->poller, timeout, worker->threads.asleep);
-    progress->tick = opal__tick();
+    int64_t tick = opal__tick();
     progress->activity += found;
+    if (tick != progress->tick)
+        opal__note_activity(worker, tick);
+    progress->tick = tick;
+    progress->armed = false;
     if (found)
         progress->epoll_gap = 0;
     for (size_t i = 0; i < worker->self.count; i++) {
@@ -129,6 +146,8 @@ bool opal__arm(opal_worker *worker) {
         opal__poller_wake_at(worker->progress.poller, worker->progress.postponed_until);
     if (!opal__list_empty(&worker->peers.looking_up))
         opal__poller_wake_at(worker->progress.poller, worker->peers.next_lookup);
+    opal__note_activity(worker, opal__tick());
+    worker->progress.armed = true;
     return true;
 }
 

@@ -58,6 +58,14 @@ OPAL_INLINE void opal__epoll_if_stale(opal_worker *worker) {
         opal__catch_up(worker);
 }
 
+/* Whether the host has woken or interrupted the worker, and so must not sleep on its descriptor. */
+OPAL_INLINE bool opal__is_signalled(const opal_worker *worker) {
+    return atomic_load(&worker->progress.woken) || atomic_load(&worker->progress.interrupted);
+}
+
+/* Brings `active_tick` and the requests' dates up to date. */
+void opal__note_activity(opal_worker *worker, int64_t tick);
+
 /* Has every transport promise a wake-up. False if there is work instead. */
 bool opal__arm(opal_worker *worker);
 

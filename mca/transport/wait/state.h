@@ -23,14 +23,20 @@ typedef struct opal__progress {
     int64_t postponed_until;
     opal__poller *poller;
     atomic_bool woken; /* by opal_worker_wake() */
-    bool moved_unseen; /* in the opal_workers_await_fd() that is under way */
+    atomic_bool interrupted;
+    atomic_uint interrupts;        /* counts them, so that a quick resume hides none from a wait */
+    unsigned interrupts_passed_on; /* to the followers */
+    uint64_t activity_noted;
+    int64_t active_tick; /* when that was last found to have risen */
+    bool armed;          /* since the last epoll */
+    bool moved_unseen;   /* in the opal_workers_await_fd() that is under way */
 } opal__progress;
 
 typedef struct opal__idle {
     opal__spin spin;
     uint64_t activity;    /* the worker's, when `spin` began to count idle time */
     int64_t timed_out_at; /* when the last long wait ended, if it timed out; else 0 */
-    int waits;            /* long ones that are under way */
+    opal__list waits;     /* long ones that are under way */
     unsigned empty_polls; /* by calls that do not wait */
 } opal__idle;
 

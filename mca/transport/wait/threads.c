@@ -71,6 +71,11 @@ static void wake_ready_followers(opal_worker *worker) {
     }
 }
 
+void opal__threads_wake_all(opal_worker *worker) {
+    OPAL_LIST_EACH (node, &worker->threads.followers)
+        wake(OPAL_CONTAINER(node, opal__follower, in_followers));
+}
+
 /* One kick is enough, since it stays until the leader has woken. */
 void opal__threads_notify(opal_worker *worker) {
     opal__threads *threads = &worker->threads;

@@ -18,14 +18,19 @@ typedef struct opal__wait {
     void *arg;
     /* The wait cannot end before this request has, if it is not NULL. `ready` may change it. */
     opal__request *request;
+    const opal_pending *subject; /* what it is, if it has no request and a snapshot is to show it */
+    /* Optional. Undoes what its caller has set up, when an exception leaves a callback. */
+    void (*unwind)(struct opal__wait *wait);
     bool woken_by_owner; /* opal__wait_wake() is called whenever `ready` may have turned true */
     bool watches_memory; /* `ready` may turn true while polls find nothing */
+    bool is_steadfast;   /* an interrupt does not end it */
 
     /* threads.c's. */
     bool others_poll; /* so this thread is to follow */
     uint8_t standbys; /* how often in a row it has been the standby */
     int32_t busyness; /* rises with other threads' calls, and falls with time */
     struct opal__follower *follower;
+    struct opal__long_wait *listed; /* wait.c's */
 } opal__wait;
 
 void opal__threads_init(opal__threads *threads);
@@ -63,6 +68,9 @@ void opal__wait_wake(opal__wait *wait);
 /* Wakes the followers whose `ready` has turned true. It also wakes a leader that sleeps, since this
  * thread may have undone its arming. */
 void opal__threads_notify(opal_worker *worker);
+
+/* Wakes all followers, since the worker has been interrupted. */
+void opal__threads_wake_all(opal_worker *worker);
 
 /* Whether another thread is ready to use the worker. It recalls one that stays away. */
 bool opal__threads_have_work(opal_worker *worker);

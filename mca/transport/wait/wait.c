@@ -1,5 +1,7 @@
 #include "mca/transport/wait/wait.h"
 
+#include "mca/transport/core/peer.h"
+
 #include <inttypes.h>
 #include <sched.h>
 
@@ -13,12 +15,78 @@ typedef struct wait_times {
     bool may_sleep;
 } wait_times;
 
+/* ---- The list of long waits ---- */
+
+static int awaited_peer(opal_worker *worker, const opal__wait *wait) {
+    opal_pending pending;
+    if (wait->subject)
+        return wait->subject->envelope.peer;
+    if (wait->request) {
+        opal__request_describe(wait->request, &pending);
+        return pending.envelope.peer;
+    }
+    for (int i = 0, id; i < OPAL_PROTOCOLS_MAX; i++)
+        if (opal__protocols[i]->awaited_peer &&
+            (id = opal__protocols[i]->awaited_peer(worker)) >= 0)
+            return id;
+    const opal__peer *peer = opal__peer_find(worker, worker->peers.last_offered);
+    return peer && peer->wire.rendezvous.by_id.count ? peer->link.peer : OPAL_NULL_PEER;
+}
+
+static void enlist(opal_worker *worker, opal__wait *wait, opal__long_wait *listed, int64_t now) {
+    *listed = (opal__long_wait){.wait = wait,
+                                .began = now,
+                                .accounted = now,
+                                .peer = OPAL_NULL_PEER,
+                                .interrupts = atomic_load(&worker->progress.interrupts)};
+    opal__list_append(&worker->idle.waits, &listed->in_waits);
+    wait->listed = listed;
+}
+
+static void unlist(opal__wait *wait) {
+    opal__list_remove(&wait->listed->in_waits);
+    wait->listed = NULL;
+}
+
+void opal__long_wait_account(opal_worker *worker, opal__long_wait *listed, int64_t now) {
+    opal__peer *peer = opal__peer_find(worker, listed->peer);
+    if (now <= listed->accounted)
+        return;
+    if (peer)
+        peer->waited += now - listed->accounted;
+    listed->accounted = now;
+}
+
+/* Before each step of a long wait. Returns whether an interrupt ends it. */
+static bool check_in(opal_worker *worker, const opal__wait *wait, int64_t now) {
+    opal__progress *progress = &worker->progress;
+    opal__long_wait_account(worker, wait->listed, now);
+    wait->listed->peer = awaited_peer(worker, wait);
+    unsigned interrupts = atomic_load(&progress->interrupts);
+    if (OPAL_UNLIKELY(interrupts != progress->interrupts_passed_on)) {
+        progress->interrupts_passed_on = interrupts;
+        opal__threads_wake_all(worker);
+    }
+    return (interrupts != wait->listed->interrupts || atomic_load(&progress->interrupted)) &&
+           !wait->is_steadfast;
+}
+
+void opal__wait_unwind(opal__wait *wait) {
+    if (wait->listed)
+        unlist(wait);
+    if (wait->unwind)
+        wait->unwind(wait);
+}
+
+/* ---- The loop ---- */
+
 static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
     opal__absence absence = {0};
     if (worker->thread_safe)
         absence = opal__threads_step_out(worker, wait, before);
     sched_yield();
     int64_t after = opal__now();
+    opal__long_wait_account(worker, wait->listed, after);
     if (!worker->thread_safe || !opal__threads_step_in(worker, wait, absence))
         opal__spin_yielded(&worker->idle.spin, before, after);
 }
@@ -40,8 +108,10 @@ static void sleep_until(opal_worker *worker, opal__wait *wait, int64_t deadline)
         timeout = 0;
     }
     opal__epoll(worker, timeout);
+    int64_t now = opal__now();
+    opal__long_wait_account(worker, wait->listed, now);
     if (worker->progress.activity != worker->idle.activity)
-        opal__spin_woken(&worker->idle.spin, opal__now());
+        opal__spin_woken(&worker->idle.spin, now);
 }
 
 /* Checks the descriptors if that is due, and returns whether anything has happened. */
@@ -88,16 +158,17 @@ static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times
     return needs_epolls || found ? 1 : opal__polls_in_batch(worker);
 }
 
-static inline bool poll_batch(opal_worker *worker, const opal__wait *wait, int polls) {
+static inline bool poll_batch(opal_worker *worker, opal__wait *wait, int polls) {
     for (; OPAL_UNLIKELY(wait->watches_memory) && polls > 1; polls--, opal__relax())
-        if (opal__poll_batch(worker, wait->ready, wait->arg, 1))
+        if (opal__poll_batch(worker, wait, wait->ready, 1))
             return true;
-    return opal__poll_batch(worker, wait->ready, wait->arg, polls);
+    return opal__poll_batch(worker, wait, wait->ready, polls);
 }
 
 /* One step of a thread that leaves the polling to others. Returns whether the wait has ended. */
 static bool follow(opal_worker *worker, opal__wait *wait, int64_t deadline) {
     opal__threads_follow(worker, wait, deadline);
+    opal__long_wait_account(worker, wait->listed, opal__now());
     if (wait->ready(wait->arg))
         return true;
     if (worker->threads.leader)
@@ -113,28 +184,30 @@ static bool lead(opal_worker *worker, opal__wait *wait, const wait_times *times,
     return (changed && poll_batch(worker, wait, 0)) || poll_batch(worker, wait, polls);
 }
 
-opal_status opal__wait_last_check(opal_worker *worker, opal_ready_fn *ready, void *arg,
-                                  int64_t now) {
+opal_status opal__wait_last_check(opal_worker *worker, opal__wait *wait, int64_t now) {
     epoll_if_due(worker, now, false);
-    return opal__poll_batch(worker, ready, arg, 0) ? OPAL_OK : OPAL_ERR_TIMEOUT;
+    return opal__poll_batch(worker, wait, wait->ready, 0) ? OPAL_OK : OPAL_ERR_TIMEOUT;
 }
 
 static opal_status wait_until(opal_worker *worker, opal__wait *wait, wait_times times) {
     int64_t now = times.start;
     for (; now < times.deadline; now = opal__now()) {
+        if (check_in(worker, wait, now))
+            return OPAL_ERR_INTERRUPTED;
         if (worker->threads.asleep || !opal__list_empty(&worker->threads.tested))
             opal__threads_notify(worker);
         if (wait->others_poll ? follow(worker, wait, times.deadline)
                               : lead(worker, wait, &times, now))
             return OPAL_OK;
     }
-    return opal__wait_last_check(worker, wait->ready, wait->arg, now);
+    opal__long_wait_account(worker, wait->listed, now);
+    return opal__wait_last_check(worker, wait, now);
 }
 
 /* A wait that follows a time-out goes on with the same idle period, or a loop of short waits would
  * never sleep. What the host does in between is no spinning. A sleep lasts a millisecond, so a much
  * shorter wait takes none unless the host does nothing but wait. */
-OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal__wait *wait, int64_t timeout) {
+static opal_status wait_long(opal_worker *worker, opal__wait *wait, int64_t now, int64_t timeout) {
     opal__idle *idle = &worker->idle;
     if (!idle->spin.cpus_counted) {
         opal__spin_count_cpus(&idle->spin);
@@ -142,19 +215,25 @@ OPAL_NOINLINE static opal_status wait_long(opal_worker *worker, opal__wait *wait
                  "worker %d spins for up to %" PRId64 " us; %d ranks of a job are on this machine",
                  worker->options.id, idle->spin.most / 1000, worker->options.local_ranks);
     }
-    int64_t now = opal__now();
     int64_t away = now - idle->timed_out_at;
     if (!idle->timed_out_at)
         opal__spin_restart(&idle->spin, now);
-    else if (idle->waits == 0)
+    else if (idle->waits.next == idle->waits.prev)
         opal__spin_discount(&idle->spin, away);
     wait_times times = {.start = now,
                         .deadline = timeout < INT64_MAX - now ? now + timeout : INT64_MAX,
                         .may_sleep = timeout > OPAL__SPIN_SHORT || away < TIGHT_LOOP_GAP};
-    idle->waits++;
     opal_status status = wait_until(worker, wait, times);
-    idle->waits--;
     idle->timed_out_at = status ? opal__now() : 0;
+    return status;
+}
+
+OPAL_NOINLINE static opal_status enlist_and_wait(opal_worker *worker, opal__wait *wait,
+                                                 int64_t timeout) {
+    opal__long_wait listed;
+    enlist(worker, wait, &listed, opal__now());
+    opal_status status = wait_long(worker, wait, listed.began, timeout);
+    unlist(wait);
     return status;
 }
 
@@ -164,7 +243,7 @@ opal_status opal__wait_timed(opal_worker *worker, opal__wait *wait, int64_t time
     opal__epoll_if_stale(worker);
     if (poll_batch(worker, wait, opal__polls_in_batch(worker)))
         return OPAL_OK;
-    return wait_long(worker, wait, timeout);
+    return enlist_and_wait(worker, wait, timeout);
 }
 
 static bool never(void *arg) {
@@ -172,12 +251,28 @@ static bool never(void *arg) {
     return false;
 }
 
-void opal__wait_a_while(opal_worker *worker, int64_t time) {
-    opal__wait_for(worker, &(opal__wait){.ready = never}, time);
+opal_status opal__wait_a_while(opal_worker *worker, int64_t time) {
+    return opal__wait_for(worker, &(opal__wait){.ready = never}, time);
 }
 
 static bool leader_sleeps(const opal_worker *worker) {
     return worker->threads.asleep && !worker->threads.kicked && !worker->progress.new_work;
+}
+
+/* OPAL_AGAIN if the leader no longer sleeps. */
+static opal_status follow_sleeper(opal_worker *worker, opal__wait *wait, int64_t deadline) {
+    while (!wait->ready(wait->arg)) {
+        int64_t now = opal__now();
+        if (check_in(worker, wait, now))
+            return OPAL_ERR_INTERRUPTED;
+        if (!leader_sleeps(worker))
+            return OPAL_AGAIN;
+        if (now >= deadline)
+            return OPAL_ERR_TIMEOUT;
+        opal__threads_follow(worker, wait, deadline);
+    }
+    opal__long_wait_account(worker, wait->listed, opal__now());
+    return OPAL_OK;
 }
 
 opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t timeout,
@@ -185,14 +280,14 @@ opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t ti
     if (OPAL_LIKELY(!worker->threads.asleep) || timeout <= 0)
         return opal__wait_for(worker, wait, timeout);
     int64_t deadline = opal__deadline(timeout);
-    while (!wait->ready(wait->arg)) {
-        if (!leader_sleeps(worker))
-            return opal__wait_for(worker, wait, opal__time_left(deadline));
-        if ((*undisturbed = opal__now() >= deadline))
-            return OPAL_ERR_TIMEOUT;
-        opal__threads_follow(worker, wait, deadline);
-    }
-    return OPAL_OK;
+    opal__long_wait listed;
+    enlist(worker, wait, &listed, opal__now());
+    opal_status status = follow_sleeper(worker, wait, deadline);
+    *undisturbed = status == OPAL_ERR_TIMEOUT;
+    if (status == OPAL_AGAIN)
+        status = wait_long(worker, wait, opal__now(), opal__time_left(deadline));
+    unlist(wait);
+    return status;
 }
 
 typedef struct host_wait {
@@ -218,8 +313,9 @@ opal_status opal_worker_wait(opal_worker *worker, opal_ready_fn *ready, void *ar
     host_wait host = {ready, arg, false};
     opal__wait wait = {.ready = worker->thread_safe ? has_ever_been_ready : ready,
                        .arg = worker->thread_safe ? &host : arg};
-    if (opal__wait_quietly(worker, &wait, timeout, &undisturbed))
-        return opal__leave_after_wait(worker, opal__timed_out("the time ran out"), undisturbed);
+    if ((status = opal__wait_quietly(worker, &wait, timeout, &undisturbed)))
+        return opal__leave_after_wait(worker, opal__unfinished(status, "the time ran out"),
+                                      undisturbed);
     worker->idle.timed_out_at = 0;
     return opal__leave(worker, OPAL_OK);
 }

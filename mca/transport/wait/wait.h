@@ -13,49 +13,83 @@ OPAL_INLINE int opal__polls_in_batch(const opal_worker *worker) {
     return opal__spin_is_yielding(&worker->idle.spin) ? 1 : 32;
 }
 
-OPAL_INLINE opal_status opal__timed_out(const char *constant) {
-    opal__last_error_point(constant);
-    return OPAL_ERR_TIMEOUT;
+/* A wait that has outlasted its first batch of polls. */
+typedef struct opal__long_wait {
+    opal__list in_waits;
+    opal__wait *wait;
+    int64_t began, accounted; /* the time up to the second has been added to some peer's */
+    int peer;                 /* the one that it waits for now, or a negative number */
+    unsigned interrupts;      /* the worker's, when it began */
+} opal__long_wait;
+
+OPAL_INLINE opal__long_wait *opal__long_wait_at(opal__list *node) {
+    return OPAL_CONTAINER(node, opal__long_wait, in_waits);
+}
+
+/* Adds the time up to `now` to that of its peer. */
+void opal__long_wait_account(opal_worker *worker, opal__long_wait *listed, int64_t now);
+
+/* An exception is leaving the wait. */
+void opal__wait_unwind(opal__wait *wait);
+
+/* Whether this is how a wait ends when `ready` has not turned true. */
+OPAL_INLINE bool opal__is_unfinished(opal_status status) {
+    return status == OPAL_ERR_TIMEOUT || status == OPAL_ERR_INTERRUPTED;
+}
+
+OPAL_INLINE opal_status opal__interrupted(void) {
+    opal__last_error_point(
+        "the worker was interrupted; opal_worker_resume() lets calls wait again");
+    return OPAL_ERR_INTERRUPTED;
+}
+
+/* Sets the error for such a status, from a constant text for a time-out. */
+OPAL_INLINE opal_status opal__unfinished(opal_status status, const char *timed_out) {
+    if (status == OPAL_ERR_INTERRUPTED)
+        return opal__interrupted();
+    opal__last_error_point(timed_out);
+    return status;
 }
 
 /* Polls until something happens, at most `polls` times, and runs the callbacks that are due.
  * Returns the answer of `ready`. */
-OPAL_INLINE bool opal__poll_batch(opal_worker *worker, opal_ready_fn *ready, void *arg, int polls) {
+OPAL_INLINE bool opal__poll_batch(opal_worker *worker, opal__wait *wait, opal_ready_fn *ready,
+                                  int polls) {
     while (polls > 0 && !opal__poll(worker) && --polls > 0)
         opal__relax();
     if (OPAL_UNLIKELY(opal__callbacks_due(worker)))
-        opal__callbacks_run(worker);
-    return ready(arg);
+        opal__callbacks_run(worker, wait);
+    return ready(wait->arg);
 }
 
 /* Checks the descriptors if that is due, and asks `ready` a last time. */
-opal_status opal__wait_last_check(opal_worker *worker, opal_ready_fn *ready, void *arg,
-                                  int64_t now);
+opal_status opal__wait_last_check(opal_worker *worker, opal__wait *wait, int64_t now);
 
 /* A wait with no time. Reading the clock would double its cost, so most such calls do not. */
-OPAL_INLINE opal_status opal__poll_once(opal_worker *worker, opal_ready_fn *ready, void *arg) {
+OPAL_INLINE opal_status opal__poll_once(opal_worker *worker, opal__wait *wait) {
     enum { POLLS_PER_CLOCK = 16 };
-    if (ready(arg))
+    opal_ready_fn *ready = wait->ready;
+    if (ready(wait->arg))
         return OPAL_OK;
     opal__epoll_if_stale(worker);
-    if (opal__poll_batch(worker, ready, arg, 1))
+    if (opal__poll_batch(worker, wait, ready, 1))
         return OPAL_OK;
     bool may_be_due = ++worker->idle.empty_polls % POLLS_PER_CLOCK == 0 ||
                       worker->progress.next_epoll == 0 || opal__needs_epolls(worker);
-    return may_be_due ? opal__wait_last_check(worker, ready, arg, opal__now()) : OPAL_ERR_TIMEOUT;
+    return may_be_due ? opal__wait_last_check(worker, wait, opal__now()) : OPAL_ERR_TIMEOUT;
 }
 
 /* A wait with a positive time-out. */
 opal_status opal__wait_timed(opal_worker *worker, opal__wait *wait, int64_t timeout);
 
-/* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT without setting the error. It is inline
- * so that a host that polls in a loop calls `ready` directly, which takes 2% off HPCC. */
+/* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED without
+ * setting the error. It is inline so that a host that polls in a loop calls `ready` directly, which
+ * takes 2% off HPCC. */
 OPAL_INLINE opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, int64_t timeout) {
-    return timeout <= 0 ? opal__poll_once(worker, wait->ready, wait->arg)
-                        : opal__wait_timed(worker, wait, timeout);
+    return timeout <= 0 ? opal__poll_once(worker, wait) : opal__wait_timed(worker, wait, timeout);
 }
 
-void opal__wait_a_while(opal_worker *worker, int64_t time);
+opal_status opal__wait_a_while(opal_worker *worker, int64_t time);
 
 /* opal__wait_for() in a call that has changed nothing, and so need not wake a leader that sleeps.
  * If the time runs out beside one, `*undisturbed` is set, and the call ends with
@@ -79,16 +113,20 @@ OPAL_INLINE opal_status opal__request_enter_worker(opal_worker *worker, opal_req
     return status ? opal__request_reject(public, status) : OPAL_OK;
 }
 
-/* Waits for a request of a worker with no lock. Most such waits end within the first batch of
- * polls, which is taken here so that nothing stands between a message and the return. */
-OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
-    opal__epoll_if_stale(worker);
+/* One batch of polls for a request, which ends early if a callback is due. */
+OPAL_INLINE void opal__poll_for(opal_worker *worker, const opal__request *request) {
     for (int polls = opal__polls_in_batch(worker);
          polls && request->status == OPAL_PENDING && !opal__callbacks_due(worker); polls--)
         if (!opal__poll(worker))
             opal__relax();
-    return OPAL_LIKELY(request->status == OPAL_OK) ? OPAL_OK
-                                                   : opal__request_wait(request, OPAL_FOREVER);
+}
+
+/* opal__request_finish() on a worker with no lock. Most such waits end within the first batch of
+ * polls, which is taken here so that nothing stands between a message and the return. */
+OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
+    opal__epoll_if_stale(worker);
+    opal__poll_for(worker, request);
+    return OPAL_LIKELY(request->status == OPAL_OK) ? OPAL_OK : opal__request_finish(request);
 }
 
 #endif

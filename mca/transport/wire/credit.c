@@ -42,6 +42,7 @@ void opal__credit_init(opal__peer *peer) {
                                        .header = opal__header(OPAL__CREDIT, (opal_envelope){0})};
     opal__work_init(&peer->wire.window.repay, repay);
     opal__list_init(&peer->wire.in_stalled);
+    opal__list_init(&peer->wire.opened);
 }
 
 void opal__credit_start(opal__peer *peer) {
@@ -129,8 +130,16 @@ void opal__window_open(opal__peer *peer, int number) {
         .size = size,
         .peer = peer,
         .header = opal__header(OPAL__CREDIT, (opal_envelope){.tag = number}) | OPAL_OWN_WINDOW};
+    opal__list_append(&peer->wire.opened, &channel->in_opened);
     opal__work_init(&channel->window.repay, repay);
     opal__peer_defer(peer, &channel->window.repay);
+}
+
+int64_t opal__peer_kept(const opal__peer *peer) {
+    int64_t kept = peer->wire.window.kept;
+    OPAL_LIST_EACH (node, &peer->wire.opened)
+        kept += OPAL_CONTAINER(node, opal__channel, in_opened)->window.kept;
+    return kept;
 }
 
 void opal__windows_open(opal_worker *worker, opal_envelope from) {

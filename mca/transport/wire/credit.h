@@ -80,6 +80,9 @@ OPAL_INLINE void opal__window_release(opal__window *window, size_t eager_bytes) 
     opal__window_consume(window, eager_bytes);
 }
 
+/* What the peer's kept messages cost, in all its windows. Each of them points to it. */
+int64_t opal__peer_kept(const opal__peer *peer);
+
 /* Gives the channel of that number a window of its own, unless it has one. */
 void opal__window_open(opal__peer *peer, int number);
 

@@ -1,10 +1,11 @@
 #include "mca/transport/wire/kinds.h"
 
 #include "mca/transport/core/link.h"
+#include "mca/transport/wire/queue.h"
 #include "opal/util/bytes.h"
 
 bool opal__note_sent(opal__peer *peer, opal_status answer) {
-    peer->wire.holding |= answer == OPAL_PENDING;
+    opal__queue_note_holding(peer, answer);
     peer->worker->progress.activity += answer != OPAL_AGAIN;
     return answer != OPAL_AGAIN;
 }

@@ -16,12 +16,18 @@ OPAL_INLINE void opal__queue_close_direct(opal__peer *peer) {
     peer->wire.direct = 0;
 }
 
+OPAL_INLINE void opal__queue_note_holding(opal__peer *peer, opal_status answer) {
+    if (answer == OPAL_PENDING && OPAL_UNLIKELY(!peer->wire.holding)) {
+        peer->wire.holding = true;
+        peer->wire.held_since = (uint32_t)peer->worker->progress.tick;
+    }
+}
+
 /* Books a message of that length which the transport has taken, with that answer. */
 OPAL_INLINE void opal__queue_count_sent(opal__peer *peer, size_t length, opal_status answer) {
     peer->messages_sent++;
     peer->bytes_sent += length;
-    if (answer == OPAL_PENDING && OPAL_UNLIKELY(!peer->wire.holding))
-        peer->wire.holding = true;
+    opal__queue_note_holding(peer, answer);
 }
 
 /* Hands an eager message to the transport if nothing is in its way, and answers as that does. */
@@ -49,6 +55,7 @@ OPAL_INLINE void opal__queue_place(opal__peer *peer, opal__request *request, opa
     } else if (answer != OPAL_AGAIN) {
         opal__request_complete(request, answer);
     } else {
+        opal__request_date(request);
         opal__request_enter(request, OPAL__QUEUED, &peer->wire.queued);
         opal__queue_close_direct(peer);
         opal__peer_schedule(peer);

@@ -88,6 +88,7 @@ opal_status opal__offer_send(opal__peer *peer, opal__request *request, uint64_t 
         return answer;
     }
     opal__request_enter(request, OPAL__OFFERED, &own->offered);
+    peer->worker->peers.last_offered = peer->link.peer;
     opal__map_add(&own->by_id, &body_of(request)->by_id, transfer->id);
     return answer;
 }
@@ -171,6 +172,7 @@ void opal__offer_accept(opal__peer *peer, opal__request *request, uint64_t id, c
         (opal_transfer){.id = id, .length = length < request->length ? length : request->length};
     memcpy(transfer->key, key, OPAL_KEY_SIZE);
     request->is.outcome = length <= request->length ? OPAL_OK : OPAL_ERR_TRUNCATED;
+    opal__request_date(request);
     opal__request_enter(request, OPAL__MATCHED, &peer->wire.rendezvous.matched);
     opal__peer_defer(peer, &peer->wire.rendezvous.work);
     if (transfer->length == 0)

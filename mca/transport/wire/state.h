@@ -29,7 +29,7 @@ typedef struct opal__channel {
     opal__credit credit; /* its `size` is 0 until the peer has opened it */
     opal__window window; /* likewise, until we have */
     opal__list queued;   /* requests */
-    opal__list in_backlog, in_funded;
+    opal__list in_backlog, in_funded, in_opened;
 } opal__channel;
 
 /* Requests, by their states. */
@@ -43,9 +43,10 @@ typedef struct opal__rendezvous {
 
 typedef struct opal__wire {
     opal_status (*send)(opal_link *, uint64_t, const void *, size_t, unsigned);
-    size_t direct;     /* messages shorter than this skip the queue; 0 while anything is queued */
-    bool holding;      /* the transport has taken messages that have not left */
-    bool said_stalled; /* we have, and no credit has come since */
+    size_t direct;       /* messages shorter than this skip the queue; 0 while anything is queued */
+    bool holding;        /* the transport has taken messages that have not left */
+    uint32_t held_since; /* the tick at which it began to */
+    bool said_stalled;   /* we have, and no credit has come since */
     opal__credit credit;
     opal__window window;
     opal__list held, queued; /* requests */
@@ -54,6 +55,7 @@ typedef struct opal__wire {
     opal__map channels;
     opal__list backlog; /* channels whose requests wait for credit; they take turns */
     opal__list funded;  /* those among them that may have credit of their own */
+    opal__list opened;  /* channels for which we have opened a window */
     opal__list in_stalled;
     opal__rendezvous rendezvous;
 } opal__wire;

@@ -34,7 +34,7 @@ OPAL_API opal_status opal_region_register(opal_worker *worker, void *address, si
 
 /** Makes the region's keys stale, and waits for the accesses that are under way. After OPAL_OK the
  *  handle is freed, and no peer touches the memory. After OPAL_ERR_TIMEOUT, whose error names the
- *  peer, keep the memory and call again. Accepts NULL. */
+ *  peer, or OPAL_ERR_INTERRUPTED, keep the memory and call again. Accepts NULL. */
 OPAL_API opal_status opal_region_destroy(opal_region *region, int64_t timeout);
 
 /** Gives the key with one or both of the rights. */
@@ -76,7 +76,8 @@ typedef struct opal_remote_info {
 OPAL_API opal_status opal_remote_open(opal_worker *worker, const opal_key *key, int64_t timeout,
                                       opal_remote **remote);
 
-/** Flushes with no time limit, frees the handle, and returns the flush's status. Accepts NULL. */
+/** Flushes with no time limit, frees the handle, and returns the flush's status. After
+ *  OPAL_ERR_INTERRUPTED the handle stays open. Accepts NULL. */
 OPAL_API opal_status opal_remote_close(opal_remote *remote);
 
 /** Tells what was opened. It lives as long as the remote. */

@@ -52,7 +52,7 @@ typedef struct opal_endpoint {
      *  transport may change it at any time. */
     bool spin_on_watches;
     /** Its `connect` never answers OPAL_PENDING. An incoming connection may then hold messages
-     *  already, so it is never made to wait. */
+     *  already, so it never waits for this side's own attempt. */
     bool links_at_once;
     /** It links the worker to itself alone, which no other transport is asked to. Its `send` takes
      *  any length, since a blocking send to oneself can only be copied. */

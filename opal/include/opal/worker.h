@@ -22,6 +22,8 @@ enum {
     OPAL_ANY_PEER = -1,  /**< in a receive or a probe */
     OPAL_NULL_PEER = -2, /**< nobody: the call completes at once, with no data */
     OPAL_ANY_TAG = -1,   /**< in a receive or a probe */
+    /** The highest id that a worker can have. A peer that is linked by opal_worker_connect() has a
+     *  number above it, which serves wherever an id does. */
     OPAL_PEER_MAX = (1 << 24) - 1,
     OPAL_CHANNEL_MAX = (1 << 28) - 1,
     OPAL_ADDRESS_MAX = 65535, /**< bytes; most addresses have a few hundred */
@@ -51,7 +53,10 @@ typedef struct opal_received {
 
 enum {
     OPAL_WORKER_THREAD_SAFE = 1 << 0, /**< many threads may call at once */
-    OPAL_WORKER_ONE_HOST = 1 << 1     /**< all peers are on this machine: tcp keeps to loopback */
+    OPAL_WORKER_ONE_HOST = 1 << 1,    /**< all peers are on this machine: tcp keeps to loopback */
+    /** Peers come and go. A wildcard never fails for lack of them, and those whose address was not
+     *  added are forgotten once they have gone and nothing of theirs is left. */
+    OPAL_WORKER_SERVER = 1 << 2
 };
 
 /** Gives the address of a peer that is needed for the first time. The bytes need stay valid only
@@ -95,10 +100,20 @@ OPAL_API opal_status opal_worker_destroy(opal_worker *worker);
  *  They hold a secret, so pass them only to peers. */
 OPAL_API const void *opal_worker_address(const opal_worker *worker, size_t *length);
 
-/** Adds a peer from its address, and gives its id unless `peer` is NULL. No link is made until the
- *  first use. Adding a peer twice does no harm; two workers with one id are OPAL_ERR_EXISTS. */
+/** The same as one word of letters, digits and a colon, for a command line or a file. */
+OPAL_API const char *opal_worker_address_text(const opal_worker *worker);
+
+/** Adds a peer from either form of its address, and gives its id unless `peer` is NULL. No link is
+ *  made until the first use. Adding a peer twice does no harm. A new worker takes over the id of
+ *  one that has gone, unless the id is a rank's; the call waits up to 250 ms to find that out. Two
+ *  live workers with one id are OPAL_ERR_EXISTS. */
 OPAL_API opal_status opal_worker_add_peer(opal_worker *worker, const void *address, size_t length,
                                           int *peer);
+
+/** Starts a new link to the worker with that address text, whatever the ids of the two, and never
+ *  waits for it. Each side knows the other by a new number above OPAL_PEER_MAX, and forgets it once
+ *  it has gone and nothing of its is left. If no link can be made, its requests fail. */
+OPAL_API opal_status opal_worker_connect(opal_worker *worker, const char *address, int *peer);
 
 /* ---- Blocking calls ---- */
 
@@ -214,7 +229,8 @@ OPAL_API void opal_request_cancel(opal_request *request);
 
 /** Runs inside a later call that tests or waits on the worker, and never while another callback of
  *  that worker runs. It may make any call on the worker but opal_worker_destroy(), and may free or
- *  reuse the request. After a failure, opal_last_error() is set for it. */
+ *  reuse the request. After a failure, opal_last_error() is set for it. A C++ exception that leaves
+ *  it leaves that call too, which ends as if interrupted, and the later callbacks still run. */
 typedef void opal_done_fn(opal_request *request, void *arg);
 
 /** Has `done` called once when a started request is complete, also if it is already. That takes the
@@ -267,6 +283,15 @@ OPAL_API opal_status opal_worker_arm(opal_worker *worker);
  *  or signal handler may call it, on any worker. */
 OPAL_API void opal_worker_wake(opal_worker *worker);
 
+/** Ends every wait on the worker with OPAL_ERR_INTERRUPTED, now and until opal_worker_resume(). Any
+ *  thread or signal handler may call these two, on any worker. Requests stay pending, and a call
+ *  that need not wait is not affected, except for opal_worker_progress().
+ *
+ *  A blocking call cancels its own request. If a peer does not let go of that within a second, it
+ *  is disconnected. An interrupted collective call fails its group on all members. */
+OPAL_API void opal_worker_interrupt(opal_worker *worker);
+OPAL_API void opal_worker_resume(opal_worker *worker);
+
 /** Waits until a descriptor of the host's is readable, or returns OPAL_ERR_TIMEOUT. Meanwhile it
  *  moves the messages of the process's thread-safe workers, and of those that this thread was the
  *  last to create or call. It runs no callbacks. Windows lacks it. */
@@ -280,6 +305,15 @@ typedef void opal_gone_fn(void *arg, int peer, const char *reason);
 /** Has `gone` called once for each peer that has ended or ends later, in whatever way. This links
  *  the worker to every peer. NULL stops the calls. */
 OPAL_API opal_status opal_worker_on_peer_gone(opal_worker *worker, opal_gone_fn *gone, void *arg);
+
+/** Ends the link to a peer, without waiting for it. On return every request that names the peer is
+ *  complete, and its buffer free. The peer has then gone like any other, and sees this worker go.
+ *  What has arrived from it can still be received. One that has gone already is no error. */
+OPAL_API opal_status opal_worker_disconnect(opal_worker *worker, int peer);
+
+/** Disconnects a peer, drops its messages that nothing has taken, and frees its memory and its id.
+ *  No opal_gone_fn starts for it after that. A job's rank cannot be forgotten. */
+OPAL_API opal_status opal_worker_forget(opal_worker *worker, int peer);
 
 typedef enum opal_peer_state {
     OPAL_PEER_UNUSED,
@@ -295,6 +329,9 @@ typedef struct opal_peer_info {
     char detail[512];       /**< what that transport says of the link; or why the peer is gone */
     char passed_over[1024]; /**< each better transport, with the reason; else "" */
     uint64_t messages_sent, bytes_sent, messages_received, bytes_received;
+    /** Nanoseconds that calls have waited for it, not counting waits of a few microseconds. A wait
+     *  that names no request counts for the peer of the newest receive, or else of a large send. */
+    int64_t waited;
 } opal_peer_info;
 
 /** Tells how a peer is linked, and what has passed. It makes no link. */

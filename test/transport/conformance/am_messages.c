@@ -190,7 +190,7 @@ static void am_long_body_meets_every_fate(void) {
     AT(parcel_expect(started, at(me.previous, START), LARGE, START + 1));
     for (int fate = 0; fate < KEEP; fate++)
         AT(parcel_end(out[fate], fate < DECLINE ? OPAL_OK : OPAL_DECLINED));
-    CHECK_CONTAINS(opal_last_error(), "declined the body of a message for its handler 5");
+    CHECK_CONTAINS(opal_last_error(), "for handler 5 has failed: the peer has declined it");
     CHECK_STATUS(letter_send(me.next, letter_with_fate(IGNORE)), OPAL_DECLINED);
     for (int fate = KEEP; fate < FATE_COUNT; fate++)
         CHECK_STATUS(opal_request_test(&out[fate]->request), OPAL_PENDING);

@@ -1,0 +1,108 @@
+/* A new worker comes with the id of an earlier one.
+ *
+ * Either the earlier one has ended, perhaps unnoticed, or two live workers share an id by mistake.
+ * So the new one waits while the earlier one's link is tested. If that ends, the new one also waits
+ * until the host has been told, and for a while until it has taken the last messages. The earlier
+ * one then moves to a number, with the messages that are left, and the id is free. */
+#include "mca/transport/core/link.h"
+#include "mca/transport/wait/wait.h"
+#include "mca/transport/wire/queue.h"
+
+/* A test has turns of 20 ms, each with an epoll, so time in which the host computes does not count.
+ * The verdict stands for a few more, in which the transports ask again. */
+enum { TEST_TURNS = 12, VERDICT_TURNS = 3 };
+
+/* The host's own call cannot wait for a worker that computes or a machine that is silent. */
+#define AWAIT_MOST OPAL_MILLISECONDS(250)
+
+/* An empty credit. A machine that has restarted answers it by resetting the link. */
+static bool ping(opal__peer *peer, opal__work *work) {
+    (void)work;
+    return opal__control_send(peer, peer->wire.window.header, 0);
+}
+
+static void take_turn(opal__task *task) {
+    opal__peer *peer = OPAL_CONTAINER(task, opal__peer, succession.task);
+    opal__succession *test = &peer->succession;
+    if (peer->state == OPAL__UNUSED)
+        opal__peer_use(peer->worker, peer->link.peer, &peer);
+    if (test->turns == 0 && peer->state == OPAL__LINKED)
+        opal__peer_defer(peer, &test->ping);
+    bool is_known =
+        peer->state == OPAL__GONE ||
+        (peer->state == OPAL__LINKED && (test->turns != 1 || opal__queue_is_settled(peer)));
+    test->turns = (test->turns + is_known) % (TEST_TURNS + VERDICT_TURNS);
+    if (test->turns || !is_known)
+        opal__task_postpone(peer->worker, task);
+}
+
+void opal__succession_init(opal__peer *peer) {
+    opal__list_init(&peer->succession.task.node);
+    peer->succession.task.run = take_turn;
+    opal__work_init(&peer->succession.ping, ping);
+}
+
+static opal_status id_is_taken(int id) {
+    return OPAL_FAIL(OPAL_ERR_EXISTS,
+                     "two workers have the id %d; give each its own in opal_worker_options, or "
+                     "link them with opal_worker_connect(), which needs none",
+                     id);
+}
+
+static void start_test(opal__peer *peer) {
+    if (opal__list_empty(&peer->succession.task.node))
+        opal__task_defer(peer->worker, &peer->succession.task);
+}
+
+static opal_status free_id(opal__peer *peer) {
+    opal__list_leave(&peer->succession.task.node);
+    opal__peer_renumber(peer);
+    opal__peer_depart(peer);
+    return OPAL_OK;
+}
+
+opal_status opal__succession_try(opal_worker *worker, int id) {
+    if (opal__id_is_promised(worker, id))
+        return id_is_taken(id);
+    opal__peer *peer = opal__peer_find(worker, id);
+    bool is_over = peer->succession.turns >= TEST_TURNS;
+    if (peer->state == OPAL__GONE && !opal__callbacks_announcing(peer) &&
+        (is_over || !opal__peer_kept(peer)))
+        return free_id(peer);
+    if (peer->state == OPAL__LINKED && is_over)
+        return id_is_taken(id);
+    start_test(peer);
+    return OPAL_AGAIN;
+}
+
+typedef struct earlier {
+    opal__wait wait;
+    opal__peer *peer;
+    bool in_callback; /* so that no other runs */
+} earlier;
+
+static bool has_gone(void *arg) {
+    const earlier *self = arg;
+    return self->peer->state == OPAL__GONE &&
+           (self->in_callback || !opal__callbacks_announcing(self->peer));
+}
+
+static void stop_waiting(opal__wait *wait) {
+    OPAL_CONTAINER(wait, earlier, wait)->peer->holds--;
+}
+
+opal_status opal__succession_await(opal_worker *worker, int id) {
+    if (opal__id_is_promised(worker, id))
+        return id_is_taken(id);
+    opal__peer *peer = opal__peer_find(worker, id);
+    earlier self = {{.ready = has_gone, .arg = &self, .unwind = stop_waiting, .is_steadfast = true},
+                    peer,
+                    opal__in_callback(worker)};
+    peer->holds++;
+    start_test(peer);
+    opal__wait_for(worker, &self.wait, AWAIT_MOST);
+    peer->holds--;
+    if (peer->link.peer != id) /* the new one has connected meanwhile, and has the id */
+        return OPAL_OK;
+    return peer->state == OPAL__GONE ? free_id(peer) : id_is_taken(id);
+}

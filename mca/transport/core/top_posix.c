@@ -1,0 +1,108 @@
+/* Answering opal_top, as opal/protocol/top.h describes. */
+#include "opal/protocol/top.h"
+
+#include "mca/transport/core/snapshot.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { QUEUE = 8, UNMAPPED_USER = 65534 };
+
+static size_t at_most(size_t count, size_t most) {
+    return count < most ? count : most;
+}
+
+/* Moves the peers of the first `listed` requests to the front. */
+static void promote_peers(const opal_snapshot *snapshot, size_t listed) {
+    opal_peer_summary *peers = (opal_peer_summary *)snapshot->peers;
+    for (size_t i = 0, front = 0; i < snapshot->peer_count; i++) {
+        size_t request = 0;
+        while (request < listed && snapshot->requests[request].envelope.peer != peers[i].peer)
+            request++;
+        if (request == listed)
+            continue;
+        opal_peer_summary named = peers[i];
+        peers[i] = peers[front];
+        peers[front++] = named;
+    }
+}
+
+static void answer(opal_worker *worker, int fd) {
+    opal_snapshot *snapshot;
+    size_t listed, unmatched;
+    if (opal__snapshot_take(worker, OPAL_TOP_PENDING_MOST, &snapshot, &listed, &unmatched))
+        return;
+    opal__top_reply reply = {
+        OPAL_TOP_VERSION, (uint32_t)at_most(listed, OPAL_TOP_PENDING_MOST), (uint32_t)unmatched,
+        (uint32_t)at_most(snapshot->peer_count, OPAL_TOP_PEERS_MOST), *snapshot};
+    reply.snapshot.requests = reply.snapshot.unmatched = NULL;
+    reply.snapshot.peers = NULL;
+    if (reply.peers < snapshot->peer_count)
+        promote_peers(snapshot, reply.requests);
+    struct iovec parts[] = {{&reply, sizeof reply},
+                            {(void *)snapshot->requests, reply.requests * sizeof(opal_pending)},
+                            {(void *)snapshot->unmatched, reply.unmatched * sizeof(opal_pending)},
+                            {(void *)snapshot->peers, reply.peers * sizeof(opal_peer_summary)}};
+    sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = OPAL_COUNT(parts)}, MSG_NOSIGNAL);
+    opal_snapshot_destroy(snapshot);
+}
+
+/* A user namespace shows every user that it lacks under one id, and then only the right to signal
+ * the asker proves that it is ours. */
+static bool deserves_answer(int fd) {
+    struct ucred asker = {0};
+    socklen_t size = sizeof asker;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &asker, &size) == 0 && asker.uid == geteuid() &&
+           (asker.uid != UNMAPPED_USER || (asker.pid > 0 && kill(asker.pid, 0) == 0)) &&
+           poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 0;
+}
+
+/* Any user can connect, so after one that is refused the listener rests. */
+static void on_asker(opal_watch *watch, unsigned events) {
+    (void)events;
+    opal_worker *worker = OPAL_CONTAINER(watch, opal_worker, top);
+    bool answered = false;
+    for (int i = 0, fd;
+         i <= QUEUE && (fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;
+         i++) {
+        if (deserves_answer(fd)) {
+            answer(worker, fd);
+            answered = true;
+        }
+        close(fd);
+    }
+    if (!answered)
+        opal__poller_pause(worker->progress.poller, watch);
+}
+
+void opal__top_listen(opal_worker *worker, const char *name) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
+                          OPAL_TOP_PREFIX "%u-%ld-%d-%016" PRIx64 "-%s", geteuid(), worker->process,
+                          worker->options.id, worker->self.identity.instance, name ? name : "");
+    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    worker->top = (opal_watch){.fd = fd, .ready = on_asker};
+    opal__poller_overlook(worker->progress.poller, &worker->top);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) != 0 || listen(fd, QUEUE) != 0)
+        opal_last_error_set_errno("cannot listen on a Unix socket");
+    else if (!opal__poller_set(worker->progress.poller, &worker->top, OPAL_READABLE))
+        return;
+    opal_log(&worker->framework->base, OPAL_LOG_INFO, "opal_top will not see this worker: %s",
+             opal_last_error());
+    if (fd >= 0)
+        close(fd);
+}
+
+void opal__top_close(opal_worker *worker) {
+    if (!worker->top.events)
+        return;
+    if (!worker->forked) /* a child shares the epoll set with its parent */
+        opal__poller_set(worker->progress.poller, &worker->top, 0);
+    close(worker->top.fd);
+}
