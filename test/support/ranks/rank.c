@@ -52,6 +52,11 @@ void rank_die(void) {
     abort();
 }
 
+void rank_leave(void) {
+    REQUIRE_OK(rank_close());
+    exit(EXIT_SUCCESS);
+}
+
 static char place_prefix[32];
 
 static void report_place(int signal_number) {

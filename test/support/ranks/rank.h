@@ -134,7 +134,9 @@ void rank_meet(void);
 /* Waits, with no call on the worker, until a rank has ended. */
 void rank_await_end(int other);
 
+/* End the process before the others, by SIGKILL or after closing its worker. */
 _Noreturn void rank_die(void);
+_Noreturn void rank_leave(void);
 
 /* Skips the job, unless another rank fails. The remaining seeds still run. */
 _Noreturn void rank_skip(const char *why);
