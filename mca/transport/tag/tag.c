@@ -119,8 +119,7 @@ static bool is_hosts(opal_envelope envelope) {
 }
 
 static bool describe(const opal__request *request, opal_pending *pending) {
-    bool is_posted = request->status == OPAL_PENDING && request->is.state == OPAL__POSTED &&
-                     !request->is.refused;
+    bool is_posted = request->status == OPAL_PENDING && request->is.state == OPAL__POSTED;
     pending->operation =
         request->is.mode == OPAL__RECEIVES ? OPAL_OPERATION_RECEIVE : OPAL_OPERATION_SEND;
     pending->envelope =

@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# A C++ host's exceptions, and a Python host's Ctrl-C.
+. "$SOURCE/test/support/harness.sh"
+
+needs g++
+export OPAL_MCA_transport=self,sm
+compile exceptions -g -x c++ "$SOURCE/test/transport/exceptions.cpp" -lstdc++
+expect 0 ./exceptions
+
+[[ -z $SANITIZER ]] || skip "Python cannot load a library that was built with a sanitizer"
+expect 0 python3 - "$SOURCE/examples/interrupt.py" "$PREFIX/lib/libopal.so.0" <<'END'
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # an ignored one would be inherited
+with subprocess.Popen([sys.executable, *sys.argv[1:]], stdout=subprocess.PIPE, text=True) as host:
+    host.stdout.readline()
+    while Path(f"/proc/{host.pid}/stat").read_text().rpartition(") ")[2][0] != "S":
+        time.sleep(0.01)
+    time.sleep(0.1)
+    host.send_signal(signal.SIGINT)
+    print(host.stdout.read())
+sys.exit(host.returncode)
+END
+holds out "the worker was interrupted while waiting for the receive from any peer"
