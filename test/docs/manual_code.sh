@@ -107,7 +107,6 @@ static void operations(void) {
     opal_remote *remote;
     opal_key key;
     void *memory;
-    assert(opal_param_set(context, "transport", "self") == OPAL_OK);
     assert(opal_worker_create(context, NULL, &worker) == OPAL_OK);
     assert(set_up(worker) == OPAL_OK && ask(worker, 0, 12) == OPAL_OK && result == 144);
 #include "one-sided.1"
@@ -137,6 +136,25 @@ static void messages(void) {
     opal_worker_destroy(worker);
 }
 
+static void servers(void) {
+    opal_worker *server, *client;
+    opal_request request;
+    opal_received received;
+    char text[16];
+    int peer;
+#include "servers.1"
+#include "servers.2"
+#include "servers.3"
+    assert(opal_request_wait(&request, OPAL_FOREVER) == OPAL_OK);
+    assert(opal_recv(client, (opal_envelope){peer, 1}, text + 8, 8, NULL) == OPAL_OK);
+    assert(strcmp(text + 8, "hello") == 0);
+    assert(opal_issend(client, (opal_envelope){peer, 1}, "", 1, &request) == OPAL_OK);
+#include "servers.4"
+    assert(request.status == OPAL_ERR_PEER_GONE);
+    opal_worker_destroy(client);
+    opal_worker_destroy(server);
+}
+
 static void groups(void) {
     opal_worker *worker;
     double error = 0.5, worst = 0, settings = 1;
@@ -148,6 +166,8 @@ static void groups(void) {
 
 int main(void) {
     assert(opal_context_create(NULL, &context) == OPAL_OK);
+    assert(opal_param_set(context, "transport", "self,sm") == OPAL_OK);
+    servers();
     operations();
     segments();
     heaps();

@@ -149,7 +149,7 @@ OPAL_API opal_status opal_probe(opal_worker *worker, opal_envelope from, int64_t
 /** The barrier of the job's group (see <opal/group.h>): it returns when every member has called it.
  *  In a job, or with a `lookup`, the members are the ranks. Otherwise they are the known ids from 0
  *  up to the first gap, which must lie above every id that was added. If a member has gone, it
- *  fails on all that are left; each of those must still call it or end. */
+ *  fails on all that are left, and so do all later ones. */
 OPAL_API opal_status opal_barrier(opal_worker *worker);
 
 /* ---- Requests ---- */
