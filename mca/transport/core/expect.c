@@ -61,13 +61,13 @@ opal_status opal__peer_expect_slowly(opal_worker *worker, int id) {
 
 static bool is_hopeless(const opal_worker *worker, int id) {
     if (id == OPAL_ANY_PEER)
-        return all_have_gone(worker);
+        return all_have_gone(worker) && !opal__is_server(worker);
     const opal__peer *peer = opal__peer_find(worker, id);
     return (!peer || peer->state == OPAL__GONE) && id >= 0 && !opal__id_is_number(id) &&
            !opal__id_is_promised(worker, id);
 }
 
-void opal__peers_admit_waiting(opal_worker *worker, int id) {
+void opal__peers_admit_slowly(opal_worker *worker, int id) {
     for (int i = 0; i < ADMIT_EPOLLS_MOST && is_hopeless(worker, id) && opal__epoll(worker, 0); i++)
         continue;
 }

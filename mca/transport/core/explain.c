@@ -15,16 +15,15 @@ static bool is_incoming(opal_operation operation) {
 }
 
 /* As in "the receive from rank 1 with tag 41 on channel 0". */
-static void name(const opal_pending *pending, char text[NAME_MAX_BYTES]) {
+static void name(opal_operation operation, opal_envelope envelope, char text[NAME_MAX_BYTES]) {
 #define TEXT(name, words) words,
     static const char *const operations[] = {OPAL_OPERATION_LIST(TEXT)};
-    opal_operation operation = pending->operation;
-    opal_envelope envelope = pending->envelope;
+    bool is_collective = operation >= OPAL_OPERATION_BARRIER && operation <= OPAL_OPERATION_SPLIT;
     snprintf(text, NAME_MAX_BYTES, "the %s", operations[operation]);
-    if (pending->members && envelope.peer == OPAL_NULL_PEER)
+    if (is_collective && envelope.peer == OPAL_NULL_PEER)
         return;
     opal__append(text, NAME_MAX_BYTES, " %s ",
-                 pending->members         ? "with"
+                 is_collective            ? "with"
                  : is_incoming(operation) ? "from"
                                           : "to");
     if (envelope.peer == OPAL_ANY_PEER || envelope.peer == OPAL_NULL_PEER)
@@ -42,28 +41,32 @@ static void name(const opal_pending *pending, char text[NAME_MAX_BYTES]) {
                      envelope.channel);
 }
 
-opal_status opal__pending_failed(const opal_pending *pending, opal_status status) {
+opal_status opal__operation_failed(opal_operation operation, opal_envelope envelope,
+                                   opal_status status) {
     char text[NAME_MAX_BYTES];
-    name(pending, text);
+    name(operation, envelope, text);
     return OPAL_FAIL(status, "%s has failed: %s", text, opal_last_error());
 }
 
 static _Thread_local struct {
-    opal_pending pending;
+    opal_envelope envelope;
+    opal_operation operation;
     opal_status status;
 } unfinished;
 
 static void explain_unfinished(void) {
     char text[NAME_MAX_BYTES];
-    name(&unfinished.pending, text);
+    name(unfinished.operation, unfinished.envelope, text);
     opal_last_error_set("%s while waiting for %s",
                         unfinished.status == OPAL_ERR_TIMEOUT ? "the time ran out"
                                                               : "the worker was interrupted",
                         text);
 }
 
-opal_status opal__pending_unfinished(const opal_pending *pending, opal_status status) {
-    unfinished.pending = *pending;
+opal_status opal__operation_unfinished(opal_operation operation, opal_envelope envelope,
+                                       opal_status status) {
+    unfinished.envelope = envelope;
+    unfinished.operation = operation;
     unfinished.status = status;
     opal__last_error_defer(explain_unfinished);
     return status;
@@ -72,13 +75,13 @@ opal_status opal__pending_unfinished(const opal_pending *pending, opal_status st
 opal_status opal__request_unfinished(const opal__request *request, opal_status status) {
     opal_pending pending;
     opal__request_describe(request, &pending);
-    return opal__pending_unfinished(&pending, status);
+    return opal__operation_unfinished(pending.operation, pending.envelope, status);
 }
 
 opal_status opal__request_failed(const opal__request *request, opal_status status) {
     opal_pending pending;
     opal__request_describe(request, &pending);
-    return opal__pending_failed(&pending, status);
+    return opal__operation_failed(pending.operation, pending.envelope, status);
 }
 
 opal_status opal__bad_buffer(const void *buffer, size_t length) {

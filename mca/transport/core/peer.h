@@ -209,7 +209,12 @@ OPAL_INLINE opal_status opal__peer_expect(opal_worker *worker, int id) {
 
 /* Before a call of the host's that waits for a message from that id. If it would fail for lack of
  * a sender, this lets in the workers that have connected meanwhile. It may poll. */
-void opal__peers_admit_waiting(opal_worker *worker, int id);
+void opal__peers_admit_slowly(opal_worker *worker, int id);
+
+OPAL_INLINE void opal__peers_admit_waiting(opal_worker *worker, int id) {
+    if (OPAL_UNLIKELY(worker->peers.gone || opal__is_server(worker)))
+        opal__peers_admit_slowly(worker, id);
+}
 
 /* The deferred work for `check_wildcards`. */
 void opal__peers_check_wildcards(opal_worker *worker);

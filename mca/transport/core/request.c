@@ -94,23 +94,26 @@ static void abandon(opal__wait *interrupted) {
     }
 }
 
+OPAL_NOINLINE static opal_status end_interrupted(opal__wait *wait) {
+    const opal__request *request = wait->request;
+    abandon(wait);
+    if (request->status == OPAL_ERR_CANCELLED)
+        return opal__request_unfinished(request, OPAL_ERR_INTERRUPTED);
+    opal_status status = result_of(request);
+    return status == OPAL_ERR_PEER_GONE
+               ? OPAL_FAIL(OPAL_ERR_INTERRUPTED, "the worker was interrupted, and %s",
+                           opal_last_error())
+               : status;
+}
+
 OPAL_INLINE opal_status finish(opal__request *request, bool runs_callbacks) {
     opal_worker *worker = request->worker;
     opal__wait wait = {.ready = is_complete, .arg = request, .request = request, .unwind = abandon};
     if (runs_callbacks && opal__callbacks_due(worker))
         opal__callbacks_run(worker, &wait);
-    if (is_complete(request) || !opal__wait_timed(worker, &wait, OPAL_FOREVER))
-        return result_of(request);
-    opal__request_unfinished(request, OPAL_ERR_INTERRUPTED);
-    char error[OPAL_LINE_MAX] = "";
-    opal__append(error, sizeof error, "%s", opal_last_error());
-    abandon(&wait);
-    if (request->status == OPAL_ERR_CANCELLED)
-        return OPAL_FAIL(OPAL_ERR_INTERRUPTED, "%s", error);
-    if (request->status != OPAL_ERR_PEER_GONE)
-        return result_of(request);
-    opal__request_result(request);
-    return OPAL_FAIL(OPAL_ERR_INTERRUPTED, "the worker was interrupted, and %s", opal_last_error());
+    return is_complete(request) || !opal__wait_timed(worker, &wait, OPAL_FOREVER)
+               ? result_of(request)
+               : end_interrupted(&wait);
 }
 
 opal_status opal__request_finish(opal__request *request) {
@@ -128,7 +131,7 @@ opal_status opal__request_test_own(opal__request *request) {
 
 /* ---- The host's requests ---- */
 
-static opal_status wait_for(opal_request *public, int64_t timeout, bool explains) {
+OPAL_INLINE opal_status wait_for(opal_request *public, int64_t timeout, bool explains) {
     opal__request *request = (opal__request *)public;
     if (!request)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the request is NULL");

@@ -146,11 +146,13 @@ opal_status opal__request_result(const opal__request *request);
 
 /* These put an operation's name before the error, which is its cause. */
 opal_status opal__request_failed(const opal__request *request, opal_status status);
-opal_status opal__pending_failed(const opal_pending *pending, opal_status status);
+opal_status opal__operation_failed(opal_operation operation, opal_envelope envelope,
+                                   opal_status status);
 
 /* For a wait that has ended with OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED. They are cheap. */
 opal_status opal__request_unfinished(const opal__request *request, opal_status status);
-opal_status opal__pending_unfinished(const opal_pending *pending, opal_status status);
+opal_status opal__operation_unfinished(opal_operation operation, opal_envelope envelope,
+                                       opal_status status);
 
 /* ---- completion_queue.c ---- */
 

@@ -118,12 +118,13 @@ static int add_waits(opal__collector *collector) {
         opal__long_wait *listed = opal__long_wait_at(node);
         opal__long_wait_account(collector->worker, listed, now);
         count++;
-        if (!listed->wait->subject)
-            continue;
-        opal_pending pending = *listed->wait->subject;
-        pending.age = now - listed->began;
-        pending.awaited = true;
-        opal__snapshot_add(collector, pending, NULL);
+        if (listed->wait->from)
+            opal__snapshot_add(collector,
+                               (opal_pending){.envelope = *listed->wait->from,
+                                              .operation = listed->wait->operation,
+                                              .awaited = true,
+                                              .age = now - listed->began},
+                               NULL);
     }
     return count;
 }

@@ -8,7 +8,7 @@ typedef struct signal_wait {
     opal__wait wait;
     opal_region *region;
     uint64_t seen;
-    int peer;
+    opal_envelope from;  /* only its peer counts */
     opal_status failure; /* that peer has gone */
 } signal_wait;
 
@@ -42,7 +42,7 @@ bool opal__signals_arm(opal_worker *worker) {
 bool opal__signals_await_any(opal_worker *worker) {
     if (opal__rma_of(worker))
         OPAL_LIST_EACH (node, &opal__rma_of(worker)->waits)
-            if (wait_at(node)->peer == OPAL_ANY_PEER)
+            if (wait_at(node)->from.peer == OPAL_ANY_PEER)
                 return true;
     return false;
 }
@@ -51,7 +51,7 @@ void opal__signals_fail(opal_worker *worker, int id, opal_status failure) {
     if (!opal__rma_of(worker))
         return;
     OPAL_LIST_EACH (node, &opal__rma_of(worker)->waits) {
-        if (wait_at(node)->peer == id) {
+        if (wait_at(node)->from.peer == id) {
             wait_at(node)->failure = failure;
             worker->progress.activity++;
         }
@@ -79,8 +79,8 @@ static opal_status await(opal_region *region, signal_wait *self, int64_t timeout
     opal__rma *rma = opal__rma_of(worker);
     if (opal__list_empty(&region->in_watched) && !region->stale)
         opal__list_append(&rma->watched, &region->in_watched);
-    opal__peers_admit_waiting(worker, self->peer);
-    opal_status status = is_signalled(self) ? OPAL_OK : opal__peer_expect(worker, self->peer);
+    opal__peers_admit_waiting(worker, self->from.peer);
+    opal_status status = is_signalled(self) ? OPAL_OK : opal__peer_expect(worker, self->from.peer);
     if (status)
         return is_signalled(self) ? OPAL_OK : status;
     opal__list_append(&rma->waits, &self->in_waits);
@@ -91,8 +91,8 @@ static opal_status await(opal_region *region, signal_wait *self, int64_t timeout
     if (region->stale)
         return OPAL_FAIL(OPAL_ERR_NOT_FOUND,
                          "the region is being destroyed, and gets no more signals");
-    return status ? opal__pending_unfinished(self->wait.subject, status)
-                  : opal__peer_explain(worker, self->peer, self->failure);
+    return status ? opal__operation_unfinished(OPAL_OPERATION_SIGNAL, self->from, status)
+                  : opal__peer_explain(worker, self->from.peer, self->failure);
 }
 
 opal_status opal_region_wait(opal_region *region, int peer, uint64_t *signals, int64_t timeout) {
@@ -102,15 +102,15 @@ opal_status opal_region_wait(opal_region *region, int peer, uint64_t *signals, i
     opal_status status = opal__enter(worker);
     if (status)
         return status;
-    opal_pending subject = {.envelope.peer = peer, .operation = OPAL_OPERATION_SIGNAL};
     signal_wait self = {.wait = {.ready = has_ended,
                                  .arg = &self,
-                                 .subject = &subject,
+                                 .from = &self.from,
+                                 .operation = OPAL_OPERATION_SIGNAL,
                                  .unwind = stop_waiting,
                                  .watches_memory = true},
                         .region = region,
                         .seen = *signals,
-                        .peer = peer};
+                        .from.peer = peer};
     region->holders++;
     if (!(status = await(region, &self, timeout)))
         *signals = atomic_load(&region->place.slot->signals);

@@ -65,11 +65,6 @@ static opal_status copy_in(opal__peer *peer, opal_envelope to, const void *data,
     return OPAL_OK;
 }
 
-static opal_status failed(opal_envelope to, opal_status status) {
-    return opal__pending_failed(&(opal_pending){.envelope = to, .operation = OPAL_OPERATION_SEND},
-                                status);
-}
-
 /* The result of a send for which the transport has answered, with no copy in the buffer. */
 OPAL_INLINE opal_status sent(opal__peer *peer, opal_status answer, const void *data,
                              size_t length) {
@@ -101,7 +96,9 @@ OPAL_NOINLINE static opal_status bsend_slowly(opal_worker *worker, opal_envelope
     status = try_bsend(worker, to, data, length);
     if (status == OPAL_AGAIN && opal__epoll(worker, 0))
         status = try_bsend(worker, to, data, length);
-    return opal__leave(worker, status && status != OPAL_AGAIN ? failed(to, status) : status);
+    return opal__leave(worker, status && status != OPAL_AGAIN
+                                   ? opal__operation_failed(OPAL_OPERATION_SEND, to, status)
+                                   : status);
 }
 
 opal_status opal_bsend(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
@@ -110,7 +107,8 @@ opal_status opal_bsend(opal_worker *worker, opal_envelope to, const void *data, 
     if (OPAL_UNLIKELY(answer == OPAL_AGAIN))
         return bsend_slowly(worker, to, data, length);
     opal_status status = sent(peer, answer, data, length);
-    return OPAL_UNLIKELY(status) ? failed(to, status) : OPAL_OK;
+    return OPAL_UNLIKELY(status) ? opal__operation_failed(OPAL_OPERATION_SEND, to, status)
+                                 : OPAL_OK;
 }
 
 opal_status opal_worker_attach_buffer(opal_worker *worker, void *buffer, size_t size) {

@@ -4,9 +4,9 @@
 
 typedef struct probe {
     opal__list in_probes;
-    opal__wait wait;
+    opal__wait *wait;
     opal_worker *worker;
-    opal_pending subject;
+    opal_envelope from;
     opal__match_entry *found;
     opal_status failure; /* no message can come */
 } probe;
@@ -17,30 +17,30 @@ static probe *probe_at(opal__list *node) {
 
 void opal__probes_wake(opal__tag *tag, opal_envelope message) {
     OPAL_LIST_EACH (node, &tag->probes)
-        if (opal__match_fits(probe_at(node)->subject.envelope, message))
-            opal__wait_wake(&probe_at(node)->wait);
+        if (opal__match_fits(probe_at(node)->from, message))
+            opal__wait_wake(probe_at(node)->wait);
 }
 
 void opal__probes_fail(opal_worker *worker, int id, opal_status failure) {
     OPAL_LIST_EACH (node, &opal__tag_of(worker)->probes) {
-        if (probe_at(node)->subject.envelope.peer != id)
+        if (probe_at(node)->from.peer != id)
             continue;
         probe_at(node)->failure = failure;
-        opal__wait_wake(&probe_at(node)->wait);
+        opal__wait_wake(probe_at(node)->wait);
         worker->progress.activity++;
     }
 }
 
 bool opal__probes_await_any(const opal__tag *tag) {
     OPAL_LIST_EACH (node, &tag->probes)
-        if (probe_at(node)->subject.envelope.peer == OPAL_ANY_PEER)
+        if (probe_at(node)->from.peer == OPAL_ANY_PEER)
             return true;
     return false;
 }
 
 void opal__probes_open_windows(opal__peer *peer) {
     OPAL_LIST_EACH (node, &opal__tag_of(peer->worker)->probes) {
-        opal_envelope from = probe_at(node)->subject.envelope;
+        opal_envelope from = probe_at(node)->from;
         if (opal__match_fits_peer(from, peer->link.peer))
             opal__window_open(peer, from.channel);
     }
@@ -48,33 +48,34 @@ void opal__probes_open_windows(opal__peer *peer) {
 
 static bool has_ended(void *arg) {
     probe *self = arg;
-    self->found =
-        opal__match_message(&opal__tag_of(self->worker)->unexpected, self->subject.envelope);
-    return self->failure || self->found;
+    self->found = opal__match_message(&opal__tag_of(self->worker)->unexpected, self->from);
+    return self->found || self->failure;
 }
 
 static void stop_probing(opal__wait *wait) {
-    opal__list_remove(&OPAL_CONTAINER(wait, probe, wait)->in_probes);
+    opal__list_remove(&((probe *)wait->arg)->in_probes);
+}
+
+static opal_status failed(const probe *self, opal_status status) {
+    return opal__operation_failed(OPAL_OPERATION_PROBE, self->from, status);
 }
 
 static opal_status await_message(probe *self, int64_t timeout, bool *undisturbed) {
     opal_worker *worker = self->worker;
-    opal_envelope from = self->subject.envelope;
     opal_status status;
-    opal__peers_admit_waiting(worker, from.peer);
+    opal__peers_admit_waiting(worker, self->from.peer);
     if (has_ended(self))
         return OPAL_OK;
-    if ((status = opal__peer_expect(worker, from.peer)))
-        return opal__pending_failed(&self->subject, status);
-    opal__windows_await(worker, from);
+    if ((status = opal__peer_expect(worker, self->from.peer)))
+        return failed(self, status);
+    opal__windows_await(worker, self->from);
     opal__list_append(&opal__tag_of(worker)->probes, &self->in_probes);
-    status = opal__wait_quietly(worker, &self->wait, timeout, undisturbed);
-    stop_probing(&self->wait);
+    status = opal__wait_quietly(worker, self->wait, timeout, undisturbed);
+    stop_probing(self->wait);
     if (status)
-        return opal__pending_unfinished(&self->subject, status);
+        return opal__operation_unfinished(OPAL_OPERATION_PROBE, self->from, status);
     return self->found ? OPAL_OK
-                       : opal__pending_failed(&self->subject,
-                                              opal__peer_explain(worker, from.peer, self->failure));
+                       : failed(self, opal__peer_explain(worker, self->from.peer, self->failure));
 }
 
 static opal_message *claim(opal__tag *tag, opal__match_entry *entry) {
@@ -91,13 +92,14 @@ opal_status opal_probe(opal_worker *worker, opal_envelope from, int64_t timeout,
     opal_status status = opal__check_pattern(from, NULL, 0);
     if (status || (status = opal__enter(worker)))
         return status;
-    probe self = {.wait = {.ready = has_ended,
-                           .arg = &self,
-                           .subject = &self.subject,
-                           .unwind = stop_probing,
-                           .woken_by_owner = true},
-                  .worker = worker,
-                  .subject = {.envelope = from, .operation = OPAL_OPERATION_PROBE}};
+    opal__wait wait;
+    probe self = {.wait = &wait, .worker = worker, .from = from};
+    wait = (opal__wait){.ready = has_ended,
+                        .arg = &self,
+                        .from = &self.from,
+                        .operation = OPAL_OPERATION_PROBE,
+                        .unwind = stop_probing,
+                        .woken_by_owner = true};
     bool undisturbed = false;
     if (from.peer != OPAL_NULL_PEER && (status = await_message(&self, timeout, &undisturbed)))
         return opal__leave_after_wait(worker, status, undisturbed);

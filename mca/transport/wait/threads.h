@@ -18,9 +18,12 @@ typedef struct opal__wait {
     void *arg;
     /* The wait cannot end before this request has, if it is not NULL. `ready` may change it. */
     opal__request *request;
-    const opal_pending *subject; /* what it is, if it has no request and a snapshot is to show it */
+    /* If it has no request and a snapshot is to show it: whom it waits for, in which `operation`.
+     */
+    const opal_envelope *from;
     /* Optional. Undoes what its caller has set up, when an exception leaves a callback. */
     void (*unwind)(struct opal__wait *wait);
+    uint8_t operation;
     bool woken_by_owner; /* opal__wait_wake() is called whenever `ready` may have turned true */
     bool watches_memory; /* `ready` may turn true while polls find nothing */
     bool is_steadfast;   /* an interrupt does not end it */

@@ -19,8 +19,8 @@ typedef struct wait_times {
 
 static int awaited_peer(opal_worker *worker, const opal__wait *wait) {
     opal_pending pending;
-    if (wait->subject)
-        return wait->subject->envelope.peer;
+    if (wait->from)
+        return wait->from->peer;
     if (wait->request) {
         opal__request_describe(wait->request, &pending);
         return pending.envelope.peer;
