@@ -1,4 +1,4 @@
-/* Fuzzes a worker's address, as given to opal_worker_add_peer() and as a lookup's answer. The
+/* Fuzzes a worker's address, in bytes or as text, as the host gives it and as a lookup does. The
  * worker has no transport but self, so nothing that an input names is ever contacted. */
 #include <opal.h>
 
@@ -47,14 +47,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     require(opal_worker_create(context, &options, &worker) == OPAL_OK);
     use_peer(worker, 1);
 
-    /* An id near the limit is fine, but its table of peers would make the fuzzer crawl. */
     int peer = -1, again = -1;
-    if ((size < 7 || data[6] < 2) && opal_worker_add_peer(worker, data, size, &peer) == OPAL_OK) {
+    if (opal_worker_add_peer(worker, data, size, &peer) == OPAL_OK) {
         require(opal_worker_add_peer(worker, data, size, &again) == OPAL_OK && again == peer);
         require(peer > 0 && peer <= OPAL_PEER_MAX);
-        require(opal_worker_add_peer(worker, data, size - 1, NULL) == OPAL_ERR_DAMAGED);
+        require(*data != 'O' || data[2] != 'W' ||
+                opal_worker_add_peer(worker, data, size - 1, NULL) == OPAL_ERR_DAMAGED);
         use_peer(worker, peer);
     }
+    char *text = strndup((const char *)data, size);
+    if (opal_worker_connect(worker, text, &peer) == OPAL_OK)
+        use_peer(worker, peer);
+    free(text);
     require(opal_worker_destroy(worker) == OPAL_OK);
     return 0;
 }

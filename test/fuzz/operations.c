@@ -197,12 +197,8 @@ static void link_sides(void) {
 }
 
 static void close_side(side *self) {
-    opal_worker_destroy(self->worker);
+    close_worker(self->worker, self->requests, self->buffers, self->count);
     free(self->memory);
-    for (size_t i = 0; i < self->count; i++) {
-        require(self->requests[i].status != OPAL_PENDING);
-        free(self->buffers[i]);
-    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

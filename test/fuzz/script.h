@@ -52,4 +52,14 @@ static inline void introduce(opal_worker *worker, const opal_worker *peer) {
     require(opal_worker_add_peer(worker, address, length, NULL) == OPAL_OK);
 }
 
+/* Destroys a worker, which must complete its requests, and frees their buffers. */
+static inline void close_worker(opal_worker *worker, const opal_request *requests,
+                                void *const *buffers, size_t count) {
+    opal_worker_destroy(worker);
+    for (size_t i = 0; i < count; i++) {
+        require(requests[i].status != OPAL_PENDING);
+        free(buffers[i]);
+    }
+}
+
 #endif

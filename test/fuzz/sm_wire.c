@@ -65,14 +65,6 @@ static void step(side sides[2], script *from) {
         opal_worker_progress(self->worker, 0);
 }
 
-static void close_side(side *self) {
-    opal_worker_destroy(self->worker);
-    for (size_t i = 0; i < self->count; i++) {
-        require(self->requests[i].status != OPAL_PENDING);
-        free(self->buffers[i]);
-    }
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static opal_context *context;
     context = context ? context : create_context();
@@ -88,7 +80,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     script from = {data, data + size};
     while (from.next < from.end)
         step(sides, &from);
-    close_side(&sides[0]);
-    close_side(&sides[1]);
+    for (side *self = sides; self < sides + 2; self++)
+        close_worker(self->worker, self->requests, self->buffers, self->count);
     return 0;
 }
