@@ -43,7 +43,6 @@ libopal_la_LIBADD = libutil.la $(LTDL_LIBS) $(BUILT_IN_PARTS)
 libopal_la_DEPENDENCIES = $(filter %.la %.lo,$(libopal_la_LIBADD)) libopal.map
 libopal_la_LDFLAGS = -no-undefined -Wl,--gc-sections
 $(libopal_la_OBJECTS): config.status
-mca/transport/core/%-callback.lo: AM_CFLAGS += -fexceptions
 
 DIRECTORIES = -DOPAL_DIR_PREFIX='"$(prefix)"' -DOPAL_DIR_BIN='"$(bindir)"' \
 	-DOPAL_DIR_LIB='"$(libdir)"' -DOPAL_DIR_LIBEXEC='"$(libexecdir)"' \

@@ -18,8 +18,8 @@
 /* The limits keep a reply within a socket's buffer, and bound what an asker can cost a worker. */
 enum { OPAL_TOP_VERSION = 1, OPAL_TOP_PENDING_MOST = 512, OPAL_TOP_PEERS_MOST = 768 };
 
-/* It is followed by that many opal_pending, opal_pending and opal_peer_summary. They are the first
- * of the snapshot's, but for the peers, among which those of the listed requests come first. */
+/* It is followed by that many opal_pending, opal_pending and opal_peer_summary. If the snapshot has
+ * more, they include the awaited requests, the oldest messages, and the listed requests' peers. */
 typedef struct opal__top_reply {
     uint32_t version;
     uint32_t requests, unmatched, peers;

@@ -90,6 +90,16 @@ void try_in(const std::function<void()> &make_due, const std::function<void()> &
     CHECK(opal_recv(worker, at(0, 1), &byte, 1, nullptr) == OPAL_OK && byte == 0);
 }
 
+// A receive that is complete returns, and leaves the callbacks for later.
+void keep_message() {
+    char byte = 1;
+    calls = 0;
+    make_handlers_due(1);
+    CHECK(opal_send(worker, at(0, 1), "", 1) == OPAL_OK);
+    CHECK(opal_recv(worker, at(0, 1), &byte, 1, nullptr) == OPAL_OK && byte == 0);
+    try_in([] {}, [] { opal_worker_progress(worker, 0); });
+}
+
 void try_all(opal_context *context, unsigned flags) {
     opal_worker_options options = {};
     options.size = sizeof options;
@@ -126,6 +136,7 @@ void try_all(opal_context *context, unsigned flags) {
         try_in([] { make_handlers_due(OPAL_AM_SHORT_MAX + 1); }, wait);
         try_in(make_ends_due, wait);
     }
+    keep_message();
     try_in(make_requests_due, [] { opal_barrier(worker); });
     CHECK(opal_barrier(worker) == OPAL_ERR_PEER_GONE);
     CHECK(opal_worker_destroy(worker) == OPAL_OK && opal_worker_destroy(other) == OPAL_OK);

@@ -4,8 +4,14 @@
 
 needs g++
 export OPAL_MCA_transport=self,sm
-compile exceptions -g -x c++ "$SOURCE/test/transport/exceptions.cpp" -lstdc++
+compile exceptions.o -c -g "$SOURCE/test/transport/exceptions.cpp"
+compile exceptions exceptions.o -lstdc++
 expect 0 ./exceptions
+if [[ -z $SANITIZER ]]; then # the host's own copy of the unwinder is hidden from libopal
+    g++ -static-libgcc -static-libstdc++ exceptions.o "-L$PREFIX/lib" -lopal \
+        "-Wl,-rpath,$PREFIX/lib" -o exceptions
+    expect 0 ./exceptions
+fi
 
 [[ -z $SANITIZER ]] || skip "Python cannot load a library that was built with a sanitizer"
 expect 0 python3 - "$SOURCE/examples/interrupt.py" "$PREFIX/lib/libopal.so.0" <<'END'

@@ -67,7 +67,7 @@ static opal_status set_handler(opal_worker *worker, size_t id, opal__am_handler 
         opal__wait_for(worker,
                        &(opal__wait){.ready = has_returned,
                                      .arg = &(handler_wait){am, am->handled},
-                                     .is_steadfast = true},
+                                     .ignores_interrupts = true},
                        OPAL_FOREVER);
     return OPAL_OK;
 }

@@ -234,7 +234,8 @@ opal__am_peer *opal__am_current_sender(const opal__am *am) {
 /* Handles a sender's waiting messages, up to one that has to wait on. */
 OPAL_NOINLINE static void run_waiting(opal_worker *worker, opal__am *am, opal__am_peer *sender) {
     while (!opal__list_empty(&sender->waiting)) {
-        opal__list *node = sender->waiting.next;
+        opal__list *node =
+            sender->waiting.next; /* NOLINT(clang-analyzer-unix.Malloc): it is unlinked */
         arrival *message = arrival_at(node);
         if (sender->is_paused)
             return;
@@ -261,9 +262,11 @@ static bool set_aside(const arrival *message) {
     opal__am_peer *sender = sender_of(message);
     arrival *block = sender->has_gap ? NULL : malloc(size_of(message));
     if (!block) {
+        if (!sender->has_gap)
+            opal__link_out_of_memory(sender->peer);
         sender->has_gap = true;
         opal__window_release(message->window, message->charge);
-        return opal__link_out_of_memory(sender->peer);
+        return false;
     }
     bool is_first = opal__list_empty(&sender->waiting);
     memcpy(block, message, size_of(message));

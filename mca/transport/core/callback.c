@@ -4,11 +4,7 @@
 #include "mca/transport/core/request.h"
 #include "mca/transport/wait/wait.h"
 
-/* This file is built with -fexceptions, for which the compiler refers to these. A program that can
- * throw has them, and libopal need not link libgcc_s for all the others. */
-#ifdef __ELF__
-__asm__(".weak __gcc_personality_v0, _Unwind_Resume");
-#endif
+#include <unwind.h>
 
 static void call_done(opal_worker *worker, opal__request *request) {
     opal_done_fn *done = request->done;
@@ -26,13 +22,12 @@ static void call_done(opal_worker *worker, opal__request *request) {
 static void call_gone(opal_worker *worker, opal__peer *peer) {
     opal_gone_fn *gone = worker->callbacks.on_gone;
     void *arg = worker->callbacks.on_gone_arg;
-    int id = peer->link.peer;
     opal__list_leave(&peer->in_state);
     peer->announced = gone != NULL;
     worker->callbacks.departing = peer;
     opal__leave(worker, OPAL_OK);
-    if (gone) /* the reason never changes */
-        gone(arg, id, opal__peer_reason(peer));
+    if (gone) /* neither of the two changes */
+        gone(arg, peer->announced_id, opal__peer_reason(peer));
     opal__reenter(worker);
     worker->callbacks.departing = NULL;
 }
@@ -48,13 +43,36 @@ static void run_others(opal_worker *worker) {
         call_gone(worker, OPAL_CONTAINER(peers->next, opal__peer, in_state));
 }
 
+OPAL_NOINLINE static void run_all(opal_worker *worker) {
+    opal__callbacks *callbacks = &worker->callbacks;
+    callbacks->running = opal__thread();
+    worker->progress.activity++;
+    /* Only those that are due now, since a callback may make another due for ever. */
+    bool more = !opal__list_empty(&callbacks->requests);
+    for (const opal__list *last = callbacks->requests.prev; more;) {
+        more = callbacks->requests.next != last;
+        call_done(worker, opal__request_at(callbacks->requests.next));
+    }
+    if (callbacks->others_due)
+        run_others(worker);
+    callbacks->running = 0;
+}
+
+/* ---- Exceptions ----
+ *
+ * An unwinder calls the personality routine of each frame that an exception leaves. Ours cleans up
+ * right there, while the frames of the host's call are still whole. A cleanup attribute would need
+ * libgcc_s, and would not work with the copy of the unwinder that a host may have linked in. */
+
 typedef struct run {
-    opal_worker *worker; /* NULL once it has ended well */
+    opal_worker *worker;
     opal__wait *wait;
+    const struct run *outer; /* on another worker */
 } run;
 
-/* The frames of the host's call are still whole, and none of their code will run again. */
-OPAL_NOINLINE static void unwind(opal_worker *worker, opal__wait *wait) {
+static _Thread_local const run *innermost;
+
+static void unwind(opal_worker *worker, opal__wait *wait) {
     opal__callbacks *callbacks = &worker->callbacks;
     opal__reenter(worker);
     opal__list_move(&callbacks->peers_now, &callbacks->peers);
@@ -69,27 +87,36 @@ OPAL_NOINLINE static void unwind(opal_worker *worker, opal__wait *wait) {
     opal__leave(worker, OPAL_OK);
 }
 
-OPAL_INLINE void end_run(const run *self) {
-    if (self->worker)
-        unwind(self->worker, self->wait);
+/* It needs none of the further arguments. */
+__attribute__((used)) int opal__callbacks_personality(int version, _Unwind_Action actions);
+
+int opal__callbacks_personality(int version, _Unwind_Action actions) {
+    (void)version;
+    if (actions & _UA_CLEANUP_PHASE) {
+        const run *left = innermost;
+        innermost = left->outer;
+        unwind(left->worker, left->wait);
+    }
+    return _URC_CONTINUE_UNWIND;
 }
 
-void opal__callbacks_run(opal_worker *worker, opal__wait *wait) {
-    opal__callbacks *callbacks = &worker->callbacks;
-    __attribute__((cleanup(end_run))) run self = {worker, wait};
-    callbacks->running = opal__thread();
-    worker->progress.activity++;
-    /* Only those that are due now, since a callback may make another due for ever. */
-    bool more = !opal__list_empty(&callbacks->requests);
-    for (const opal__list *last = callbacks->requests.prev; more;) {
-        more = callbacks->requests.next != last;
-        call_done(worker, opal__request_at(callbacks->requests.next));
-    }
-    if (callbacks->others_due)
-        run_others(worker);
-    callbacks->running = 0;
-    self.worker = NULL;
+/* 0x1b is DW_EH_PE_pcrel | DW_EH_PE_sdata4. Windows and 32-bit Arm unwind in other ways. */
+#if defined __GCC_HAVE_DWARF2_CFI_ASM && defined __ELF__ && !defined __arm__
+#define SET_PERSONALITY() __asm__(".cfi_personality 0x1b, opal__callbacks_personality")
+#else
+#define SET_PERSONALITY() ((void)0)
+#endif
+
+/* It has no branch, so the compiler cannot split it into parts that lack the routine. */
+OPAL_NOINLINE void opal__callbacks_run(opal_worker *worker, opal__wait *wait) {
+    SET_PERSONALITY();
+    run self = {worker, wait, innermost};
+    innermost = &self;
+    run_all(worker);
+    innermost = self.outer;
 }
+
+/* ---- The host's calls ---- */
 
 void opal_request_on_done(opal_request *public, opal_done_fn *done, void *arg) {
     opal__request *request = (opal__request *)public;
@@ -115,6 +142,7 @@ void opal__callbacks_announce(opal__peer *peer) {
     if (!callbacks->on_gone || peer->announced || opal__peer_is_self(peer))
         return;
     opal__list_append(&callbacks->peers, &peer->in_state);
+    peer->announced_id = peer->link.peer;
     peer->announced = callbacks->others_due = true;
 }
 

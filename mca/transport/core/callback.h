@@ -19,6 +19,13 @@ OPAL_INLINE bool opal__in_callback(const opal_worker *worker) {
  * call too: the `wait` of that call is unwound unless it is NULL, and the worker is left. */
 void opal__callbacks_run(opal_worker *worker, struct opal__wait *wait);
 
+/* At the start of a call that waits for a message. It could fail before it has run any callback,
+ * and a new worker cannot take an id until the host has been told of the earlier one's end. */
+OPAL_INLINE void opal__callbacks_tell_of_ends(opal_worker *worker, struct opal__wait *wait) {
+    if (OPAL_UNLIKELY(!opal__list_empty(&worker->callbacks.peers)) && opal__callbacks_due(worker))
+        opal__callbacks_run(worker, wait);
+}
+
 /* Has the host told of a peer's end, if it wants that and has not been. The second tells whether
  * that is still to come or under way, for a peer that has gone. */
 void opal__callbacks_announce(opal__peer *peer);

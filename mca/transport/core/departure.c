@@ -22,11 +22,8 @@ static void uncount(opal__peer *peer) {
     peer->forgotten = true;
 }
 
-/* It sees to a few more than have come since its last run, oldest first, and so takes constant time
- * for each. As a task it runs where no caller holds a peer that has gone. */
-void opal__departed_sweep(opal__task *task) {
-    opal__peers *peers = OPAL_CONTAINER(task, opal__peers, sweep);
-    for (size_t turns = 2 * peers->unswept; turns && peers->departed_count; turns--) {
+void opal__departed_sweep(opal__peers *peers, size_t turns) {
+    for (; turns && peers->departed_count; turns--) {
         opal__peer *peer = OPAL_CONTAINER(peers->departed.next, opal__peer, in_departed);
         if (!peer->forgotten && peers->departed_count <= DEPARTED_KEPT)
             break;
@@ -39,6 +36,12 @@ void opal__departed_sweep(opal__task *task) {
             opal__peer_free(peer);
         }
     }
+}
+
+/* It sees to a few more than have come since its last run, and so takes constant time for each. */
+void opal__departed_sweep_new(opal__task *task) {
+    opal__peers *peers = OPAL_CONTAINER(task, opal__peers, sweep);
+    opal__departed_sweep(peers, 2 * peers->unswept);
     peers->unswept = 0;
 }
 
@@ -82,7 +85,7 @@ static void end(opal__peer *peer, opal_status failure) {
 
     if (opal__id_is_number(id))
         opal__map_remove(&worker->peers.by_instance, &peer->by_instance);
-    bool is_named = peer->dialing.address || opal__id_is_promised(worker, id);
+    bool is_named = peer->dialing.address || opal__is_rank_or_self(worker, id);
     if (opal__id_is_number(id) || (opal__is_server(worker) && !is_named))
         opal__peer_depart(peer);
 }
@@ -105,10 +108,8 @@ void opal__peer_disconnect(opal__peer *peer, const char *why) {
 }
 
 void opal__peer_abandon(opal_worker *worker, int id) {
-    if (id != worker->options.id)
-        opal__peer_disconnect(
-            opal__peer_find(worker, id),
-            "this worker has disconnected it, since it held up an interrupted call");
+    opal__peer_disconnect(opal__peer_find(worker, id),
+                          "this worker has disconnected it, since it held up an interrupted call");
 }
 
 opal_status opal__peer_explain(const opal_worker *worker, int id, opal_status failure) {
@@ -123,10 +124,10 @@ opal_status opal__peer_explain(const opal_worker *worker, int id, opal_status fa
     if (!peer || peer->forgotten)
         return OPAL_FAIL(failure, "%s %d has gone and been forgotten%s", word, id,
                          opal__id_is_number(id) ? "" : ", or has never connected");
-    if (peer->state != OPAL__GONE && (peer->has_restarted || peer->state == OPAL__LINKED))
+    if (peer->state != OPAL__GONE && (peer->restarted_at || peer->state == OPAL__LINKED))
         return OPAL_FAIL(failure, "%s %d has gone: %s", word, id,
-                         peer->has_restarted ? "a new worker has its id now"
-                                             : "it is closing its worker");
+                         peer->restarted_at ? "a new worker has its id now"
+                                            : "it is closing its worker");
     return OPAL_FAIL(failure, "%s %d %s: %s", word, id,
                      peer->dialing.chosen            ? "has gone"
                      : failure == OPAL_ERR_PEER_GONE ? "has gone, or cannot be reached"
@@ -152,7 +153,7 @@ void opal__peer_forget(opal__peer *peer) {
 static opal_status let_go(opal_worker *worker, int id, bool forget) {
     if (id == worker->options.id)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "%d is this worker's own id", id);
-    if (forget && opal__id_is_promised(worker, id))
+    if (forget && opal__is_rank_or_self(worker, id))
         return OPAL_FAIL(OPAL_ERR_ARGUMENT,
                          "rank %d is one of the job's, which can only be disconnected", id);
     opal__peer *peer;

@@ -28,7 +28,7 @@ static int next_unused(opal_worker *worker) {
 }
 
 static bool all_have_gone(const opal_worker *worker) {
-    return worker->peers.others && worker->peers.gone == worker->peers.others;
+    return worker->peers.has_had_others && worker->peers.gone == worker->peers.others;
 }
 
 /* A worker that waits for any peer needs one live link, to notice when the last has gone. Each
@@ -44,7 +44,7 @@ static opal_status expect_any(opal_worker *worker) {
     if (!all_have_gone(worker))
         return OPAL_OK;
     const opal__peer *self = opal__peer_find(worker, worker->options.id);
-    if (self->messages_received == self->messages_sent)
+    if (self->state == OPAL__GONE || self->messages_received == self->messages_sent)
         return opal__peer_explain(worker, OPAL_ANY_PEER, OPAL_ERR_PEER_GONE);
     opal__peers_recheck(worker); /* once what it has sent to itself has come */
     return OPAL_OK;
@@ -59,16 +59,16 @@ opal_status opal__peer_expect_slowly(opal_worker *worker, int id) {
                                                 : status;
 }
 
-static bool is_hopeless(const opal_worker *worker, int id) {
+static bool would_fail(const opal_worker *worker, int id) {
     if (id == OPAL_ANY_PEER)
         return all_have_gone(worker) && !opal__is_server(worker);
     const opal__peer *peer = opal__peer_find(worker, id);
     return (!peer || peer->state == OPAL__GONE) && id >= 0 && !opal__id_is_number(id) &&
-           !opal__id_is_promised(worker, id);
+           !opal__is_rank_or_self(worker, id);
 }
 
 void opal__peers_admit_slowly(opal_worker *worker, int id) {
-    for (int i = 0; i < ADMIT_EPOLLS_MOST && is_hopeless(worker, id) && opal__epoll(worker, 0); i++)
+    for (int i = 0; i < ADMIT_EPOLLS_MOST && would_fail(worker, id) && opal__epoll(worker, 0); i++)
         continue;
 }
 

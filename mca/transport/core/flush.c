@@ -17,8 +17,8 @@ static opal_status settle(opal_worker *worker, int64_t deadline) {
          pause += pause < OPAL_MILLISECONDS(50) ? pause / 4 : 0) {
         int64_t left = deadline - opal__now();
         if (left <= 0)
-            return OPAL_FAIL(OPAL_ERR_TIMEOUT, "messages to rank %d have not reached it in time",
-                             unsettled->link.peer);
+            return OPAL_FAIL(OPAL_ERR_TIMEOUT, "messages to %s %d have not reached it in time",
+                             opal__id_word(unsettled->link.peer), unsettled->link.peer);
         if (opal__wait_a_while(worker, pause < left ? pause : left) == OPAL_ERR_INTERRUPTED)
             return OPAL_ERR_INTERRUPTED;
     }

@@ -24,28 +24,21 @@ static opal_status meet_client(opal_worker *worker, const opal__identity *identi
     return status;
 }
 
-/* `succeed` decides what becomes of another worker with that id. */
-static opal_status meet(opal_worker *worker, const opal__identity *identity,
-                        opal_status (*succeed)(opal_worker *, int), opal__peer **met) {
-    opal_status status;
-    bool restarts = false;
-    while ((*met = opal__peer_find(worker, identity->id)) && (*met)->identity.window &&
-           (*met)->identity.instance != identity->instance) {
-        if ((status = succeed(worker, identity->id)))
-            return status;
-        restarts = true;
-    }
-    if (!*met && (status = opal__peer_make(worker, identity->id, met)))
-        return status;
-    if ((*met)->identity.window == 0)
-        identify(*met, identity);
-    (*met)->has_restarted |= restarts;
-    return OPAL_OK;
+static bool has_other_worker(const opal_worker *worker, const opal__identity *identity) {
+    const opal__peer *peer = opal__peer_find(worker, identity->id);
+    return peer && peer->identity.window && peer->identity.instance != identity->instance;
 }
 
 opal_status opal__peer_meet(opal_worker *worker, const opal__identity *identity, opal__peer **met) {
-    return opal__id_is_number(identity->id) ? meet_client(worker, identity, met)
-                                            : meet(worker, identity, opal__succession_try, met);
+    if (opal__id_is_number(identity->id))
+        return meet_client(worker, identity, met);
+    opal_status status =
+        has_other_worker(worker, identity) ? opal__succession_try(worker, identity->id) : OPAL_OK;
+    if (!status && !(*met = opal__peer_find(worker, identity->id)))
+        status = opal__peer_make(worker, identity->id, met);
+    if (!status && (*met)->identity.window == 0)
+        identify(*met, identity);
+    return status;
 }
 
 /* Keeps a copy of an address, which must be that of `wanted` unless that is OPAL_ANY_PEER. */
@@ -53,13 +46,19 @@ static opal_status learn(opal_worker *worker, int wanted, const void *bytes, siz
                          opal__peer **peer) {
     opal__address address;
     opal_piece copy;
-    opal_status status = opal__address_import(bytes, length, &copy, &address);
+    opal_status status;
+    while (!(status = opal__address_import(bytes, length, &copy, &address)) &&
+           wanted == OPAL_ANY_PEER && has_other_worker(worker, &address.identity)) {
+        free(copy.data); /* an exception may leave the wait */
+        if ((status = opal__succession_await(worker, address.identity.id)))
+            break;
+    }
     if (status)
         return status;
     if (wanted != OPAL_ANY_PEER && wanted != address.identity.id)
         status =
             OPAL_FAIL(OPAL_ERR_DAMAGED, "the lookup gave that of worker %d", address.identity.id);
-    if (status || (status = meet(worker, &address.identity, opal__succession_await, peer)) ||
+    if (status || (status = opal__peer_meet(worker, &address.identity, peer)) ||
         (*peer)->dialing.address) {
         free(copy.data);
         return status;
@@ -75,7 +74,7 @@ opal_status opal__peer_address(opal__peer *peer, opal__address *address) {
     if (!peer->dialing.address) {
         const void *bytes = NULL;
         size_t length = 0;
-        if (!opal__id_is_promised(worker, id))
+        if (!opal__is_rank_or_self(worker, id))
             return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "its address has not been added");
         opal_last_error_set("the lookup failed");
         opal_status status =

@@ -35,6 +35,7 @@ typedef struct opal__succession {
     opal__task task;
     opal__work ping;
     int turns;
+    bool is_unread; /* the worker before it left messages that the host had not taken */
 } opal__succession;
 
 struct opal__peer {
@@ -57,7 +58,8 @@ struct opal__peer {
     opal_status failure;
     char *reason; /* why it has gone, or NULL */
     bool announced, forgotten;
-    bool has_restarted; /* its id was another worker's before */
+    int announced_id;      /* it may have got a number since */
+    uint64_t restarted_at; /* the worker's `numbered` when it took its id from another; or 0 */
     /* Pointers to it that outlast a call, beside those of its messages. It is not freed until there
      * is none. */
     size_t holds;
@@ -79,7 +81,7 @@ OPAL_INLINE const char *opal__id_word(int id) {
 }
 
 /* Whether the worker was told of this id when it was created. */
-OPAL_INLINE bool opal__id_is_promised(const opal_worker *worker, int id) {
+OPAL_INLINE bool opal__is_rank_or_self(const opal_worker *worker, int id) {
     return id == worker->options.id || (id >= 0 && id < worker->options.peers);
 }
 
@@ -151,6 +153,9 @@ opal_status opal__peer_get(opal_worker *worker, int id, opal__peer **peer);
  * `connection` is the id in its greeting. */
 opal__peer *opal__peer_of_instance(opal_worker *worker, uint64_t instance, int connection);
 
+/* Lowers `added` after some of those peers have been forgotten, and returns it. */
+int opal__peers_recount_added(opal_worker *worker);
+
 /* For one that has gone. */
 void opal__peer_renumber(opal__peer *peer);
 void opal__peer_free(opal__peer *peer);
@@ -189,7 +194,11 @@ void opal__peer_abandon(opal_worker *worker, int id);
 
 /* Has a peer that has gone freed, some time after it is no longer in use. */
 void opal__peer_depart(opal__peer *peer);
-void opal__departed_sweep(opal__task *task);
+
+/* Frees those among the oldest `turns` of them that are due. It runs as a task or in an epoll,
+ * across which no caller holds a peer that has gone. */
+void opal__departed_sweep(opal__peers *peers, size_t turns);
+void opal__departed_sweep_new(opal__task *task);
 
 /* Sets the error for a request that names that id, or OPAL_ANY_PEER, and has failed with a status
  * from opal__peer_fail_requests() or `no_sender`. Returns that status. */

@@ -30,8 +30,8 @@ typedef struct opal__protocol {
     void (*peer_end)(opal__peer *peer, opal_status failure);
     /* The host has forgotten a peer that has gone: drop its messages. */
     void (*peer_forget)(opal__peer *peer);
-    /* A peer that has gone has a number now, in place of its id. */
-    void (*peer_renumbered)(opal__peer *peer);
+    /* A peer that has gone has a number now, in place of that id. */
+    void (*peer_renumbered)(opal__peer *peer, int former);
     /* No message can come from that id, which may be OPAL_ANY_PEER. Fail what waits for one. */
     void (*no_sender)(opal_worker *worker, int id, opal_status failure);
     /* Whether something waits for a message from OPAL_ANY_PEER. */
@@ -61,7 +61,8 @@ typedef struct opal__protocol {
     /* Tries to cancel a request that is neither queued nor held. */
     void (*cancel)(opal__request *request);
     /* Takes the place of cancelling, and of disconnecting its peer `by_force`, for the request of a
-     * blocking call that is to end early. It is called again until that is complete. */
+     * blocking call that is to end early. It is called at least once, and until that is complete.
+     */
     void (*abandon)(opal__request *request, bool by_force);
 
     /* Adds its unmatched messages, and its requests that wire/ does not hold, to a snapshot. */

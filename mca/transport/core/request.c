@@ -80,18 +80,25 @@ static void abandon_once(opal__request *request, bool by_force) {
         opal__peer_abandon(request->worker, request->received.envelope.peer);
 }
 
-static void abandon(opal__wait *interrupted) {
-    opal__request *request = interrupted->request;
-    opal__wait wait = {.ready = is_complete,
-                       .arg = request,
-                       .request = request,
-                       .is_steadfast = true,
-                       .unwind = abandon};
-    for (int64_t deadline = opal__deadline(GRACE); !is_complete(request);) {
+static void abandon(opal__wait *ended);
+
+static opal__wait wait_for_own(opal__request *request) {
+    return (opal__wait){.ready = is_complete,
+                        .arg = request,
+                        .request = request,
+                        .unwind = abandon,
+                        .owns_request = true};
+}
+
+static void abandon(opal__wait *ended) {
+    opal__request *request = ended->request;
+    opal__wait wait = wait_for_own(request);
+    wait.ignores_interrupts = true;
+    int64_t deadline = opal__deadline(GRACE);
+    do {
         abandon_once(request, opal__now() >= deadline);
         opal__run_deferred(request->worker);
-        opal__wait_for(request->worker, &wait, GRACE / 50);
-    }
+    } while (opal__wait_for(request->worker, &wait, GRACE / 50));
 }
 
 OPAL_NOINLINE static opal_status end_interrupted(opal__wait *wait) {
@@ -108,8 +115,8 @@ OPAL_NOINLINE static opal_status end_interrupted(opal__wait *wait) {
 
 OPAL_INLINE opal_status finish(opal__request *request, bool runs_callbacks) {
     opal_worker *worker = request->worker;
-    opal__wait wait = {.ready = is_complete, .arg = request, .request = request, .unwind = abandon};
-    if (runs_callbacks && opal__callbacks_due(worker))
+    opal__wait wait = wait_for_own(request);
+    if (opal__callbacks_due(worker) && (runs_callbacks || !is_complete(request)))
         opal__callbacks_run(worker, &wait);
     return is_complete(request) || !opal__wait_timed(worker, &wait, OPAL_FOREVER)
                ? result_of(request)
@@ -125,7 +132,7 @@ opal_status opal__request_finish_after_callbacks(opal__request *request) {
 }
 
 opal_status opal__request_test_own(opal__request *request) {
-    opal__wait wait = {.ready = is_complete, .arg = request, .request = request, .unwind = abandon};
+    opal__wait wait = wait_for_own(request);
     return opal__poll_once(request->worker, &wait) ? OPAL_PENDING : result_of(request);
 }
 

@@ -123,7 +123,8 @@ void opal__requests_fail(opal__list *requests, opal_status failure);
 opal_status opal__request_wait(opal__request *request, int64_t timeout);
 
 /* Returns the result of a blocking call's own request. That is complete afterwards, even if the
- * wait is interrupted or an exception leaves it. The second first runs the callbacks that are due.
+ * wait is interrupted or an exception leaves it. The second runs the callbacks that are due even if
+ * the request is complete.
  */
 opal_status opal__request_finish(opal__request *request);
 opal_status opal__request_finish_after_callbacks(opal__request *request);

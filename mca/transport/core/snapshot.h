@@ -16,7 +16,7 @@ void opal__snapshot_add_unmatched(opal__collector *collector, opal_operation ope
 
 /* A snapshot whose arrays of operations hold little more than `most` each; `*listed` and
  * `*unmatched` tell how many. Its counts are the whole ones. */
-opal_status opal__snapshot_take(opal_worker *worker, size_t most, opal_snapshot **snapshot,
+opal_status opal__snapshot_take(opal_worker *worker, size_t most, opal_snapshot **taken,
                                 size_t *listed, size_t *unmatched);
 
 /* ---- top_posix.c or top_windows.c: the socket of opal/protocol/top.h ---- */

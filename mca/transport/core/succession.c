@@ -54,20 +54,29 @@ static void start_test(opal__peer *peer) {
         opal__task_defer(peer->worker, &peer->succession.task);
 }
 
+/* If the host has left one worker's messages, it is given no time for the next one's. */
 static opal_status free_id(opal__peer *peer) {
+    opal_worker *worker = peer->worker;
+    int id = peer->link.peer;
     opal__list_leave(&peer->succession.task.node);
     opal__peer_renumber(peer);
     opal__peer_depart(peer);
+    opal__peer *next;
+    opal_status status = opal__peer_make(worker, id, &next);
+    if (status)
+        return status;
+    next->restarted_at = worker->peers.numbered;
+    next->succession.is_unread = opal__peer_kept(peer);
     return OPAL_OK;
 }
 
 opal_status opal__succession_try(opal_worker *worker, int id) {
-    if (opal__id_is_promised(worker, id))
+    if (opal__is_rank_or_self(worker, id))
         return id_is_taken(id);
     opal__peer *peer = opal__peer_find(worker, id);
     bool is_over = peer->succession.turns >= TEST_TURNS;
     if (peer->state == OPAL__GONE && !opal__callbacks_announcing(peer) &&
-        (is_over || !opal__peer_kept(peer)))
+        (is_over || peer->succession.is_unread || !opal__peer_kept(peer)))
         return free_id(peer);
     if (peer->state == OPAL__LINKED && is_over)
         return id_is_taken(id);
@@ -92,12 +101,13 @@ static void stop_waiting(opal__wait *wait) {
 }
 
 opal_status opal__succession_await(opal_worker *worker, int id) {
-    if (opal__id_is_promised(worker, id))
+    if (opal__is_rank_or_self(worker, id))
         return id_is_taken(id);
     opal__peer *peer = opal__peer_find(worker, id);
-    earlier self = {{.ready = has_gone, .arg = &self, .unwind = stop_waiting, .is_steadfast = true},
-                    peer,
-                    opal__in_callback(worker)};
+    earlier self = {
+        {.ready = has_gone, .arg = &self, .unwind = stop_waiting, .ignores_interrupts = true},
+        peer,
+        opal__in_callback(worker)};
     peer->holds++;
     start_test(peer);
     opal__wait_for(worker, &self.wait, AWAIT_MOST);

@@ -73,16 +73,18 @@ opal_status opal__peer_make(opal_worker *worker, int id, opal__peer **made) {
     opal__list_append(&peers->all, &peer->in_all);
     insert(peers, peer);
     peers->count++;
-    peers->others += !opal__id_is_promised(worker, id);
+    peers->others += !opal__is_rank_or_self(worker, id);
+    peers->has_had_others = peers->has_had_others || peers->others;
     *made = peer;
     return OPAL_OK;
 }
 
 void opal__peer_renumber(opal__peer *peer) {
+    int former = peer->link.peer;
     unlink_id(&peer->worker->peers, peer);
     peer->link.peer = next_number(peer->worker);
     insert(&peer->worker->peers, peer);
-    OPAL_EACH_PROTOCOL(peer_renumbered, peer);
+    OPAL_EACH_PROTOCOL(peer_renumbered, peer, former);
 }
 
 static void release(opal__peer *peer) {
@@ -113,6 +115,17 @@ void opal__peers_free(opal_worker *worker) {
     free(worker->peers.buckets);
 }
 
+int opal__peers_recount_added(opal_worker *worker) {
+    worker->peers.added = 0;
+    OPAL_LIST_EACH (node, &worker->peers.all) {
+        const opal__peer *peer = opal__peer_at(node);
+        int id = peer->link.peer;
+        if (peer->dialing.address && !opal__id_is_number(id) && id >= worker->peers.added)
+            worker->peers.added = id + 1;
+    }
+    return worker->peers.added;
+}
+
 /* A server cannot tell a client that it has forgotten from one that it has never had. */
 static bool may_be_forgotten(const opal_worker *worker, int id) {
     return opal__id_is_number(id) ? (uint64_t)(id - OPAL_PEER_MAX) <= worker->peers.numbered
@@ -122,7 +135,7 @@ static bool may_be_forgotten(const opal_worker *worker, int id) {
 opal_status opal__peer_get(opal_worker *worker, int id, opal__peer **peer) {
     if ((*peer = opal__peer_find(worker, id)))
         return OPAL_OK;
-    if (opal__id_is_promised(worker, id))
+    if (opal__is_rank_or_self(worker, id))
         return opal__peer_make(worker, id, peer);
     if (may_be_forgotten(worker, id))
         return opal__peer_explain(worker, id, OPAL_ERR_PEER_GONE);

@@ -65,7 +65,7 @@ static opal_worker *allocate(const opal_worker_options *options) {
     worker->thread_safe = options->flags & OPAL_WORKER_THREAD_SAFE;
     worker->owner = worker->thread_safe ? 0 : opal__thread();
     worker->process = opal__os_process_id();
-    worker->peers.sweep.run = opal__departed_sweep;
+    worker->peers.sweep.run = opal__departed_sweep_new;
     opal__list *lists[] = {
         &worker->peers.all,          &worker->peers.connect_failed, &worker->stalled_peers,
         &worker->progress.scheduled, &worker->callbacks.requests,   &worker->callbacks.peers,
@@ -249,7 +249,7 @@ opal_status opal_worker_destroy(opal_worker *worker) {
         worker->thread_safe = false;
         worker->owner = opal__thread();
         worker->options.lost = NULL;
-        opal_worker_resume(worker);
+        worker->progress.ignores_interrupts = true;
         worker->callbacks.running = opal__thread(); /* so that none does */
         if ((status = finish(worker)))
             opal__append(error, sizeof error, "%s", opal_last_error());

@@ -46,11 +46,12 @@ typedef struct opal__request_flags {
 typedef struct opal__peers {
     opal__peer **buckets; /* by id: 2 to the power of 32 - `shift` */
     unsigned shift;
-    int live;             /* other workers that are in use and have not gone */
-    int others, gone;     /* those that are known, and those that have gone */
-    int added;            /* 1 more than the highest id that the host has added */
-    int ranks_passed;     /* so many of a job's ranks after our own are not unused */
-    int last_offered;     /* the id to which a large message was last offered */
+    int live;         /* other workers that are in use and have not gone */
+    int others, gone; /* those that are known, and those that have gone */
+    int added;        /* 1 more than the highest id that the host has added */
+    int ranks_passed; /* so many of a job's ranks after our own are not unused */
+    int last_offered; /* the id to which a large message was last offered */
+    bool has_had_others;
     bool check_wildcards; /* none is live, and a receive may be waiting for any */
     opal__list all;
     size_t count;

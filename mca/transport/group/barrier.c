@@ -1,5 +1,6 @@
 /* The barrier: recursive doubling, with empty messages. */
 #include "mca/transport/core/link.h"
+#include "mca/transport/core/shortage.h"
 #include "mca/transport/group/tree.h"
 #include "mca/transport/wait/threads.h"
 
@@ -29,7 +30,7 @@ static opal_status begin_links(const opal__call *call) {
         opal_status status =
             team.size > 1 ? opal__peer_use(call->group->worker, opal__team_source(team), &peer)
                           : OPAL_OK;
-        if (status)
+        if (status == OPAL_SHORTAGE || status == OPAL_ERR_NO_MEMORY)
             return status;
     }
     call->group->linked = true;

@@ -100,13 +100,49 @@ static uint32_t number_of(const opal__call *call) {
     return number;
 }
 
+typedef struct orphan {
+    opal__request request;
+    int ranks[];
+} orphan;
+
+static void free_orphan(opal_request *request, void *arg) {
+    (void)arg;
+    free(request);
+}
+
+/* A subset cannot be revoked, and the next would take its messages. So it goes on without its
+ * caller, and makes no group. Without the memory for that, the caller waits on. */
+static void leave_subset(opal__request *request, opal__call *call) {
+    orphan *copy = malloc(sizeof *copy + (size_t)call->size * sizeof *copy->ranks);
+    if (!copy)
+        return;
+    call->ranks = memcpy(copy->ranks, call->ranks, (size_t)call->size * sizeof *copy->ranks);
+    copy->request = *request;
+    copy->request.is.notify = OPAL__NOTIFY_OWNER;
+    copy->request.done = free_orphan;
+    opal__list_append(&request->node, &copy->request.node);
+    opal__list_remove(&request->node);
+    opal__request_complete(request, OPAL_ERR_CANCELLED);
+}
+
+/* After an exception the host cannot know whether its call was complete, so the group fails even
+ * then, unless a callback has destroyed it. */
 void opal__call_abandon(opal__request *request, bool by_force) {
     opal__call *call = (opal__call *)request->body;
-    opal_group *group = call->group;
-    opal__news news = {OPAL__FAULT_INTERRUPTED, group->worker->options.id};
+    opal_group *group =
+        opal__group_find(request->worker, (uint32_t)request->received.envelope.channel);
+    opal__news news = {OPAL__FAULT_INTERRUPTED, request->worker->options.id};
+    if (request->status != OPAL_PENDING) {
+        if (group && !call->ranks)
+            opal__group_revoke(group, group->calls_begun + 1, news);
+        return;
+    }
     opal__news_add(&call->news, news.fault, news.peer);
-    if (!call->ranks)
-        opal__group_revoke(group, number_of(call), news);
+    if (call->ranks) {
+        leave_subset(request, call);
+        return;
+    }
+    opal__group_revoke(group, number_of(call), news);
     if (call == opal__call_running(group)) {
         opal__round_abandon(group, by_force);
         return;
@@ -160,7 +196,7 @@ opal_status opal__call_start(const opal__call *call, opal_request *public) {
     opal_request storage;
     opal__request *request =
         opal__request_begin(worker, public ? public : &storage, OPAL__GROUP_PROTOCOL, NULL, 0);
-    request->received = (opal_received){.envelope.peer = OPAL_NULL_PEER};
+    request->received = (opal_received){.envelope = {OPAL_NULL_PEER, 0, group->channel}};
     *(opal__call *)request->body = *call;
     bool is_first = opal__list_empty(&group->calls);
     opal__request_enter(request, OPAL__PROTOCOL_STATES, &group->calls);

@@ -102,15 +102,19 @@ void opal__group_revoke(opal_group *group, uint32_t call, opal__news news) {
         opal__round_cancel(&group->round, OPAL_ANY_PEER);
 }
 
-/* A group that is being freed makes no new link, since its job may just be ending. */
+/* A group that is being freed makes no new link, since its job may just be ending. A worker that
+ * has taken a member's id has only the job's group, in which it counts its calls from the start. */
 static void tell(const opal_group *group, int rank) {
     opal__member member = opal__group_member(group, rank);
     opal__peer *peer = opal__peer_find(group->worker, member.peer);
     if (rank != group->rank && !group->destroyed)
         opal__peer_use(group->worker, member.peer, &peer);
-    if (rank != group->rank && peer && peer->state != OPAL__GONE)
+    if (rank == group->rank || !peer || peer->state == OPAL__GONE)
+        return;
+    bool is_new = peer->restarted_at > group->made_at;
+    if (!is_new || !group->members)
         post(make_notice(peer, opal__news_tag(group->failure), (uint64_t)member.channel,
-                         group->first_failed));
+                         is_new ? 1 : group->first_failed));
 }
 
 void opal__group_announce(opal__task *task) {
@@ -135,6 +139,15 @@ void opal__group_revoke_if_bereft(opal_group *group) {
         if (peer && peer->state == OPAL__GONE && peer->failure == OPAL_ERR_PEER_GONE)
             opal__group_revoke(group, group->calls_begun + 1,
                                (opal__news){OPAL__FAULT_GONE, peer->link.peer});
+    }
+}
+
+void opal__group_lose_id(opal_group *group, int id) {
+    for (int rank = 0; rank < group->size; rank++) {
+        if (opal__group_member(group, rank).peer != id)
+            continue;
+        opal__group_revoke(group, group->calls_begun + 1, (opal__news){OPAL__FAULT_GONE, id});
+        opal__task_defer(group->worker, &group->announce); /* again, for the new one */
     }
 }
 

@@ -31,6 +31,7 @@ static opal_group *create(opal_worker *worker, int channel) {
         return NULL;
     group->worker = worker;
     group->channel = channel;
+    group->made_at = worker->peers.numbered;
     opal__calls_init(group);
     opal__list_init(&group->asked);
     opal__list_init(&group->announce.node);
@@ -100,6 +101,12 @@ static void worker_free(opal_worker *worker) {
     free(groups);
 }
 
+static void peer_renumbered(opal__peer *peer, int former) {
+    if (registry_of(peer->worker))
+        OPAL_LIST_EACH (node, &registry_of(peer->worker)->all)
+            opal__group_lose_id(OPAL_CONTAINER(node, opal_group, in_all), former);
+}
+
 static void list(opal_worker *worker, opal__collector *collector) {
     if (registry_of(worker))
         OPAL_LIST_EACH (node, &registry_of(worker)->all)
@@ -108,6 +115,7 @@ static void list(opal_worker *worker, opal__collector *collector) {
 
 const opal__protocol opal__group_protocol = {.worker_free = worker_free,
                                              .peer_free = opal__notices_free,
+                                             .peer_renumbered = peer_renumbered,
                                              .describe = opal__call_describe,
                                              .explain = opal__news_explain,
                                              .abandon = opal__call_abandon,
@@ -117,14 +125,14 @@ const opal__protocol opal__group_protocol = {.worker_free = worker_free,
 
 /* A job's members are fixed. Otherwise they are the known ids from 0 up to the first gap, so a
  * visitor with an id beyond that takes no part. `*count` starts as a number that are known. */
-static opal_status count_members(const opal_worker *worker, int *count) {
+static opal_status count_members(opal_worker *worker, int *count) {
     if (worker->options.lookup) {
         *count = worker->options.peers;
         return OPAL_OK;
     }
     while (opal__peer_find(worker, *count))
         ++*count;
-    if (*count < worker->peers.added)
+    if (*count < worker->peers.added && *count < opal__peers_recount_added(worker))
         return OPAL_FAIL(OPAL_ERR_STATE,
                          "a barrier or a group needs the ids 0 to %d, and %d has not been added",
                          worker->peers.added - 1, *count);

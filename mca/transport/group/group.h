@@ -31,6 +31,7 @@ struct opal_group {
     bool linked;    /* opal_barrier() has begun all its links */
 
     /* failure.c's. */
+    uint64_t made_at; /* as a peer's `restarted_at` */
     uint32_t calls_begun, first_failed;
     opal__news failure;  /* why the calls from `first_failed` on fail; else no fault */
     opal__task announce; /* that to the neighbours */
@@ -63,6 +64,9 @@ void opal__group_announce(opal__task *task);
 
 /* The host may make no further call on the group, having learnt of a death in another way. */
 void opal__group_revoke_if_bereft(opal_group *group);
+
+/* The worker that had this id is forgotten, or a new one is taking the id over. */
+void opal__group_lose_id(opal_group *group, int id);
 
 /* Asks a member for which the running call waits whether it has the group. The second deals with
  * the others' questions, once the group has been confirmed or is about to be freed. */

@@ -103,13 +103,9 @@ void opal__round_cancel(opal__round *round, int peer) {
 void opal__round_abandon(opal_group *group, bool by_force) {
     opal__round *round = &group->round;
     opal__round_cancel(round, OPAL_ANY_PEER);
-    for (int i = 0; i < round->count; i++) {
-        opal__request *request = &round->messages[i].request;
-        if (request->status == PUT_OFF)
-            request->status = OPAL_ERR_CANCELLED;
-        else if (by_force && request->status == OPAL_PENDING)
+    for (int i = 0; by_force && i < round->count; i++)
+        if (round->messages[i].request.status == OPAL_PENDING)
             opal__peer_abandon(group->worker, round->messages[i].envelope.peer);
-    }
 }
 
 static bool is_awaited(const opal__round_message *message) {

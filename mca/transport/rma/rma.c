@@ -42,22 +42,24 @@ opal_status opal__rma_notice_arrived(opal__peer *peer, uint64_t header, uint64_t
 }
 
 opal_status opal__rma_explain(const opal_worker *worker, int id, opal_status failure) {
+    const char *word = opal__id_word(id);
     switch (failure) {
     case OPAL_ERR_NOT_FOUND:
-        return OPAL_FAIL(failure, "rank %d has no region for this key; it may have destroyed it",
-                         id);
+        return OPAL_FAIL(failure, "%s %d has no region for this key; it may have destroyed it",
+                         word, id);
     case OPAL_ERR_PERMISSION:
-        return OPAL_FAIL(failure, "rank %d has refused an access that its key does not allow", id);
+        return OPAL_FAIL(failure, "%s %d has refused an access that its key does not allow", word,
+                         id);
     case OPAL_ERR_ARGUMENT:
         return OPAL_FAIL(failure,
-                         "the buffer of an access, or the region of rank %d, is not all memory "
+                         "the buffer of an access, or the region of %s %d, is not all memory "
                          "that the access may use",
-                         id);
+                         word, id);
     case OPAL_ERR_PEER_GONE:
     case OPAL_ERR_UNREACHABLE:
         return opal__peer_explain(worker, id, failure);
     default:
-        return OPAL_FAIL(failure, "an access to a region of rank %d has ended: %s", id,
+        return OPAL_FAIL(failure, "an access to a region of %s %d has ended: %s", word, id,
                          opal_status_text(failure));
     }
 }

@@ -73,16 +73,22 @@ static void stop_waiting(opal__wait *wait) {
     opal__region_let_go(self->region);
 }
 
+static opal_status failed(const signal_wait *self, opal_status status) {
+    return opal__operation_failed(OPAL_OPERATION_SIGNAL, self->from, status);
+}
+
 /* A peer may signal and then go, so a failure counts only if there is no signal after it. */
 static opal_status await(opal_region *region, signal_wait *self, int64_t timeout) {
     opal_worker *worker = region->worker;
     opal__rma *rma = opal__rma_of(worker);
     if (opal__list_empty(&region->in_watched) && !region->stale)
         opal__list_append(&rma->watched, &region->in_watched);
+    opal__list_init(&self->in_waits);
+    opal__callbacks_tell_of_ends(worker, &self->wait);
     opal__peers_admit_waiting(worker, self->from.peer);
     opal_status status = is_signalled(self) ? OPAL_OK : opal__peer_expect(worker, self->from.peer);
     if (status)
-        return is_signalled(self) ? OPAL_OK : status;
+        return is_signalled(self) ? OPAL_OK : failed(self, status);
     opal__list_append(&rma->waits, &self->in_waits);
     status = opal__wait_for(worker, &self->wait, timeout);
     opal__list_remove(&self->in_waits);
@@ -92,7 +98,7 @@ static opal_status await(opal_region *region, signal_wait *self, int64_t timeout
         return OPAL_FAIL(OPAL_ERR_NOT_FOUND,
                          "the region is being destroyed, and gets no more signals");
     return status ? opal__operation_unfinished(OPAL_OPERATION_SIGNAL, self->from, status)
-                  : opal__peer_explain(worker, self->from.peer, self->failure);
+                  : failed(self, opal__peer_explain(worker, self->from.peer, self->failure));
 }
 
 opal_status opal_region_wait(opal_region *region, int peer, uint64_t *signals, int64_t timeout) {

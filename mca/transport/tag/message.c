@@ -107,7 +107,8 @@ void opal__messages_drop(opal__peer *peer) {
     }
 }
 
-void opal__messages_renumber(opal__peer *peer) {
+void opal__messages_renumber(opal__peer *peer, int former) {
+    (void)former;
     opal__list taken;
     take_all_from(peer, &taken);
     OPAL_LIST_EACH (node, &taken) {

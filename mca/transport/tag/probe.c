@@ -63,6 +63,7 @@ static opal_status failed(const probe *self, opal_status status) {
 static opal_status await_message(probe *self, int64_t timeout, bool *undisturbed) {
     opal_worker *worker = self->worker;
     opal_status status;
+    opal__callbacks_tell_of_ends(worker, NULL);
     opal__peers_admit_waiting(worker, self->from.peer);
     if (has_ended(self))
         return OPAL_OK;
@@ -90,7 +91,9 @@ opal_status opal_probe(opal_worker *worker, opal_envelope from, int64_t timeout,
     if (claimed)
         *claimed = NULL;
     opal_status status = opal__check_pattern(from, NULL, 0);
-    if (status || (status = opal__enter(worker)))
+    if (status)
+        return opal__operation_failed(OPAL_OPERATION_PROBE, from, status);
+    if ((status = opal__enter(worker)))
         return status;
     opal__wait wait;
     probe self = {.wait = &wait, .worker = worker, .from = from};

@@ -171,6 +171,7 @@ OPAL_NOINLINE static opal_status recv_slowly(opal_worker *worker, opal_envelope 
     opal_status status = opal__enter(worker);
     if (status)
         return status;
+    opal__callbacks_tell_of_ends(worker, NULL);
     opal_request storage;
     opal__request *request = begin(worker, buffer, capacity, &storage);
     if (!(status = start(from, request)) && request->status != OPAL_OK)

@@ -90,7 +90,7 @@ opal__work_fn opal__messages_confirm_dropped;
 
 /* The protocol's `peer_forget` and `peer_renumbered`. */
 void opal__messages_drop(opal__peer *peer);
-void opal__messages_renumber(opal__peer *peer);
+void opal__messages_renumber(opal__peer *peer, int former);
 
 /* ---- buffered.c ---- */
 

@@ -68,7 +68,7 @@ typedef struct pass {
 } pass;
 
 static void poll_and_arm(opal_worker *worker, pass *state) {
-    bool running = worker->callbacks.running;
+    uintptr_t running = worker->callbacks.running;
     worker->callbacks.running = true; /* so that those which are due do not count as work */
     bool busy = opal__epoll(worker, 0) || !opal__arm(worker);
     worker->callbacks.running = running;

@@ -6,6 +6,8 @@
 #include "mca/transport/wait/threads.h"
 #include "mca/transport/wire/queue.h"
 
+enum { SWEPT_IN_A_TICK = 256 }; /* peers that had gone while they were still in use */
+
 void opal__endpoint_use(opal__endpoint *endpoint) {
     opal__progress *progress = &endpoint->worker->progress;
     if (!endpoint->in_use)
@@ -90,8 +92,10 @@ bool opal__epoll(opal_worker *worker, int timeout) {
     bool found = opal__poller_dispatch(progress->poller, timeout, worker->threads.asleep);
     int64_t tick = opal__tick();
     progress->activity += found;
-    if (tick != progress->tick)
+    if (tick != progress->tick) {
         opal__note_activity(worker, tick);
+        opal__departed_sweep(&worker->peers, SWEPT_IN_A_TICK);
+    }
     progress->tick = tick;
     progress->armed = false;
     if (found)

@@ -24,6 +24,7 @@ typedef struct opal__progress {
     opal__poller *poller;
     atomic_bool woken; /* by opal_worker_wake() */
     atomic_bool interrupted;
+    bool ignores_interrupts;       /* since it is being destroyed */
     atomic_uint interrupts;        /* counts them, so that a quick resume hides none from a wait */
     unsigned interrupts_passed_on; /* to the followers */
     uint64_t activity_noted;

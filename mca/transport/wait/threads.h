@@ -26,7 +26,9 @@ typedef struct opal__wait {
     uint8_t operation;
     bool woken_by_owner; /* opal__wait_wake() is called whenever `ready` may have turned true */
     bool watches_memory; /* `ready` may turn true while polls find nothing */
-    bool is_steadfast;   /* an interrupt does not end it */
+    bool ignores_interrupts;
+    bool owns_request; /* once that is complete no callback runs, lest an exception lose its result
+                        */
 
     /* threads.c's. */
     bool others_poll; /* so this thread is to follow */

@@ -68,7 +68,7 @@ static bool check_in(opal_worker *worker, const opal__wait *wait, int64_t now) {
         opal__threads_wake_all(worker);
     }
     return (interrupts != wait->listed->interrupts || atomic_load(&progress->interrupted)) &&
-           !wait->is_steadfast;
+           !wait->ignores_interrupts && !progress->ignores_interrupts;
 }
 
 void opal__wait_unwind(opal__wait *wait) {

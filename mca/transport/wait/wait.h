@@ -57,7 +57,7 @@ OPAL_INLINE bool opal__poll_batch(opal_worker *worker, opal__wait *wait, opal_re
                                   int polls) {
     while (polls > 0 && !opal__poll(worker) && --polls > 0)
         opal__relax();
-    if (OPAL_UNLIKELY(opal__callbacks_due(worker)))
+    if (OPAL_UNLIKELY(opal__callbacks_due(worker)) && !(wait->owns_request && ready(wait->arg)))
         opal__callbacks_run(worker, wait);
     return ready(wait->arg);
 }

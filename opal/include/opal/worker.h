@@ -72,7 +72,7 @@ typedef void opal_lost_fn(void *arg, int peer);
 typedef struct opal_worker_options {
     size_t size; /**< sizeof(opal_worker_options) */
     unsigned flags;
-    int id;    /**< the number by which all peers know this worker: 0 to OPAL_PEER_MAX */
+    int id;    /**< how opal_worker_add_peer() names this worker: 0 to OPAL_PEER_MAX */
     int peers; /**< with `lookup`: the ids 0 to peers - 1 exist, this worker's among them */
     opal_lookup_fn *lookup;
     void *lookup_arg;
@@ -92,8 +92,8 @@ OPAL_API opal_status opal_worker_create(opal_context *context, const opal_worker
 
 /** Flushes for at most transport_base_close_timeout, cancels the requests that are still pending
  *  without running their callbacks, and frees the worker whatever the result, which is that of the
- *  flush. No other thread may be in a call on it. Its requests' public fields may still be read,
- *  but no call may be made on them. Accepts NULL. */
+ *  flush. It ignores interrupts, and no other thread may be in a call on it. Its requests' public
+ * fields may still be read, but no call may be made on them. Accepts NULL. */
 OPAL_API opal_status opal_worker_destroy(opal_worker *worker);
 
 /** Gives the bytes that another worker needs to reach this one; they live as long as the worker.

@@ -203,7 +203,22 @@ static void closing_workers_do_not_wait_for_each_other(void) {
     CHECK_CONTAINS(opal_last_error(), "1 active messages that callbacks have sent were lost");
 }
 
+/* ---- Waiting for a descriptor ---- */
+
+static void await_and_send(void *arg) {
+    (void)arg;
+    CHECK_STATUS(opal_workers_await_fd(me.parent, 1), OPAL_ERR_TIMEOUT);
+    CHECK_OK(letter_send(me.id, (letter){.id = 2, .length = LARGE}));
+}
+
+static void callback_sends_without_waiting_after_await_fd(void) {
+    letters_expect((letter){.id = 2, .length = LARGE});
+    run_in_callback(await_and_send, NULL);
+    AT(await_count(&letters_taken, 1));
+}
+
 const scenario in_callback_scenarios[] = {
+    SCENARIO(callback_sends_without_waiting_after_await_fd, 1, ALONE, .only = "self"),
     SCENARIO(handler_destroys_the_awaited_region, 2, ALONE, .jobs = 2, .long_jobs = 2),
     SCENARIO(handler_destroys_the_awaited_queue, 2, ALONE),
     SCENARIO(callback_closes_the_flushed_remote, 2, KILLS),

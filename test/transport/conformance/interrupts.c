@@ -161,7 +161,8 @@ static void interrupted_collective_fails_on_all(void) {
     AT(rank_meet());
 }
 
-static void interrupted_subset_ends(void) {
+/* It counts as made, and leaves no message for the next. */
+static void interrupted_subset_goes_on(void) {
     opal_group *group, *subset;
     CHECK_OK(opal_worker_group(me.worker, &group));
     if (me.id == 0) {
@@ -170,6 +171,16 @@ static void interrupted_subset_ends(void) {
         opal_worker_resume(me.worker);
     }
     AT(rank_meet());
+    if (me.id != 0 && opal_group_subset(group, (int[]){0, 1, 2}, 3, &subset, NULL) == OPAL_OK)
+        CHECK_STATUS(opal_group_barrier(subset, NULL), OPAL_ERR_PEER_GONE);
+    CHECK_OK(opal_group_subset(group, (int[]){0, 1, 2}, 3, &subset, NULL));
+    CHECK_OK(opal_group_barrier(subset, NULL));
+}
+
+static void interrupt_ends_a_body_for_oneself(void) {
+    static char body[OPAL_AM_SHORT_MAX + 1];
+    CHECK_INTERRUPTED(opal_am_send(me.worker, me.id, 1, NULL, 0, body, sizeof body, NULL));
+    opal_worker_resume(me.worker);
 }
 
 const scenario interrupt_scenarios[] = {
@@ -178,5 +189,6 @@ const scenario interrupt_scenarios[] = {
     SCENARIO(every_thread_is_interrupted, 2, THREADS),
     SCENARIO(silent_peer_does_not_hold_an_interrupted_send, 2, LEAVES, .long_jobs = 4),
     SCENARIO(interrupted_collective_fails_on_all, 3, 0, .jobs = 2, .long_jobs = 100),
-    SCENARIO(interrupted_subset_ends, 3, 0),
+    SCENARIO(interrupted_subset_goes_on, 3, 0),
+    SCENARIO(interrupt_ends_a_body_for_oneself, 1, ALONE | WARNS, .only = "self"),
     {0}};

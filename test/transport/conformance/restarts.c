@@ -1,6 +1,8 @@
 /* A new worker with the id of an earlier one. */
 #include "test/transport/conformance/operations.h"
 
+#include <opal/group.h>
+
 static void open_as(int id) {
     rank_open(NULL, &(opal_worker_options){.size = sizeof(opal_worker_options), .id = id});
 }
@@ -128,6 +130,67 @@ static void restarted_server_is_added(void) {
     rank_tell(2);
 }
 
+/* Its end is found by a call that runs no callback, and the receives fail at their start. */
+static void retried_receive_finds_the_new_worker(void) {
+    open_as(me.id ? 1 : 0);
+    rank_swap_addresses();
+    if (me.id != 0) {
+        CHECK_OK(add(0));
+        if (me.id == 2)
+            AT(rank_hear_idle(0));
+        PUT(at(0, me.id), 0, 0);
+        return;
+    }
+    CHECK_OK(opal_worker_on_peer_gone(me.worker, count_end, NULL));
+    CHECK_OK(opal_recv(me.worker, ANYTHING, NULL, 0, NULL));
+    CHECK_OK(opal_worker_disconnect(me.worker, 1));
+    rank_tell(2);
+    while (opal_recv(me.worker, at(me.seed & 1 ? 1 : OPAL_ANY_PEER, 2), NULL, 0, NULL))
+        continue;
+    CHECK_EQUAL(ends, 1);
+}
+
+/* No call runs between the end of rank 1 and the coming of rank 2. */
+static void groups_fail_when_a_member_restarts(void) {
+    opal_group *all, *pair, *again;
+    open_as(me.id ? 1 : 0);
+    rank_swap_addresses();
+    CHECK_OK(add(me.id ? 0 : 1));
+    CHECK_OK(opal_worker_group(me.worker, &all));
+    if (me.id != 2) {
+        CHECK_OK(opal_group_subset(all, (int[]){0, 1}, 2, &pair, NULL));
+        CHECK_OK(opal_group_barrier(pair, NULL));
+        CHECK_OK(opal_barrier(me.worker));
+    }
+    if (me.id == 1)
+        rank_leave();
+    rank_await_end(1);
+    while (me.id == 0 && add(2) == OPAL_ERR_EXISTS)
+        continue;
+    if (me.id == 0) {
+        CHECK_STATUS(opal_group_barrier(pair, NULL), OPAL_ERR_PEER_GONE);
+        rank_tell(2);
+    } else {
+        AT(rank_hear_idle(0));
+    }
+    CHECK_STATUS(opal_barrier(me.worker), OPAL_ERR_PEER_GONE);
+    CHECK_OK(opal_group_subset(all, (int[]){0, 1}, 2, &again, NULL));
+    CHECK_OK(opal_group_barrier(again, NULL));
+}
+
+static void forgotten_peer_is_no_member(void) {
+    rank_join(NULL);
+    if (me.id != 2) {
+        CHECK_OK(opal_worker_forget(me.worker, 2));
+        CHECK_OK(opal_barrier(me.worker));
+    }
+    AT(rank_meet());
+    if (me.id == 0) {
+        CHECK_OK(opal_worker_forget(me.worker, 1));
+        CHECK_STATUS(opal_barrier(me.worker), OPAL_ERR_PEER_GONE);
+    }
+}
+
 static void live_worker_keeps_its_id(void) {
     open_as(me.id ? 1 : 0);
     rank_swap_addresses();
@@ -179,6 +242,9 @@ const scenario restart_scenarios[] = {
     SCENARIO(restarted_client_is_accepted, 3, MANUAL | KILLS | LEAVES, .jobs = 2, .long_jobs = 40),
     SCENARIO(lives_of_a_client_come_in_turn, 2, MANUAL | LEAVES, .long_jobs = 40),
     SCENARIO(restarted_server_is_added, 3, MANUAL | LEAVES, .jobs = 2),
+    SCENARIO(retried_receive_finds_the_new_worker, 3, MANUAL | LEAVES, .jobs = 2),
+    SCENARIO(groups_fail_when_a_member_restarts, 3, MANUAL | LEAVES),
+    SCENARIO(forgotten_peer_is_no_member, 3, MANUAL | LEAVES),
     SCENARIO(live_worker_keeps_its_id, 3, MANUAL | LEAVES | WARNS),
     SCENARIO(rank_of_a_job_stays_gone, 3, MANUAL | LEAVES | WARNS),
     {0}};

@@ -50,7 +50,7 @@ static size_t count_peers(void) {
 
 static void clients_need_no_id(void) {
     const char *address = open_server(OPAL_WORKER_SERVER);
-    int peers[6];
+    int peers[6] = {0};
     for (int i = 0; me.id != 0 && i < 2; i++) { /* two links of one worker are two clients */
         peers[i] = connect_to(address);
         PUT(at(peers[i], 1), SMALL, 0);
@@ -67,7 +67,7 @@ static void clients_need_no_id(void) {
             CHECK(peers[earlier] != peers[i]);
         GET(at(peers[i], 2), LARGE, 0);
     }
-    parcel *replies[OPAL_COUNT(peers)];
+    parcel *replies[OPAL_COUNT(peers)] = {0};
     for (int i = 0; me.id == 0 && i < 2 * (me.count - 1); i++) {
         CHECK_OK(opal_send(me.worker, at(peers[i], 3), &peers[i], sizeof *peers));
         replies[i] = parcel_send(STANDARD, at(peers[i], 4), LARGE, peers[i]);
@@ -212,11 +212,14 @@ static void forgotten_peer_leaves_nothing(void) {
     }
     opal_message *claimed;
     CHECK_OK(opal_probe(me.worker, at(1, 4), OPAL_FOREVER, NULL, &claimed));
+    parcel *any = parcel_receive(at(OPAL_ANY_PEER, 9), 0);
     CHECK_OK(opal_worker_forget(me.worker, 1));
+    AT(parcel_end(any, OPAL_ERR_PEER_GONE));
     CHECK_EQUAL(count_peers(), 0);
     CHECK_STATUS(opal_send(me.worker, at(1, 0), "", 1), OPAL_ERR_ARGUMENT);
     letters_expect((letter){.id = 4, .length = SMALL});
-    check_nothing_comes(ANYTHING);
+    linger();
+    CHECK_STATUS(opal_probe(me.worker, ANYTHING, 0, NULL, NULL), OPAL_ERR_PEER_GONE);
     CHECK_EQUAL(letters_taken, 0);
 
     parcel *last = parcel_create(SMALL);
@@ -232,7 +235,7 @@ static void departed_clients_are_forgotten(void) {
     for (int i = 0; i < CLIENTS; i++) {
         int peer = me.id ? connect_to(address) : next_sender(1);
         first = i ? first : peer;
-        if (me.id && i % 50 == 0)
+        if (me.id && i % 3)
             PUT(at(peer, 2), MEDIUM, i);
         if (me.id) {
             CHECK_OK(opal_ssend(me.worker, at(peer, 1), "", 1));
@@ -241,13 +244,16 @@ static void departed_clients_are_forgotten(void) {
             await_gone(peer);
         }
     }
-    CHECK(count_peers() <= KEPT + 3);
-    CHECK_STATUS(opal_send(me.worker, at(first + 1, 0), "", 1), OPAL_ERR_PEER_GONE);
+    CHECK(count_peers() <= KEPT || (me.id == 0 && count_peers() >= CLIENTS * 2 / 3));
+    for (int i = 0; me.id == 0 && i < CLIENTS; i++)
+        if (i % 3)
+            GET(at(first + i, 2), MEDIUM, i);
+    while (count_peers() > KEPT)
+        linger();
+    CHECK_STATUS(opal_send(me.worker, at(first, 0), "", 1), OPAL_ERR_PEER_GONE);
     CHECK_CONTAINS(opal_last_error(), "has gone and been forgotten");
-    CHECK_OK(opal_worker_forget(me.worker, first + 1));
+    CHECK_OK(opal_worker_forget(me.worker, first));
     CHECK_STATUS(opal_send(me.worker, at(first + 2 * CLIENTS, 0), "", 1), OPAL_ERR_ARGUMENT);
-    for (int i = 0; me.id == 0 && i < CLIENTS; i += 50)
-        GET(at(first + i, 2), MEDIUM, i);
     AT(rank_meet());
 }
 
