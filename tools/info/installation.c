@@ -1,6 +1,6 @@
 /* --version, --path, --arch, --hostname and --config. */
 #include "opal/util/list.h"
-#include "tools/info/fields.h"
+#include "tools/common/fields.h"
 #include "tools/info/listings.h"
 #include "tools/info/system.h"
 

@@ -185,7 +185,7 @@ static opal_status serve(info_options *options, info_findings *findings) {
                     .style = options->help ? INFO_PLAIN : options->style,
                     .clean = options->clean,
                     .test = options->test};
-    opal_status status = info_writer_create(run.style, &run.out);
+    opal_status status = info_writer_create(run.style, info_terminal_width(), &run.out);
     if (status != OPAL_OK)
         return status;
     options->context.log = info_findings_log;

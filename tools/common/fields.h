@@ -1,6 +1,6 @@
 /* How the writer hands fields to a machine-readable style. */
-#ifndef OPAL_TOOLS_INFO_FIELDS_H
-#define OPAL_TOOLS_INFO_FIELDS_H
+#ifndef OPAL_TOOLS_COMMON_FIELDS_H
+#define OPAL_TOOLS_COMMON_FIELDS_H
 
 #include <opal/status.h>
 

@@ -1,8 +1,7 @@
-/* The writer of info.h. */
+#include "tools/common/writer.h"
+
 #include "opal/util/list.h"
-#include "tools/info/fields.h"
-#include "tools/info/info.h"
-#include "tools/info/system.h"
+#include "tools/common/fields.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -23,22 +22,22 @@ struct info_writer {
     info_group groups[INFO_DEPTH_MAX]; /* the first is the document */
 };
 
-static size_t choose_width(void) {
+static size_t choose_width(int terminal_width) {
     const char *columns = getenv("COLUMNS");
     long width = columns ? strtol(columns, NULL, 10) : 0;
     if (width <= 0)
-        width = info_terminal_width();
+        width = terminal_width;
     if (width <= 0)
         return WIDTH_DEFAULT;
     return width < WIDTH_LEAST ? WIDTH_LEAST : (size_t)width;
 }
 
-opal_status info_writer_create(info_style style, info_writer **out) {
+opal_status info_writer_create(info_style style, int terminal_width, info_writer **out) {
     info_writer *writer = calloc(1, sizeof *writer);
     if (!writer)
         return OPAL_FAIL_MEMORY();
     writer->style = style;
-    writer->width = choose_width();
+    writer->width = choose_width(terminal_width);
     opal_status status = style == INFO_JSON ? info_json_create(writer->groups) : OPAL_OK;
     if (status == OPAL_OK)
         *out = writer;

@@ -1,11 +1,11 @@
 /* --json in a build without Jansson: no document can be created, so the rest is never reached. */
-#include "tools/info/fields.h"
+#include "tools/common/fields.h"
 
 const bool info_json_built = false;
 
 opal_status info_json_create(info_group *root) {
     (void)root;
-    return OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "--json needs Jansson, and this opal_info was built "
+    return OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "--json needs Jansson, and this program was built "
                                            "without it; use --parsable");
 }
 

@@ -1,5 +1,5 @@
 /* --json, through Jansson. */
-#include "tools/info/fields.h"
+#include "tools/common/fields.h"
 
 #include <jansson.h>
 #include <stdlib.h>
