@@ -6,6 +6,7 @@
 
 #include <opal/component.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -88,13 +89,16 @@ static opal_status lookup(void *arg, int peer, const void **address, size_t *len
 
 static opal_status create_worker(bool thread_safe) {
     int size = (int)ompi_process_info.num_procs, local = (int)ompi_process_info.num_local_peers + 1;
+    char name[OPAL_WORKER_NAME_MAX]; /* its start tells opal_top to speak of MPI's calls */
+    snprintf(name, sizeof name, "mpi.%u", (unsigned)OMPI_PROC_MY_NAME->jobid);
     opal_worker_options options = {.size = sizeof options,
                                    .flags = (thread_safe ? OPAL_WORKER_THREAD_SAFE : 0U) |
                                             (local == size ? OPAL_WORKER_ONE_HOST : 0U),
                                    .id = (int)OMPI_PROC_MY_NAME->vpid,
                                    .peers = size,
                                    .lookup = lookup,
-                                   .local_ranks = local};
+                                   .local_ranks = local,
+                                   .name = name};
     opal_context *context;
     opal_status status = pml_context_create(&context);
     if (status)

@@ -39,7 +39,7 @@ int pml_add_comm(ompi_communicator_t *comm);
 int pml_del_comm(ompi_communicator_t *comm);
 
 /* Collectives use tags below MPI_ANY_TAG, which that wildcard must not match. So they travel on a
- * communicator's odd channel, as their absolute values. */
+ * communicator's odd channel, as their absolute values. opal_top reads envelopes by this rule. */
 static inline opal_envelope pml_envelope(const ompi_communicator_t *comm, int rank, int tag) {
     _Static_assert(MPI_ANY_SOURCE == OPAL_ANY_PEER && MPI_PROC_NULL == OPAL_NULL_PEER &&
                        MPI_ANY_TAG == OPAL_ANY_TAG,

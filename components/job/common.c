@@ -1,8 +1,12 @@
 /* Which launcher started this process. Launchers nest, and the innermost counts. */
 #include "components/job/common.h"
 
+#include "opal/util/hash.h"
 #include "opal/util/os.h"
 #include "opal/util/value.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 
 static bool is_in(unsigned launchers, opal__launcher_id id) {
     return launchers >> id & 1;
@@ -98,4 +102,12 @@ opal_status opal__job_read_number(const char *variable, int least, int most, con
                          variable, text, least, most, way_out);
     *number = value.integer;
     return OPAL_OK;
+}
+
+void opal__job_name(opal_member *member, const char *job, uint32_t join) {
+    const char *component = member->module->name;
+    if (snprintf(member->name, sizeof member->name, "%s.%s.%" PRIu32, component, job, join) >
+        OPAL_WORKER_NAME_MAX)
+        snprintf(member->name, sizeof member->name, "%.9s.%.18s~%08" PRIx32 ".%" PRIu32, component,
+                 job, opal__hash32(job, strlen(job)), join);
 }

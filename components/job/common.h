@@ -24,6 +24,9 @@ opal_status opal__job_find_launcher(const opal_component *self, opal__launcher_i
 opal_status opal__job_read_number(const char *variable, int least, int most, const char *way_out,
                                   int *number);
 
+/* Names a join "COMPONENT.JOB.JOIN". The end of a long `job` gives way to a hash of it all. */
+void opal__job_name(opal_member *member, const char *job, uint32_t join);
+
 /* ---- common_ancestors.c, or common_windows.c ---- */
 
 /* Of a set of launchers, in which bit i is launcher i, those whose variables appeared last on the

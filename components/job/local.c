@@ -2,7 +2,9 @@
 #include "components/job/common.h"
 #include "opal/protocol/launch.h"
 #include "opal/util/clock.h"
+#include "opal/util/text.h"
 
+#include <inttypes.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -97,11 +99,31 @@ static opal_status take_table(opal_member *member, size_t size, int file, int fd
     return file >= 0 ? OPAL_OK : read_table(member, fd);
 }
 
+/* Only opal_run knows how often this rank's earlier programs have joined. */
+static opal_status name_join(opal_member *member) {
+    int fd = -1, file = -1;
+    opal__launch_reply reply;
+    opal__launch_request request = request_of(member, OPAL_LAUNCH_COUNT, 0);
+    opal_status status;
+    if (!(status = ask(request, NULL, 0, &fd)) &&
+        !(status = opal_workers_await_fd(fd, OPAL_FOREVER)) &&
+        !(status = read_reply(fd, &reply, &file))) {
+        opal__append(member->name, sizeof member->name, OPAL_LAUNCH_WORKERS(request.job));
+        opal__append(member->name, sizeof member->name, "%" PRIu64, reply.joins);
+    }
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
 static opal_status enter(opal_member *member) {
     const opal__launch_request *head = member->module->state;
     member->rank = member->local_rank = (int)head->rank;
     member->size = (int)head->size;
     member->flags = OPAL_JOB_ONE_HOST | OPAL_JOB_LAUNCHER_RECLAIMS;
+    opal_status status = name_join(member);
+    if (status)
+        return status;
     member->state = calloc(1, sizeof(table));
     return member->state ? OPAL_OK : OPAL_FAIL_MEMORY();
 }

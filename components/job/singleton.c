@@ -3,6 +3,9 @@
 #include "opal/util/list.h"
 #include "opal/util/os.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #define PARAMS(P)                                                                                 \
     P(bool, ignore_launcher, "false", 3,                                                          \
       "Be a job of one even where a launcher's variables are set, as in a helper program that a " \
@@ -60,7 +63,10 @@ static opal_status query(opal_component *self, const char *hint, int *priority) 
 static opal_status enter(opal_member *member) {
     member->size = 1;
     member->flags = OPAL_JOB_ONE_HOST;
-    return OPAL_OK;
+    uint64_t unique = 0;
+    opal_status status = opal__os_random(&unique, sizeof unique);
+    snprintf(member->name, sizeof member->name, "singleton.%016" PRIx64, unique);
+    return status;
 }
 
 static opal_status exchange(opal_member *member, const void *address, size_t length) {

@@ -81,6 +81,15 @@ static void lost(void *arg, int peer) {
         job->ops->lost(&job->member, peer);
 }
 
+/* A launcher's odd name for a job must not fail the join. */
+static const char *worker_name(opal_member *member) {
+    member->name[OPAL_WORKER_NAME_MAX] = '\0';
+    for (char *at = member->name; *at; at++)
+        if ((unsigned char)*at <= ' ' || *at == 0x7f)
+            *at = '_';
+    return *member->name ? member->name : NULL;
+}
+
 static opal_status create_worker(opal_job *job, unsigned flags) {
     opal_worker_options options = {
         .size = sizeof options,
@@ -90,7 +99,8 @@ static opal_status create_worker(opal_job *job, unsigned flags) {
         .lookup = lookup,
         .lost = lost,
         .lookup_arg = job,
-        .local_ranks = job->member.local_size ? job->member.local_size : job->member.size};
+        .local_ranks = job->member.local_size ? job->member.local_size : job->member.size,
+        .name = worker_name(&job->member)};
     return opal_worker_create(job->context, &options, &job->worker);
 }
 

@@ -18,7 +18,7 @@
 #include <sys/un.h>
 
 enum {
-    OPAL_LAUNCH_VERSION = 2,
+    OPAL_LAUNCH_VERSION = 3,
     OPAL_LAUNCH_NAME_LENGTH = 16, /* the characters of OPAL_JOB that are public */
     OPAL_LAUNCH_JOB_LENGTH = 48,
     OPAL_LAUNCH_BODY_MAX = 64 * 1024
@@ -26,6 +26,9 @@ enum {
 
 #define OPAL_LAUNCH_WAY_OUT \
     "; a wrapper must pass on OPAL_JOB, OPAL_RANK and OPAL_SIZE as opal_run set them"
+
+/* The name of a join's workers is this, of OPAL_JOB's public part, and then the join's number. */
+#define OPAL_LAUNCH_WORKERS(job) "run.%.*s.", OPAL_LAUNCH_NAME_LENGTH, job
 
 /* What a process hears that is not the rank. The arguments are the rank and the process that is, or
  * that the launcher started. */
@@ -43,6 +46,7 @@ typedef enum opal__launch_kind {
     OPAL_LAUNCH_READ,        /* the reply is the file's next OPAL_LAUNCH_BODY_MAX bytes, or fewer */
     OPAL_LAUNCH_LOST,        /* the rank `value` has gone; there is no reply */
     OPAL_LAUNCH_ABORT,       /* `value` is the status, and the body the reason */
+    OPAL_LAUNCH_COUNT,       /* the reply has the number of this rank's joins so far */
     OPAL_LAUNCH_KINDS
 } opal__launch_kind;
 
@@ -60,7 +64,10 @@ typedef struct opal__launch_request {
 typedef struct opal__launch_reply {
     uint32_t status; /* an opal_status */
     char error[1012];
-    uint64_t file_size;
+    union {
+        uint64_t file_size;
+        uint64_t joins;
+    };
 } opal__launch_reply;
 
 typedef struct opal__launch_entry {

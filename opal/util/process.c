@@ -30,6 +30,7 @@ bool opal__process_read(pid_t id, opal__process *process) {
     if (!name || !rest || strlen(rest) < sizeof ") S")
         return false;
     snprintf(process->name, sizeof process->name, "%.*s", (int)(rest - name - 1), name + 1);
+    process->stopped = rest[2] == 'T' || rest[2] == 't';
     uint64_t fields[START_TIME + 1];
     rest += strlen(") S");
     for (int i = STATE + 1; i <= START_TIME; i++)

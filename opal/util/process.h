@@ -14,6 +14,7 @@ typedef struct opal__process {
     char name[16];
     pid_t parent;   /* 0 if it lies outside this PID namespace */
     bool exiting;   /* it has begun to end, or has ended and is not reaped yet */
+    bool stopped;   /* by a signal or a debugger */
     uint64_t birth; /* in clock ticks; tells the process from a later one with the same id */
 } opal__process;
 

@@ -347,6 +347,8 @@ static opal_status hear(meeting *place, guest *caller) {
         if (head->value < (uint64_t)place->size)
             note_loss(&place->ranks[head->value], head->time);
         dismiss(caller);
+    } else if (head->kind == OPAL_LAUNCH_COUNT) {
+        answer(place, caller, (opal__launch_reply){.joins = place->ranks[head->rank].joins});
     } else {
         return hear_join(place, caller, length);
     }
@@ -467,6 +469,10 @@ opal_status meeting_export(const meeting *place) {
     return setenv("OPAL_JOB", place->job, 1) == 0 && setenv("OPAL_OUTER", outer, 1) == 0
                ? OPAL_OK
                : OPAL_FAIL_MEMORY();
+}
+
+void meeting_name(const meeting *place, char prefix[OPAL_WORKER_NAME_MAX]) {
+    snprintf(prefix, OPAL_WORKER_NAME_MAX, OPAL_LAUNCH_WORKERS(place->job));
 }
 
 int64_t meeting_lost_at(const meeting *place, int rank) {

@@ -16,6 +16,9 @@ void meeting_destroy(meeting *place);
 /* Puts the variables by which the ranks find the meeting into this process's environment. */
 opal_status meeting_export(const meeting *place);
 
+/* Gives how the names of this job's workers start. */
+void meeting_name(const meeting *place, char prefix[OPAL_WORKER_NAME_MAX]);
+
 /* Serve when the descriptor is readable, and after reaping a rank, to hear all that it had said.
  * That never waits, and fails only if the job cannot go on. */
 int meeting_fd(const meeting *place);

@@ -59,10 +59,13 @@ static void write_count(int fd, uint32_t count) {
         setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &count, sizeof count);
 }
 
-uint32_t opal__pmi_next_join(void) {
+uint32_t opal__pmi_joins(void) {
     uint32_t count = read_count(connection.session.fd);
-    if (count != NO_COUNT)
-        connection.joins = count;
+    return count == NO_COUNT ? connection.joins : count;
+}
+
+uint32_t opal__pmi_next_join(void) {
+    connection.joins = opal__pmi_joins();
     write_count(connection.session.fd, connection.joins + 1);
     return connection.joins++;
 }

@@ -12,7 +12,9 @@ opal_status opal__pmi_acquire(opal__launcher_id launcher, int64_t deadline,
 /* Ends one join's use. The session ends with the last, unless it is to be kept until exit(). */
 void opal__pmi_release(bool keep);
 
-/* Counts a join, and returns how many this rank has made before, in any process. */
+/* How many joins this rank has made, in any process. The second returns that, and counts one more.
+ */
+uint32_t opal__pmi_joins(void);
 uint32_t opal__pmi_next_join(void);
 
 /* Fails if the descriptor is no longer the launcher's socket. */

@@ -69,6 +69,8 @@ static opal_status enter(opal_member *member) {
         free(joined);
     else if ((status = estimate_place(member, joined->session)))
         leave(member);
+    else
+        opal__job_name(member, joined->session->space, opal__pmi_joins());
     return status;
 }
 

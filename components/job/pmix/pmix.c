@@ -76,6 +76,7 @@ static opal_status enter(opal_member *member) {
     }
     joined->join = opal__pmix_count_joins(member);
     opal__append(joined->key, sizeof joined->key, "libopal.address.%u", joined->join);
+    opal__job_name(member, joined->self.nspace, joined->join);
     return OPAL_OK;
 }
 

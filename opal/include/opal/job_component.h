@@ -29,6 +29,10 @@ typedef struct opal_member {
     int rank, size, local_rank;
     unsigned flags;
     int local_size; /**< the ranks on this machine; left 0, all ranks are taken to be here */
+    /** The worker's name in opal_top, or "". It is the same on all ranks of this join and on no
+     *  others, and every user of the machine can see it. A blank or control character becomes `_`.
+     */
+    char name[OPAL_WORKER_NAME_MAX + 1];
 } opal_member;
 
 typedef struct opal_job_ops {
