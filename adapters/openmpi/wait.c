@@ -159,10 +159,39 @@ static bool was_complete(void *seen) {
     return ((watch *)seen)->complete;
 }
 
+/* Whether the rest of Open MPI can have no work that follows from a completion. */
+static bool others_rest(void) {
+    opal_snapshot *snapshot;
+    if (ompi_mpi_thread_multiple || ompi_comm_request_progress_active || has_windows() ||
+        pml_events.progress_due || opal_worker_snapshot(pml_worker, &snapshot))
+        return false;
+    bool rest = true;
+    for (size_t i = 0; i < snapshot->request_count; i++)
+        rest &= !pml_is_internal(snapshot->requests[i].envelope);
+    opal_snapshot_destroy(snapshot);
+    return rest;
+}
+
+/* A long wait names its request if it can, so that opal_top tells it from the other pending ones.
+ */
+static __attribute__((noinline)) void await_long(watch *seen) {
+    for (;;) {
+        int32_t completions = pml_events.completions;
+        bool by_name = others_rest();
+        while (completions == pml_events.completions) {
+            if (by_name ? opal_request_wait(seen->request, SLICE_MOST) != LIBOPAL_ERR_TIMEOUT
+                        : wait_until(seen, was_complete, seen, false))
+                return;
+            if (by_name)
+                run_open_mpi(&seen->idle);
+        }
+    }
+}
+
 int pml_await(opal_request *request) {
     watch seen = {.request = request};
-    while (!wait_until(&seen, was_complete, &seen, false))
-        continue;
+    if (!wait_until(&seen, was_complete, &seen, false))
+        await_long(&seen);
     return pml_result(request);
 }
 
