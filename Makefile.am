@@ -234,6 +234,7 @@ include mk/openmpi.am
 include mk/openmpi_tests.am
 include mk/bench.am
 include mk/info.am
+include mk/top.am
 include mk/base_tests.am
 include mk/windows.am
 include mk/release.am

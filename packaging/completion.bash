@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Bash completion for opal_info, opal_run and opal_bench. Options come from each tool's --help, and
-# names from the manifests, so no component is loaded.
+# Bash completion for opal_info, opal_run, opal_top and opal_bench. Options come from each tool's
+# --help, and names from the manifests, so no component is loaded.
 
 # _opal_names TOOL FIELD [PATTERN]: a field of the parameter lines of the opal_info beside TOOL.
 _opal_names() {
@@ -51,7 +51,9 @@ _opal() {
     *:--suite:*) words='ops tagged' ;;
     *:--bind-to:*) words='core none' ;;
     esac
+    [[ $tool != *opal_top || $word == -* ]] ||
+        words=$(sed -n "s/.* @libopal-top-$EUID-\([0-9]*\)-.*/\1/p" /proc/net/unix | sort -u)
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
 }
 
-complete -o default -F _opal opal_info opal_run opal_bench
+complete -o default -F _opal opal_info opal_run opal_top opal_bench

@@ -3,7 +3,7 @@
 . "$SOURCE/test/support/harness.sh"
 
 completions=$PREFIX/share/bash-completion/completions
-for tool in opal_info opal_run opal_bench; do
+for tool in opal_info opal_run opal_top opal_bench; do
     page=$PREFIX/share/man/man1/$tool.1
     expect 0 "$tool" --help
     mapfile -t options < <(grep -oE -- '--[a-z][a-z-]*' out | sort -u)
@@ -43,5 +43,6 @@ completes 'opal_run -n 2 --bind-to c' core
 completes 'opal_run --keep' --keep-going
 completes 'opal_run -n 2 --mca a b opal_benc' opal_bench
 completes 'opal_run -n 2 true --keep' ''
+completes 'opal_top --js' --json
 completes 'opal_bench --sc' --scale
 completes 'opal_bench --suite o' ops

@@ -1,14 +1,18 @@
 /* The job front end, with job/singleton and with a component that plays a launcher. */
+#include "components/job/common.h"
 #include "test/support/harness.h"
 
 #include <opal/job_component.h>
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* What the component is to do, and what it has seen. */
 static struct {
     opal_job_ops ops;
     int rank, size;
+    const char *name; /* of the job, or NULL */
     opal_status exchange_status;
     int lookups, leaves;
     char told[256];
@@ -18,6 +22,8 @@ static opal_status enter(opal_member *member) {
     member->rank = play.rank;
     member->size = play.size;
     member->flags = OPAL_JOB_ONE_HOST | OPAL_JOB_LAUNCHER_RECLAIMS;
+    if (play.name)
+        opal__job_name(member, play.name, 12);
     return OPAL_OK;
 }
 
@@ -125,6 +131,36 @@ START_TEST(a_slurm_shell_may_run_a_program_alone) {
 }
 END_TEST
 
+/* The name in the socket of this process's only worker. */
+static const char *name_of_join(const char *job_name, char name[64]) {
+    opal_job *job = NULL;
+    play.name = job_name;
+    ASSERT_OK(join_play("self", &job));
+    char start[64], line[512] = "", *found = NULL;
+    int length = snprintf(start, sizeof start, "@libopal-top-%u-%d-0-", geteuid(), getpid());
+    FILE *table = fopen("/proc/net/unix", "r");
+    ck_assert_ptr_nonnull(table);
+    for (int pass = 0; pass < 3 && !found; pass++) /* the kernel may skip a line */
+        for (rewind(table); !found && fgets(line, sizeof line, table);)
+            found = strstr(line, start);
+    fclose(table);
+    ck_assert_ptr_nonnull(found);
+    found += length + strlen("0123456789abcdef-");
+    snprintf(name, 64, "%.*s", (int)strcspn(found, "\n"), found);
+    ASSERT_OK(opal_job_leave(job));
+    return name;
+}
+
+START_TEST(any_job_gives_its_workers_a_name) {
+    char name[64], other[64];
+    ck_assert_str_eq(name_of_join(NULL, name), "");
+    ck_assert_str_eq(name_of_join("a b\n", name), "play.a_b_.12");
+    ck_assert_str_ne(name_of_join("a-name-of-a-launcher-that-has-too-many-letters-1", name),
+                     name_of_join("a-name-of-a-launcher-that-has-too-many-letters-2", other));
+    ck_assert_str_eq(strrchr(name, '.'), ".12");
+}
+END_TEST
+
 START_TEST(an_address_is_fetched_on_first_use) {
     play.size = 100000;
     opal_job *job = NULL;
@@ -174,6 +210,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, a_broken_launch_is_no_job_of_one, 0,
                         sizeof launcher_variables / sizeof *launcher_variables);
     tcase_add_test(group, a_slurm_shell_may_run_a_program_alone);
+    tcase_add_test(group, any_job_gives_its_workers_a_name);
     tcase_add_test(group, an_address_is_fetched_on_first_use);
     tcase_add_test(group, a_failed_exchange_keeps_its_cause);
     tcase_add_test(group, the_others_hear_of_a_rank_with_no_worker);

@@ -1,5 +1,6 @@
 /* The keeper: the parent of the ranks, which decides when and how the job ends. Its loop waits
- * nowhere but in poll(), whatever becomes of the output. */
+ * nowhere but in poll(), and briefly for the workers at a time-out, whatever becomes of the output.
+ */
 #include "tools/run/run.h"
 
 #include "opal/util/clock.h"
@@ -194,6 +195,7 @@ static void pass_time_out(keeper *job) {
     roster_close(&job->ranks);
     job->failed = job->ranks.doomed;
     if (!job->failed) {
+        explain_waits(job->ranks.place);
         complain("the time-out of %gs has passed with %d of %d ranks running; ending them",
                  (double)job->options->timeout / 1e9, roster_running(&job->ranks),
                  job->options->size);

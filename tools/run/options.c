@@ -18,7 +18,7 @@ static const char help[] =
     "  --mca NAME VALUE     set a parameter in every rank\n"
     "  --tune FILES         read parameters from these files, with commas between them\n"
     "  --keep-going         when a rank fails, let the others run on\n"
-    "  --timeout TIME       end the job after this time: 90, 500ms, 10min\n"
+    "  --timeout TIME       end the job after this time (90, 500ms), and say why it hung\n"
     "  --grace TIME         how long a process may take to end once told to (2s)\n"
     "  --help, --version\n"
     "\n"

@@ -95,6 +95,11 @@ int family_signal(int signal, pid_t spared);
 /* Kills and reaps every descendant of this process, which must adopt orphans. */
 void family_kill(void);
 
+/* ---- explain.c ---- */
+
+/* Prints why the job's workers wait. It takes at most a second and a half. */
+void explain_waits(const meeting *place);
+
 /* ---- keeper.c ---- */
 
 /* What the front sends to the keeper. SIGSTOP suspends the job, and is answered with a byte. */

@@ -1,0 +1,97 @@
+/* Finding this user's workers on this machine, and asking them for their snapshots: the asker's
+ * side of opal/protocol/top.h. */
+#ifndef OPAL_TOOLS_COMMON_SURVEY_H
+#define OPAL_TOOLS_COMMON_SURVEY_H
+
+#include "opal/protocol/top.h"
+
+#include <sys/types.h>
+#include <sys/un.h>
+
+/* A worker counts as waiting once nothing has happened in it for this long. */
+#define SURVEY_QUIET OPAL_MILLISECONDS(200)
+
+typedef enum contact {
+    CONTACT_SILENT, /* no answer has come: the worker's process is not in a call on it */
+    CONTACT_STOPPED,
+    CONTACT_ANSWERED,
+    CONTACT_OTHER_RELEASE,
+    CONTACT_DAMAGED,
+    CONTACT_GONE /* only during survey_ask() */
+} contact;
+
+/* The sums over the peers in a reply. */
+typedef struct traffic {
+    int64_t time;
+    uint64_t messages_sent, bytes_sent, messages_received, bytes_received;
+} traffic;
+
+/* Texts from other processes are kept as printable ASCII, with \xNN for every other byte. */
+#define ESCAPED_SIZE(length) (4 * (length) + 1)
+
+typedef struct surveyed {
+    char name[ESCAPED_SIZE(OPAL_WORKER_NAME_MAX)], command[ESCAPED_SIZE(16)];
+    pid_t process; /* 0 if it lies outside this PID namespace */
+    int id;
+    uint64_t instance;
+    contact contact;
+    /* The last good reply, perhaps from an earlier survey_ask(), or NULL. Its snapshot's arrays
+     * have the lengths in its head, and its peers are in the order of their ids. */
+    opal__top_reply *reply;
+    traffic traffic, earlier; /* of that reply, and of one from an earlier survey_ask() */
+
+    /* The rest is private. */
+    char socket[sizeof(struct sockaddr_un){0}.sun_path];
+    uint64_t inode;
+    int fd, tries;
+    int64_t asked_at, confirm_at;
+    bool listed, wanted, trusted;
+    bool queued;    /* somebody's connection lies in the worker's queue */
+    bool abandoned; /* ours was closed before the answer */
+} surveyed;
+
+/* Zero it, and set the selection. With none, it takes in all workers. */
+typedef struct survey {
+    /* Selects the workers of these processes and their descendants, and the rest of their jobs. */
+    const pid_t *processes;
+    size_t process_count;
+    const char *prefix; /* selects the workers whose names start with it */
+
+    surveyed *workers; /* by name, and then by id */
+    size_t count;
+    int64_t started; /* when survey_ask() last began to ask, by opal__now() */
+} survey;
+
+/* Finds the workers anew and asks them all. It returns once none has answered for `patience`, and
+ * after three times that at the latest. A connection that gets no answer is kept for the next call,
+ * so that a worker's queue holds at most one. */
+opal_status survey_ask(survey *all, int64_t patience);
+
+void survey_release(survey *all);
+
+/* ---- sockets.c ---- */
+
+/* Adds the listening sockets that are new, and sets `listed` and `queued` in all. */
+opal_status survey_list(survey *all);
+
+/* Whether the process has the worker's socket open. `unknown` is the answer where /proc does not
+ * tell. */
+bool survey_holds_socket(const surveyed *worker, bool unknown);
+
+/* `to` has ESCAPED_SIZE(most) bytes, and `text` is cut after `most`. */
+void survey_escape(char *to, const char *text, size_t most);
+
+/* ---- reply.c ---- */
+
+#define SURVEY_REPLY_MOST                                                                 \
+    (sizeof(opal__top_reply) + 2 * (size_t)OPAL_TOP_PENDING_MOST * sizeof(opal_pending) + \
+     OPAL_TOP_PEERS_MOST * sizeof(opal_peer_summary))
+
+/* Validates a reply, and sets the worker's `contact`. A good one is copied to `reply`. This fails
+ * only when memory has run out. */
+opal_status survey_take_reply(surveyed *worker, const void *bytes, size_t length);
+
+/* A peer in the worker's reply, or NULL. */
+const opal_peer_summary *survey_peer(const surveyed *worker, int peer);
+
+#endif
