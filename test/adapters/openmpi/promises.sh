@@ -24,7 +24,7 @@ echo "a dead peer does not hang a barrier, or the creation of a communicator"
 passes opal_mpirun -n 4 "${recover[@]}" "$SUITE" single libopal/dead_peer_in_barrier
 holds out "rank "{0,1,2}" survived"
 timeout 300 opal_mpirun -n 2 "${recover[@]}" "$SUITE" single libopal/dead_peer_in_dup >out 2>err || true
-grep -q -e "MPI_Comm_dup returned" -e "cannot create a communicator: rank 1 has gone" out err ||
+grep -q -e "MPI_Comm_dup returned" -e "cannot create a communicator: .*rank 1 has gone" out err ||
     fail "MPI_Comm_dup did not end: $(tail -n 5 err)"
 
 echo "there is no way to another job"
