@@ -4,7 +4,7 @@
 
 unpack source
 install_from source --prefix="$WORK/opal" --disable-shared --disable-dlopen \
-    --without-{hwloc,ucx,pmix,opencl,hsa}
+    --without-{hwloc,ucx,openssl,pmix,opencl,hsa}
 main_job opal
 
 # shellcheck disable=SC2046 # several flags

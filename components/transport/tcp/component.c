@@ -82,6 +82,7 @@ static opal_status start_endpoint(tcp_endpoint *tcp, const tcp_network *network)
 static void close_endpoint(opal_endpoint *endpoint) {
     tcp_endpoint *tcp = endpoint->state;
     opal__tcp_listen_end(tcp);
+    opal__tcp_encryption_end(tcp);
     opal__tcp_close_watch(tcp, &tcp->timer);
     for (size_t i = 0; i < OPAL_COUNT(tcp->spare_buffers); i++)
         free(tcp->spare_buffers[i]);
@@ -99,8 +100,8 @@ static opal_status open_endpoint(opal_endpoint *endpoint) {
                           .polls = 1,
                           .timer = {.fd = -1, .ready = timer_ready},
                           .wake_at = INT64_MAX};
-    opal__list *lists[] = {&tcp->due,        &tcp->polled,    &tcp->deferred,
-                           &tcp->connectors, &tcp->ungreeted, &tcp->unacked};
+    opal__list *lists[] = {&tcp->due,       &tcp->polled,  &tcp->deferred, &tcp->connectors,
+                           &tcp->ungreeted, &tcp->claimed, &tcp->unacked};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
     endpoint->state = tcp;
@@ -138,7 +139,8 @@ static opal_status connect_link(opal_link *base, const void *address, size_t len
 static void describe_link(const opal_link *base, char *text, size_t size) {
     const tcp_link *link = base->state;
     tcp_text own = opal__tcp_text(link->local), far = opal__tcp_text(link->remote);
-    snprintf(text, size, "%s to %s", own.text, far.text);
+    snprintf(text, size, "%s to %s, %s", own.text, far.text,
+             link->tls ? "encrypted (" TLS_DESCRIPTION ")" : "in the clear");
 }
 
 static const opal_transport_ops ops = {.open = open_endpoint,
@@ -209,5 +211,5 @@ static void close_component(opal_component *self) {
 }
 
 OPAL_COMPONENT(transport, tcp, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 10, OPAL_THREAD_SAFE,
-               "TCP over IPv4 and IPv6, unencrypted", TCP_PARAMS, .init = init,
+               "TCP over IPv4 and IPv6, with TLS 1.3 beyond loopback", TCP_PARAMS, .init = init,
                .close = close_component);

@@ -6,7 +6,10 @@
  *
  * A kernel whose listen queue is full ignores a connection, just as a dead machine or a firewall
  * does. So at the deadline a probe goes to port 0, on which nothing can listen. If that is refused,
- * the machine is up and within reach, and the connection is tried again. */
+ * the machine is up and within reach, and the connection is tried again.
+ *
+ * Whether an attempt is encrypted follows from this side's setting and the address that it goes to.
+ * Nothing that arrives changes that. */
 #include "components/transport/tcp/tcp.h"
 #include "opal/util/os.h"
 
@@ -37,6 +40,7 @@ typedef struct attempt {
     const char *why;  /* it failed or was passed over; if NULL, see `error` */
     int error;
     bool was_late, warned;
+    tcp_handshake handshake;
     size_t received;
     unsigned char reply[WIRE_REPLY_SIZE];
 } attempt;
@@ -44,7 +48,10 @@ typedef struct attempt {
 typedef struct tcp_connector {
     opal__list node;
     tcp_link *link;
-    int64_t next_at; /* when the next address starts, even if others are still under way */
+    int64_t next_at;      /* when the next address starts, even if others are still under way */
+    wire_privacy privacy; /* the peer's */
+    char *tls_failure;    /* a copy of the endpoint's, for the attempts' `why` */
+    unsigned char hello[WIRE_HELLO_SIZE];
     size_t count;
     attempt attempts[];
 } tcp_connector;
@@ -57,8 +64,17 @@ static bool has_deadline(const attempt *path) {
     return path->stage == CONNECTING || path->stage == PROBING;
 }
 
-static void give_up(attempt *path, const char *why, int error) {
+static bool leaves_loopback(const attempt *path) {
+    return !opal__tcp_is_loopback(&path->addr.ip);
+}
+
+static void hang_up(attempt *path) {
     opal__tcp_close_watch(path->connector->link->tcp, &path->watch);
+    opal__tcp_handshake_end(&path->handshake);
+}
+
+static void give_up(attempt *path, const char *why, int error) {
+    hang_up(path);
     path->stage = FAILED;
     path->why = why;
     path->error = error;
@@ -76,7 +92,7 @@ static void watch_for(attempt *path, unsigned events) {
 /* Replaces the attempt's socket by one that connects to `to`. Returns 0 or an errno value. */
 static int open_socket(attempt *path, tcp_addr to) {
     tcp_endpoint *tcp = path->connector->link->tcp;
-    opal__tcp_close_watch(tcp, &path->watch);
+    hang_up(path);
     do
         path->watch.fd = opal__tcp_socket(&to.ip);
     while (path->watch.fd < 0 && errno == EMFILE && opal__tcp_drop_ungreeted(tcp));
@@ -99,13 +115,10 @@ static void probe(attempt *path) {
     watch_for(path, OPAL_WRITABLE);
 }
 
-/* Sends the hello if the connection is made. So few bytes always fit a new socket. */
+/* Sends the first bytes if the connection is made. */
 static void greet(attempt *path) {
     tcp_link *link = path->connector->link;
-    unsigned char hello[WIRE_HELLO_SIZE];
-    opal__tcp_opening_write(hello, WIRE_HELLO);
-    opal_link_greet(link->base, hello + WIRE_OPENING_SIZE);
-    int error = send(path->watch.fd, hello, sizeof hello, MSG_NOSIGNAL) < 0 ? errno : 0;
+    int error = opal__tcp_handshake_greet(&path->handshake, path->watch.fd, path->connector->hello);
     /* A peer that has hung up may have said why first. */
     if (error == 0 || error == EPIPE || error == ECONNRESET) {
         path->stage = GREETED;
@@ -121,15 +134,62 @@ static void greet(attempt *path) {
     }
 }
 
+/* Why the two sides' settings allow no connection beyond loopback, or NULL. */
+static const char *mismatch(wire_privacy ours, wire_privacy theirs) {
+    if (ours == WIRE_CLEAR && theirs != WIRE_CLEAR)
+        return "transport_tcp_encrypt is false here and true at the peer; set it alike on both "
+               "sides";
+    if (ours != WIRE_CLEAR && theirs == WIRE_CLEAR)
+        return "transport_tcp_encrypt is true here and false at the peer; set it alike on both "
+               "sides";
+    if (ours == WIRE_ENCRYPTED && theirs == WIRE_UNABLE)
+        return "the peer's libopal was built without OpenSSL; build it with libssl-dev "
+               "installed" TCP_OR_TRUST;
+    return NULL;
+}
+
+/* Loads OpenSSL, before the socket takes what may be the last descriptor. Returns false if it has
+ * given the attempt up. */
+static bool can_encrypt(attempt *path) {
+    tcp_connector *connector = path->connector;
+    tcp_endpoint *tcp = connector->link->tcp;
+    const char *failure;
+    while ((failure = opal__tcp_encryption_start(tcp)) && errno == EMFILE &&
+           opal__tcp_drop_ungreeted(tcp))
+        continue;
+    if (!failure)
+        return true;
+    if (errno == EMFILE || errno == ENFILE) {
+        give_up(path, NULL, errno);
+        return false;
+    }
+    if (!connector->tls_failure)
+        connector->tls_failure = strdup(failure);
+    give_up(path, connector->tls_failure, ENOMEM);
+    return false;
+}
+
 static void start(attempt *path) {
     tcp_endpoint *tcp = path->connector->link->tcp;
     if (path->rank == TCP_ROUTED && opal__tcp_route_is_barred(&tcp->network, path->addr)) {
-        opal__tcp_close_watch(tcp, &path->watch);
+        hang_up(path);
         path->stage = PASSED_OVER;
         path->why = "the route to it starts at an interface that is not in use";
         return;
     }
+    const char *why =
+        leaves_loopback(path) ? mismatch(tcp_privacy(tcp), path->connector->privacy) : NULL;
+    if (why) {
+        give_up(path, why, 0);
+        return;
+    }
+    bool encrypts = tcp->config->encrypt && leaves_loopback(path);
+    if (encrypts && !can_encrypt(path))
+        return;
     int error = open_socket(path, path->addr);
+    const unsigned char *secret = opal_link_secret(path->connector->link->base);
+    if (!error && encrypts && !opal__tcp_handshake_encrypt(tcp, &path->handshake, secret, true))
+        error = ENOMEM;
     if (error) {
         give_up(path, NULL, error);
         return;
@@ -187,12 +247,33 @@ static void fail_greeted(attempt *path, int error) {
         start(path);
 }
 
+/* Anyone can have sent what comes outside TLS, so it can only end the attempt or repeat it. */
+static void take_stray(attempt *path, wire_opening opening) {
+    if (opening == WIRE_LATE)
+        start_after_late(path);
+    else if (opening == WIRE_NO_TLS)
+        give_up(path,
+                "the worker there cannot load OpenSSL, and its log says why; install libssl3 "
+                "there" TCP_OR_TRUST,
+                0);
+    else
+        give_up(path, "another program listens there, which does not answer in TLS", 0);
+}
+
 /* Reads the reply, and no byte behind it. Returns whether it is the right worker's welcome. */
 static bool is_welcomed(attempt *path) {
     ssize_t got =
-        recv(path->watch.fd, path->reply + path->received, sizeof path->reply - path->received, 0);
+        opal__tcp_handshake_receive(&path->handshake, path->watch.fd, path->reply + path->received,
+                                    sizeof path->reply - path->received);
     if (got == 0)
         give_up(path, "it closed the connection without an answer", 0);
+    else if (got < 0 && errno == EPROTO)
+        take_stray(path, path->handshake.stray);
+    else if (got < 0 && errno == EBADMSG)
+        give_up(path,
+                "the TLS handshake failed: what listens there lacks the secret of the peer's "
+                "address, or bytes were changed on the way",
+                0);
     else if (got < 0 && !tcp_would_block(errno))
         fail_greeted(path, errno);
     if (got <= 0)
@@ -243,9 +324,13 @@ static opal_status report_failure(const tcp_connector *connector) {
  * under way. */
 static opal_status advance(tcp_connector *connector, int64_t now) {
     tcp_endpoint *tcp = connector->link->tcp;
-    bool under_way = false;
+    bool under_way = false, on_loopback = false;
     for (size_t i = 0; i < connector->count; i++) {
         attempt *path = &connector->attempts[i];
+        /* A peer that has been reached on loopback is only busy, which is no reason to load
+         * OpenSSL. */
+        if (path->stage == UNTRIED && on_loopback && leaves_loopback(path) && tcp->config->encrypt)
+            continue;
         if (path->stage == UNTRIED && (!under_way || now >= connector->next_at))
             start(path);
         if (path->stage == UNTRIED)
@@ -253,6 +338,7 @@ static opal_status advance(tcp_connector *connector, int64_t now) {
         else if (has_deadline(path))
             opal__tcp_wake_by(tcp, path->deadline);
         under_way |= is_under_way(path);
+        on_loopback |= path->stage == GREETED && !leaves_loopback(path);
     }
     return under_way ? OPAL_PENDING : report_failure(connector);
 }
@@ -277,8 +363,10 @@ static void attempt_ready(opal_watch *watch, unsigned events) {
         int fd = watch->fd;
         opal_watch_set(link->tcp->base, watch, 0);
         watch->fd = -1;
+        tcp_tls *tls = path->handshake.tls;
+        path->handshake.tls = NULL;
         opal__tcp_connect_end(link);
-        opal__tcp_link_start(link, fd);
+        opal__tcp_link_start(link, fd, tls);
         opal_link_up(link->base);
         return;
     }
@@ -321,24 +409,27 @@ static void add_attempt(tcp_connector *connector, tcp_addr addr, tcp_rank rank) 
 }
 
 opal_status opal__tcp_connect(tcp_link *link, const void *address, size_t length) {
-    tcp_addr addrs[WIRE_ADDRS_MAX];
+    wire_address theirs;
     tcp_rank ranks[WIRE_ADDRS_MAX];
-    size_t count;
-    opal_status status = opal__tcp_address_read(address, length, addrs, &count);
+    opal_status status = opal__tcp_address_read(address, length, &theirs);
     if (status != OPAL_OK)
         return status;
-    opal__tcp_rank(&link->tcp->network, addrs, count, ranks);
+    size_t count = theirs.count;
+    opal__tcp_rank(&link->tcp->network, theirs.addrs, count, ranks);
 
     tcp_connector *connector = link->connector =
         calloc(1, sizeof *connector + count * sizeof *connector->attempts);
     if (!connector)
         return OPAL_FAIL_MEMORY();
     connector->link = link;
+    connector->privacy = theirs.privacy;
+    opal__tcp_opening_write(connector->hello, WIRE_HELLO);
+    opal_link_greet(link->base, connector->hello + WIRE_OPENING_SIZE);
     opal__list_append(&link->tcp->connectors, &connector->node);
     for (tcp_rank rank = TCP_LOOPBACK; rank <= TCP_NO_INTERFACE; rank++)
         for (size_t i = 0; i < count; i++)
             if (ranks[i] == rank)
-                add_attempt(connector, addrs[i], rank);
+                add_attempt(connector, theirs.addrs[i], rank);
     return advance(connector, opal__now());
 }
 
@@ -347,8 +438,9 @@ void opal__tcp_connect_end(tcp_link *link) {
     if (!connector)
         return;
     for (size_t i = 0; i < connector->count; i++)
-        opal__tcp_close_watch(link->tcp, &connector->attempts[i].watch);
+        hang_up(&connector->attempts[i]);
     opal__list_remove(&connector->node);
+    free(connector->tls_failure);
     free(connector);
     link->connector = NULL;
 }

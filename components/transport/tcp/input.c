@@ -17,7 +17,11 @@ static bool reject(tcp_link *link, const char *what) {
 static void report_end(tcp_link *link, int error) {
     tcp_text far = opal__tcp_text(link->remote);
     errno = link->error ? link->error : error;
-    if (errno == ECONNRESET && !opal__tcp_is_loopback(&link->remote.ip))
+    if (link->tls && opal__tcp_tls_failure(link->tls))
+        opal_last_error_set(
+            "TLS failed on the connection to %s (%s); its bytes may have been changed on the way",
+            far.text, opal__tcp_tls_failure(link->tls));
+    else if (errno == ECONNRESET && !opal__tcp_is_loopback(&link->remote.ip))
         opal_last_error_set(
             "%s reset the connection; if its process was killed, its last messages may be lost",
             far.text);
@@ -175,6 +179,8 @@ static ssize_t receive_data(tcp_link *link, size_t room) {
 
 /* Returns what recv() does. */
 static ssize_t receive(tcp_link *link) {
+    if (link->tls)
+        return opal__tcp_records_receive(link, missing(link->in));
     if (!opal__tcp_buffer_reserve(link, &link->in, missing(link->in) + READ_AHEAD)) {
         errno = ENOMEM;
         return -1;

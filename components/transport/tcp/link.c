@@ -199,7 +199,8 @@ tcp_link *opal__tcp_link_create(tcp_endpoint *tcp) {
     return link;
 }
 
-void opal__tcp_link_start(tcp_link *link, int fd) {
+void opal__tcp_link_start(tcp_link *link, int fd, tcp_tls *tls) {
+    link->tls = tls;
     link->watch.fd = fd;
     link->phase = TCP_UP;
     link->tcp->started_count++;
@@ -245,6 +246,8 @@ void opal__tcp_link_destroy(tcp_link *link) {
     if (link->watch.fd >= 0 && !link->tcp->base->forked)
         opal__tcp_discard_input(link->watch.fd);
     opal__tcp_close_watch(link->tcp, &link->watch);
+    opal__tcp_tls_destroy(link->tls);
+    free(link->records);
     free(link->in);
     free(link->out);
     free(link);

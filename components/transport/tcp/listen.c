@@ -1,35 +1,57 @@
 /* Incoming connections. Anything may connect, so until a connection has sent a valid greeting it
  * gets a few bytes of memory and a descriptor that can be taken back. A peer that is dropped for
- * greeting too slowly is told so, and connects again. */
+ * greeting too slowly is told so, and connects again.
+ *
+ * Whether a connection is encrypted follows from this side's setting and the socket's addresses. If
+ * it is, the greeting comes only when the peer has called the library once more, which may be hours
+ * later. So a connection whose first message was made with the secret is "claimed", and has no
+ * deadline. Such a message may be a recording, so there is one claim for each message, and their
+ * number is bounded too. */
 #include "components/transport/tcp/tcp.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { UNGREETED_MAX = 64, ACCEPTS_AT_ONCE = 16, FIRST_UNPRIVILEGED_PORT = 1024 };
+enum {
+    UNGREETED_MAX = 64,
+    CLAIMED_MAX = 256,
+    ACCEPTS_AT_ONCE = 16,
+    FIRST_UNPRIVILEGED_PORT = 1024
+};
 
 typedef struct incoming {
     opal_watch watch;
-    opal__list node; /* in the endpoint's `ungreeted` or `deferred` */
+    opal__list node; /* in the endpoint's `ungreeted`, `claimed` or `deferred` */
     tcp_endpoint *tcp;
     tcp_link *link; /* made after the greeting and before the admission, which cannot be undone */
     int64_t deadline;
+    bool is_claimed;
+    unsigned char nonce[TLS_NONCE_SIZE]; /* of its claim */
+    tcp_handshake handshake;
     size_t received;
     unsigned char hello[WIRE_HELLO_SIZE];
 } incoming;
 
 /* ---- Admitting ---- */
 
-static void refuse(int fd, wire_opening reason) {
+static void refuse(incoming *conn, wire_opening reason) {
     unsigned char reply[WIRE_REPLY_SIZE] = {0};
     opal__tcp_opening_write(reply, reason);
-    send(fd, reply, sizeof reply, MSG_NOSIGNAL); /* if that fails, the close says enough */
+    /* If that fails, the close says enough. */
+    opal__tcp_handshake_reply(&conn->handshake, conn->watch.fd, reply);
+}
+
+static void leave_list(incoming *conn) {
+    if (conn->is_claimed && !conn->link)
+        conn->tcp->claimed_count--;
+    else if (!conn->link)
+        conn->tcp->ungreeted_count--;
+    opal__list_remove(&conn->node);
 }
 
 static void forget(incoming *conn) {
-    if (!conn->link)
-        conn->tcp->ungreeted_count--;
-    opal__list_remove(&conn->node);
+    leave_list(conn);
+    opal__tcp_handshake_end(&conn->handshake);
     opal__tcp_close_watch(conn->tcp, &conn->watch);
     free(conn);
 }
@@ -45,15 +67,22 @@ static void drop(incoming *conn, const char *why) {
 }
 
 static void drop_as_late(incoming *conn) {
-    refuse(conn->watch.fd, WIRE_LATE);
+    refuse(conn, WIRE_LATE);
     drop(conn, "it stayed silent");
 }
 
+static incoming *oldest_of(const opal__list *list) {
+    return opal__list_empty(list) ? NULL : OPAL_CONTAINER(list->next, incoming, node);
+}
+
+/* A fresh claim keeps its descriptor, or two peers could take one from each other for ever. */
 bool opal__tcp_drop_ungreeted(tcp_endpoint *tcp) {
-    if (opal__list_empty(&tcp->ungreeted))
-        return false;
-    drop_as_late(OPAL_CONTAINER(tcp->ungreeted.next, incoming, node));
-    return true;
+    incoming *conn = oldest_of(&tcp->ungreeted), *claim = oldest_of(&tcp->claimed);
+    if (!conn && claim && opal__now() >= claim->deadline)
+        conn = claim;
+    if (conn)
+        drop_as_late(conn);
+    return conn != NULL;
 }
 
 static void welcome(incoming *conn, opal_link *base, unsigned char reply[WIRE_REPLY_SIZE]) {
@@ -71,14 +100,16 @@ static void welcome(incoming *conn, opal_link *base, unsigned char reply[WIRE_RE
     int fd = conn->watch.fd;
     opal_watch_set(conn->tcp->base, &conn->watch, 0);
     conn->watch.fd = -1;
-    forget(conn);
 
     opal__tcp_tune_new(link->tcp, fd);
-    opal__tcp_link_start(link, fd);
+    opal__tcp_link_start(link, fd, conn->handshake.tls);
     opal__tcp_opening_write(reply, WIRE_WELCOME);
-    if (send(fd, reply, WIRE_REPLY_SIZE, MSG_NOSIGNAL) < 0)
-        opal__tcp_link_break(link, errno);
+    int error = opal__tcp_handshake_reply(&conn->handshake, fd, reply);
+    if (error)
+        opal__tcp_link_break(link, error);
     opal__tcp_health_watch(link);
+    conn->handshake.tls = NULL;
+    forget(conn);
 }
 
 /* Returns false if the connection stays deferred. */
@@ -92,7 +123,7 @@ static bool admit(incoming *conn) {
     if (status == OPAL_OK) {
         welcome(conn, base, reply);
     } else {
-        refuse(conn->watch.fd, WIRE_REFUSED);
+        refuse(conn, WIRE_REFUSED);
         drop(conn, "its greeting was not accepted");
     }
     return true;
@@ -113,14 +144,46 @@ bool opal__tcp_admit_deferred(tcp_endpoint *tcp) {
     return any;
 }
 
-/* Reads the hello, and no byte behind it. Returns whether more of it is still awaited. */
+/* Moves a connection to `claimed` once it belongs there. Returns whether it has done so. */
+static bool take_claim(incoming *conn) {
+    tcp_endpoint *tcp = conn->tcp;
+    if (conn->is_claimed || !conn->handshake.tls ||
+        !opal__tcp_tls_is_claimed(conn->handshake.tls, conn->nonce))
+        return false;
+    OPAL_LIST_EACH (node, &tcp->claimed) {
+        if (memcmp(OPAL_CONTAINER(node, incoming, node)->nonce, conn->nonce, TLS_NONCE_SIZE) == 0)
+            return false;
+    }
+    if (tcp->claimed_count == CLAIMED_MAX)
+        drop_as_late(oldest_of(&tcp->claimed));
+    leave_list(conn);
+    conn->is_claimed = true;
+    opal__list_append(&tcp->claimed, &conn->node);
+    tcp->claimed_count++;
+    /* With no deadline, it is the kernel that notices if the peer's machine goes silent. */
+    opal__tcp_tune_new(tcp, conn->watch.fd);
+    opal__tcp_tune_greeted(tcp, conn->watch.fd);
+    return true;
+}
+
+static const char *why_no_hello(const incoming *conn, int error) {
+    if (error == EBADMSG)
+        return "its TLS handshake failed, so it lacks the secret or bytes were changed on the way";
+    if (error == EPROTO && conn->handshake.stray == WIRE_HELLO)
+        return "it greeted in the clear, and transport_tcp_encrypt is true here";
+    return error == EPROTO ? "it does not speak TLS" : "it closed before its greeting";
+}
+
+/* Reads the hello, and no byte behind it. Returns whether the connection is still in `ungreeted` or
+ * `claimed`, as it was. */
 static bool read_hello(incoming *conn) {
     ssize_t got =
-        recv(conn->watch.fd, conn->hello + conn->received, sizeof conn->hello - conn->received, 0);
+        opal__tcp_handshake_receive(&conn->handshake, conn->watch.fd, conn->hello + conn->received,
+                                    sizeof conn->hello - conn->received);
     if (got < 0 && tcp_would_block(errno))
-        return true;
+        return !take_claim(conn);
     if (got <= 0) {
-        drop(conn, "it closed before its greeting");
+        drop(conn, why_no_hello(conn, got < 0 ? errno : 0));
         return false;
     }
     conn->received += (size_t)got;
@@ -131,13 +194,13 @@ static bool read_hello(incoming *conn) {
     if (conn->received < sizeof conn->hello)
         return true;
 
-    conn->link = opal__tcp_link_create(conn->tcp);
-    if (!conn->link) {
+    tcp_link *link = opal__tcp_link_create(conn->tcp);
+    if (!link) {
         drop(conn, "out of memory");
         return false;
     }
-    conn->tcp->ungreeted_count--;
-    opal__list_remove(&conn->node);
+    leave_list(conn);
+    conn->link = link;
     opal__list_append(&conn->tcp->deferred, &conn->node);
     admit(conn);
     return false;
@@ -152,7 +215,24 @@ static void incoming_ready(opal_watch *watch, unsigned events) {
         read_hello(conn);
 }
 
-static void add_incoming(tcp_endpoint *tcp, int fd) {
+/* Returns false if it has dropped the connection. */
+static bool encrypt_incoming(incoming *conn) {
+    tcp_endpoint *tcp = conn->tcp;
+    const char *failure = opal__tcp_encryption_start(tcp);
+    if (!failure && opal__tcp_handshake_encrypt(tcp, &conn->handshake, tcp->base->secret, false))
+        return true;
+    if (failure && !tcp->warned_of_tls)
+        opal_log(tcp->base->module->component, OPAL_LOG_WARNING,
+                 "connections from beyond loopback are refused: %s", failure);
+    tcp->warned_of_tls |= failure != NULL;
+    if (failure)
+        refuse(conn, WIRE_NO_TLS);
+    drop(conn, failure ? "it cannot be encrypted" : "out of memory");
+    return false;
+}
+
+static void add_incoming(const tcp_listener *listener, int fd, tcp_addr from) {
+    tcp_endpoint *tcp = listener->tcp;
     incoming *conn = malloc(sizeof *conn);
     if (!conn) {
         close(fd);
@@ -163,6 +243,9 @@ static void add_incoming(tcp_endpoint *tcp, int fd) {
                        .deadline = opal__now() + tcp->config->greeting_timeout};
     opal__list_append(&tcp->ungreeted, &conn->node);
     tcp->ungreeted_count++;
+    bool stays_on_loopback = listener->on_loopback && opal__tcp_is_loopback(&from.ip);
+    if (tcp->config->encrypt && !stays_on_loopback && !encrypt_incoming(conn))
+        return;
     if (opal_watch_set(tcp->base, &conn->watch, OPAL_READABLE) != OPAL_OK)
         drop(conn, "its socket cannot be watched");
     else if (read_hello(conn))
@@ -173,17 +256,26 @@ static void add_incoming(tcp_endpoint *tcp, int fd) {
 
 /* ---- Accepting ---- */
 
-static int accept_from(const tcp_listener *listener) {
-    return accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+/* Returns false, with errno, if there was none to accept. */
+static bool accept_one(const tcp_listener *listener) {
+    tcp_sockaddr from = {0};
+    int fd = accept4(listener->watch.fd, &from.any, &(socklen_t){sizeof from},
+                     SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0)
+        add_incoming(listener, fd, opal__tcp_from_sockaddr(&from.any));
+    return fd >= 0;
 }
 
 static void listener_ready(opal_watch *watch, unsigned events) {
     (void)events;
     const tcp_listener *listener = OPAL_CONTAINER(watch, tcp_listener, watch);
     tcp_endpoint *tcp = listener->tcp;
+    /* Loading OpenSSL takes a descriptor for a moment, and the connection may get the last one. */
+    if (tcp->config->encrypt && !listener->on_loopback)
+        opal__tcp_encryption_start(tcp);
     int accepted = 0;
-    for (int fd; accepted < ACCEPTS_AT_ONCE && (fd = accept_from(listener)) >= 0; accepted++)
-        add_incoming(tcp, fd);
+    while (accepted < ACCEPTS_AT_ONCE && accept_one(listener))
+        accepted++;
     /* With no descriptor free, accept() fails even when nobody waits: only the first one tells. */
     if (accepted > 0 || tcp_would_block(errno) || errno == ECONNABORTED)
         return;
@@ -264,7 +356,7 @@ static opal_status listen_on(const tcp_endpoint *tcp, tcp_ip ip, int *fd) {
 }
 
 opal_status opal__tcp_listen(tcp_endpoint *tcp) {
-    tcp_addr addrs[WIRE_ADDRS_MAX];
+    wire_address address = {.privacy = tcp_privacy(tcp)};
     for (size_t i = 0; i < tcp->network.usable; i++) {
         int fd = -1;
         opal_status status = listen_on(tcp, tcp->network.locals[i].subnet.ip, &fd);
@@ -272,9 +364,10 @@ opal_status opal__tcp_listen(tcp_endpoint *tcp) {
             continue;
         if (status != OPAL_OK)
             return status;
-        addrs[tcp->listener_count] = opal__tcp_local_addr(fd);
+        tcp_addr addr = address.addrs[address.count++] = opal__tcp_local_addr(fd);
         tcp_listener *listener = &tcp->listeners[tcp->listener_count++];
-        *listener = (tcp_listener){{.fd = fd, .ready = listener_ready}, tcp};
+        *listener = (tcp_listener){
+            {.fd = fd, .ready = listener_ready}, tcp, opal__tcp_is_loopback(&addr.ip)};
         status = opal_watch_set(tcp->base, &listener->watch, OPAL_READABLE);
         if (status != OPAL_OK)
             return status;
@@ -282,16 +375,16 @@ opal_status opal__tcp_listen(tcp_endpoint *tcp) {
     if (tcp->listener_count == 0)
         return OPAL_DECLINED; /* listen_on() has said why */
     tcp->base->address = tcp->address;
-    tcp->base->address_length = opal__tcp_address_write(tcp->address, addrs, tcp->listener_count);
+    tcp->base->address_length = opal__tcp_address_write(tcp->address, &address);
     return OPAL_OK;
 }
 
 void opal__tcp_listen_end(tcp_endpoint *tcp) {
-    OPAL_LIST_EACH (node, &tcp->ungreeted) {
-        drop(OPAL_CONTAINER(node, incoming, node), NULL);
-    }
-    OPAL_LIST_EACH (node, &tcp->deferred) {
-        drop(OPAL_CONTAINER(node, incoming, node), NULL);
+    opal__list *lists[] = {&tcp->ungreeted, &tcp->claimed, &tcp->deferred};
+    for (size_t i = 0; i < OPAL_COUNT(lists); i++) {
+        OPAL_LIST_EACH (node, lists[i]) {
+            drop(OPAL_CONTAINER(node, incoming, node), NULL);
+        }
     }
     for (size_t i = 0; i < tcp->listener_count; i++)
         opal__tcp_close_watch(tcp, &tcp->listeners[i].watch);

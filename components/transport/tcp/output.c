@@ -36,11 +36,13 @@ static size_t transmit(tcp_link *link, struct iovec *parts, size_t count) {
     for (size_t i = 0; i < count; i++)
         total += parts[i].iov_len;
     opal__tcp_wake_when_sent(link, false); /* it also limits what the socket takes */
+    link->wrote_in_poll = link->tcp->polls;
+    if (link->tls)
+        return opal__tcp_records_send(link, parts, count, total);
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
     ssize_t taken = count == 1 ? send(link->watch.fd, parts->iov_base, total, MSG_NOSIGNAL)
                                : sendmsg(link->watch.fd, &message, MSG_NOSIGNAL);
     link->blocked = taken < (ssize_t)total;
-    link->wrote_in_poll = link->tcp->polls;
     if (taken < 0) {
         if (!tcp_would_block(errno) && errno != EFAULT)
             opal__tcp_link_break(link, errno);
@@ -189,15 +191,16 @@ static size_t transmit_data(tcp_link *link) {
 bool opal__tcp_write(tcp_link *link) {
     if (link->phase != TCP_UP)
         return false;
+    bool flushed = link->records && opal__tcp_records_flush(link);
     append_control(link);
     if (!link->out_data && !opal__list_empty(&link->serving))
         begin_data(link);
     if (!link->out)
-        return false;
+        return flushed;
     struct iovec held = {link->out->bytes + link->out->start, tcp_buffered(link->out)};
     size_t taken = link->out_data ? transmit_data(link) : transmit(link, &held, 1);
     consume(link, taken);
-    return taken > 0;
+    return taken > 0 || flushed;
 }
 
 /* ---- When a message has left ---- */
@@ -219,7 +222,7 @@ static void draw_acknowledgement(tcp_link *link, tcp_send_state state) {
 /* On loopback nothing paces or queues a packet, so a write that fits both windows is sent at once.
  * Knowing that spares five short messages in six a system call, which adds 13% to their cost. */
 static void predict_writes(tcp_link *link, tcp_send_state state) {
-    if (!opal__tcp_is_loopback(&link->remote.ip))
+    if (link->tls || !opal__tcp_is_loopback(&link->remote.ip))
         return;
     int64_t one_packet = link->written + (int64_t)state.packet_size;
     link->sure_end = one_packet < state.window_end ? one_packet : state.window_end;
@@ -227,10 +230,15 @@ static void predict_writes(tcp_link *link, tcp_send_state state) {
         (int)tcp_min(state.congestion_window, RESTART_WINDOW) - (int)state.in_flight - FEW_PACKETS;
 }
 
+/* The position up to which the socket has taken the output. */
+static int64_t in_socket(const tcp_link *link) {
+    return link->written - (int64_t)tcp_buffered(link->records);
+}
+
 bool opal__tcp_messages_left(tcp_link *link) {
-    if (link->sent < link->messages_end && link->written >= link->messages_end) {
+    if (link->sent < link->messages_end && in_socket(link) >= link->messages_end) {
         tcp_send_state state = opal__tcp_send_state(link->watch.fd);
-        link->sent = link->written - (int64_t)state.unsent;
+        link->sent = in_socket(link) - (int64_t)state.unsent;
         if (state.unsent == 0) {
             predict_writes(link, state);
             draw_acknowledgement(link, state);
@@ -243,7 +251,7 @@ bool opal__tcp_settled(opal_link *base) {
     tcp_link *link = base->state;
     if (link->phase != TCP_UP)
         return link->phase != TCP_BROKEN; /* a broken link's loss is about to be reported */
-    int64_t acknowledged = link->written - (int64_t)opal__tcp_unacknowledged(link->watch.fd);
+    int64_t acknowledged = in_socket(link) - (int64_t)opal__tcp_unacknowledged(link->watch.fd);
     if (link->messages_end == 0 || acknowledged >= link->messages_end)
         return true;
     /* The peer's kernel may delay its acknowledgement by 40 ms. */

@@ -4,9 +4,12 @@
  *   network.c     interfaces, and the ranking of a peer's addresses
  *   connect.c     outgoing connections, until they are answered
  *   listen.c      incoming connections, until they are admitted
+ *   handshake.c   the bytes of both until then, in the clear or through TLS
  *   link.c        which links `progress` serves, and how a link ends
  *   input.c       frames from a link's socket
  *   output.c      frames to it, and when a message has left
+ *   records.c     between those two and the socket, if the link is encrypted
+ *   tls.c         TLS itself, through OpenSSL, which openssl.c loads
  *   host.c        the host's buffers: their vectors, and checked copies
  *   socket.c      socket options, and telling a partition from a busy peer
  *   exit.c        holds an exiting process until its last packets are acknowledged */
@@ -14,6 +17,7 @@
 #define OPAL_TCP_H
 
 #include "components/transport/tcp/network.h"
+#include "components/transport/tcp/tls.h"
 #include "opal/util/clock.h"
 #include "opal/util/list.h"
 
@@ -24,6 +28,9 @@
       "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "    \
       "loopback alone under opal_run and with no launcher")                                       \
     P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")      \
+    P(bool, encrypt, "true", 1,                                                                   \
+      "Encrypt every link that leaves loopback, with TLS. Set it to false, on both sides, only "  \
+      "for a network that you trust")                                                             \
     P(int, port_min, "0", 2,                                                                      \
       "The lowest port to listen on. With both bounds 0 the system chooses" OPAL_RANGE("0",       \
                                                                                        "65535"))  \
@@ -68,11 +75,21 @@ typedef struct tcp_vector {
     struct iovec parts[TCP_VECTOR_MAX];
 } tcp_vector;
 
+/* An encrypted link gives its socket this much plaintext at a time, and reads about as much. */
+enum { TCP_CHUNK = 4 * TLS_RECORD_MAX };
+
+/* Where an endpoint's encrypted connections work. Nothing stays here between two calls. */
+typedef struct tcp_scratch {
+    unsigned char plain[TCP_CHUNK];
+    unsigned char cipher[TCP_CHUNK + 1024]; /* with the records' overhead, and a change of key */
+} tcp_scratch;
+
 typedef struct tcp_endpoint tcp_endpoint;
 
 typedef struct tcp_listener {
     opal_watch watch;
     tcp_endpoint *tcp;
+    bool on_loopback;
 } tcp_listener;
 
 struct tcp_endpoint {
@@ -88,13 +105,19 @@ struct tcp_endpoint {
     uint64_t polls;       /* counts the calls of `progress` */
     tcp_buffer *spare_buffers[2];
 
+    tcp_tls_context *tls; /* these two come with the first encrypted connection */
+    tcp_scratch *scratch;
+    char *tls_failure; /* why they last could not be made */
+    bool warned_of_tls;
+
     opal_watch timer;
     int64_t wake_at;       /* when it fires, or INT64_MAX */
     opal__list connectors; /* links that are being made */
     opal__list ungreeted;  /* incoming connections with no greeting yet, oldest first */
+    opal__list claimed;    /* and those whose TLS handshake has begun with the secret */
     opal__list unacked;    /* links with bytes that the peer's kernel may not have acknowledged */
     int64_t check_at;      /* when those are next checked */
-    unsigned ungreeted_count;
+    unsigned ungreeted_count, claimed_count;
 
     tcp_network network; /* this endpoint's own copy */
     size_t listener_count;
@@ -117,6 +140,7 @@ typedef struct tcp_link {
     int error;                       /* why it is broken: an errno value */
     struct tcp_connector *connector; /* while it is connecting */
     tcp_addr local, remote;
+    tcp_tls *tls; /* NULL if it is not encrypted */
 
     opal__list due, polled, unacked; /* its places in the endpoint's lists */
     opal__list at_exit;              /* and in that of exit.c */
@@ -136,16 +160,17 @@ typedef struct tcp_link {
     opal__list fetching;    /* transfers that the peer was asked for, in order */
     opal__list unrequested; /* and those whose WIRE_FETCH has found no room yet */
 
-    /* Output goes in this order: `out_ahead` bytes of `out`, `out_data` bytes of the first transfer
-     * in `serving`, the rest of `out`. */
+    /* Output goes in this order: `records`, `out_ahead` bytes of `out`, `out_data` bytes of the
+     * first transfer in `serving`, the rest of `out`. */
+    tcp_buffer *records; /* what has been encrypted, and the socket has not taken */
     tcp_buffer *out;
     size_t out_ahead, out_data;
     opal__list serving;
     uint64_t wrote_in_poll;
     unsigned unpadded_writes; /* since the last padding that was to draw an acknowledgement */
 
-    /* Positions in the stream of output. */
-    int64_t written;       /* the socket has taken this much */
+    /* Positions in the stream of output, as it is on the wire. */
+    int64_t written;       /* the socket and `records` have taken this much */
     int64_t sent;          /* and its kernel has sent at least this much */
     int64_t peer_received; /* the peer has reported reading this much */
     int64_t messages_end;  /* where the last message ends */
@@ -218,13 +243,65 @@ bool opal__tcp_admit_deferred(tcp_endpoint *tcp);
  * none. */
 bool opal__tcp_drop_ungreeted(tcp_endpoint *tcp);
 
+/* ---- handshake.c ---- */
+
+/* A connection until its welcome. All zero, it is one in the clear. */
+typedef struct tcp_handshake {
+    tcp_tls *tls;
+    bool secured;                /* TLS has finished its part */
+    wire_opening stray;          /* what came in the clear in place of a record, after EPROTO */
+    size_t total;                /* the bytes read so far */
+    size_t head_size, body_left; /* of the record that is being read */
+    unsigned char head[WIRE_OPENING_SIZE];
+    const unsigned char *hello; /* on the connecting side */
+} tcp_handshake;
+
+/* The end of each error that says why a link cannot be encrypted. */
+#define TCP_OR_TRUST ", or on a trusted network set transport_tcp_encrypt=false on both sides"
+
+static inline wire_privacy tcp_privacy(const tcp_endpoint *tcp) {
+    return !tcp->config->encrypt    ? WIRE_CLEAR
+           : opal__tcp_tls_is_built ? WIRE_ENCRYPTED
+                                    : WIRE_UNABLE;
+}
+
+/* Makes the endpoint able to encrypt, if it is not yet. Returns NULL, or the cause and the way out,
+ * which last until the next call; errno is then EMFILE or ENFILE only if the cause is a lack of
+ * descriptors. */
+const char *opal__tcp_encryption_start(tcp_endpoint *tcp);
+void opal__tcp_encryption_end(tcp_endpoint *tcp);
+
+/* Makes a handshake an encrypted one, after opal__tcp_encryption_start(). False if there is no
+ * memory. */
+bool opal__tcp_handshake_encrypt(tcp_endpoint *tcp, tcp_handshake *self,
+                                 const unsigned char *secret, bool connects);
+
+/* Frees `tls`, unless it has been taken away, and makes all zero. */
+void opal__tcp_handshake_end(tcp_handshake *self);
+
+/* Sends the hello, or begins TLS, after which the hello follows; it must last until then. Returns 0
+ * or an errno value. It can be repeated while the socket is connecting. */
+int opal__tcp_handshake_greet(tcp_handshake *self, int fd,
+                              const unsigned char hello[WIRE_HELLO_SIZE]);
+
+/* Sends a reply: through TLS once that is `secured`, and in the clear until then. Returns 0 or an
+ * errno value. */
+int opal__tcp_handshake_reply(tcp_handshake *self, int fd,
+                              const unsigned char reply[WIRE_REPLY_SIZE]);
+
+/* recv() for a hello or a reply, which reads no byte behind it. An encrypted handshake gives only
+ * what came through TLS. It fails with EBADMSG if TLS does, and with EPROTO if something else
+ * arrives. */
+ssize_t opal__tcp_handshake_receive(tcp_handshake *self, int fd, void *to, size_t size);
+
 /* ---- link.c ---- */
 
 tcp_link *opal__tcp_link_create(tcp_endpoint *tcp);
 void opal__tcp_link_destroy(tcp_link *link);
 
-/* Makes a connected socket the link's, for frames from now on. */
-void opal__tcp_link_start(tcp_link *link, int fd);
+/* Makes a connected socket the link's, for frames from now on. It takes over `tls` too, which may
+ * be NULL. */
+void opal__tcp_link_start(tcp_link *link, int fd, tcp_tls *tls);
 
 /* Stops sending. The link goes down from `progress`, once all that has arrived is delivered. */
 void opal__tcp_link_break(tcp_link *link, int error);
@@ -236,8 +313,8 @@ void opal__tcp_link_fail(tcp_link *link);
  * that it has just moved bytes, so that more are likely soon. */
 void opal__tcp_link_schedule(tcp_link *link, bool active);
 
-/* Gives a link's `in` or `out` a buffer, with room for `size` more bytes if they can fit at all.
- * With no memory it breaks the link. `release` takes the buffer back if it is empty. */
+/* Gives a link's `in`, `out` or `records` a buffer, with room for `size` more bytes if they can fit
+ * at all. With no memory it breaks the link. `release` takes the buffer back if it is empty. */
 bool opal__tcp_buffer_reserve(tcp_link *link, tcp_buffer **buffer, size_t size);
 void opal__tcp_buffer_release(tcp_link *link, tcp_buffer **buffer);
 
@@ -269,7 +346,7 @@ bool opal__tcp_read(tcp_link *link);
 bool opal__tcp_write(tcp_link *link);
 
 static inline bool tcp_has_output(const tcp_link *link) {
-    return link->out || link->owes_report || !opal__list_empty(&link->serving) ||
+    return link->out || link->records || link->owes_report || !opal__list_empty(&link->serving) ||
            !opal__list_empty(&link->unrequested);
 }
 
@@ -289,6 +366,21 @@ opal_status opal__tcp_send_pieces(opal_link *base, uint64_t header, const opal_p
 void opal__tcp_fetch(opal_link *base, opal_transfer *transfer);
 void opal__tcp_withdraw(opal_link *base, opal_transfer *transfer);
 bool opal__tcp_settled(opal_link *base);
+
+/* ---- records.c ---- */
+
+/* Encrypts and writes the parts until the socket is full, and returns how many of their bytes it
+ * has taken. If it stops early, errno says why. With several parts, any may be the host's. */
+size_t opal__tcp_records_send(tcp_link *link, const struct iovec *parts, size_t count,
+                              size_t total);
+
+/* Writes from the link's `records`, and returns whether anything left. */
+bool opal__tcp_records_flush(tcp_link *link);
+
+/* recv() that adds to the link's `in` the plaintext of each record that is now whole. `wanted` is
+ * what the frame at hand lacks. After a record that fails, the link is broken, and this gives
+ * EBADMSG. */
+ssize_t opal__tcp_records_receive(tcp_link *link, size_t wanted);
 
 /* ---- socket.c ---- */
 

@@ -4,17 +4,18 @@
 
 static const unsigned char magic[4] = {'O', 'P', 'A', 'L'};
 
-size_t opal__tcp_address_write(unsigned char address[WIRE_ADDRESS_MAX], const tcp_addr *addrs,
-                               size_t count) {
-    address[0] = WIRE_VERSION;
-    address[1] = (unsigned char)count;
-    unsigned char *at = address + 2;
-    for (size_t i = 0; i < count; i++, at += WIRE_ADDR_SIZE) {
-        at[0] = addrs[i].ip.family;
-        opal__put16(at + 1, addrs[i].port);
-        memcpy(at + 3, addrs[i].ip.bytes, sizeof addrs[i].ip.bytes);
+size_t opal__tcp_address_write(unsigned char bytes[WIRE_ADDRESS_MAX], const wire_address *address) {
+    bytes[0] = WIRE_VERSION;
+    bytes[1] = (unsigned char)address->privacy;
+    bytes[2] = (unsigned char)address->count;
+    unsigned char *at = bytes + WIRE_ADDRESS_HEAD;
+    for (size_t i = 0; i < address->count; i++, at += WIRE_ADDR_SIZE) {
+        const tcp_addr *addr = &address->addrs[i];
+        at[0] = addr->ip.family;
+        opal__put16(at + 1, addr->port);
+        memcpy(at + 3, addr->ip.bytes, sizeof addr->ip.bytes);
     }
-    return (size_t)(at - address);
+    return (size_t)(at - bytes);
 }
 
 static bool read_addr(const unsigned char *at, tcp_addr *addr) {
@@ -26,20 +27,23 @@ static bool read_addr(const unsigned char *at, tcp_addr *addr) {
     return addr->port && addr->ip.family == 6;
 }
 
-opal_status opal__tcp_address_read(const unsigned char *address, size_t length,
-                                   tcp_addr addrs[WIRE_ADDRS_MAX], size_t *count) {
-    if (length > 0 && address[0] != WIRE_VERSION)
+opal_status opal__tcp_address_read(const unsigned char *bytes, size_t length,
+                                   wire_address *address) {
+    if (length > 0 && bytes[0] != WIRE_VERSION)
         return OPAL_FAIL(OPAL_ERR_VERSION,
                          "the peer speaks version %d of the tcp protocol and this process version "
                          "%d; run the same libopal on both",
-                         address[0], WIRE_VERSION);
-    *count = length >= 2 ? address[1] : 0;
-    bool sound = *count > 0 && *count <= WIRE_ADDRS_MAX && length == 2 + *count * WIRE_ADDR_SIZE;
-    for (size_t i = 0; sound && i < *count; i++)
-        sound = read_addr(address + 2 + i * WIRE_ADDR_SIZE, &addrs[i]);
+                         bytes[0], WIRE_VERSION);
+    size_t count = length >= WIRE_ADDRESS_HEAD ? bytes[2] : 0;
+    bool sound = count > 0 && count <= WIRE_ADDRS_MAX && bytes[1] <= WIRE_UNABLE &&
+                 length == WIRE_ADDRESS_HEAD + count * WIRE_ADDR_SIZE;
+    for (size_t i = 0; sound && i < count; i++)
+        sound = read_addr(bytes + WIRE_ADDRESS_HEAD + i * WIRE_ADDR_SIZE, &address->addrs[i]);
     if (!sound)
         return OPAL_FAIL(OPAL_ERR_DAMAGED, "the peer's tcp address is damaged; pass the bytes of "
                                            "opal_worker_address() on unchanged");
+    address->privacy = (wire_privacy)bytes[1];
+    address->count = count;
     return OPAL_OK;
 }
 

@@ -1,9 +1,11 @@
 /* The bytes that tcp publishes and sends. Every number is little-endian.
  *
- *   address   version:1 count:1, then count times: family:1 (4 or 6) port:2 ip:16
+ *   address   version:1 privacy:1 count:1, then count times: family:1 (4 or 6) port:2 ip:16
  *   hello     "OPAL" version:2 0:2 greeting:40        the connecting side's first bytes
  *   reply     "OPAL" version:2 opening:2 answer:16    the listening side's
  *   frame     kind:1 length:3 word:8, then length bytes; all that follows a welcome
+ *
+ * On an encrypted connection a TLS handshake comes first, and the rest travels in its records.
  *
  * A frame whose bytes go straight from the host's buffer ends with one more byte, a wire_trailer,
  * since the buffer may turn out to be unreadable when the frame has begun. */
@@ -15,10 +17,11 @@
 #include <opal/transport_component.h>
 
 enum {
-    WIRE_VERSION = 2,
+    WIRE_VERSION = 3,
     WIRE_ADDRS_MAX = 32,
     WIRE_ADDR_SIZE = 19,
-    WIRE_ADDRESS_MAX = 2 + WIRE_ADDRS_MAX * WIRE_ADDR_SIZE,
+    WIRE_ADDRESS_HEAD = 3,
+    WIRE_ADDRESS_MAX = WIRE_ADDRESS_HEAD + WIRE_ADDRS_MAX * WIRE_ADDR_SIZE,
     WIRE_OPENING_SIZE = 8,
     WIRE_HELLO_SIZE = WIRE_OPENING_SIZE + OPAL_GREETING_SIZE,
     WIRE_REPLY_SIZE = WIRE_OPENING_SIZE + OPAL_ANSWER_SIZE,
@@ -43,17 +46,30 @@ typedef struct tcp_addr {
     uint16_t port;
 } tcp_addr;
 
-/* Returns the address's length. */
-size_t opal__tcp_address_write(unsigned char address[WIRE_ADDRESS_MAX], const tcp_addr *addrs,
-                               size_t count);
-opal_status opal__tcp_address_read(const unsigned char *address, size_t length,
-                                   tcp_addr addrs[WIRE_ADDRS_MAX], size_t *count);
+/* What a worker does with connections that leave loopback. */
+typedef enum wire_privacy {
+    WIRE_CLEAR,
+    WIRE_ENCRYPTED,
+    WIRE_UNABLE /* it is set to encrypt them, and was built without OpenSSL */
+} wire_privacy;
+
+typedef struct wire_address {
+    wire_privacy privacy;
+    size_t count;
+    tcp_addr addrs[WIRE_ADDRS_MAX];
+} wire_address;
+
+/* Returns the number of bytes. */
+size_t opal__tcp_address_write(unsigned char bytes[WIRE_ADDRESS_MAX], const wire_address *address);
+opal_status opal__tcp_address_read(const unsigned char *bytes, size_t length,
+                                   wire_address *address);
 
 typedef enum wire_opening {
     WIRE_HELLO,
     WIRE_WELCOME, /* the link is up */
     WIRE_REFUSED, /* the greeting is not for this worker */
     WIRE_LATE,    /* no greeting came in time: connect again */
+    WIRE_NO_TLS,  /* the listening side cannot load OpenSSL */
     WIRE_JUNK     /* never sent: the bytes are not of this version of the protocol */
 } wire_opening;
 
@@ -65,7 +81,7 @@ typedef enum wire_kind {
     WIRE_FETCH,       /* word: a transfer's id; 8 bytes: how much of it to send */
     WIRE_DATA,        /* word: the id of the oldest unfinished fetch; its next bytes; a trailer */
     WIRE_ACK_REQUEST, /* asks for the TCP acknowledgement that the kernel may be delaying */
-    WIRE_PADDING,     /* word: how many bytes of frames its sender has read; filler */
+    WIRE_PADDING,     /* word: how many bytes its sender has read since the welcome; filler */
     WIRE_LONG_MESSAGE /* as WIRE_MESSAGE, with a trailer */
 } wire_kind;
 

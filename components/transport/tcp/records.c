@@ -1,0 +1,113 @@
+/* An encrypted link's bytes, between its frames and its socket.
+ *
+ * Positions in a link's stream count the bytes on the wire, so they compare with the kernel's
+ * counters and bound what lies in the peer's kernel just as in the clear. The peer can read no part
+ * of a record without all of it, so a message ends where its last record does.
+ *
+ * On input, every whole record is decrypted at once. What stays inside TLS is the start of a
+ * record, whose rest the socket's watch will announce. */
+#include "components/transport/tcp/tcp.h"
+
+/* Returns how much the socket took. */
+static size_t send_records(tcp_link *link, const unsigned char *bytes, size_t size) {
+    ssize_t taken = send(link->watch.fd, bytes, size, MSG_NOSIGNAL);
+    link->blocked = taken < (ssize_t)size;
+    if (taken < 0) {
+        if (!tcp_would_block(errno))
+            opal__tcp_link_break(link, errno);
+        return 0;
+    }
+    link->unpadded_writes++;
+    if (opal__list_empty(&link->unacked))
+        opal__tcp_health_watch(link);
+    return (size_t)taken;
+}
+
+bool opal__tcp_records_flush(tcp_link *link) {
+    tcp_buffer *records = link->records;
+    opal__tcp_wake_when_sent(link, false);
+    size_t taken = send_records(link, records->bytes + records->start, tcp_buffered(records));
+    records->start += taken;
+    opal__tcp_buffer_release(link, &link->records);
+    return taken > 0;
+}
+
+/* Until the last message is encrypted, `messages_end` counts its plaintext behind `written`. */
+static void advance_positions(tcp_link *link, size_t plain, size_t cipher) {
+    int64_t ahead = link->messages_end - link->written;
+    link->written += (int64_t)cipher;
+    if (ahead > 0)
+        link->messages_end = link->written + (ahead > (int64_t)plain ? ahead - (int64_t)plain : 0);
+}
+
+/* Encrypts up to TCP_CHUNK bytes, and keeps what the socket does not take. False if the link has
+ * broken. */
+static bool send_chunk(tcp_link *link, const void *plain, size_t size) {
+    tcp_scratch *scratch = link->tcp->scratch;
+    tcp_tls_wire wire = {.out = scratch->cipher, .out_room = sizeof scratch->cipher};
+    if (!opal__tcp_tls_encrypt(link->tls, plain, size, &wire)) {
+        opal__tcp_link_break(link, EBADMSG);
+        return false;
+    }
+    size_t taken = send_records(link, wire.out, wire.out_size), rest = wire.out_size - taken;
+    if (rest > 0) {
+        if (!opal__tcp_buffer_reserve(link, &link->records, rest))
+            return false;
+        memcpy(link->records->bytes, wire.out + taken, rest);
+        link->records->end = rest;
+    }
+    advance_positions(link, size, wire.out_size);
+    return true;
+}
+
+size_t opal__tcp_records_send(tcp_link *link, const struct iovec *parts, size_t count,
+                              size_t total) {
+    opal_piece pieces[TCP_VECTOR_MAX];
+    for (size_t i = 0; i < count; i++)
+        pieces[i] = (opal_piece){parts[i].iov_base, parts[i].iov_len};
+    opal_transfer all = {.piece = pieces, .length = total};
+    size_t done = 0;
+    int error = EAGAIN;
+    while (done < total && !link->records && link->phase == TCP_UP) {
+        size_t size = tcp_min(total - done, TCP_CHUNK);
+        unsigned char *plain =
+            count == 1 ? (unsigned char *)parts->iov_base + done : link->tcp->scratch->plain;
+        if (count > 1 && !opal__tcp_copy_from_host(plain, &all, done, size)) {
+            error = EFAULT;
+            break;
+        }
+        done += send_chunk(link, plain, size) ? size : 0;
+    }
+    link->blocked = done < total || link->records;
+    errno = error;
+    return done;
+}
+
+/* The input may finish a record that began earlier, so the buffer needs that much more room. */
+ssize_t opal__tcp_records_receive(tcp_link *link, size_t wanted) {
+    if (opal__tcp_tls_failure(link->tls)) {
+        errno = EBADMSG;
+        return -1;
+    }
+    if (!opal__tcp_buffer_reserve(link, &link->in, wanted + TLS_RECORD_MAX + TCP_BATCH_MAX / 4)) {
+        errno = ENOMEM;
+        return -1;
+    }
+    tcp_buffer *in = link->in;
+    tcp_scratch *scratch = link->tcp->scratch;
+    size_t room = TCP_BUFFER_SIZE - in->end;
+    ssize_t got = recv(link->watch.fd, scratch->cipher,
+                       tcp_min(room - TLS_RECORD_MAX, sizeof scratch->cipher), 0);
+    if (got <= 0)
+        return got;
+    unsigned char alert[2 * TLS_OVERHEAD];
+    tcp_tls_wire wire = {
+        .in = scratch->cipher, .in_size = (size_t)got, .out = alert, .out_room = sizeof alert};
+    in->end += opal__tcp_tls_decrypt(link->tls, &wire, in->bytes + in->end, room);
+    if (opal__tcp_tls_failure(link->tls)) {
+        if (wire.out_size > 0 && !link->records) /* so that the peer's error names the cause too */
+            send(link->watch.fd, alert, wire.out_size, MSG_NOSIGNAL);
+        opal__tcp_link_break(link, EBADMSG);
+    }
+    return got;
+}
