@@ -86,7 +86,7 @@ OPAL_OPTION([opencl], [device/opencl], [ocl-icd-opencl-dev],
 OPAL_OPTION([hsa], [device/hsa], [libhsa-runtime-dev], [AC_CHECK_HEADER([hsa/hsa.h], [found=yes])])
 OPAL_PKG_OPTION([ucx], [transport/ucx], [libucx-dev], [ucx >= 1.13])
 dnl Only the headers are used: tcp loads libssl.so.3 when it first needs it.
-OPAL_PKG_OPTION([openssl], [encryption for tcp], [libssl-dev], [libssl >= 3 libssl < 4])
+OPAL_PKG_OPTION([openssl], [encryption for tcp], [libssl-dev], [openssl >= 3 openssl < 4])
 OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev], [pmix >= 3])
 dnl Debian's pmix.pc gives a run-time path, though the library is also in the usual place.
 AS_CASE([$PMIX_LIBS], [*'-Wl,-rpath -Wl,/usr/lib/'*],

@@ -1,15 +1,19 @@
 #!/bin/bash
 # Prints the table of docs/performance.md: what encryption costs a tcp link between two network
-# namespaces, which it makes. `make bench-encryption` runs it. Usage: encryption.sh PROGRAM [ROUNDS]
+# namespaces, which it makes. `make bench-encryption` runs it. Usage: encryption.sh PROGRAM
+#
+#   ROUNDS       how often the program and `openssl speed` take turns; 7 by default
+#   CONGESTION   the links' congestion control, such as cubic; the system's by default
 set -euo pipefail
 PATH+=:/usr/sbin:/sbin
 
 if [[ ${1-} != --inside ]]; then
     isolate=(unshare --net --mount)
     ((EUID == 0)) || isolate+=(--user --map-root-user)
-    exec "${isolate[@]}" bash "$0" --inside "$(realpath "${1:?usage: $0 PROGRAM [ROUNDS]}")" "${2-7}"
+    exec "${isolate[@]}" bash "$0" --inside "$(realpath "${1:?usage: $0 PROGRAM}")"
 fi
-program=$2 rounds=$3
+program=$2 rounds=${ROUNDS:-7}
+congestion=${CONGESTION:-$(</proc/sys/net/ipv4/tcp_congestion_control)}
 
 mount -t tmpfs tmpfs /run
 cd /run
@@ -20,6 +24,8 @@ ip address add 10.9.0.1/24 dev near0
 ip -n far address add 10.9.0.2/24 dev far0
 ip link set near0 up
 ip -n far link set far0 up
+ip route add 10.9.0.2 dev near0 congctl "$congestion"
+ip -n far route add 10.9.0.1 dev far0 congctl "$congestion"
 
 # In each round the two links take turns, and then the cipher runs alone on whole records.
 for ((round = 0; round < rounds; round++)); do
@@ -45,7 +51,7 @@ row() {
 }
 
 for which in median best; do
-    echo "| The $which, µs for each message | Clear | Encrypted | Ratio | Of the cipher's speed |"
+    echo "| The $which with $congestion, µs | Clear | Encrypted | Ratio | Of the cipher's speed |"
     echo "|---|--:|--:|--:|--:|"
     row $which echo_8 "8 bytes, echoed"
     row $which echo_32k "32 KiB, echoed"

@@ -1,5 +1,5 @@
-/* Feeds every parser of the tcp transport: addresses, ranges, openings, and the frames of a link
- * that has transfers on offer and others on their way. */
+/* Feeds every parser of the tcp transport: addresses, ranges, openings, an encrypted handshake, and
+ * the frames of a link that has transfers on offer and others on their way. */
 #include "test/components/tcp/rig.h"
 
 #include <stdlib.h>
@@ -13,12 +13,11 @@ static void require(bool condition) {
 }
 
 static void fuzz_address(const uint8_t *data, size_t size) {
-    tcp_addr addrs[WIRE_ADDRS_MAX];
-    size_t count;
-    if (opal__tcp_address_read(data, size, addrs, &count) != OPAL_OK)
+    wire_address address;
+    if (opal__tcp_address_read(data, size, &address) != OPAL_OK)
         return;
     unsigned char again[WIRE_ADDRESS_MAX];
-    require(opal__tcp_address_write(again, addrs, count) == size);
+    require(opal__tcp_address_write(again, &address) == size);
     require(memcmp(again, data, size) == 0);
 }
 
@@ -26,6 +25,24 @@ static void fuzz_range(const uint8_t *data, size_t size) {
     tcp_range range;
     if (opal__tcp_range_parse((opal__span){(const char *)data, size}, &range))
         require(opal__tcp_range_holds(&range, &range.ip));
+}
+
+/* Whatever a stranger sends to a listener, no hello comes of it. */
+static void fuzz_handshake(const uint8_t *data, size_t size) {
+    static const unsigned char secret[OPAL_LINK_SECRET_SIZE] = {1};
+    static opal_endpoint endpoint;
+    static tcp_endpoint tcp = {.base = &endpoint};
+    tcp_handshake handshake = {0};
+    int pair[2];
+    require(!opal__tcp_encryption_start(&tcp) &&
+            opal__tcp_handshake_encrypt(&tcp, &handshake, secret, false));
+    require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
+    require(write(pair[1], data, size) > 0);
+    unsigned char hello[WIRE_HELLO_SIZE];
+    require(opal__tcp_handshake_receive(&handshake, pair[0], hello, sizeof hello) < 0);
+    opal__tcp_handshake_end(&handshake);
+    close(pair[0]);
+    close(pair[1]);
 }
 
 /* Reads every byte, for the sanitizers to check, and pauses the link now and then. */
@@ -72,6 +89,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_range(data, size);
     if (size >= WIRE_OPENING_SIZE)
         require(opal__tcp_opening_read(data) <= WIRE_JUNK);
+    if (size > 0 && opal__tcp_tls_is_built)
+        fuzz_handshake(data, size);
     if (size > 0)
         fuzz_frames(data + 1, size - 1, 1 + (size_t)data[0] * data[0]);
     return 0;

@@ -17,6 +17,7 @@ PATH+=:/usr/sbin:/sbin
 
 [[ ${1-} == inside ]] || skip "this user may not make network, mount and process namespaces"
 needs ip nsenter hostname
+[[ ${HAVE_OPENSSL-} != no ]] || export OPAL_MCA_transport_tcp_encrypt=false
 ip link add switch type bridge || skip "the kernel has no bridges"
 ip link set lo up
 ip address add 10.77.0.254/24 dev switch

@@ -24,6 +24,11 @@ static void start_link(void) {
     close(listener);
 }
 
+static void start_encrypted_link(void) {
+    start_link();
+    rig_encrypt(&sender, &receiver);
+}
+
 static void end_link(void) {
     rig_end(&sender);
     rig_end(&receiver);
@@ -91,11 +96,19 @@ START_TEST(a_bad_transfer_spoils_no_other) {
 }
 END_TEST
 
-Suite *test_suite(void) {
-    Suite *suite = suite_create("tcp_buffers");
-    TCase *group = test_group(suite, "buffers");
-    tcase_add_checked_fixture(group, start_link, end_link);
+static void add_group(Suite *suite, const char *name, void (*start)(void)) {
+    TCase *group = test_group(suite, name);
+    tcase_add_checked_fixture(group, start, end_link);
     tcase_add_loop_test(group, a_bad_message_is_refused_and_delivers_nothing, 0, 2 * BAD_PAGES);
     tcase_add_loop_test(group, a_bad_transfer_spoils_no_other, 0, 2 * BAD_PAGES);
+}
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("tcp_buffers");
+    add_group(suite, "buffers", start_link);
+    if (opal__tcp_tls_is_built)
+        add_group(suite, "encrypted", start_encrypted_link);
+    else
+        test_skip("bad buffers on an encrypted link", "this build has no OpenSSL");
     return suite;
 }

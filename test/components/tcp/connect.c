@@ -76,7 +76,7 @@ static party *party_on_ports(int id, int least, int most) {
     char from[8], to[8];
     snprintf(from, sizeof from, "%d", least);
     snprintf(to, sizeof to, "%d", most);
-    return PARTY(id, ON_IPV4, "transport_tcp_port_min", from, "transport_tcp_port_max", to);
+    return PARTY(id, ON_ONE_ADDRESS, "transport_tcp_port_min", from, "transport_tcp_port_max", to);
 }
 
 START_TEST(ports_come_from_the_range) {
@@ -111,8 +111,8 @@ END_TEST
 START_TEST(junk_is_dropped_and_blocks_nothing) {
     party *a = PLAIN_PARTY(0), *b = PARTY(1, "transport_tcp_greeting_timeout", "900s");
     int before = count_descriptors();
-    static const char junk[][WIRE_HELLO_SIZE] = {"GET / HTTP/1.1\r\n\r\n", "OPAL\1", "OPAL\2\0\1",
-                                                 "OPAL\2\0\0\0a wrong token"};
+    static const char junk[][WIRE_HELLO_SIZE] = {"GET / HTTP/1.1\r\n\r\n", "OPAL\1", "OPAL\3\0\1",
+                                                 "OPAL\3\0\0\0a wrong token"};
     for (size_t i = 0; i < OPAL_COUNT(junk); i++) {
         int fd = connect_to(b->addrs[0]);
         ck_assert_int_eq(write(fd, junk[i], sizeof junk[i]), sizeof junk[i]);
@@ -122,7 +122,7 @@ START_TEST(junk_is_dropped_and_blocks_nothing) {
     }
     close(connect_to(b->addrs[0]));
     int silent = connect_to(b->addrs[0]), halting = connect_to(b->addrs[0]);
-    ck_assert_int_eq(write(halting, "OPAL\2", 5), 5);
+    ck_assert_int_eq(write(halting, "OPAL\3", 5), 5);
 
     introduce(a, b);
     converse(a, b);
@@ -210,8 +210,8 @@ static int fill_queue(const party *self) {
 
 START_TEST(a_slow_connector_is_told_to_connect_again) {
     party *a = PARTY(0, "transport_tcp_connect_timeout", "500ms");
-    party *b = PARTY(1, ON_IPV4, "transport_tcp_greeting_timeout", "50ms", "transport_base_verbose",
-                     "info");
+    party *b = PARTY(1, ON_ONE_ADDRESS, "transport_tcp_greeting_timeout", "50ms",
+                     "transport_base_verbose", "info");
     introduce(a, b);
     close(fill_queue(b));
     opal_request request;
@@ -226,7 +226,7 @@ START_TEST(a_slow_connector_is_told_to_connect_again) {
 END_TEST
 
 START_TEST(a_full_listen_queue_is_no_death) {
-    party *a = PARTY(0, "transport_tcp_connect_timeout", "50ms"), *b = PARTY(1, ON_IPV4);
+    party *a = PARTY(0, "transport_tcp_connect_timeout", "50ms"), *b = PARTY(1, ON_ONE_ADDRESS);
     introduce(a, b);
     close(fill_queue(b));
     opal_request request;
@@ -245,19 +245,11 @@ END_TEST
 
 /* ---- Wrong addresses ---- */
 
-/* Takes the next connection away from a worker, to play another program at its address. */
-static int intercept(const party *self, party *caller) {
-    int fd;
-    while ((fd = accept(self->listeners[0], NULL, NULL)) < 0)
-        run_one(caller, 1);
-    return fd;
-}
-
 static const struct {
     char reply[WIRE_REPLY_SIZE];
     const char *reason; /* NULL: it says nothing, and stays */
 } impostors[] = {{"HTTP/1.1 400 Bad Request", "another program listens there"},
-                 {"OPAL\2\0\1\0not the answer", "the answer was not the peer's"},
+                 {"OPAL\3\0\1\0not the answer", "the answer was not the peer's"},
                  {"", "it closed the connection without an answer"},
                  {"", NULL}};
 
@@ -297,7 +289,7 @@ static void expect_failure(opal_request *request, tcp_addr addr, const char *rea
 }
 
 START_TEST(an_impostor_alone_is_an_error) {
-    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
+    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_ONE_ADDRESS);
     introduce(a, b);
     opal_request request;
     ASSERT_OK(opal_isend(a->worker, envelope_of(b), "hello", 6, &request));
@@ -307,7 +299,7 @@ START_TEST(an_impostor_alone_is_an_error) {
 END_TEST
 
 START_TEST(another_worker_at_the_address_refuses) {
-    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
+    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_ONE_ADDRESS);
     introduce(a, b);
     tcp_addr addr = b->addrs[0];
     party_destroy(b);
@@ -316,7 +308,9 @@ START_TEST(another_worker_at_the_address_refuses) {
     opal_isend(a->worker, envelope_of(successor), "hello", 6, &request);
     ASSERT_STATUS(complete(&request), OPAL_ERR_PEER_GONE);
     opal_peer_info info = info_of(a, successor);
-    ASSERT_CONTAINS(info.detail, "the worker there is another");
+    ASSERT_CONTAINS(info.detail, opal__tcp_is_loopback(&addr.ip)
+                                     ? "the worker there is another"
+                                     : "lacks the secret of the peer's address");
 }
 END_TEST
 
@@ -350,7 +344,7 @@ static void leave_descriptors(int left) {
 }
 
 START_TEST(a_sender_without_a_descriptor_is_told_so) {
-    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
+    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_ONE_ADDRESS);
     introduce(a, b);
     leave_descriptors(0);
     opal_status status = opal_send(a->worker, envelope_of(b), "hello", 6);
@@ -361,7 +355,7 @@ START_TEST(a_sender_without_a_descriptor_is_told_so) {
 END_TEST
 
 START_TEST(a_send_waits_for_a_receiver_without_a_descriptor) {
-    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
+    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_ONE_ADDRESS);
     introduce(a, b);
     leave_descriptors(1);
     opal_request request;
@@ -375,7 +369,7 @@ START_TEST(a_send_waits_for_a_receiver_without_a_descriptor) {
 END_TEST
 
 START_TEST(a_silent_connection_gives_up_its_descriptor) {
-    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_IPV4);
+    party *a = PLAIN_PARTY(0), *b = PARTY(1, ON_ONE_ADDRESS);
     introduce(a, b);
     int before = count_descriptors(), silent = connect_to(b->addrs[0]);
     while (count_descriptors() < before + 2)
@@ -387,6 +381,44 @@ START_TEST(a_silent_connection_gives_up_its_descriptor) {
 }
 END_TEST
 
+/* ---- A build without OpenSSL ---- */
+
+START_TEST(a_build_without_openssl_links_only_in_the_clear) {
+    const char *encrypt = _i ? "true" : "false";
+    party *a = PARTY(0, "transport_tcp_encrypt", encrypt),
+          *b = PARTY(1, "transport_tcp_encrypt", encrypt);
+    introduce(a, b);
+    if (!_i) {
+        converse(a, b);
+        return;
+    }
+    opal_request request;
+    opal_isend(a->worker, envelope_of(b), "hello", 6, &request);
+    expect_failure(&request, b->addrs[0], "this libopal was built without OpenSSL");
+    ASSERT_CONTAINS(opal_last_error(), "set transport_tcp_encrypt=false on both sides");
+    int fd = connect_to(b->addrs[0]);
+    while (!is_closed(fd))
+        run_all(0);
+    const char *log = test_log();
+    ASSERT_CONTAINS(log, "are refused: this libopal was built without OpenSSL");
+}
+END_TEST
+
+/* These hold with encryption and without. */
+static void add_common_tests(TCase *group) {
+    tcase_add_test(group, junk_is_dropped_and_blocks_nothing);
+    tcase_add_test(group, a_silent_connection_is_dropped_by_a_sleeping_worker);
+    tcase_add_test(group, a_crowd_of_silent_connections_holds_few_descriptors);
+    tcase_add_loop_test(group, both_sides_at_once_make_one_link, 0, 24);
+    tcase_add_test(group, a_busy_peer_may_answer_late_and_welcomes_one_address);
+    tcase_add_test(group, a_slow_connector_is_told_to_connect_again);
+    tcase_add_loop_test(group, a_full_listen_queue_is_no_death, 0, 2);
+    tcase_add_test(group, another_worker_at_the_address_refuses);
+    tcase_add_test(group, a_sender_without_a_descriptor_is_told_so);
+    tcase_add_test(group, a_send_waits_for_a_receiver_without_a_descriptor);
+    tcase_add_test(group, a_silent_connection_gives_up_its_descriptor);
+}
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("tcp_connect");
     TCase *group = test_group(suite, "connect");
@@ -397,19 +429,16 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, interfaces_without_carrier_crowd_out_no_other, 0, 2);
     tcase_add_test(group, ports_come_from_the_range);
     tcase_add_test(group, one_end_of_the_range_is_enough);
-    tcase_add_test(group, junk_is_dropped_and_blocks_nothing);
-    tcase_add_test(group, a_silent_connection_is_dropped_by_a_sleeping_worker);
-    tcase_add_test(group, a_crowd_of_silent_connections_holds_few_descriptors);
-    tcase_add_loop_test(group, both_sides_at_once_make_one_link, 0, 24);
-    tcase_add_test(group, a_busy_peer_may_answer_late_and_welcomes_one_address);
-    tcase_add_test(group, a_slow_connector_is_told_to_connect_again);
-    tcase_add_loop_test(group, a_full_listen_queue_is_no_death, 0, 2);
     tcase_add_loop_test(group, an_impostor_is_passed_over, 0, OPAL_COUNT(impostors));
     tcase_add_loop_test(group, an_impostor_alone_is_an_error, 0, OPAL_COUNT(impostors) - 1);
-    tcase_add_test(group, another_worker_at_the_address_refuses);
     tcase_add_test(group, the_error_lists_each_attempt);
-    tcase_add_test(group, a_sender_without_a_descriptor_is_told_so);
-    tcase_add_test(group, a_send_waits_for_a_receiver_without_a_descriptor);
-    tcase_add_test(group, a_silent_connection_gives_up_its_descriptor);
+    add_common_tests(group);
+    if ((group = encrypted_group(suite, "encrypted", parties_destroy)))
+        add_common_tests(group);
+    if (!opal__tcp_tls_is_built && can_isolate("a build without OpenSSL")) {
+        group = test_group(suite, "without_openssl");
+        tcase_add_checked_fixture(group, leave_loopback, parties_destroy);
+        tcase_add_loop_test(group, a_build_without_openssl_links_only_in_the_clear, 0, 2);
+    }
     return suite;
 }

@@ -1,5 +1,6 @@
 /* A complete send arrives, however its sender ends. The sender is a child process, on loopback or
- * at the other end of a veth pair. */
+ * at the other end of a veth pair. There the link is encrypted, if the build has OpenSSL, and the
+ * tests on loopback also run on a local link that is. */
 #include "test/components/tcp/support.h"
 
 #include "opal/util/clock.h"
@@ -23,7 +24,7 @@ typedef enum sending { BLOCKING, NONBLOCKING, BUFFERED, SENDINGS } sending;
 enum { FORKED, SENDER_ISOLATED, RECEIVER_LISTENS, SENDER_MAY_START };
 
 typedef struct plan {
-    bool remote, shaped, narrow_window;
+    bool remote, shaped, narrow_window, clear;
     sending sending;
     size_t length;
     long count;
@@ -44,6 +45,11 @@ static unsigned char source[LONGEST + 256];
 static void await_step(int step) {
     while (shared->step < step)
         usleep(1000);
+}
+
+static party *create_party(int id, const plan *how, const char *remote_interface) {
+    return PARTY(id, "transport_tcp_if_include", how->remote ? remote_interface : "lo",
+                 "transport_tcp_encrypt", opal__tcp_tls_is_built && !how->clear ? "true" : "false");
 }
 
 /* ---- The sender ---- */
@@ -80,8 +86,7 @@ static void run_sender(const plan *how) {
     require(!how->remote || shell("ip address add 10.9.0.2/24 dev far0 && ip link set far0 up"));
     if (how->shaped) /* without tc the packets are only not delayed */
         shell("tc qdisc add dev far0 root tbf rate 20mbit burst 4k latency 20ms");
-    opal_worker *worker =
-        PARTY(SENDER, "transport_tcp_if_include", how->remote ? "far0" : "lo")->worker;
+    opal_worker *worker = create_party(SENDER, how, "far0")->worker;
     require(opal_worker_add_peer(worker, shared->address, shared->address_length, NULL) == OPAL_OK);
     require(opal_send(worker, (opal_envelope){.peer = RECEIVER}, NULL, 0) == OPAL_OK);
     await_step(SENDER_MAY_START);
@@ -115,7 +120,7 @@ static bool link_to_sender(plan how) {
                         shell("ip address add 10.9.0.1/24 dev near0")))
         return false;
 
-    receiver = PARTY(RECEIVER, "transport_tcp_if_include", how.remote ? "near0" : "lo");
+    receiver = create_party(RECEIVER, &how, "near0");
     for (size_t i = 0; how.narrow_window && i < receiver->listening; i++)
         setsockopt(receiver->listeners[i], SOL_SOCKET, SO_RCVBUF, &(int){200000}, sizeof(int));
     const void *address = opal_worker_address(receiver->worker, &shared->address_length);
@@ -214,7 +219,8 @@ END_TEST
 
 /* Every packet of the last sends is lost once. */
 START_TEST(lost_packets_are_resent_or_reported) {
-    plan how = {.remote = true, .length = 1000, .count = 3, .ending = _i};
+    plan how = {
+        .remote = true, .length = 1000, .count = 3, .ending = _i % ENDINGS, .clear = _i >= ENDINGS};
     if (!link_to_sender(how) || !drop_packets("meta length > 1000", "a lossy network"))
         return;
     shared->step = SENDER_MAY_START;
@@ -323,12 +329,20 @@ Suite *test_suite(void) {
                         rounds * (int)OPAL_COUNT(lengths) * 2 * SENDINGS);
     tcase_add_loop_test(group, a_send_that_waits_in_the_socket_is_not_complete, 0, NONBLOCKING + 1);
     tcase_add_loop_test(group, a_sender_ends_while_the_receiver_computes, 0, 4 * ENDINGS);
-    tcase_add_loop_test(group, lost_packets_are_resent_or_reported, 0, ENDINGS);
+    tcase_add_loop_test(group, lost_packets_are_resent_or_reported, 0, 2 * ENDINGS);
     tcase_add_loop_test(group, a_stream_survives_delay_and_loss, 0, rounds * 2 * SENDINGS);
     tcase_add_test(group, sends_to_a_receiver_that_computes_stop_at_a_bound);
     tcase_add_test(group, both_may_send_more_than_the_kernel_holds_before_they_receive);
     tcase_add_test(group, a_send_that_has_arrived_succeeds_though_the_receiver_has_left);
     if (test_is_long())
         tcase_add_loop_test(group, short_sends_do_not_wait_for_delayed_acknowledgements, 0, 3);
+    if (!(group = encrypted_group(suite, "encrypted", clean_up)))
+        return suite;
+    tcase_add_loop_test(group, a_kill_on_loopback_loses_nothing, 0,
+                        (int)OPAL_COUNT(lengths) * 2 * (test_is_long() ? rounds * SENDINGS : 1));
+    tcase_add_loop_test(group, a_send_that_waits_in_the_socket_is_not_complete, 0, NONBLOCKING + 1);
+    tcase_add_test(group, sends_to_a_receiver_that_computes_stop_at_a_bound);
+    tcase_add_test(group, both_may_send_more_than_the_kernel_holds_before_they_receive);
+    tcase_add_test(group, a_send_that_has_arrived_succeeds_though_the_receiver_has_left);
     return suite;
 }

@@ -47,11 +47,14 @@ table inet test {
 END
 }
 
+privacy=encrypted
+[[ $HAVE_OPENSSL == yes ]] || privacy='in the clear'
+
 rank=$BUILD/test/components/tcp/rank
 
 echo "sm within a host and tcp between hosts, though all ranks have one host name"
 job unshare --uts sh -c "hostname same && exec '$rank'"
-each_pair sm 'tcp (10\.77\.0|\[fd77:)'
+each_pair sm 'tcp (10\.77\.0|\[fd77:).*, '"$privacy"
 lacks pairs failed
 
 echo "ranks that share neither /dev/shm nor a user namespace with their neighbour"

@@ -72,11 +72,31 @@ void rig_start(rig *self, int fd) {
     if (!link)
         abort();
     link->base = &self->link;
-    opal__tcp_link_start(link, fd);
+    opal__tcp_link_start(link, fd, NULL);
+}
+
+void rig_encrypt(rig *one, rig *other) {
+    static const unsigned char secret[OPAL_LINK_SECRET_SIZE] = {1};
+    rig *sides[] = {one, other};
+    tcp_tls *tls[2];
+    for (int i = 0; i < 2; i++) {
+        if (opal__tcp_encryption_start(&sides[i]->tcp))
+            abort();
+        tls[i] = opal__tcp_tls_create(sides[i]->tcp.tls, secret, i == 0);
+        ((tcp_link *)sides[i]->link.state)->tls = tls[i];
+    }
+    unsigned char flights[2][1024];
+    tcp_tls_wire wire = {0};
+    for (int turn = 0; turn < 4; turn++) {
+        wire = (tcp_tls_wire){wire.out, wire.out_size, flights[turn % 2], 0, sizeof *flights};
+        if (opal__tcp_tls_handshake(tls[turn % 2], &wire) != (turn < 2 ? OPAL_PENDING : OPAL_OK))
+            abort();
+    }
 }
 
 void rig_end(rig *self) {
     opal__tcp_link_destroy(self->link.state);
+    opal__tcp_encryption_end(&self->tcp);
     for (size_t i = 0; i < OPAL_COUNT(self->tcp.spare_buffers); i++)
         free(self->tcp.spare_buffers[i]);
 }

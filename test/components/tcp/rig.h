@@ -26,6 +26,9 @@ typedef struct rig {
 void rig_start(rig *self, int fd);
 void rig_end(rig *self);
 
+/* Encrypts the two ends of a link that has carried nothing yet. Their handshake is in memory. */
+void rig_encrypt(rig *one, rig *other);
+
 /* One poll of a worker: `progress`, or with `sleep` the arming and the watch. Never waits. Returns
  * whether there was work. */
 bool rig_poll(rig *self, bool sleep);

@@ -2,17 +2,23 @@
 
 #include "opal/util/clock.h"
 #include "opal/util/list.h"
+#include "test/support/process.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { DESCRIPTORS_MAX = 1024 };
 
+const char *one_address = "127.0.0.1";
+
 static party *parties[16];
+static bool is_isolated; /* in a network namespace of its own */
 
 static bool is_tcp_listener(int fd) {
     int listening = 0;
@@ -120,11 +126,18 @@ void converse(party *one, party *other) {
 }
 
 int connect_to(tcp_addr addr) {
-    ck_assert(opal__tcp_is_loopback(&addr.ip));
+    ck_assert(is_isolated || opal__tcp_is_loopback(&addr.ip));
     tcp_sockaddr address;
     socklen_t size = opal__tcp_to_sockaddr(addr, &address);
     int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
     ck_assert_msg(connect(fd, &address.any, size) == 0, "cannot connect: %s", strerror(errno));
+    return fd;
+}
+
+int intercept(const party *self, party *caller) {
+    int fd;
+    while ((fd = accept(self->listeners[0], NULL, NULL)) < 0)
+        run_one(caller, 1);
     return fd;
 }
 
@@ -173,11 +186,14 @@ static bool enter_user_namespace(void) {
     return mapped;
 }
 
+static bool isolate(void) {
+    return is_isolated = unshare(CLONE_NEWNET) == 0 || enter_user_namespace();
+}
+
 bool enter_network_namespace(const char *what) {
-    bool entered = unshare(CLONE_NEWNET) == 0 || enter_user_namespace();
-    if (entered)
+    if (isolate())
         set_loopback(true);
-    return or_skip(entered, what, "this user may not make a network namespace");
+    return or_skip(is_isolated, what, "this user may not make a network namespace");
 }
 
 bool make_veth_pair(int process, const char *what) {
@@ -196,4 +212,43 @@ bool drop_packets(const char *which, const char *what) {
         "input priority 0; }; add rule inet test input %s drop'",
         which);
     return or_skip(shell(command), what, "nft cannot filter packets");
+}
+
+/* ---- Encrypted links in one process ---- */
+
+static void set_address(const char *label, const char *ip) {
+    struct ifreq request = {0};
+    struct sockaddr_in address = {.sin_family = AF_INET};
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", label);
+    inet_pton(AF_INET, ip, &address.sin_addr);
+    memcpy(&request.ifr_addr, &address, sizeof address);
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    ck_assert_int_eq(ioctl(fd, SIOCSIFADDR, &request), 0);
+    close(fd);
+}
+
+void leave_loopback(void) {
+    ck_assert(isolate());
+    write_text("/proc/sys/net/ipv6/conf/lo/disable_ipv6", "1"); /* a kernel may have no IPv6 */
+    set_loopback(true);
+    set_address("lo", one_address = FAR_IP);
+    set_address("lo:1", OTHER_FAR_IP);
+}
+
+bool can_isolate(const char *what) {
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!isolate());
+    int status = -1;
+    waitpid(child, &status, 0);
+    return or_skip(status == 0, what, "this user may not make a network namespace");
+}
+
+TCase *encrypted_group(Suite *suite, const char *name, void (*clean_up)(void)) {
+    if (!or_skip(opal__tcp_tls_is_built, name, "this build has no OpenSSL") || !can_isolate(name))
+        return NULL;
+    TCase *group = test_group(suite, name);
+    tcase_add_checked_fixture(group, leave_loopback, clean_up);
+    return group;
 }

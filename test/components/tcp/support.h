@@ -4,6 +4,7 @@
 #define OPAL_TEST_TCP_SUPPORT_H
 
 #include "components/transport/tcp/network.h"
+#include "components/transport/tcp/tls.h"
 #include "test/support/harness.h"
 
 /* A worker on self and tcp, with the sockets that it listens on, found among the descriptors. */
@@ -19,7 +20,8 @@ typedef struct party {
 party *party_create(int id, unsigned flags, const char *const *settings);
 #define PARTY(id, ...) party_create(id, 0, (const char *const[]){__VA_ARGS__, NULL})
 #define PLAIN_PARTY(id) party_create(id, 0, (const char *const[]){NULL})
-#define ON_IPV4 "transport_tcp_if_include", "127.0.0.1"
+#define ON_ONE_ADDRESS "transport_tcp_if_include", one_address
+extern const char *one_address; /* 127.0.0.1, until leave_loopback() */
 
 void party_destroy(party *self);
 void parties_destroy(void); /* all that are left */
@@ -42,6 +44,10 @@ void converse(party *one, party *other);
 /* A plain, connected socket. */
 int connect_to(tcp_addr addr);
 
+/* Takes the next connection away from a worker, to play another program at its address. It runs the
+ * caller until there is one. */
+int intercept(const party *self, party *caller);
+
 /* Whether the other side has closed; what it sent before is thrown away. */
 bool is_closed(int fd);
 
@@ -55,6 +61,9 @@ bool shell(const char *command);
 /* Moves this process to a new network namespace, with loopback up. */
 bool enter_network_namespace(const char *what);
 
+/* Only finds out whether that could be done; test_suite() may call it. */
+bool can_isolate(const char *what);
+
 /* Makes the interface near0, which is up, and its other end far0 in the namespace of a process. */
 bool make_veth_pair(int process, const char *what);
 
@@ -62,5 +71,18 @@ bool make_veth_pair(int process, const char *what);
 bool drop_packets(const char *which, const char *what);
 
 void set_loopback(bool up);
+
+/* ---- Encrypted links in one process ---- */
+
+#define FAR_IP "10.9.0.1"
+#define OTHER_FAR_IP "10.9.0.2"
+
+/* Moves this process to a new network namespace whose interface lo has those two addresses and no
+ * other. Every link is then one that leaves loopback. */
+void leave_loopback(void);
+
+/* Adds a group whose tests begin with that. If it cannot be done here, or the build has no OpenSSL,
+ * this reports a skip and returns NULL. */
+TCase *encrypted_group(Suite *suite, const char *name, void (*clean_up)(void));
 
 #endif

@@ -38,36 +38,39 @@ static void expect_bytes(const char *bytes, size_t size) {
 }
 
 START_TEST(an_address_has_a_fixed_form) {
-    static const char form[] = "\2\2"
+    static const char form[] = "\3\1\2"
                                "\4\x34\x12\x0a\1\2\3\0\0\0\0\0\0\0\0\0\0\0\0"
                                "\6\x50\0\xfd\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x09";
-    tcp_addr addrs[WIRE_ADDRS_MAX];
+    wire_address address;
     unsigned char bytes[WIRE_ADDRESS_MAX];
-    size_t count, size = sizeof form - 1;
+    size_t size = sizeof form - 1;
     memcpy(bytes, form, size);
-    ASSERT_OK(opal__tcp_address_read(bytes, size, addrs, &count));
-    tcp_text first = opal__tcp_text(addrs[0]), second = opal__tcp_text(addrs[1]);
+    ASSERT_OK(opal__tcp_address_read(bytes, size, &address));
+    ck_assert_int_eq(address.privacy, WIRE_ENCRYPTED);
+    tcp_text first = opal__tcp_text(address.addrs[0]), second = opal__tcp_text(address.addrs[1]);
     ck_assert_str_eq(first.text, "10.1.2.3:4660");
     ck_assert_str_eq(second.text, "[fd00::9]:80");
     memset(bytes, 0xff, sizeof bytes);
-    ck_assert_uint_eq(opal__tcp_address_write(bytes, addrs, count), size);
+    ck_assert_uint_eq(opal__tcp_address_write(bytes, &address), size);
     ck_assert_mem_eq(bytes, form, size);
 
     for (size_t length = 0; length <= size + WIRE_ADDR_SIZE; length++)
         if (length != size)
-            ASSERT_STATUS(opal__tcp_address_read(bytes, length, addrs, &count), OPAL_ERR_DAMAGED);
-    bytes[2] = 5;
-    ASSERT_STATUS(opal__tcp_address_read(bytes, size, addrs, &count), OPAL_ERR_DAMAGED);
+            ASSERT_STATUS(opal__tcp_address_read(bytes, length, &address), OPAL_ERR_DAMAGED);
+    bytes[1] = WIRE_UNABLE + 1;
+    ASSERT_STATUS(opal__tcp_address_read(bytes, size, &address), OPAL_ERR_DAMAGED);
+    bytes[1] = WIRE_CLEAR;
+    bytes[3] = 5;
+    ASSERT_STATUS(opal__tcp_address_read(bytes, size, &address), OPAL_ERR_DAMAGED);
     bytes[0] = 1;
-    ASSERT_REFUSED(opal__tcp_address_read(bytes, size, addrs, &count), OPAL_ERR_VERSION,
-                   "version 1");
+    ASSERT_REFUSED(opal__tcp_address_read(bytes, size, &address), OPAL_ERR_VERSION, "version 1");
 }
 END_TEST
 
 START_TEST(an_opening_has_a_fixed_form) {
     unsigned char bytes[WIRE_OPENING_SIZE];
     opal__tcp_opening_write(bytes, WIRE_LATE);
-    ck_assert_mem_eq(bytes, "OPAL\2\0\3\0", sizeof bytes);
+    ck_assert_mem_eq(bytes, "OPAL\3\0\3\0", sizeof bytes);
     ck_assert_int_eq(opal__tcp_opening_read(bytes), WIRE_LATE);
     for (size_t i = 0; i < sizeof bytes; i++) {
         bytes[i] ^= 0x10;
@@ -277,7 +280,7 @@ static void end_side(side *self) {
     ck_assert_uint_eq(self->rig.delivered, MESSAGES);
     ck_assert_uint_eq(self->rig.done, RIG_TRANSFERS);
     ck_assert_uint_ne(self->rig.drained, self->drained_before);
-    ck_assert_msg(!link->in && !link->out, "an idle link holds a buffer");
+    ck_assert_msg(!link->in && !link->out && !link->records, "an idle link holds a buffer");
     for (size_t i = 0; i < RIG_TRANSFERS; i++) {
         ck_assert(memcmp(self->fetched[i].data, source + i, self->fetched[i].length) == 0);
         free(self->fetched[i].data);
@@ -285,8 +288,7 @@ static void end_side(side *self) {
     rig_end(&self->rig);
 }
 
-START_TEST(traffic_survives_short_reads_and_writes) {
-    uint64_t seed = _i;
+static void pass_traffic(uint64_t seed, bool encrypted) {
     for (size_t i = 0; i < SOURCE_SIZE; i += sizeof seed)
         opal__put64(source + i, test_random(&seed));
     int pair[2];
@@ -294,11 +296,123 @@ START_TEST(traffic_survives_short_reads_and_writes) {
     side sides[2];
     start_side(&sides[0], pair[0], &seed);
     start_side(&sides[1], pair[1], &seed);
+    if (encrypted) {
+        rig_encrypt(&sides[0].rig, &sides[1].rig);
+        opal__tcp_tls_limit_key(((tcp_link *)sides[0].rig.link.state)->tls, 50);
+    }
     /* It ends when both sleep, so a lost wake-up shows as something missing. */
     for (int idle = 0, round = 0; idle < 3; round++)
         idle = step(&sides[round % 2], &seed) ? 0 : idle + 1;
     end_side(&sides[0]);
     end_side(&sides[1]);
+}
+
+START_TEST(traffic_survives_short_reads_and_writes) {
+    pass_traffic(_i, false);
+}
+END_TEST
+
+/* ---- Encrypted ---- */
+
+/* One side changes its key often. */
+START_TEST(encrypted_traffic_survives_short_reads_and_writes) {
+    pass_traffic(_i, true);
+}
+END_TEST
+
+/* What `near` writes comes out of `far`, and the test passes it on to `other` through `inlet`. */
+static rig other;
+static int inlet;
+
+static void start_pair(void) {
+    int pair[2];
+    start_near();
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
+    rig_start(&other, pair[0]);
+    inlet = pair[1];
+    rig_encrypt(&near, &other);
+}
+
+static void end_pair(void) {
+    end_near();
+    rig_end(&other);
+    close(inlet);
+}
+
+/* Passes on up to `most` bytes, and returns how many. */
+static size_t pass_on(size_t most) {
+    static char bytes[1 << 16];
+    ssize_t got = read(far, bytes, tcp_min(most, sizeof bytes));
+    if (got <= 0)
+        return 0;
+    ck_assert_int_eq(write(inlet, bytes, (size_t)got), got);
+    while (rig_poll(&other, true))
+        continue;
+    return (size_t)got;
+}
+
+START_TEST(the_key_changes_after_so_many_records) {
+    enum { LIMIT = 3, KEY_UPDATE_SIZE = TLS_OVERHEAD + 5 };
+    opal__tcp_tls_limit_key(((tcp_link *)near.link.state)->tls, LIMIT);
+    for (size_t i = 0; i < 10; i++) {
+        ASSERT_OK(opal__tcp_send(&near.link, 0, NULL, 0, 0));
+        ck_assert_uint_eq(pass_on(SIZE_MAX), WIRE_HEADER_SIZE + TLS_OVERHEAD +
+                                                 (i > 0 && i % LIMIT == 0 ? KEY_UPDATE_SIZE : 0));
+        ck_assert_uint_eq(other.delivered, i + 1);
+    }
+}
+END_TEST
+
+START_TEST(a_record_may_arrive_byte_by_byte) {
+    ASSERT_OK(opal__tcp_send(&near.link, 0, "hi", 2, 0));
+    for (size_t left = WIRE_HEADER_SIZE + 2 + TLS_OVERHEAD; left > 0; left--) {
+        ck_assert_uint_eq(other.delivered, 0);
+        ck_assert_uint_eq(pass_on(1), 1);
+    }
+    ck_assert(!other.down && other.delivered == 1);
+}
+END_TEST
+
+/* The socket fills in the middle of a record. All that counts as sent must be readable without any
+ * further call by the sender. */
+START_TEST(a_record_that_is_held_has_not_left) {
+    static char body[30000];
+    const tcp_link *link = near.link.state;
+    setsockopt(link->watch.fd, SOL_SOCKET, SO_SNDBUF, &(int){10000 + 3000 * _i}, sizeof(int));
+    size_t complete = 0, length = _i % 2 ? sizeof body : 5000;
+    while (opal__tcp_send(&near.link, 0, body, length, 0) == OPAL_OK)
+        complete++;
+    ck_assert(link->records && !link->out && !opal__tcp_settled(&near.link));
+    while (pass_on(SIZE_MAX))
+        continue;
+    ck_assert(other.delivered == complete && near.drained == 0);
+    while (rig_poll(&near, true) || pass_on(SIZE_MAX))
+        continue;
+    ck_assert(other.delivered == complete + 1 && near.drained == 1);
+}
+END_TEST
+
+/* An empty message is a third of its record. */
+START_TEST(the_bound_on_unread_bytes_counts_whole_records) {
+    char bytes[64];
+    size_t unread = 0;
+    while (opal__tcp_send(&near.link, 0, NULL, 0, 0) == OPAL_OK)
+        unread += (size_t)read(far, bytes, sizeof bytes);
+    ck_assert(unread <= WIRE_UNREAD_MAX && unread > WIRE_UNREAD_MAX - sizeof bytes);
+}
+END_TEST
+
+START_TEST(whole_records_outlive_a_failed_write) {
+    for (int i = 0; i < 3; i++)
+        ASSERT_OK(opal__tcp_send(&near.link, 0, NULL, 0, 0));
+    char bytes[256];
+    ssize_t size = read(far, bytes, sizeof bytes) - 1;
+    ck_assert_int_eq(write(inlet, bytes, (size_t)size), size);
+    shutdown(inlet, SHUT_RDWR);
+    ASSERT_STATUS(opal__tcp_send(&other.link, 0, NULL, 0, 0), OPAL_AGAIN); /* and no SIGPIPE */
+    while (rig_poll(&other, true))
+        continue;
+    ck_assert(other.down && other.delivered == 2);
 }
 END_TEST
 
@@ -319,5 +433,18 @@ Suite *test_suite(void) {
     tcase_add_test(frames, a_transfer_that_is_withdrawn_early_is_read_no_more);
     tcase_add_test(frames, sends_behind_the_first_share_a_system_call);
     tcase_add_test(frames, whole_messages_outlive_a_failed_write);
+    if (!opal__tcp_tls_is_built) {
+        test_skip("encrypted frames", "this build has no OpenSSL");
+        return suite;
+    }
+    tcase_add_loop_test(formats, encrypted_traffic_survives_short_reads_and_writes, 0,
+                        test_is_long() ? 200 : 6);
+    TCase *records = test_group(suite, "records");
+    tcase_add_checked_fixture(records, start_pair, end_pair);
+    tcase_add_test(records, the_key_changes_after_so_many_records);
+    tcase_add_test(records, a_record_may_arrive_byte_by_byte);
+    tcase_add_loop_test(records, a_record_that_is_held_has_not_left, 0, 4);
+    tcase_add_test(records, the_bound_on_unread_bytes_counts_whole_records);
+    tcase_add_test(records, whole_records_outlive_a_failed_write);
     return suite;
 }
