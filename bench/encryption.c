@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { FROM_OTHER = 3, TO_OTHER = 4, BATCHES = 9, WINDOW = 8, MIB = 1 << 20 };
+enum { FROM_OTHER = 3, TO_OTHER = 4, BATCHES = 101, WINDOW = 8, MIB = 1 << 20 };
 
 static int side;
 static opal_envelope other;
@@ -57,15 +57,16 @@ static void stream(opal_worker *worker, size_t length, int count) {
     }
 }
 
+/* A batch is short, so that most are not interrupted by other work on the machine. */
 static const struct {
     const char *name;
     void (*run)(opal_worker *worker, size_t length, int count);
     size_t length;
     int count;
-} workloads[] = {{"echo_8", echo, 8, 2000},
-                 {"echo_32k", echo, 32 << 10, 200},
-                 {"echo_1m", echo, MIB, 16},
-                 {"stream_1m", stream, MIB, 16}};
+} workloads[] = {{"echo_8", echo, 8, 50},
+                 {"echo_32k", echo, 32 << 10, 5},
+                 {"echo_1m", echo, MIB, 1},
+                 {"stream_1m", stream, MIB, WINDOW / 2}};
 
 static opal_worker *link_up(const char *interface, bool encrypted) {
     const char *settings[][2] = {{"transport", "self,tcp"},
@@ -110,7 +111,7 @@ int main(int argc, char **argv) {
         workers[encrypted] = link_up(argv[2], encrypted);
 
     for (size_t i = 0; i < sizeof workloads / sizeof *workloads; i++) {
-        for (int turn = -2; turn < 2 * BATCHES; turn++) { /* the first two warm up */
+        for (int turn = -20; turn < 2 * BATCHES; turn++) { /* the first ones warm up */
             int encrypted = turn & 1;
             echo(workers[encrypted], 8, 1);
             double start = microseconds();

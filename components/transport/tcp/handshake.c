@@ -5,9 +5,9 @@
  * watch announces them. All that is written here is short, and always fits a new socket. */
 #include "components/transport/tcp/tcp.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 /* Several times what either side sends. It bounds the work that a stranger can cause. */
@@ -19,8 +19,8 @@ enum { RECORD_TYPE_FIRST = 20, RECORD_TYPE_LAST = 23 };
 /* ---- The endpoint ---- */
 
 /* The dynamic linker gives no errno value. */
-static int lack_of_descriptors(const tcp_endpoint *tcp) {
-    int fd = fcntl(tcp->timer.fd, F_DUPFD_CLOEXEC, 0);
+static int lack_of_descriptors(void) {
+    int fd = eventfd(0, EFD_CLOEXEC);
     if (fd < 0)
         return errno;
     close(fd);
@@ -37,7 +37,7 @@ const char *opal__tcp_encryption_start(tcp_endpoint *tcp) {
     free(tcp->tls_failure);
     if (asprintf(&tcp->tls_failure, "%s" TCP_OR_TRUST, opal_last_error()) < 0)
         tcp->tls_failure = NULL;
-    errno = lack_of_descriptors(tcp);
+    errno = lack_of_descriptors();
     return tcp->tls_failure ? tcp->tls_failure : "there is no memory for encryption";
 }
 

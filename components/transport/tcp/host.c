@@ -50,3 +50,40 @@ bool opal__tcp_copy_from_host(void *to, opal_transfer *from, size_t offset, size
 bool opal__tcp_copy_to_host(opal_transfer *to, size_t offset, const void *from, size_t size) {
     return copy(to, offset, (char *)from, size, true);
 }
+
+/* ---- Probes ---- */
+
+/* No system protects memory in smaller units. */
+enum { PAGE_LEAST = 4096 };
+
+/* Has the kernel read or write the vector's bytes, and empties it. */
+static bool touch(tcp_vector *bytes, bool write) {
+    unsigned char own[TCP_VECTOR_MAX] = {0};
+    struct iovec remote = {own, bytes->count};
+    ssize_t copied = (write ? process_vm_readv : process_vm_writev)(getpid(), bytes->parts,
+                                                                    bytes->count, &remote, 1, 0);
+    bytes->count = 0;
+    return copied == (ssize_t)remote.iov_len || (copied < 0 && errno != EFAULT);
+}
+
+bool opal__tcp_probe_host(opal_transfer *host, size_t offset, size_t size, bool write) {
+    tcp_vector bytes;
+    bytes.count = 0;
+    for (size_t done = 0; done < size;) {
+        opal_piece run = opal_transfer_at(host, offset + done);
+        tcp_vector_add(&bytes, run.data, 1);
+        done += tcp_min(run.length, PAGE_LEAST - (uintptr_t)run.data % PAGE_LEAST);
+        if ((bytes.count == TCP_VECTOR_MAX || done >= size) && !touch(&bytes, write))
+            return false;
+    }
+    return true;
+}
+
+void opal__tcp_copy_probed(opal_transfer *host, size_t offset, void *own, size_t size, bool to_host) {
+    for (size_t done = 0, step; done < size; done += step) {
+        opal_piece run = opal_transfer_at(host, offset + done);
+        step = tcp_min(run.length, size - done);
+        char *at = (char *)own + done;
+        memcpy(to_host ? run.data : at, to_host ? at : run.data, step);
+    }
+}

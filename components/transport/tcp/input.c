@@ -59,6 +59,16 @@ static bool begin_data(tcp_link *link, wire_header head) {
     return true;
 }
 
+static bool copy_data(tcp_link *link, opal_transfer *to, size_t offset, size_t size) {
+    unsigned char *from = link->in->bytes + link->in->start;
+    if (!link->tls)
+        return opal__tcp_copy_to_host(to, offset, from, size);
+    if (!opal__tcp_probe_host(to, offset, size, true))
+        return false;
+    opal__tcp_copy_probed(to, offset, from, size, true);
+    return true;
+}
+
 /* Takes what the link's buffer has of the current WIRE_DATA frame, and returns whether that was the
  * rest. Data for a bad target is thrown away. */
 static bool take_data(tcp_link *link) {
@@ -67,7 +77,7 @@ static bool take_data(tcp_link *link) {
     tcp_transfer *state = tcp_transfer_of(transfer);
     size_t here = tcp_min(link->in_data, tcp_buffered(in));
     if (here && state->outcome == OPAL_TRANSFER_WHOLE &&
-        !opal__tcp_copy_to_host(transfer, state->moved, in->bytes + in->start, here))
+        !copy_data(link, transfer, state->moved, here))
         state->outcome = OPAL_TRANSFER_BAD_TARGET;
     in->start += here;
     data_arrived(link, here);

@@ -70,12 +70,14 @@ size_t opal__tcp_records_send(tcp_link *link, const struct iovec *parts, size_t 
     int error = EAGAIN;
     while (done < total && !link->records && link->phase == TCP_UP) {
         size_t size = tcp_min(total - done, TCP_CHUNK);
-        unsigned char *plain =
-            count == 1 ? (unsigned char *)parts->iov_base + done : link->tcp->scratch->plain;
-        if (count > 1 && !opal__tcp_copy_from_host(plain, &all, done, size)) {
+        if (count > 1 && !opal__tcp_probe_host(&all, done, size, false)) {
             error = EFAULT;
             break;
         }
+        opal_piece run = opal_transfer_at(&all, done);
+        void *plain = run.length >= size ? run.data : link->tcp->scratch->plain;
+        if (run.length < size)
+            opal__tcp_copy_probed(&all, done, plain, size, false);
         done += send_chunk(link, plain, size) ? size : 0;
     }
     link->blocked = done < total || link->records;

@@ -335,6 +335,11 @@ size_t opal__tcp_vector_add_host(tcp_vector *vector, opal_transfer *host, size_t
 bool opal__tcp_copy_from_host(void *to, opal_transfer *from, size_t offset, size_t size);
 bool opal__tcp_copy_to_host(opal_transfer *to, size_t offset, const void *from, size_t size);
 
+/* Whether the host's bytes can be read, or written, which spoils some of them. The kernel tries one
+ * byte of each page. For an encrypted link, which passes all its data through this process, that costs a tenth of a checked copy. */
+bool opal__tcp_probe_host(opal_transfer *host, size_t offset, size_t size, bool write);
+void opal__tcp_copy_probed(opal_transfer *host, size_t offset, void *own, size_t size, bool to_host);
+
 /* ---- input.c ---- */
 
 /* Reads at most once, and calls up with what is whole. Returns whether anything happened. */
