@@ -75,8 +75,8 @@ typedef struct tcp_vector {
     struct iovec parts[TCP_VECTOR_MAX];
 } tcp_vector;
 
-/* An encrypted link gives its socket this much plaintext at a time, and reads about as much. */
-enum { TCP_CHUNK = 4 * TLS_RECORD_MAX };
+/* An encrypted link gives its socket this much plaintext at a time, and reads about as much. With its overhead that fits two of the kernel's 64 KiB packets. Four records would just overflow one, and the peer decrypts a chunk only when all of it is encrypted. */
+enum { TCP_CHUNK = 7 * TLS_RECORD_MAX };
 
 /* Where an endpoint's encrypted connections work. Nothing stays here between two calls. */
 typedef struct tcp_scratch {
