@@ -1,6 +1,9 @@
-/* The host's buffers, which may lie in pieces and may be bad: their vectors, and checked copies. */
+/* The host's buffers, which may lie in pieces and may be bad: their vectors, checked copies and
+ * probes. */
 #include "components/transport/tcp/tcp.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 size_t opal__tcp_vector_add_host(tcp_vector *vector, opal_transfer *host, size_t offset,
@@ -56,14 +59,30 @@ bool opal__tcp_copy_to_host(opal_transfer *to, size_t offset, const void *from, 
 /* No system protects memory in smaller units. */
 enum { PAGE_LEAST = 4096 };
 
-/* Has the kernel read or write the vector's bytes, and empties it. */
+/* Futex operations that move no waiter: one only compares the word, and one adds 0 to it. */
+static bool touch_word(void *byte, bool write) {
+    uint32_t own = 0;
+    char *word = (char *)byte - (uintptr_t)byte % sizeof own;
+    long result = write ? syscall(SYS_futex, &own, FUTEX_WAKE_OP_PRIVATE, 0, NULL, word,
+                                  FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 2047))
+                        : syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, &own, 0);
+    return result >= 0 || errno != EFAULT;
+}
+
+/* Has the kernel read or write the vector's bytes, and empties it. Where the one call for all of
+ * them is forbidden, it makes one for each. */
 static bool touch(tcp_vector *bytes, bool write) {
     unsigned char own[TCP_VECTOR_MAX] = {0};
-    struct iovec remote = {own, bytes->count};
-    ssize_t copied = (write ? process_vm_readv : process_vm_writev)(getpid(), bytes->parts,
-                                                                    bytes->count, &remote, 1, 0);
+    size_t count = bytes->count;
     bytes->count = 0;
-    return copied == (ssize_t)remote.iov_len || (copied < 0 && errno != EFAULT);
+    ssize_t copied = (write ? process_vm_readv : process_vm_writev)(
+        getpid(), bytes->parts, count, &(struct iovec){own, count}, 1, 0);
+    if (copied >= 0 || errno == EFAULT)
+        return copied == (ssize_t)count;
+    for (size_t i = 0; i < count; i++)
+        if (!touch_word(bytes->parts[i].iov_base, write))
+            return false;
+    return true;
 }
 
 bool opal__tcp_probe_host(opal_transfer *host, size_t offset, size_t size, bool write) {
@@ -79,7 +98,8 @@ bool opal__tcp_probe_host(opal_transfer *host, size_t offset, size_t size, bool 
     return true;
 }
 
-void opal__tcp_copy_probed(opal_transfer *host, size_t offset, void *own, size_t size, bool to_host) {
+void opal__tcp_copy_probed(opal_transfer *host, size_t offset, void *own, size_t size,
+                           bool to_host) {
     for (size_t done = 0, step; done < size; done += step) {
         opal_piece run = opal_transfer_at(host, offset + done);
         step = tcp_min(run.length, size - done);

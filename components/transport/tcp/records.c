@@ -8,6 +8,14 @@
  * record, whose rest the socket's watch will announce. */
 #include "components/transport/tcp/tcp.h"
 
+/* A read has room for this much beyond the frame at hand. */
+enum { READ_LEAST = 8 << 10 };
+
+_Static_assert(WIRE_HEADER_SIZE + WIRE_MESSAGE_MAX + WIRE_TRAILER_SIZE + TLS_RECORD_MAX +
+                       READ_LEAST <=
+                   TCP_BUFFER_SIZE,
+               "a buffer holds the longest frame and a read behind it");
+
 /* Returns how much the socket took. */
 static size_t send_records(tcp_link *link, const unsigned char *bytes, size_t size) {
     ssize_t taken = send(link->watch.fd, bytes, size, MSG_NOSIGNAL);
@@ -91,7 +99,7 @@ ssize_t opal__tcp_records_receive(tcp_link *link, size_t wanted) {
         errno = EBADMSG;
         return -1;
     }
-    if (!opal__tcp_buffer_reserve(link, &link->in, wanted + TLS_RECORD_MAX + TCP_BATCH_MAX / 4)) {
+    if (!opal__tcp_buffer_reserve(link, &link->in, wanted + TLS_RECORD_MAX + READ_LEAST)) {
         errno = ENOMEM;
         return -1;
     }

@@ -10,7 +10,7 @@
  *   output.c      frames to it, and when a message has left
  *   records.c     between those two and the socket, if the link is encrypted
  *   tls.c         TLS itself, through OpenSSL, which openssl.c loads
- *   host.c        the host's buffers: their vectors, and checked copies
+ *   host.c        the host's buffers: their vectors, checked copies and probes
  *   socket.c      socket options, and telling a partition from a busy peer
  *   exit.c        holds an exiting process until its last packets are acknowledged */
 #ifndef OPAL_TCP_H
@@ -75,7 +75,9 @@ typedef struct tcp_vector {
     struct iovec parts[TCP_VECTOR_MAX];
 } tcp_vector;
 
-/* An encrypted link gives its socket this much plaintext at a time, and reads about as much. With its overhead that fits two of the kernel's 64 KiB packets. Four records would just overflow one, and the peer decrypts a chunk only when all of it is encrypted. */
+/* An encrypted link gives its socket this much plaintext at a time, and reads about as much. With
+ * its overhead that fits two of the kernel's 64 KiB packets. Four records would just overflow one,
+ * and the peer decrypts a chunk only when all of it is encrypted. */
 enum { TCP_CHUNK = 7 * TLS_RECORD_MAX };
 
 /* Where an endpoint's encrypted connections work. Nothing stays here between two calls. */
@@ -336,9 +338,11 @@ bool opal__tcp_copy_from_host(void *to, opal_transfer *from, size_t offset, size
 bool opal__tcp_copy_to_host(opal_transfer *to, size_t offset, const void *from, size_t size);
 
 /* Whether the host's bytes can be read, or written, which spoils some of them. The kernel tries one
- * byte of each page. For an encrypted link, which passes all its data through this process, that costs a tenth of a checked copy. */
+ * byte of each page. An encrypted link, whose data all passes through this process, does that and
+ * then a plain copy, since a checked one pins each page. */
 bool opal__tcp_probe_host(opal_transfer *host, size_t offset, size_t size, bool write);
-void opal__tcp_copy_probed(opal_transfer *host, size_t offset, void *own, size_t size, bool to_host);
+void opal__tcp_copy_probed(opal_transfer *host, size_t offset, void *own, size_t size,
+                           bool to_host);
 
 /* ---- input.c ---- */
 

@@ -1,6 +1,7 @@
 /* Buffers with a page that cannot be accessed, between two ends of a link on loopback. */
 #include "test/components/tcp/rig.h"
 #include "test/support/harness.h"
+#include "test/support/process.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -73,8 +74,14 @@ START_TEST(a_bad_message_is_refused_and_delivers_nothing) {
 }
 END_TEST
 
+/* The later cases forbid process_vm_readv(), as a container's filter may. */
 START_TEST(a_bad_transfer_spoils_no_other) {
-    bool bad_source = _i < BAD_PAGES;
+    const char *obstacle = _i >= 2 * BAD_PAGES ? confine_to_own_memory() : NULL;
+    if (obstacle) {
+        test_skip("bad buffers without process_vm_readv()", obstacle);
+        return;
+    }
+    bool bad_source = _i / BAD_PAGES % 2 == 0;
     opal_transfer fetched[2];
     for (size_t i = 0; i < 2; i++) {
         int bad_page = i ? NO_PAGE : _i % BAD_PAGES;
@@ -96,18 +103,18 @@ START_TEST(a_bad_transfer_spoils_no_other) {
 }
 END_TEST
 
-static void add_group(Suite *suite, const char *name, void (*start)(void)) {
+static void add_group(Suite *suite, const char *name, void (*start)(void), int kinds) {
     TCase *group = test_group(suite, name);
     tcase_add_checked_fixture(group, start, end_link);
     tcase_add_loop_test(group, a_bad_message_is_refused_and_delivers_nothing, 0, 2 * BAD_PAGES);
-    tcase_add_loop_test(group, a_bad_transfer_spoils_no_other, 0, 2 * BAD_PAGES);
+    tcase_add_loop_test(group, a_bad_transfer_spoils_no_other, 0, kinds * BAD_PAGES);
 }
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("tcp_buffers");
-    add_group(suite, "buffers", start_link);
+    add_group(suite, "buffers", start_link, 2);
     if (opal__tcp_tls_is_built)
-        add_group(suite, "encrypted", start_encrypted_link);
+        add_group(suite, "encrypted", start_encrypted_link, 4);
     else
         test_skip("bad buffers on an encrypted link", "this build has no OpenSSL");
     return suite;

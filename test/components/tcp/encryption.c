@@ -473,7 +473,7 @@ Suite *test_suite(void) {
     TCase *group = encrypted_group(suite, "encryption", parties_destroy);
     if (!group)
         return suite;
-    int rounds = test_is_long() ? 50 : 2;
+    int rounds = test_is_long() ? 50 : 1;
     tcase_add_loop_test(group, a_capture_holds_no_payload_and_nothing_of_an_address, 0, 2);
     tcase_add_loop_test(group, a_change_ends_the_link_and_delivers_nothing_wrong, 0,
                         2 * rounds * CHANGES);

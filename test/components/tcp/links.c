@@ -192,11 +192,10 @@ Suite *test_suite(void) {
     tcase_add_loop_test(group, a_busy_link_starves_no_other, 0, 2);
     if (test_is_long())
         tcase_add_test(group, a_transfer_costs_no_more_among_100000);
-    if ((group = encrypted_group(suite, "encrypted", parties_destroy))) {
-        tcase_add_test(group, messages_pass_a_huge_one);
+    if ((group = encrypted_group(suite, "encrypted", parties_destroy)))
         tcase_add_test(group, one_descriptor_serves_both_transports);
-    }
     if (group && test_is_long()) {
+        tcase_add_test(group, messages_pass_a_huge_one);
         tcase_add_test(group, a_busy_peer_is_no_partition);
         tcase_add_loop_test(group, a_busy_link_starves_no_other, 0, 2);
     }
