@@ -19,7 +19,7 @@ ip address flush dev lo
 ip address add 10.9.0.1/24 dev lo
 
 quick=(blocking_calls every_short_length lengths_around_powers_of_two no_message_overtakes
-    'truncation_*' '*needs_no_further_call' 'cancel_*' 'close_*' 'flush_*' 'destroy_*'
+    'truncation_*' '*needs_no_further_call' 'cancel_*' 'close_*' 'flush_*'
     pieces_are_cut_at_random pieces_that_are_bad_spare_the_link pieces_overflow_a_vector
     'no_wake_up_is_lost*' 'descriptor_*' threads_exchange_at_once threads_with_a_worker_each
     '*_outlive*_sender' 'peer_end*' slow_peer_is_not_gone everyone_connects_at_once
