@@ -68,6 +68,17 @@ static bool send_chunk(tcp_link *link, const void *plain, size_t size) {
     return true;
 }
 
+/* Gives a chunk of the parts in one place, or NULL if it cannot be read. */
+static const void *gather(tcp_link *link, opal_transfer *parts, size_t offset, size_t size) {
+    if (!opal__tcp_probe_host(parts, offset, size, false))
+        return NULL;
+    opal_piece run = opal_transfer_at(parts, offset);
+    if (run.length >= size)
+        return run.data;
+    opal__tcp_copy_probed(parts, offset, link->tcp->scratch->plain, size, false);
+    return link->tcp->scratch->plain;
+}
+
 size_t opal__tcp_records_send(tcp_link *link, const struct iovec *parts, size_t count,
                               size_t total) {
     opal_piece pieces[TCP_VECTOR_MAX];
@@ -78,14 +89,12 @@ size_t opal__tcp_records_send(tcp_link *link, const struct iovec *parts, size_t 
     int error = EAGAIN;
     while (done < total && !link->records && link->phase == TCP_UP) {
         size_t size = tcp_min(total - done, TCP_CHUNK);
-        if (count > 1 && !opal__tcp_probe_host(&all, done, size, false)) {
+        const void *plain =
+            count > 1 ? gather(link, &all, done, size) : (const char *)parts->iov_base + done;
+        if (!plain) {
             error = EFAULT;
             break;
         }
-        opal_piece run = opal_transfer_at(&all, done);
-        void *plain = run.length >= size ? run.data : link->tcp->scratch->plain;
-        if (run.length < size)
-            opal__tcp_copy_probed(&all, done, plain, size, false);
         done += send_chunk(link, plain, size) ? size : 0;
     }
     link->blocked = done < total || link->records;

@@ -265,7 +265,7 @@ END_TEST
 /* The hello is the true one, as the last step shows. */
 START_TEST(a_clear_hello_is_taken_only_on_loopback) {
     add_loopback();
-    call(PLAIN_PARTY(0), PARTY(1, "transport_tcp_if_include", "127.0.0.1," FAR_IP, TELLING));
+    call(PLAIN_PARTY(0), PARTY(1, "transport_tcp_if_include", ("127.0.0.1," FAR_IP), TELLING));
     char hello[WIRE_HELLO_SIZE], reply[WIRE_REPLY_SIZE];
     ck_assert_int_eq(recv(intercept(b, a), hello, sizeof hello, MSG_WAITALL), sizeof hello);
     for (int i = 0; i < 3; i++) { /* beyond loopback, from beyond it, and on it */

@@ -160,10 +160,12 @@ START_TEST(a_thread_may_outlive_the_worker) {
 }
 END_TEST
 
+enum { STILL_RUNS = 42, SHUT_DOWN };
+
 static void use_link_at_exit(void) {
     converse(a, b);
     parties_destroy();
-    _exit(42);
+    _exit(OPENSSL_init_crypto(0, NULL) ? STILL_RUNS : SHUT_DOWN);
 }
 
 /* This handler runs after any of OpenSSL's, which it has if the host was the first to use it. */
@@ -177,7 +179,7 @@ START_TEST(a_link_works_in_an_exit_handler) {
         expect_link();
         exit(EXIT_FAILURE);
     }
-    ck_assert_int_eq(wait_for(child), 42 << 8);
+    ck_assert_int_eq(wait_for(child), (_i ? SHUT_DOWN : STILL_RUNS) << 8);
 }
 END_TEST
 
