@@ -246,7 +246,8 @@ bool can_isolate(const char *what) {
 }
 
 TCase *encrypted_group(Suite *suite, const char *name, void (*clean_up)(void)) {
-    if (!or_skip(opal__tcp_tls_is_built, name, "this build has no OpenSSL") || !can_isolate(name))
+    const char *what = "encrypted tcp links";
+    if (!or_skip(opal__tcp_tls_is_built, what, "this build has no OpenSSL") || !can_isolate(what))
         return NULL;
     TCase *group = test_group(suite, name);
     tcase_add_checked_fixture(group, leave_loopback, clean_up);
