@@ -164,8 +164,14 @@ enum { STILL_RUNS = 42, SHUT_DOWN };
 
 static void use_link_at_exit(void) {
     converse(a, b);
+    party *late = PLAIN_PARTY(2);
+    introduce(a, late);
+    opal_request request;
+    opal_status status = opal_isend(a->worker, envelope_of(late), "hello", 6, &request);
+    bool linked = status == OPAL_OK && complete(&request) == OPAL_OK;
     parties_destroy();
-    _exit(OPENSSL_init_crypto(0, NULL) ? STILL_RUNS : SHUT_DOWN);
+    ck_assert_int_eq(linked, OPENSSL_init_crypto(0, NULL));
+    _exit(linked ? STILL_RUNS : SHUT_DOWN);
 }
 
 /* This handler runs after any of OpenSSL's, which it has if the host was the first to use it. */
