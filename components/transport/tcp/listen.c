@@ -134,7 +134,8 @@ bool opal__tcp_admit_deferred(tcp_endpoint *tcp) {
         opal__list *oldest = tcp->deferred.next;
         opal__list_remove(oldest);
         opal__list_append(&tcp->deferred, oldest);
-        return admit(OPAL_CONTAINER(oldest, incoming, node));
+        /* What has ended its wait may have ended that of others, and the worker may sleep next. */
+        return tcp->readmit = admit(OPAL_CONTAINER(oldest, incoming, node));
     }
     tcp->readmit = false;
     bool any = false;
