@@ -1,7 +1,7 @@
 /* Making a link's socket, and making one socket out of two that cross.
  *
- * If both sides connect at once, the lower id's connection stays. That side drains and closes the
- * other as soon as it has accepted it. The higher id keeps writing to its own until that fails, so
+ * If both sides connect at once, the leader's connection stays. That side drains and closes the
+ * other as soon as it has accepted it. The follower keeps writing to its own until that fails, so
  * its packets stay in order and neither side waits for the other. */
 #include "components/transport/sm/sm.h"
 
@@ -122,7 +122,7 @@ static void attach(sm_link *link, sm_socket *socket) {
 static void on_connected(sm_link *link, pid_t process) {
     link->connecting = false;
     link->remote.process = process;
-    if (sm_is_lower(link))
+    if (link->base->leads)
         opal__sm_share(link);
 }
 
@@ -199,7 +199,7 @@ opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length) 
 static void merge(sm_link *link, sm_socket *theirs, pid_t process) {
     sm_socket *ours = link->socket;
     link->may_cross = false;
-    if (sm_is_lower(link) && !link->connecting) {
+    if (link->base->leads && !link->connecting) {
         theirs->link = link;
         shutdown(theirs->watch.fd, SHUT_RDWR);
         opal__sm_packets_read(theirs, true);

@@ -178,11 +178,11 @@ bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *by
     return opal__sm_link_break(link, "a damaged record");
 }
 
-/* The lower id copies the first half, whoever sends. So a buffer that goes to and fro keeps each
+/* The leader copies the first half, whoever sends. So a buffer that goes to and fro keeps each
  * half in one core's cache. */
 static sm_range half_of_round(const sm_link *link, const fetch *job, bool ours) {
     size_t middle = job->front + link->round_size / 2 / PAGE * PAGE;
-    return ours == sm_is_lower(link) ? (sm_range){job->front, middle}
+    return ours == link->base->leads ? (sm_range){job->front, middle}
                                      : (sm_range){middle, job->front + link->round_size};
 }
 

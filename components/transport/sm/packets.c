@@ -175,7 +175,7 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
     bool is_descriptor = length == sizeof(opal_segment_descriptor);
     switch (head->kind) {
     case SM_SEGMENT:
-        if (!is_descriptor || link->segment || sm_is_lower(link))
+        if (!is_descriptor || link->segment || link->base->leads)
             return false;
         if (fd == DROPPED)
             opal_last_error_set("rank %d has no descriptor left to take a segment with; raise "

@@ -31,7 +31,7 @@ void opal__sm_rings_init(sm_link *link) {
     }
     sm_shared *shared = opal_segment_address(link->segment);
     size_t size = (opal_segment_size(link->segment) - sizeof *shared) / 2 / SM_APART * SM_APART;
-    size_t us = !sm_is_lower(link);
+    size_t us = !link->base->leads;
     rings->size = size < SM_RING_MOST ? size : SM_RING_MOST;
     size_t most = SM_PAYLOAD_IN(rings->size);
     rings->payload_most = most < SM_PAYLOAD_MAX ? most : SM_PAYLOAD_MAX;

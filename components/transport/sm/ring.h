@@ -56,7 +56,7 @@ typedef struct sm_side {
     alignas(SM_APART) _Atomic uint64_t claim;    /* of its split transfer: see fetch.c */
 } sm_side;
 
-/* Index 0 belongs to the worker with the lower id. */
+/* Index 0 belongs to the link's leader. */
 typedef struct sm_shared {
     alignas(SM_APART) sm_box boxes[2];
     sm_side sides[2];

@@ -1,9 +1,9 @@
 /* transport/sm: workers of one user on one machine.
  *
  * A link starts as a Unix socket, which carries messages at once and outlives their sender. Over it
- * the lower id passes a segment with no name, and then each side moves to the rings in it. The
- * socket stays, for doorbells and for the peer's end. Where memory cannot be shared, the messages
- * stay on it too.
+ * the leader, which is the side with `opal_link.leads`, passes a segment with no name, and then
+ * each side moves to the rings in it. The socket stays, for doorbells and for the peer's end. Where
+ * memory cannot be shared, the messages stay on it too.
  *
  *     sm.c       the component, its endpoint, and waiting
  *     connect.c  making a link's socket
@@ -164,10 +164,6 @@ OPAL_INLINE void sm_count_unpolled(sm_endpoint *endpoint, int change) {
     endpoint->base->spin_on_watches = endpoint->unpolled != 0;
 }
 
-OPAL_INLINE bool sm_is_lower(const sm_link *link) {
-    return link->base->leads;
-}
-
 /* ---- connect.c ---- */
 
 opal_status opal__sm_listen(sm_endpoint *endpoint);
@@ -224,7 +220,7 @@ bool opal__sm_packets_read(sm_socket *socket, bool all);
 /* Sends the packets that are `due`. */
 void opal__sm_packets_flush(sm_link *link);
 
-/* The lower id's first step on a new link; and another try, after a record over the socket. */
+/* The leader's first step on a new link; and another try, after a record over the socket. */
 void opal__sm_share(sm_link *link);
 void opal__sm_share_if_due(sm_link *link);
 

@@ -22,10 +22,10 @@ static sm_way chosen(const sm_link *link, sm_traffic traffic, size_t length) {
                                endpoint->pool_size); /* the sender's too, as a rule */
 }
 
-/* In an exchange a way shows its speed only if both sides take it, so the lower id leads. It does
+/* In an exchange a way shows its speed only if both sides take it, so the leader chooses. It does
  * so only while it sees exchanges itself, since its choice would stand still otherwise. */
 uint8_t opal__sm_way_to_follow(const sm_link *link, size_t length) {
-    bool leads = sm_is_lower(link) && link->timing.traffic == SM_EXCHANGE;
+    bool leads = link->base->leads && link->timing.traffic == SM_EXCHANGE;
     return leads ? (uint8_t)chosen(link, SM_EXCHANGE, length) : UINT8_MAX;
 }
 

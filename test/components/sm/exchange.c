@@ -76,18 +76,18 @@ static bool open_chain(const char *test) {
 }
 
 /* Worker 1 has tried the ways with worker 2 already, so its own trials would fall elsewhere. */
-START_TEST(both_sides_take_the_way_of_the_lower_id) {
+START_TEST(both_sides_take_the_way_of_the_leader) {
     if (!open_chain("the way of an exchange"))
         return;
     exchange(1, 2, PAST_TRIALS);
     exchange(0, 1, 1);
-    const sm_link *lower = link_of(0, 1), *higher = link_of(1, 0);
+    const sm_link *leader = link_of(0, 1), *follower = link_of(1, 0);
     for (int i = 1; i < EXCHANGES; i++) {
-        uint64_t rounds[] = {lower->round, higher->round};
+        uint64_t rounds[] = {leader->round, follower->round};
         exchange(0, 1, 1);
-        ck_assert_int_eq(higher->timing.way, lower->timing.way);
-        ck_assert_uint_eq(lower->round - rounds[0], lower->timing.way == SM_BY_SPLIT);
-        ck_assert_uint_eq(higher->round - rounds[1], lower->timing.way == SM_BY_SPLIT);
+        ck_assert_int_eq(follower->timing.way, leader->timing.way);
+        ck_assert_uint_eq(leader->round - rounds[0], leader->timing.way == SM_BY_SPLIT);
+        ck_assert_uint_eq(follower->round - rounds[1], leader->timing.way == SM_BY_SPLIT);
     }
     ck_assert_uint_eq(class_of_exchanges(0, 1)->timed, EXCHANGES);
     check_every_way_was_timed(0, 1);
@@ -107,8 +107,8 @@ START_TEST(following_uses_up_no_trial) {
 }
 END_TEST
 
-/* The lower id matches before it sends, and so sees no exchange. */
-START_TEST(a_late_lower_id_leaves_the_choice_open) {
+/* The leader matches before it sends, and so sees no exchange. */
+START_TEST(a_late_leader_leaves_the_choice_open) {
     if (!open_chain("a late leader"))
         return;
     for (int i = 0; i < PAST_TRIALS; i++) {
@@ -192,9 +192,9 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("exchange");
     TCase *group = test_group(suite, "chain");
-    tcase_add_test(group, both_sides_take_the_way_of_the_lower_id);
+    tcase_add_test(group, both_sides_take_the_way_of_the_leader);
     tcase_add_test(group, following_uses_up_no_trial);
-    tcase_add_test(group, a_late_lower_id_leaves_the_choice_open);
+    tcase_add_test(group, a_late_leader_leaves_the_choice_open);
     tcase_add_test(group, it_is_timed_until_both_messages_have_ended);
     tcase_add_test(group, a_send_that_waits_stops_no_trial);
     tcase_add_test(group, a_split_ends_without_its_sender);

@@ -73,7 +73,7 @@ static void head_start_meets_any_receive(void) {
     AT(rank_meet());
 }
 
-/* A split goes in rounds of 8 MiB, and its halves depend on which id is the lower. */
+/* A split goes in rounds of 8 MiB, and its halves depend on which side leads. */
 static void last_round_of_a_split_may_be_tiny(void) {
     AT(link_with(me.next));
     for (size_t rest = 1; rest < 100000; rest *= 200) {
