@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 enum {
-    FORMAT = 3,
+    FORMAT = 4,
     SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC,
     UNMAPPED_USER = 65534 /* how the kernel shows every user that our user namespace lacks */
 };

@@ -7,7 +7,7 @@
  *
  * Split: in rounds, we read one half from the sender's memory while it writes the other into ours.
  * It must first win the round's claim; if it has not by the time we are done, we close the claim
- * and read that half too. While it holds the claim, the receive cannot end in any way.
+ * and read that half too. While it holds the claim, only the link's end can end the receive.
  *
  * Pull: we read the whole message, while the sender's core is busy with one from us.
  *
@@ -321,6 +321,12 @@ void opal__sm_bulk_stop(sm_link *link) {
     *(volatile uint64_t *)&link->cookie = 0; /* the peer reads it from outside */
     atomic_store_explicit(&link->rings.ours->closed, link->segment != NULL, memory_order_relaxed);
     atomic_thread_fence(memory_order_seq_cst); /* [7] store */
-    while (link->round_size && close_claim(link) == SM_WRITING && !opal__sm_link_has_ended(link, 1))
+    if (!link->round_size || close_claim(link) != SM_WRITING)
+        return;
+    /* [8] A write that starts after this has no bytes, so only one under way is waited for. */
+    link->rings.ours->source = (struct iovec){NULL, 0};
+    atomic_thread_fence(memory_order_seq_cst);
+    while (is_being_written(link) && opal__sm_remote_may_be_writing(link) &&
+           !opal__sm_link_has_ended(link, 1))
         continue;
 }

@@ -108,12 +108,14 @@ bool opal__sm_push_half(sm_link *link, uint64_t id, const sm_half *half) {
         return false;
     _Atomic uint64_t *claim = &link->rings.theirs->claim;
     uint64_t open = sm_claim(half->round, SM_OPEN);
+    /* The kernel reads this from the segment, where the receiver can still empty it: see [8]. */
+    struct iovec *source = &link->rings.theirs->source;
+    size_t length = (size_t)(half->range.to - half->range.from);
+    *source = (struct iovec){(char *)transfer->data + half->range.from, length};
     /* [6] the receiver's own exchange, in fetch.c: exactly one side gets this half. */
     if (!atomic_compare_exchange_strong(claim, &open, sm_claim(half->round, SM_WRITING)))
         return true;
-    bool written =
-        opal__sm_remote_write(link, half->address, (char *)transfer->data + half->range.from,
-                              (size_t)(half->range.to - half->range.from));
+    bool written = opal__sm_remote_write(link, half->address, source, length);
     atomic_store(claim, sm_claim(half->round, written ? SM_WRITTEN : SM_UNWRITTEN)); /* [6] */
     sm_wake(link);
     return true;

@@ -18,6 +18,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 enum {
     SM_APART = 128, /* processors fetch cache lines in pairs */
@@ -44,7 +45,7 @@ typedef struct sm_box {
     unsigned char bytes[SM_BOX_SIZE];
 } sm_box;
 
-/* What one side writes and the other reads; only `claim` is written by both. */
+/* What one side writes and the other reads; only `claim` and `source` are written by both. */
 typedef struct sm_side {
     /* Not 0 while it wants a doorbell for a message, and odd while it wants one for room too. The
      * value changes with each sleep, so that one sleep costs one doorbell. */
@@ -54,6 +55,7 @@ typedef struct sm_side {
     _Atomic uint64_t cookie_at, cookie; /* a word in its own memory, and what that holds */
     alignas(SM_APART) _Atomic uint64_t consumed; /* bytes of the other's ring, since the start */
     alignas(SM_APART) _Atomic uint64_t claim;    /* of its split transfer: see fetch.c */
+    struct iovec source; /* the bytes that the other side is to write under that claim */
 } sm_side;
 
 /* Index 0 belongs to the link's leader. */

@@ -297,7 +297,10 @@ bool opal__sm_remote_usable(const sm_link *link);
 
 /* Copy from and to the peer's memory. After a failure the link does not try again. */
 bool opal__sm_remote_read(sm_link *link, void *to, uint64_t from, size_t length);
-bool opal__sm_remote_write(sm_link *link, uint64_t to, const void *from, size_t length);
+bool opal__sm_remote_write(sm_link *link, uint64_t to, const struct iovec *from, size_t length);
+
+/* False only if it is certain that no thread of the peer is inside process_vm_writev(). */
+bool opal__sm_remote_may_be_writing(const sm_link *link);
 
 /* The peer has written these bytes of ours. */
 void opal__sm_remote_written(const void *bytes, size_t length);
