@@ -54,6 +54,7 @@ static void finish_if_whole(ucx_transfer *transfer) {
 
 static void set_moved(ucx_transfer *transfer, ucs_status_t status) {
     transfer->moved = status == UCS_OK;
+    transfer->bytes.is_sending = false;
     if (status != UCS_OK)
         opal__ucx_fail(transfer->link, false, "UCX cannot move a large message: %s",
                        transfer->link->api->ucs_status_string(status));
@@ -81,12 +82,12 @@ typedef struct ucx_buffer {
     ucp_datatype_t type;
 } ucx_buffer;
 
-/* How UCX is to see the first `length` bytes of a message. */
-static ucx_buffer buffer_of(ucx_transfer *transfer, opal_transfer *message, size_t length,
-                            bool must_copy) {
-    if (message->data && !must_copy)
+/* How UCX is to see the first `length` bytes of a message. When a peer ends in the middle of a
+ * zero-copy send over TCP, UCX 1.13 completes the send twice and aborts. */
+static ucx_buffer buffer_of(ucx_transfer *transfer, opal_transfer *message, size_t length) {
+    if (message->data && !transfer->link->lanes.bulk_over_tcp)
         return (ucx_buffer){message->data, length, ucp_dt_make_contig(1)};
-    transfer->bytes = (ucx_copied){message, length};
+    transfer->bytes = (ucx_copied){.message = message, .length = length};
     return (ucx_buffer){&transfer->bytes, 1, transfer->link->endpoint->copied};
 }
 
@@ -103,9 +104,7 @@ void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
     if (!transfer)
         return;
     offered->scratch[0] = 1;
-    /* When a peer ends in the middle of a zero-copy send over TCP, UCX 1.13 completes the send
-     * twice and aborts. */
-    ucx_buffer buffer = buffer_of(transfer, offered, length, link->lanes.bulk_over_tcp);
+    ucx_buffer buffer = buffer_of(transfer, offered, length);
     opal__ucx_write_header(link, transfer->header, UCX_BULK, id);
     ucp_request_param_t param = {.op_attr_mask =
                                      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
@@ -165,7 +164,7 @@ ucs_status_t opal__ucx_on_bulk(void *arg, const void *header, size_t header_leng
         opal__ucx_fail(link, true, "the peer sent data that was not asked for");
         return UCS_ERR_CANCELED;
     }
-    ucx_buffer buffer = buffer_of(transfer, transfer->fetched, length, false);
+    ucx_buffer buffer = buffer_of(transfer, transfer->fetched, length);
     ucp_request_param_t receive = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
                                                    UCP_OP_ATTR_FIELD_USER_DATA |
                                                    UCP_OP_ATTR_FIELD_DATATYPE,
@@ -188,6 +187,24 @@ void opal__ucx_on_sent(ucx_link *link, uint64_t id) {
 }
 
 /* ---- Both ---- */
+
+/* UCX 1.13 keeps the socket of a closed TCP ep. If that is full, and the peer then resets it, UCX
+ * writes through the state that it has just freed. So the eps stay until the send has ended. The
+ * peer takes none of its zeros for the message, since no UCX_SENT follows. */
+bool opal__ucx_lingers(ucx_link *link) {
+    if (!link->lanes.bulk_over_tcp || link->lost_data_ep || link->accesses.part_count)
+        return false;
+    bool is_sending = false;
+    opal__list *lists[] = {&link->sends, &link->fetches};
+    for (size_t i = 0; i < OPAL_COUNT(lists); i++) {
+        OPAL_LIST_EACH (node, lists[i]) {
+            ucx_transfer *transfer = OPAL_CONTAINER(node, ucx_transfer, node);
+            transfer->bytes.message = NULL;
+            is_sending |= transfer->bytes.is_sending;
+        }
+    }
+    return is_sending;
+}
 
 void opal__ucx_finish_transfers(ucx_link *link) {
     OPAL_LIST_EACH (node, &link->finished) {

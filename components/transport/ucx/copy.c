@@ -41,9 +41,13 @@ static size_t packed_size(void *state) {
 }
 
 static size_t pack(void *state, size_t offset, void *to, size_t room) {
-    const ucx_copied *copied = state;
+    ucx_copied *copied = state;
     size_t length = copied->length - offset < room ? copied->length - offset : room;
-    opal__ucx_gather(to, copied->message, offset, length);
+    copied->is_sending = true;
+    if (copied->message)
+        opal__ucx_gather(to, copied->message, offset, length);
+    else
+        memset(to, 0, length);
     return length;
 }
 
@@ -51,7 +55,8 @@ static ucs_status_t unpack(void *state, size_t offset, const void *from, size_t 
     const ucx_copied *copied = state;
     if (offset > copied->length || length > copied->length - offset)
         return UCS_ERR_MESSAGE_TRUNCATED;
-    scatter(copied->message, offset, from, length);
+    if (copied->message)
+        scatter(copied->message, offset, from, length);
     return UCS_OK;
 }
 

@@ -29,12 +29,21 @@ void opal__ucx_fail(ucx_link *link, bool ended, const char *format, ...) {
 
 /* ---- Making and closing ---- */
 
-static void on_ep_error(void *arg, ucp_ep_h ep, ucs_status_t status) {
-    ucx_link *link = arg;
+static void lose_ep(ucx_link *link, ucp_ep_h ep, ucs_status_t status) {
     link->must_drain = true;
     link->lost_data_ep |= ep == link->eps[UCX_DATA];
     opal__ucx_fail(link, ep == link->eps[UCX_IN] || !link->front, "UCX lost the peer: %s",
                    link->api->ucs_status_string(status));
+}
+
+/* An ep may have moved to another of the partner's links since it was made. */
+static void on_ep_error(void *partner, ucp_ep_h ep, ucs_status_t status) {
+    OPAL_LIST_EACH (node, &((ucx_partner *)partner)->links) {
+        ucx_link *link = OPAL_CONTAINER(node, ucx_link, in_partner);
+        for (int role = 0; role < UCX_EP_COUNT; role++)
+            if (link->eps[role] == ep)
+                lose_ep(link, ep, status);
+    }
 }
 
 /* The bound is four times the slots of a shared-memory queue in UCX 1.22. */
@@ -43,15 +52,16 @@ void opal__ucx_drain(const ucx_endpoint *endpoint) {
         quiet = endpoint->api->ucp_worker_progress(endpoint->worker) ? 0 : quiet + 1;
 }
 
-static opal_status open_eps(ucx_link *link, bool sends_first) {
+static opal_status open_eps(ucx_link *link) {
+    bool sends_first = link->partner->is_lower;
     const ucx_ep_role order[] = {UCX_DATA, sends_first ? UCX_OUT : UCX_IN,
                                  sends_first ? UCX_IN : UCX_OUT};
     const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                                   UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                                   UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                                    .address = (const ucp_address_t *)link->peer_address,
+                                    .address = (const ucp_address_t *)(link->peer_address + 1),
                                     .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                                    .err_handler = {on_ep_error, link}};
+                                    .err_handler = {on_ep_error, link->partner}};
     /* UCX's TCP transport frees a connection one poll after it has failed. Until then a new ep can
      * be paired with it, and release 1.13 then aborts. */
     opal__ucx_drain(link->endpoint);
@@ -69,9 +79,12 @@ static opal_status open_eps(ucx_link *link, bool sends_first) {
     return OPAL_OK;
 }
 
-/* Slots are not used again: a worker links with a peer once. */
+/* A late packet for a slot's earlier link lacks the new secret. */
 static opal_status take_slot(ucx_endpoint *endpoint, ucx_link *link) {
-    if (endpoint->slot_count == endpoint->slot_capacity) {
+    size_t slot = endpoint->first_free_slot;
+    while (slot < endpoint->slot_count && endpoint->slots[slot])
+        slot++;
+    if (slot == endpoint->slot_capacity) {
         size_t capacity = 2 * endpoint->slot_capacity + 8;
         ucx_link **slots = realloc(endpoint->slots, capacity * sizeof(ucx_link *));
         if (!slots)
@@ -82,29 +95,35 @@ static opal_status take_slot(ucx_endpoint *endpoint, ucx_link *link) {
     opal_status status = opal__os_random(link->token, sizeof link->token);
     if (status != OPAL_OK)
         return status;
-    opal__put32(link->token, (uint32_t)endpoint->slot_count);
-    endpoint->slots[endpoint->slot_count++] = link;
+    opal__put32(link->token, (uint32_t)slot);
+    endpoint->slots[slot] = link;
+    endpoint->slot_count += slot == endpoint->slot_count;
+    endpoint->first_free_slot = slot + 1;
     return OPAL_OK;
 }
 
 opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *address,
-                                  size_t length, bool sends_first, ucx_link **made) {
+                                  size_t length, ucx_link **made) {
     if (length < 2 || *address != UCX_WIRE_VERSION)
         return OPAL_FAIL(OPAL_ERR_VERSION,
                          "the peer's ucx address is not of version %d; use one "
                          "release of libopal on all machines",
                          UCX_WIRE_VERSION);
-    ucx_link *link = calloc(1, sizeof *link + length - 1);
+    ucx_link *link = calloc(1, sizeof *link + length);
     if (!link)
         return OPAL_FAIL_MEMORY();
-    opal_status status = take_slot(endpoint, link);
-    if (status != OPAL_OK) {
+    opal_status status;
+    if ((status = opal__ucx_partner(endpoint, address, length, &link->partner)) ||
+        (status = take_slot(endpoint, link))) {
         free(link);
         return status;
     }
     link->endpoint = endpoint;
     link->api = endpoint->api;
-    memcpy(link->peer_address, address + 1, length - 1);
+    link->address_length = length;
+    memcpy(link->peer_address, address, length);
+    link->set = link->partner->sets_made++;
+    opal__list_append(&link->partner->links, &link->in_partner);
     opal__list_init(&link->deferred);
     opal__list_init(&link->early);
     opal__list_init(&link->sends);
@@ -113,7 +132,7 @@ opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *a
     opal__list_init(&link->finished);
     opal__list_init(&link->mappings);
     opal__ucx_accesses_init(&link->accesses);
-    status = open_eps(link, sends_first);
+    status = open_eps(link);
     if (status == OPAL_OK)
         status = opal__ucx_read_lanes(link);
     if (status == OPAL_OK)
@@ -152,9 +171,13 @@ bool opal__ucx_close_eps(ucx_link *link) {
 
 void opal__ucx_link_destroy(ucx_link *link) {
     ucx_endpoint *endpoint = link->endpoint;
-    endpoint->slots[opal__get32(link->token)] = NULL;
+    size_t slot = opal__get32(link->token);
+    endpoint->slots[slot] = NULL;
+    if (slot < endpoint->first_free_slot)
+        endpoint->first_free_slot = slot;
     link->front = NULL;
     bool released = endpoint->front->forked || opal__ucx_close_eps(link);
+    opal__list_remove(&link->in_partner);
     opal__list_leave(&link->deferred);
     opal__list_free(&link->early);
     free(link->partial);

@@ -7,22 +7,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HELLO_FIXED = UCX_TOKEN_SIZE + OPAL_GREETING_SIZE };
+enum { HELLO_FIXED = UCX_INTRODUCTION_SIZE + OPAL_GREETING_SIZE };
 
 /* How long a peer that makes no calls is given to acknowledge. The network needs no longer. */
 #define SETTLING_TIME OPAL_MILLISECONDS(20)
 
 /* ---- The handshake ---- */
 
-static opal_status attach(opal_link *front, const void *address, size_t length) {
-    ucx_link *link;
-    opal_status status =
-        opal__ucx_link_create(front->endpoint->state, address, length, front->leads, &link);
-    if (status == OPAL_OK) {
-        link->front = front;
-        front->state = link;
-    }
-    return status;
+static void attach(opal_link *front, ucx_link *link) {
+    link->front = front;
+    front->state = link;
+}
+
+static void introduce(const ucx_link *link, unsigned char *body) {
+    memcpy(body, link->token, UCX_TOKEN_SIZE);
+    opal__put32(body + UCX_TOKEN_SIZE, link->set);
+}
+
+static uint32_t set_named_by(const ucx_packet *packet) {
+    return opal__get32(packet->body + UCX_TOKEN_SIZE);
 }
 
 opal_status opal__ucx_connect(opal_link *front, const void *address, size_t length) {
@@ -30,11 +33,12 @@ opal_status opal__ucx_connect(opal_link *front, const void *address, size_t leng
     unsigned char *hello = malloc(HELLO_FIXED + own->address_length);
     if (!hello)
         return OPAL_FAIL_MEMORY();
-    opal_status status = attach(front, address, length);
+    ucx_link *link;
+    opal_status status = opal__ucx_link_create(own->state, address, length, &link);
     if (status == OPAL_OK) {
-        ucx_link *link = front->state;
-        memcpy(hello, link->token, UCX_TOKEN_SIZE);
-        opal_link_greet(front, hello + UCX_TOKEN_SIZE);
+        attach(front, link);
+        introduce(link, hello);
+        opal_link_greet(front, hello + UCX_INTRODUCTION_SIZE);
         memcpy(hello + HELLO_FIXED, own->address, own->address_length);
         opal__ucx_post(link, UCX_HELLO, link->endpoint->receive_room, hello,
                        HELLO_FIXED + own->address_length);
@@ -49,41 +53,46 @@ static void establish(ucx_link *link, const ucx_packet *packet) {
     uint64_t room = opal__get64(packet->header + UCX_AT_VALUE), window = link->endpoint->window;
     link->window = link->lanes.packets_over_tcp && room < window ? room : window;
     memcpy(link->peer_token, packet->body, UCX_TOKEN_SIZE);
+    opal__ucx_link_move(link, set_named_by(packet));
     link->up = true;
+}
+
+static opal_status link_for(ucx_endpoint *endpoint, const ucx_packet *hello, ucx_link **link) {
+    return opal__ucx_link_accept(endpoint, hello->body + HELLO_FIXED, hello->length - HELLO_FIXED,
+                                 set_named_by(hello), link);
 }
 
 static void refuse(ucx_endpoint *endpoint, const ucx_packet *hello) {
     ucx_link *refused;
-    if (opal__ucx_link_create(endpoint, hello->body + HELLO_FIXED, hello->length - HELLO_FIXED,
-                              true, &refused) != OPAL_OK)
+    if (link_for(endpoint, hello, &refused) != OPAL_OK)
         return;
     memcpy(refused->peer_token, hello->body, UCX_TOKEN_SIZE);
     opal__ucx_post(refused, UCX_REFUSAL, 0, NULL, 0);
 }
 
-/* Returns false if the hello must wait. When both sides have connected at once, UCX pairs the eps
- * of the two attempts, so the admitted hello only completes our own. */
+/* Returns false if the hello must wait. When both sides have started the same link at once, the
+ * admitted hello only completes our own attempt. */
 static bool admit_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
-    unsigned char reply[UCX_TOKEN_SIZE + OPAL_ANSWER_SIZE];
+    unsigned char reply[UCX_INTRODUCTION_SIZE + OPAL_ANSWER_SIZE];
     opal_link *front;
-    opal_status status = opal_endpoint_admit(endpoint->front, hello->body + UCX_TOKEN_SIZE,
-                                             reply + UCX_TOKEN_SIZE, &front);
+    opal_status status = opal_endpoint_admit(endpoint->front, hello->body + UCX_INTRODUCTION_SIZE,
+                                             reply + UCX_INTRODUCTION_SIZE, &front);
     if (status == OPAL_AGAIN)
         return false;
     if (status != OPAL_OK) {
         refuse(endpoint, hello);
         return true;
     }
-    if (!front->state &&
-        attach(front, hello->body + HELLO_FIXED, hello->length - HELLO_FIXED) != OPAL_OK) {
+    ucx_link *link = front->state;
+    if (!link && link_for(endpoint, hello, &link) != OPAL_OK) {
         opal_link_down(front);
         refuse(endpoint, hello);
         return true;
     }
-    ucx_link *link = front->state;
+    attach(front, link);
     if (!link->up) {
         establish(link, hello);
-        memcpy(reply, link->token, UCX_TOKEN_SIZE);
+        introduce(link, reply);
         opal__ucx_post(link, UCX_ANSWER, endpoint->receive_room, reply, sizeof reply);
     }
     return true;
@@ -92,8 +101,8 @@ static bool admit_hello(ucx_endpoint *endpoint, const ucx_packet *hello) {
 static void take_reply(ucx_link *link, const ucx_packet *reply) {
     if (reply->header[UCX_AT_KIND] != UCX_ANSWER) {
         opal__ucx_fail(link, true, "the peer refused the link");
-    } else if (reply->length != UCX_TOKEN_SIZE + OPAL_ANSWER_SIZE ||
-               !opal_link_answered(link->front, reply->body + UCX_TOKEN_SIZE)) {
+    } else if (reply->length != UCX_INTRODUCTION_SIZE + OPAL_ANSWER_SIZE ||
+               !opal_link_answered(link->front, reply->body + UCX_INTRODUCTION_SIZE)) {
         opal__ucx_fail(link, true, "another worker answered in the peer's place");
     } else {
         establish(link, reply);
@@ -115,7 +124,11 @@ void opal__ucx_disconnect(opal_link *front) {
         return;
     if (!front->endpoint->forked)
         send_close(link);
-    opal__ucx_link_destroy(link);
+    link->front = NULL;
+    if (!front->endpoint->forked && opal__ucx_lingers(link))
+        opal__ucx_fail(link, true, "it was disconnected");
+    else
+        opal__ucx_link_destroy(link);
 }
 
 /* ---- Sending ---- */
@@ -313,7 +326,7 @@ static void take_packet(ucx_endpoint *endpoint, ucx_packet *packet) {
 
 static void run_deferred(ucx_link *link) {
     if (!link->front) {
-        if (*link->error)
+        if (*link->error && !opal__ucx_lingers(link))
             opal__ucx_link_destroy(link);
         return;
     }

@@ -168,6 +168,7 @@ static void close_endpoint(opal_endpoint *front) {
         endpoint->api->ucp_dt_destroy(endpoint->copied);
     opal__list_free(&endpoint->inbox);
     opal__list_free(&endpoint->hellos);
+    opal__ucx_partners_free(endpoint);
     free(endpoint->spare);
     free(endpoint->slots);
     free(endpoint->address);

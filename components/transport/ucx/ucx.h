@@ -7,6 +7,7 @@
 #define OPAL_UCX_H
 
 #include "opal/util/list.h"
+#include "opal/util/map.h"
 
 #include <opal/transport_component.h>
 
@@ -66,15 +67,15 @@ opal_status opal__ucx_cannot(const ucx_api *api, ucs_status_t status, const char
 /* ---- The wire format; numbers are little-endian ---- */
 
 /* An address is this byte and a UCX worker's address. */
-enum { UCX_WIRE_VERSION = 2 };
+enum { UCX_WIRE_VERSION = 3 };
 
 /* The ids of the two active messages. A bulk message has a header of kind UCX_BULK. */
 enum { UCX_PACKET_ID, UCX_BULK_ID };
 
 typedef enum ucx_kind {
     /* kind             value             body */
-    UCX_HELLO,   /* `receive_room`    the sender's token, a greeting, the sender's address */
-    UCX_ANSWER,  /* `receive_room`    the sender's token, an answer */
+    UCX_HELLO,  /* `receive_room`    the sender's token and set, a greeting, the sender's address */
+    UCX_ANSWER, /* `receive_room`    the sender's token and set, an answer */
     UCX_REFUSAL, /* -                 - */
     UCX_ACK,     /* position reached  the number of packets received, in 8 bytes */
     UCX_BULK,    /* transfer id       the data */
@@ -91,6 +92,9 @@ typedef enum ucx_kind {
 
 /* A token tells which link a packet belongs to: the link's slot in 4 bytes, and a secret. */
 enum { UCX_SLOT_SIZE = 4, UCX_TOKEN_SIZE = 14 };
+
+/* A hello and an answer start with a token, and the number of a set of eps in 4 bytes. */
+enum { UCX_INTRODUCTION_SIZE = UCX_TOKEN_SIZE + 4 };
 
 /* Offsets in a header, after the receiver's token. */
 enum {
@@ -128,6 +132,8 @@ typedef struct ucx_endpoint {
     ucp_datatype_t copied;          /* a datatype that UCX can only copy; 0 until it is made */
     struct ucx_link **slots;
     size_t slot_count, slot_capacity;
+    size_t first_free_slot; /* none below it is free */
+    opal__map partners;
     opal__list inbox, hellos; /* of packets; a hello waits here while our own attempt goes first */
     bool retry_all_hellos;    /* in each `progress`, and not just one of them */
     opal__list deferred;      /* of links with deferred work */
@@ -135,9 +141,17 @@ typedef struct ucx_endpoint {
 
 /* A link has a UCX endpoint ("ep") for each direction. When a write fails, UCX drops what that ep
  * has not read yet, and a dead peer's last messages must survive our writing to it. Bulk data has a
- * third ep, so that it never blocks the other two. UCX pairs the eps of two workers in the order in
- * which each side created them. */
+ * third ep, so that it never blocks the other two. The three are a "set": see pairing.c. */
 typedef enum ucx_ep_role { UCX_OUT, UCX_IN, UCX_DATA, UCX_EP_COUNT } ucx_ep_role;
+
+/* A UCX worker that we have had a link to. It is never forgotten, since UCX keeps its own count of
+ * the eps for it, and ours must agree with that. */
+typedef struct ucx_partner {
+    opal__map_node by_address;
+    opal__list links;
+    uint32_t sets_made;
+    bool is_lower; /* its address is below ours */
+} ucx_partner;
 
 /* The transports that UCX has chosen for a link. */
 typedef struct ucx_lanes {
@@ -157,8 +171,11 @@ typedef struct ucx_accesses {
 typedef struct ucx_link {
     ucx_endpoint *endpoint;
     const ucx_api *api;
-    opal_link *front; /* NULL if the link exists only to send a UCX_REFUSAL */
+    opal_link *front; /* NULL if the link is a spare, has sent a UCX_REFUSAL, or lingers */
+    ucx_partner *partner;
+    opal__list in_partner;
     ucp_ep_h eps[UCX_EP_COUNT];
+    uint32_t set; /* their number */
     unsigned char token[UCX_TOKEN_SIZE], peer_token[UCX_TOKEN_SIZE];
     opal__list deferred;
     bool up;
@@ -196,7 +213,8 @@ typedef struct ucx_link {
     ucx_accesses accesses;
     size_t moving; /* transfers, parts of accesses, and flushes that UCX still holds */
 
-    unsigned char peer_address[]; /* UCX's own */
+    size_t address_length;
+    unsigned char peer_address[];
 } ucx_link;
 
 typedef struct ucx_packet {
@@ -221,9 +239,9 @@ opal_status opal__ucx_read_lanes(ucx_link *link);
 
 /* ---- link.c: links as UCX sees them ---- */
 
-/* Makes a link to a UCX address of ours. `sends_first` must differ between its two sides. */
+/* Makes a link to a UCX address of ours, on the next set of eps. */
 opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *address,
-                                  size_t length, bool sends_first, ucx_link **made);
+                                  size_t length, ucx_link **made);
 
 /* Polls UCX until a request is complete or the deadline has passed, and frees the request. */
 void opal__ucx_await(const ucx_endpoint *endpoint, void *request, int64_t deadline);
@@ -263,6 +281,20 @@ bool opal__ucx_keep_spare(ucx_endpoint *endpoint);
 ucs_status_t opal__ucx_on_packet(void *arg, const void *header, size_t header_length, void *data,
                                  size_t length, const ucp_am_recv_param_t *param);
 
+/* ---- pairing.c ---- */
+
+/* The partner with that address, made if need be. */
+opal_status opal__ucx_partner(ucx_endpoint *endpoint, const unsigned char *address, size_t length,
+                              ucx_partner **found);
+void opal__ucx_partners_free(ucx_endpoint *endpoint);
+
+/* A link for a hello that names this set. It is on another if that set is not free. */
+opal_status opal__ucx_link_accept(ucx_endpoint *endpoint, const unsigned char *address,
+                                  size_t length, uint32_t set, ucx_link **link);
+
+/* Moves a link that is not up yet to the set that its peer uses, unless the peer has to move. */
+void opal__ucx_link_move(ucx_link *link, uint32_t set);
+
 /* ---- stream.c: making links, and keeping their order ---- */
 
 opal_status opal__ucx_connect(opal_link *front, const void *address, size_t length);
@@ -282,8 +314,10 @@ void opal__ucx_gather(void *to, opal_transfer *from, size_t offset, size_t lengt
 
 /* The "buffer" of the datatype `copied`: the first `length` bytes of a message. */
 typedef struct ucx_copied {
-    opal_transfer *message;
+    opal_transfer
+        *message; /* NULL once it is taken back: UCX then sends zeros, and stores nothing */
     size_t length;
+    bool is_sending; /* UCX has read some of it */
 } ucx_copied;
 
 extern const ucp_generic_dt_ops_t opal__ucx_copied_ops;
@@ -295,6 +329,9 @@ void opal__ucx_withdraw(opal_link *front, opal_transfer *transfer);
 void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length);
 void opal__ucx_on_sent(ucx_link *link, uint64_t id);
 void opal__ucx_finish_transfers(ucx_link *link);
+
+/* Whether a disconnected link has to keep its eps for now; if so, it gives up its buffers. */
+bool opal__ucx_lingers(ucx_link *link);
 
 /* UCX's handler for UCX_BULK_ID; `arg` is the endpoint. */
 ucs_status_t opal__ucx_on_bulk(void *arg, const void *header, size_t header_length, void *data,
