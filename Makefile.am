@@ -226,6 +226,7 @@ include mk/tcp.am
 include mk/tcp_tests.am
 include mk/ucx.am
 include mk/ucx_tests.am
+include mk/examples.am
 include mk/device.am
 include mk/reent.am
 include mk/job.am
