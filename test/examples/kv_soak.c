@@ -84,6 +84,7 @@ static void be_server(const char *deadline) {
 
 /* Returns true in the driver once the server is up, and false in the server once it has ended. */
 static bool start_server(const char *deadline) {
+    setenv("UCX_TCP_MAX_POLL", "1", true); /* as docs/ucx.md asks of servers */
     if (me.id == 0)
         be_server(deadline);
     else
@@ -224,10 +225,11 @@ static void visit(int clients) {
     }
 }
 
+/* A worker of UCX takes some milliseconds to make, so fewer come there. */
 static void clients_in_turn_leave_nothing(void) {
     if (!start_server("30000"))
         return;
-    int first = scaled(100, 1000), all = scaled(over_ucx() ? 150 : 2000, 100000);
+    int first = scaled(100, 1000), all = over_ucx() ? scaled(150, 10000) : scaled(2000, 100000);
     visit(first);
     holdings before = settled_holdings();
     visit(all - first);

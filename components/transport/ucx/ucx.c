@@ -62,7 +62,8 @@ static void on_ready(opal_watch *watch, unsigned events) {
     if (progress(endpoint->front))
         return;
     endpoint->api->ucp_worker_arm(endpoint->worker);
-    if (++endpoint->spurious == SPURIOUS_MAX)
+    /* With UCX_TCP_MAX_POLL=1, a socket that has work may need a poll for each of the others. */
+    if (++endpoint->spurious >= SPURIOUS_MAX + UCX_EP_COUNT * endpoint->slot_count)
         swap_watches(endpoint, watch, &endpoint->edges);
 }
 

@@ -122,7 +122,7 @@ typedef struct ucx_endpoint {
     ucp_worker_h worker;
     opal_watch watch; /* UCX's descriptor */
     opal_watch edges; /* an epoll set that watches the same descriptor, edge-triggered */
-    int spurious;     /* consecutive wake-ups that found no work */
+    size_t spurious;  /* consecutive wake-ups that found no work */
     unsigned char *address;
     size_t window;
     size_t send_room, receive_room; /* the bytes that fit the buffers of a TCP socket here */
