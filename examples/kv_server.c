@@ -26,6 +26,7 @@ typedef struct entry {
 
 static opal_worker *worker;
 static int64_t deadline;
+static atomic_bool stopping;
 static entry *table[BUCKETS];
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -117,19 +118,20 @@ static void *serve(void *unused) {
     const opal_envelope anyone = {.peer = OPAL_ANY_PEER, .tag = OPAL_ANY_TAG};
     opal_received seen;
     opal_message *message;
-    opal_status status;
-    while ((status = opal_probe(worker, anyone, OPAL_FOREVER, &seen, &message)) !=
-           OPAL_ERR_INTERRUPTED) {
+    while (!stopping) {
+        opal_status status = opal_probe(worker, anyone, OPAL_FOREVER, &seen, &message);
         if (status == OPAL_OK)
             answer(message, &seen);
-        else /* no descriptor is left for a new client, which waits meanwhile */
+        else if (status != OPAL_ERR_INTERRUPTED) /* such as no descriptor for a new client */
             fprintf(stderr, "kv_server: %s\n", opal_last_error());
     }
     return unused;
 }
 
+/* The interrupt ends every wait. The flag stops a thread that is too busy to wait. */
 static void shut_down(int signal_number) {
     (void)signal_number;
+    stopping = true;
     opal_worker_interrupt(worker);
 }
 

@@ -21,11 +21,11 @@ for run in "sm INT" "tcp TERM"; do
     expect 1 "${client[@]}" get colour
     expect 0 "${client[@]}" put colour <<<red
     expect 0 "${client[@]}" put colour <<<blue
-    expect 0 "${client[@]}" put large <large
+    expect 0 "${client[@]}" put big <large
     expect 0 "${client[@]}" put empty </dev/null
     expect 0 "${client[@]}" get colour
     cmp out - <<<blue
-    expect 0 "${client[@]}" get large
+    expect 0 "${client[@]}" get big
     cmp out large
     expect 0 "${client[@]}" get empty
     cmp out /dev/null
@@ -44,7 +44,7 @@ for run in "sm INT" "tcp TERM"; do
     kill "-$signal" "$server"
     wait "$server" || fail "the server exited $? after SIG$signal: $(cat server.err)"
     server=
-    expect 2 "${client[@]}" get large
+    expect 2 "${client[@]}" get big
     holds err "cannot be reached"
 done
 

@@ -316,7 +316,8 @@ static void work_until_killed(int place, int serial) {
         int result = call(operation, key, stamp);
         if (result == DISCONNECTED) {
             tally->disconnections++;
-            knows_own = tally->is_linked[place] = false;
+            tally->is_linked[place] = false;
+            knows_own = false;
             for (int i = 0; i < 2; i++)
                 insist(KV_DELETE, 0, 0);
             tally->is_linked[place] = true;

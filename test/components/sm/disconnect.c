@@ -23,6 +23,7 @@ enum { LENGTH = 1 << 20, REUSED = 0x5a };
 static void (*before_write)(const struct iovec *source), (*after_write)(void);
 static bool awaits_claim; /* the receiver, which would else often take both halves */
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 OPAL_EXPORT ssize_t process_vm_writev(pid_t process, const struct iovec *here, unsigned long count,
                                       const struct iovec *there, unsigned long there_count,
                                       unsigned long flags) {
@@ -35,6 +36,7 @@ OPAL_EXPORT ssize_t process_vm_writev(pid_t process, const struct iovec *here, u
     return written;
 }
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 OPAL_EXPORT ssize_t process_vm_readv(pid_t process, const struct iovec *here, unsigned long count,
                                      const struct iovec *there, unsigned long there_count,
                                      unsigned long flags) {
@@ -210,10 +212,19 @@ static void frozen_writer_is_not_waited_for(void) {
     }
     parcel *in = receive_until_claimed();
     const struct freezer *freezer = enter_freezer(process, folder);
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    if (fork() == 0) { /* thaws the sender when the pipe closes, so also if this rank fails */
+        close(ends[1]);
+        _exit(read(ends[0], &(char){0}, 1) != 0 ||
+              !write_to(folder, freezer->file, freezer->thawed) ||
+              !write_to(freezer->root, "cgroup.procs", process) || rmdir(folder) != 0);
+    }
     CHECK(write_to(folder, freezer->file, freezer->frozen));
     disconnect_and_reuse(in);
-    CHECK(write_to(folder, freezer->file, freezer->thawed));
-    CHECK(write_to(freezer->root, "cgroup.procs", process) && rmdir(folder) == 0);
+    close(ends[1]);
+    int status;
+    CHECK(wait(&status) > 0 && status == 0);
     check_untouched(in);
 }
 
@@ -260,7 +271,7 @@ static const scenario disconnect_scenarios[] = {
     SCENARIO(write_under_way_is_waited_for, 2, 0, SPLIT),
     SCENARIO(stopped_writer_is_not_waited_for, 2, 0, SPLIT),
     SCENARIO(frozen_writer_is_not_waited_for, 2, 0, SPLIT, .jobs = 2, .long_jobs = 2),
-    SCENARIO(late_reader_takes_no_changed_bytes, 2, 0, SPLIT),
+    SCENARIO(late_reader_takes_no_changed_bytes, 2, DATA_PATH, .only = "sm"),
     {0}};
 
 const scenario *const scenario_lists[] = {disconnect_scenarios, NULL};
