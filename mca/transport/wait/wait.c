@@ -86,9 +86,9 @@ static void yield(opal_worker *worker, opal__wait *wait, int64_t before) {
         absence = opal__threads_step_out(worker, wait, before);
     sched_yield();
     int64_t after = opal__now();
-    opal__long_wait_account(worker, wait->listed, after);
     if (!worker->thread_safe || !opal__threads_step_in(worker, wait, absence))
         opal__spin_yielded(&worker->idle.spin, before, after);
+    opal__long_wait_account(worker, wait->listed, after);
 }
 
 static void sleep_unlocked(opal_worker *worker, opal__wait *wait, int timeout) {
