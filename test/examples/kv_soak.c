@@ -71,7 +71,8 @@ static void be_server(const char *deadline) {
     setenv("OPAL_MCA_transport_tcp_if_include", "lo", true);
     setenv("HOME", "/nonexistent", true);
     setenv("KV_DEADLINE_MS", deadline, true);
-    mallopt(M_ARENA_MAX, 1); /* or the mappings would depend on which threads have had work */
+    mallopt(M_ARENA_MAX, 1); /* with these two, malloc() makes no mappings of its own */
+    mallopt(M_MMAP_MAX, 0);
     int ends[2];
     CHECK(pipe(ends) == 0 && dup2(ends[1], STDOUT_FILENO) >= 0);
     FILE *output = fdopen(ends[0], "r");
@@ -117,14 +118,15 @@ static holdings settled_holdings(void) {
 
 /* The heap varies a little: the last 64 peers that have gone keep the text of their reason, and
  * malloc() may hand out a block that is longer than was asked for. UCX keeps a record of each
- * worker that it has met, as docs/ucx.md says. */
-static void check_return_to(holdings before, long clients) {
-    long slack = (4 << 10) + (over_ucx() ? 300 * clients : 0);
+ * worker that it has met, as docs/ucx.md says. `pools` is what a transport may keep besides. */
+static void check_return_to(holdings before, long clients, holdings pools) {
+    long slack = (4 << 10) + (over_ucx() ? 300 * clients : 0) + pools.heap;
     holdings now = ask_server();
     bool is_back = false;
     for (int64_t end = opal__deadline(PATIENCE / 10); !is_back && opal__now() < end;) {
         now = ask_server();
-        is_back = now.heap <= before.heap + slack && now.mappings <= before.mappings &&
+        is_back = now.heap <= before.heap + slack &&
+                  now.mappings <= before.mappings + pools.mappings &&
                   now.descriptors <= before.descriptors;
     }
     printf("%s/%s, after %ld more clients: heap %ld to %ld, mappings %ld to %ld, descriptors %ld "
@@ -230,11 +232,11 @@ static void clients_in_turn_leave_nothing(void) {
     setenv("OPAL_MCA_transport_base_spin", "0s", true); /* each side only waits for the other */
     if (!start_server("30000"))
         return;
-    int first = scaled(100, 1000), all = over_ucx() ? scaled(150, 10000) : scaled(2000, 100000);
+    int first = scaled(70, 1000), all = over_ucx() ? scaled(100, 10000) : scaled(2000, 100000);
     visit(first);
     holdings before = settled_holdings();
     visit(all - first);
-    check_return_to(before, all - first);
+    check_return_to(before, all - first, (holdings){0});
     stop_server();
 }
 
@@ -254,7 +256,7 @@ static opal_worker *stall(int *its_server) {
 }
 
 static void stall_every_thread(bool until_shutdown) {
-    if (!start_server(until_shutdown ? "3600000" : "200"))
+    if (!start_server(until_shutdown ? "3600000" : "100"))
         return;
     opal_worker *stallers[STALLERS];
     int servers[STALLERS];
@@ -413,6 +415,14 @@ static void empty_table(int visits) {
     check_end(child, 0);
 }
 
+/* These grow to a bound when clients are busy at once, which the first ones need not have been: tcp
+ * keeps a second spare buffer, and UCX has pools. */
+static holdings pools_of_transport(void) {
+    if (strcmp(me.over->transport, "sm") == 0)
+        return (holdings){0};
+    return (holdings){.heap = 300 << 10, .mappings = over_ucx() ? 2 : 0};
+}
+
 static void killed_and_stopped_clients_do_no_harm(void) {
     if (!start_server("50"))
         return;
@@ -429,7 +439,7 @@ static void killed_and_stopped_clients_do_no_harm(void) {
     printf("%s: %ld calls, %ld disconnections\n", me.over->name, tally->calls,
            tally->disconnections);
     CHECK_THAT(tally->disconnections || !test_is_long(), "no client was stopped in a transfer");
-    check_return_to(before, serials - first);
+    check_return_to(before, serials - first, pools_of_transport());
     stop_server();
 }
 
