@@ -232,7 +232,7 @@ static void clients_in_turn_leave_nothing(void) {
     setenv("OPAL_MCA_transport_base_spin", "0s", true); /* each side only waits for the other */
     if (!start_server("30000"))
         return;
-    int first = scaled(70, 1000), all = over_ucx() ? scaled(100, 10000) : scaled(2000, 100000);
+    int first = scaled(70, 1000), all = over_ucx() ? 10000 : scaled(2000, 100000);
     visit(first);
     holdings before = settled_holdings();
     visit(all - first);
@@ -451,12 +451,20 @@ static const char *own_network(void) {
 
 enum { SERVER = MANUAL | OWN_THREADS | KILLS };
 
-static const scenario kv_scenarios[] = {SCENARIO(clients_in_turn_leave_nothing, 2, SERVER,
-                                                 {"transport_base_spin", "0s"},
-                                                 .prepare = own_network),
-                                        SCENARIO(stalled_clients_are_disconnected, 2, SERVER),
+#define IN_TURN(transport, more)                                                               \
+    SCENARIO(clients_in_turn_leave_nothing, 2, SERVER | (more), {"transport_base_spin", "0s"}, \
+             .only = transport, .prepare = own_network)
+#define SOAK(transport, more) \
+    SCENARIO(killed_and_stopped_clients_do_no_harm, 2, SERVER | (more), .only = transport)
+
+static const scenario kv_scenarios[] = {SCENARIO(stalled_clients_are_disconnected, 2, SERVER),
                                         SCENARIO(stalled_clients_delay_no_shutdown, 2, SERVER),
-                                        SCENARIO(killed_and_stopped_clients_do_no_harm, 2, SERVER),
+                                        IN_TURN("sm", 0),
+                                        IN_TURN("tcp", 0),
+                                        IN_TURN("ucx", LONG_ONLY),
+                                        SOAK("sm", 0),
+                                        SOAK("tcp", 0),
+                                        SOAK("ucx", LONG_ONLY),
                                         {0}};
 
 const scenario *const scenario_lists[] = {kv_scenarios, NULL};
