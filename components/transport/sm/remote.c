@@ -1,6 +1,7 @@
 /* Copying straight between two processes' memories. */
 #include "components/transport/sm/sm.h"
 
+#include "opal/util/process.h"
 #include "opal/util/text.h"
 
 #include <dirent.h>
@@ -74,9 +75,9 @@ static bool is_outside_write(DIR *threads, const char *thread) {
 }
 
 bool opal__sm_remote_may_be_writing(const sm_link *link) {
-    char self[TEXT_SIZE] = "", path[TEXT_SIZE];
-    if (readlink("/proc/self", self, sizeof self - 1) < 0 || strtol(self, NULL, 10) != getpid())
-        return true; /* /proc is missing, or shows another PID namespace */
+    if (!opal__process_table_is_ours())
+        return true;
+    char path[TEXT_SIZE];
     snprintf(path, sizeof path, "/proc/%ld/task", (long)link->remote.process);
     DIR *threads = opendir(path);
     bool outside = threads != NULL;
