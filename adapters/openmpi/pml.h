@@ -168,6 +168,9 @@ int pml_start(size_t count, ompi_request_t **requests);
  * ranks has gone, it fails. This links the worker to them all. */
 void pml_fail_if_stranded(ompi_request_t *outer);
 
+/* libopal's request inside one of ours. */
+opal_request *pml_inner(ompi_request_t *outer);
+
 /* The pool of requests. */
 int pml_requests_open(void);
 void pml_requests_close(void);

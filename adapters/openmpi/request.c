@@ -60,6 +60,10 @@ void pml_fail_if_stranded(ompi_request_t *outer) {
     }
 }
 
+opal_request *pml_inner(ompi_request_t *outer) {
+    return &((pml_request *)outer)->inner;
+}
+
 static void construct(pml_request *request) {
     request->outer.req_type = OMPI_REQUEST_PML;
     request->outer.req_start = pml_start;

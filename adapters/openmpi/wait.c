@@ -99,8 +99,9 @@ static void run_open_mpi(idleness *idle) {
 
 typedef struct watch {
     int32_t completions;
+    int32_t checked_at;    /* the completions when wait_by_name() last `checked` */
     opal_request *request; /* or NULL; its status may be read only under the worker's lock */
-    bool complete, over;
+    bool complete, over, checked;
     bool (*is_over)(void *); /* if not NULL, other completions do not end the wait */
     void *arg;
     idleness idle;
@@ -173,25 +174,23 @@ static bool others_rest(void) {
 }
 
 /* A long wait names its request if it can, so that opal_top tells it from the other pending ones.
- */
-static __attribute__((noinline)) void await_long(watch *seen) {
-    for (;;) {
-        int32_t completions = pml_events.completions;
-        bool by_name = others_rest();
-        while (completions == pml_events.completions) {
-            if (by_name ? opal_request_wait(seen->request, SLICE_MOST) != LIBOPAL_ERR_TIMEOUT
-                        : wait_until(seen, was_complete, seen, false))
-                return;
-            if (by_name)
-                run_open_mpi(&seen->idle);
-        }
-    }
+ * This returns after any completion. Until the next, it takes no second snapshot. */
+static __attribute__((noinline)) void wait_by_name(watch *seen, opal_request *request) {
+    if (seen->checked && seen->checked_at == pml_events.completions)
+        return;
+    seen->checked = true;
+    seen->checked_at = pml_events.completions;
+    if (!others_rest())
+        return;
+    while (opal_request_wait(request, SLICE_MOST) == LIBOPAL_ERR_TIMEOUT &&
+           seen->checked_at == pml_events.completions)
+        run_open_mpi(&seen->idle);
 }
 
 int pml_await(opal_request *request) {
     watch seen = {.request = request};
-    if (!wait_until(&seen, was_complete, &seen, false))
-        await_long(&seen);
+    while (!wait_until(&seen, was_complete, &seen, false))
+        wait_by_name(&seen, request);
     return pml_result(request);
 }
 
@@ -290,15 +289,28 @@ static inline bool all_are_over(void *arg) {
     return set->over == set->count;
 }
 
+/* Runs after each slice of the greatest length. */
+static __attribute__((noinline)) void await_set_long(watch *seen, const request_set *set) {
+    ompi_request_t *last = NULL;
+    size_t pending = 0;
+    for (size_t i = 0; i < set->count; i++) {
+        if (is_pending(set->requests[i])) {
+            pml_fail_if_stranded(last = set->requests[i]);
+            pending++;
+        }
+    }
+    if (pending == 1 && is_pending(last) && last->req_type == OMPI_REQUEST_PML &&
+        !last->req_complete_cb)
+        wait_by_name(seen, pml_inner(last));
+}
+
 PML_INLINE void await_set(size_t count, ompi_request_t **requests, bool (*is_over)(void *)) {
     bool foreign = false;
     for (size_t i = 0; i < count; i++)
         foreign |= requests[i]->req_type != OMPI_REQUEST_PML && is_pending(requests[i]);
     request_set set = {.requests = requests, .count = count};
     for (watch seen = {0}; !wait_until(&seen, is_over, &set, foreign);)
-        for (size_t i = 0; i < count; i++)
-            if (is_pending(requests[i]))
-                pml_fail_if_stranded(requests[i]);
+        await_set_long(&seen, &set);
 }
 
 static int wait_one(ompi_request_t **request, MPI_Status *status) {

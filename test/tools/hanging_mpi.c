@@ -1,9 +1,10 @@
 /* An MPI program of six ranks, which hangs in several ways at once. */
 #include <mpi.h>
+#include <unistd.h>
 
 int main(void) {
     int rank, value = 0, other;
-    MPI_Request request;
+    MPI_Request request, spare;
     MPI_Comm group;
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -20,8 +21,15 @@ int main(void) {
     } else if (rank == 3) {
         MPI_Probe(1, 5, group, MPI_STATUS_IGNORE);
     } else if (rank == 4) {
-        MPI_Irecv(&value, 1, MPI_INT, 5, 6, MPI_COMM_WORLD, &request);
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Irecv(&other, 1, MPI_INT, 0, 8, MPI_COMM_WORLD, &spare); /* nor is this */
+        for (int tag = 5; tag <= 6; tag++) {                         /* the first comes, but late */
+            MPI_Irecv(&value, 1, MPI_INT, 5, tag, MPI_COMM_WORLD, &request);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        }
+        MPI_Wait(&spare, MPI_STATUS_IGNORE);
+    } else {
+        usleep(250000);
+        MPI_Send(&value, 1, MPI_INT, 4, 5, MPI_COMM_WORLD);
     }
     return MPI_Finalize();
 }

@@ -40,4 +40,6 @@ shows mpi "Deadlock: ranks 0-3 wait for each other in 2 cycles" \
     "Rank 0 waits for tag 41 from rank 1, while tag 42 from rank 1 lies unmatched" \
     "Rank 2 is in MPI_Barrier on communicator 3, while rank 3 waits in a probe for tag 5 on communicator 3 from rank 2" \
     "Rank 4 waits for rank 5, which is idle with nothing pending, as in MPI_Finalize"
+expect 0 opal_top --parsable "${started[mpi]}"
+lines job:0:worker:4:request: 0:{tag:6,awaited:true} 1:{tag:8,awaited:false}
 all_pass
