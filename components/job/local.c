@@ -99,20 +99,29 @@ static opal_status take_table(opal_member *member, size_t size, int file, int fd
     return file >= 0 ? OPAL_OK : read_table(member, fd);
 }
 
-/* Only opal_run knows how often this rank's earlier programs have joined. */
+static bool is_first_join(const char *job) {
+    struct sockaddr_un address;
+    socklen_t length = opal__launch_marker(job, &address);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool first = connect(fd, (struct sockaddr *)&address, length) != 0 && errno == ECONNREFUSED;
+    close(fd);
+    return first;
+}
+
 static opal_status name_join(opal_member *member) {
     int fd = -1, file = -1;
-    opal__launch_reply reply;
+    opal__launch_reply reply = {.joins = 0};
     opal__launch_request request = request_of(member, OPAL_LAUNCH_COUNT, 0);
-    opal_status status;
-    if (!(status = ask(request, NULL, 0, &fd)) &&
-        !(status = opal_workers_await_fd(fd, OPAL_FOREVER)) &&
-        !(status = read_reply(fd, &reply, &file))) {
-        opal__append(member->name, sizeof member->name, OPAL_LAUNCH_WORKERS(request.job));
-        opal__append(member->name, sizeof member->name, "%" PRIu64, reply.joins);
-    }
+    opal_status status = OPAL_OK;
+    if (!is_first_join(request.job) && !(status = ask(request, NULL, 0, &fd)) &&
+        !(status = opal_workers_await_fd(fd, OPAL_FOREVER)))
+        status = read_reply(fd, &reply, &file);
     if (fd >= 0)
         close(fd);
+    opal__append(member->name, sizeof member->name, OPAL_LAUNCH_WORKERS(request.job));
+    opal__append(member->name, sizeof member->name, "%" PRIu64, reply.joins);
     return status;
 }
 

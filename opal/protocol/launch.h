@@ -7,7 +7,12 @@
  * The reply to a join comes when all ranks have asked, or when one no longer can. With a good reply
  * comes a sealed memory file that all ranks share, so a join costs each the same in a job of any
  * size. The file starts with one entry for each rank. The kernel limits how many descriptors a user
- * has in flight, so the file may be missing. The rank then reads it over the same connection. */
+ * has in flight, so the file may be missing. The rank then reads it over the same connection.
+ *
+ * A rank needs its join's number before it has an address, and only opal_run knows how often the
+ * rank's earlier programs have joined. Waiting for that answer adds 5-11% to a launch of 128 ranks.
+ * So opal_run binds a second name, the marker, before it answers any join. A rank that finds no
+ * marker takes its join for the first, and does not ask. */
 #ifndef OPAL_PROTOCOL_LAUNCH_H
 #define OPAL_PROTOCOL_LAUNCH_H
 
@@ -79,12 +84,22 @@ typedef struct opal__launch_control {
     _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
 } opal__launch_control;
 
-/* Fills in the socket address for a value of OPAL_JOB, and returns its length. */
-static inline socklen_t opal__launch_address(const char *job, struct sockaddr_un *address) {
+/* Fills in a socket address for a value of OPAL_JOB, and returns its length. */
+static inline socklen_t opal__launch_name(const char *job, const char *suffix,
+                                          struct sockaddr_un *address) {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "opal_run.%.*s",
-                          OPAL_LAUNCH_NAME_LENGTH, job);
+    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "opal_run.%.*s%s",
+                          OPAL_LAUNCH_NAME_LENGTH, job, suffix);
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+static inline socklen_t opal__launch_address(const char *job, struct sockaddr_un *address) {
+    return opal__launch_name(job, "", address);
+}
+
+/* The marker is a SOCK_DGRAM socket, to which nothing is sent. */
+static inline socklen_t opal__launch_marker(const char *job, struct sockaddr_un *address) {
+    return opal__launch_name(job, ".joined", address);
 }
 
 #endif

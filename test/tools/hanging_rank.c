@@ -143,7 +143,7 @@ int main(int argc, char **argv) {
                 {"tags", tags},       {"channels", channels},   {"handler", handler},
                 {"barrier", barrier}, {"computing", computing}, {"stopped", stopped},
                 {"busy", busy},       {"phases", phases},       {"server", server},
-                {"twice", twice}};
+                {"twice", twice},     {"late", cycle}};
     for (size_t i = 0; argc == 2 && i < sizeof ways / sizeof *ways; i++) {
         if (strcmp(argv[1], ways[i].name) != 0)
             continue;

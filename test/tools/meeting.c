@@ -172,11 +172,37 @@ START_TEST(the_earliest_loss_and_the_first_abort_count) {
 }
 END_TEST
 
+static bool is_marked(const meeting *place) {
+    struct sockaddr_un address;
+    socklen_t length = opal__launch_marker(job_of(place), &address);
+    int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+    bool marked = connect(fd, (struct sockaddr *)&address, length) == 0;
+    close(fd);
+    return marked;
+}
+
+START_TEST(the_marker_comes_with_the_first_reply) {
+    meeting *place = NULL;
+    ASSERT_OK(meeting_create(RANKS, &place));
+    int first = -1;
+    ck_assert_int_eq(meeting_absent(place, &first), 0);
+    for (int rank = 0; rank < RANKS; rank++) {
+        ck_assert(!is_marked(place));
+        close(tell(place, rank, OPAL_LAUNCH_JOIN, 0, opal__now()));
+        ck_assert_int_eq(meeting_absent(place, &first), RANKS - 1 - rank);
+        ck_assert(rank == RANKS - 1 || first == rank + 1);
+    }
+    ck_assert(is_marked(place));
+    meeting_destroy(place);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("meeting");
     TCase *group = test_group(suite, "rounds");
     tcase_add_loop_test(group, each_join_ends_as_soon_as_its_outcome_is_known, 0, 100);
     tcase_add_test(group, strangers_block_nothing_and_count_for_nothing);
     tcase_add_test(group, the_earliest_loss_and_the_first_abort_count);
+    tcase_add_test(group, the_marker_comes_with_the_first_reply);
     return suite;
 }

@@ -45,6 +45,9 @@ opal_run: the time-out of Ns has passed with 2 of 2 ranks running; ending them
 END
 times_out "Ranks 0-1 are exchanging messages" -n 2 "$HANG" busy
 lacks err eadlock
+# shellcheck disable=SC2016
+times_out "Rank 1 has not called opal_job_join(), in which the others wait" -n 2 \
+    sh -c '[ $OPAL_RANK = 0 ] || exec sleep 100; exec "$HANG" late'
 
 shows cycle "Deadlock: ranks 0-3 wait for each other in a cycle" deadlocked "4 of 4 ranks" \
     "Rank 0 waits to receive tag 7 from rank 3"

@@ -39,7 +39,18 @@ static void explain_jobs(const diagnosis *made) {
         complain("and %zu more jobs", count - told);
 }
 
+/* A rank that waits in a join has no request, so its snapshot does not tell. */
+static void explain_join(const meeting *place) {
+    int first = 0, absent = meeting_absent(place, &first);
+    if (absent == 1)
+        complain("Rank %d has not called opal_job_join(), in which the others wait.", first);
+    else if (absent > 1)
+        complain("Rank %d and %d more have not called opal_job_join(), in which the others wait.",
+                 first, absent - 1);
+}
+
 void explain_waits(const meeting *place) {
+    explain_join(place);
     char prefix[OPAL_WORKER_NAME_MAX];
     meeting_name(place, prefix);
     pid_t keeper = getpid();

@@ -49,7 +49,8 @@ typedef struct member {
 
 struct meeting {
     char job[OPAL_LAUNCH_JOB_LENGTH + 1];
-    int size, listener, events;
+    int size, listener, events, marker;
+    bool marked;
     opal__list silent, reading, rounds; /* oldest first */
     int silent_count;
     uint64_t horizon;          /* the first round that an ended rank has missed */
@@ -161,6 +162,13 @@ static void round_fail(join_round *joining, opal__launch_reply reply) {
         joining->reply = reply;
 }
 
+/* If this fails, later joins get the name of the first, which only opal_top shows. */
+static void bind_marker(meeting *place) {
+    struct sockaddr_un address;
+    socklen_t length = opal__launch_marker(place->job, &address);
+    place->marked = place->marked || bind(place->marker, (struct sockaddr *)&address, length) == 0;
+}
+
 /* Answers those who wait, if the round's outcome is known. */
 static void round_settle(meeting *place, join_round *joining) {
     bool complete = joining->arrived == place->size;
@@ -170,6 +178,7 @@ static void round_settle(meeting *place, join_round *joining) {
         round_fail(joining, refusal(OPAL_FAIL_ERRNO("opal_run cannot seal the addresses")));
     if (!complete && joining->reply.status == OPAL_OK)
         return;
+    bind_marker(place);
     OPAL_LIST_EACH (node, &joining->waiting) {
         if (joining->reply.status == OPAL_OK)
             hand_over_table(place, OPAL_CONTAINER(node, guest, node), joining);
@@ -414,7 +423,9 @@ static opal_status open_door(meeting *place) {
     struct sockaddr_un address;
     socklen_t length = opal__launch_address(place->job, &address);
     place->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (place->listener < 0 || bind(place->listener, (struct sockaddr *)&address, length) != 0 ||
+    place->marker = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (place->listener < 0 || place->marker < 0 || shutdown(place->marker, SHUT_RD) != 0 ||
+        bind(place->listener, (struct sockaddr *)&address, length) != 0 ||
         listen(place->listener, SOMAXCONN) != 0)
         return OPAL_FAIL_ERRNO("cannot make the socket at which the ranks join");
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = NULL};
@@ -430,7 +441,7 @@ opal_status meeting_create(int size, meeting **created) {
     if (!place)
         return OPAL_FAIL_MEMORY();
     place->size = size;
-    place->listener = place->events = -1;
+    place->listener = place->events = place->marker = -1;
     place->horizon = UINT64_MAX;
     opal__list_init(&place->silent);
     opal__list_init(&place->reading);
@@ -458,6 +469,8 @@ void meeting_destroy(meeting *place) {
         close(place->listener);
     if (place->events >= 0)
         close(place->events);
+    if (place->marker >= 0)
+        close(place->marker);
     free(place);
 }
 
@@ -473,6 +486,22 @@ opal_status meeting_export(const meeting *place) {
 
 void meeting_name(const meeting *place, char prefix[OPAL_WORKER_NAME_MAX]) {
     snprintf(prefix, OPAL_WORKER_NAME_MAX, OPAL_LAUNCH_WORKERS(place->job));
+}
+
+int meeting_absent(const meeting *place, int *first) {
+    int count = 0;
+    OPAL_LIST_EACH (node, &place->rounds) {
+        const join_round *joining = OPAL_CONTAINER(node, join_round, node);
+        for (int rank = place->size; joining->reply.status == OPAL_OK && rank-- > 0;) {
+            if (place->ranks[rank].joins <= joining->number) {
+                *first = rank;
+                count++;
+            }
+        }
+        if (count > 0)
+            break;
+    }
+    return count;
 }
 
 int64_t meeting_lost_at(const meeting *place, int rank) {

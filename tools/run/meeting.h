@@ -19,6 +19,9 @@ opal_status meeting_export(const meeting *place);
 /* Gives how the names of this job's workers start. */
 void meeting_name(const meeting *place, char prefix[OPAL_WORKER_NAME_MAX]);
 
+/* Counts the ranks for which the others wait in a join, and gives the lowest if there is any. */
+int meeting_absent(const meeting *place, int *first);
+
 /* Serve when the descriptor is readable, and after reaping a rank, to hear all that it had said.
  * That never waits, and fails only if the job cannot go on. */
 int meeting_fd(const meeting *place);
