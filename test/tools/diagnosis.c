@@ -130,6 +130,17 @@ START_TEST(wildcards_are_a_deadlock_only_if_nobody_can_send) {
     SAYS(ranks, 1, "");
 }
 
+START_TEST(a_wildcard_may_wait_for_ranks_that_have_finished) {
+    made_up *ranks = made_up_job("job", 3);
+    made_up_wait(&ranks[0], RECEIVE, OPAL_ANY_PEER, 5);
+    ASSERT_CONTAINS(text_of(ranks, 3), "Rank 0 waits for ranks 1-2, which are idle");
+    ranks[1].snapshot.idle = 0;
+    SAYS(ranks, 3, "");
+    ranks[1].snapshot.idle = LONG_AGO;
+    made_up_wait(&ranks[1], RECEIVE, 0, 5);
+    ASSERT_CONTAINS(text_of(ranks, 2), "from rank 0.\n  Rank 2 has not joined, or has left.\n");
+}
+
 /* ---- Which worker a peer is ---- */
 
 START_TEST(workers_with_no_name_are_tied_by_their_instances) {
@@ -138,7 +149,11 @@ START_TEST(workers_with_no_name_are_tied_by_their_instances) {
     made_up_link(&workers[0], 1, 2, "sm");
     made_up_link(&workers[1], 0, 1, "sm");
     ASSERT_CONTAINS(text_of(workers, 2),
-                    "Deadlock: worker 0 of process 100 and worker 1 of process 101 wait");
+                    "Deadlock: processes 100 and 101 wait for each other in a cycle.\n"
+                    "  Process 100 waits to receive tag 7 from process 101.\n");
+    workers[1].same_process = true;
+    ASSERT_CONTAINS(text_of(workers, 2),
+                    "Deadlock: worker 0 of process 100 and worker 1 of process 100 wait");
     workers[1].name = "other";
     ASSERT_CONTAINS(text_of(workers, 2), "Deadlock");
 }
@@ -199,6 +214,28 @@ START_TEST(mismatches_of_tag_and_channel) {
                                          "while tag 8 from that peer lies unmatched");
 }
 
+START_TEST(a_message_from_another_peer_counts_only_in_a_cycle) {
+    made_up *ranks = ring("job", 3, RECEIVE);
+    made_up_message(&ranks[0], SEND, 2, 7);
+    ASSERT_CONTAINS(text_of(ranks, 3), "tag 7 from rank 1, while tag 7 from rank 2 lies unmatched");
+    made_up_message(&ranks[1], SEND, 0, 7);
+    ASSERT_CONTAINS(text_of(ranks, 3), "next rank, while tag 7 from another peer lies unmatched");
+    ranks[2].contact = CONTACT_SILENT;
+    ck_assert(!strstr(text_of(ranks, 3), "unmatched"));
+}
+
+START_TEST(a_wait_is_described_once) {
+    made_up *ranks = made_up_job("job", 3);
+    made_up_wait(&ranks[0], RECEIVE, 2, 41);
+    made_up_message(&ranks[0], SEND, 2, 42);
+    made_up_wait(&ranks[1], OPAL_OPERATION_BARRIER, 2, 1)->members = 3;
+    ranks[2].contact = CONTACT_SILENT;
+    SAYS(ranks, 3,
+         "Rank 0 waits for tag 41 from rank 2, while tag 42 from rank 2 lies unmatched.\n"
+         "Rank 1 is in a barrier (call 1 of a group of 3), while rank 2 is computing.\n"
+         "Ranks 0-1 wait for rank 2, which is computing.\n");
+}
+
 START_TEST(an_active_message_with_no_handler) {
     made_up *ranks = made_up_job("job", 2);
     made_up_message(&ranks[1], OPAL_OPERATION_AM_SEND, 0, 9);
@@ -247,6 +284,20 @@ START_TEST(an_mpi_job_is_described_in_its_terms) {
     ASSERT_CONTAINS(text_of(ranks, 3), "while tag 41 on MPI_COMM_WORLD from rank 0 lies unmatched");
 }
 
+/* Open MPI's barrier for a few ranks: rank 0 receives from any rank, and then answers each. */
+START_TEST(a_rank_skips_a_barrier_that_has_a_wildcard) {
+    made_up *ranks = made_up_job("mpi.1", 3);
+    made_up_wait(&ranks[0], RECEIVE, OPAL_ANY_PEER, 16)->envelope.channel = 1;
+    made_up_wait(&ranks[1], RECEIVE, 0, 16)->envelope.channel = 1;
+    ASSERT_CONTAINS(text_of(ranks, 3),
+                    "Ranks 0-1 are in MPI_Barrier on MPI_COMM_WORLD, while rank 2 is idle");
+    made_up_wait(&ranks[2], RECEIVE, 0, 5);
+    ASSERT_CONTAINS(text_of(ranks, 3), "Deadlock: ranks 0 and 2 wait");
+    ASSERT_CONTAINS(text_of(ranks, 3), "while rank 2 waits to receive tag 5 from rank 0");
+    ranks[0].requests->envelope.channel = ranks[1].requests->envelope.channel = 7;
+    ck_assert(!strstr(text_of(ranks, 3), "while")); /* rank 2 may be no member */
+}
+
 /* ---- Replies ---- */
 
 static contact take(const char *reply, size_t length) {
@@ -291,14 +342,18 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_transfer_is_no_deadlock_but_a_full_queue_is);
     tcase_add_test(group, what_a_snapshot_cannot_show_weakens_the_claim);
     tcase_add_test(group, wildcards_are_a_deadlock_only_if_nobody_can_send);
+    tcase_add_test(group, a_wildcard_may_wait_for_ranks_that_have_finished);
     tcase_add_test(group, workers_with_no_name_are_tied_by_their_instances);
     tcase_add_test(group, a_number_for_a_peer_means_nothing_to_another_worker);
     tcase_add_test(group, an_equal_name_does_not_outweigh_an_instance);
     tcase_add_test(group, the_rank_that_all_wait_for_is_named_with_its_state);
     tcase_add_test(group, mismatches_of_tag_and_channel);
+    tcase_add_test(group, a_message_from_another_peer_counts_only_in_a_cycle);
+    tcase_add_test(group, a_wait_is_described_once);
     tcase_add_test(group, an_active_message_with_no_handler);
     tcase_add_test(group, a_rank_is_missing_from_a_collective_call);
     tcase_add_test(group, an_mpi_job_is_described_in_its_terms);
+    tcase_add_test(group, a_rank_skips_a_barrier_that_has_a_wildcard);
     tcase_add_test(group, no_damage_to_a_reply_does_harm);
     add_model_tests(suite);
     return suite;

@@ -71,7 +71,7 @@ const diagnosis *made_up_diagnosis(const made_up *workers, int count) {
     ck_assert_ptr_nonnull(all.workers);
     for (int i = 0; i < count; i++) {
         surveyed *worker = &all.workers[i];
-        *worker = (surveyed){.process = 100 + i,
+        *worker = (surveyed){.process = workers[i].same_process ? worker[-1].process : 100 + i,
                              .id = workers[i].snapshot.id,
                              .instance = workers[i].snapshot.instance,
                              .contact = workers[i].contact,

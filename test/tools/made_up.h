@@ -11,6 +11,7 @@ enum { MADE_UP_MOST = 4 };
 typedef struct made_up {
     const char *name;
     contact contact;
+    bool same_process; /* as the worker before it */
     opal_snapshot snapshot;
     size_t unlisted; /* requests beyond those of the reply */
     opal_pending requests[MADE_UP_MOST], unmatched[MADE_UP_MOST];

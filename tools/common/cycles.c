@@ -1,15 +1,23 @@
 /* The cycles among the deadlocked workers. */
 #include "tools/common/reporter.h"
 
-/* A hub steps to a worker that names its peer if there is one, which makes the cycle tell more. */
+/* A hub steps to the worker that makes the cycle tell most. That is one that names its peer, and
+ * best outside a collective call, since those inside have done their part. */
+static int interest_of(const wait_node *node) {
+    if (is_wildcard(node->edges))
+        return 0;
+    return phrase_is_collective(node->job, node->edges->request) ? 1 : 2;
+}
+
 static const wait_edge *choose_step(const wait_node *node) {
     const wait_edge *step = NULL;
     for (const wait_edge *edge = node->edges; edge < node->edges + node->edge_count; edge++) {
         if (edge->to->deadlock < node->deadlock)
             continue;
-        if (node->activity != ACTIVITY_HUB || !is_wildcard(edge->to->edges))
+        if (node->activity != ACTIVITY_HUB)
             return edge;
-        step = step ? step : edge;
+        if (!step || interest_of(edge->to) > interest_of(step->to))
+            step = edge;
     }
     return step;
 }

@@ -15,27 +15,31 @@ static void add_once(reporter *self, const wait_node **set, size_t *count, const
 
 /* ---- Messages that nothing takes ---- */
 
-/* How near a message comes to a receive that it does not match: 0 if it was not meant for it. */
-static int nearness(const wait_job *job, const opal_pending *request, const opal_pending *message) {
+/* How near a message comes to a receive that it does not match: 0 if it was not meant for it. One
+ * from another peer is common in a healthy run, so it counts only in a cycle. */
+static int nearness(const wait_job *job, const opal_pending *request, const opal_pending *message,
+                    bool on_cycle) {
     opal_envelope wanted = request->envelope, got = message->envelope;
     if (request->operation == OPAL_OPERATION_SEND || !phrase_is_tagged(request) ||
         message->operation != OPAL_OPERATION_SEND || request->stage != OPAL_STAGE_UNMATCHED ||
-        (wanted.peer != OPAL_ANY_PEER && wanted.peer != got.peer) ||
         phrase_is_collective(job, request) || phrase_is_collective(job, message))
         return 0;
     bool tag_fits = wanted.tag == OPAL_ANY_TAG || wanted.tag == got.tag;
+    if (wanted.peer != OPAL_ANY_PEER && wanted.peer != got.peer)
+        return on_cycle && tag_fits && wanted.channel == got.channel;
     if (wanted.channel == got.channel)
-        return tag_fits ? 0 : 2;
-    return tag_fits ? 2 : 1;
+        return tag_fits ? 0 : 3;
+    return tag_fits ? 3 : 2;
 }
 
-static item find_mismatch(const wait_node *node) {
+static item find_mismatch(const reporter *self, const wait_node *node) {
     item best = {0};
     int nearest = 0;
     for (size_t i = 0; i < node->edge_count && i < EDGES_MATCHED; i++) {
         const opal__top_reply *reply = node->worker->reply;
         for (size_t j = 0; j < reply->unmatched; j++) {
-            int near = nearness(node->job, node->edges[i].request, &reply->snapshot.unmatched[j]);
+            int near = nearness(node->job, node->edges[i].request, &reply->snapshot.unmatched[j],
+                                note_of(self, node)->on_cycle);
             if (near > nearest) {
                 nearest = near;
                 best = (item){node, &node->edges[i], &reply->snapshot.unmatched[j]};
@@ -46,7 +50,8 @@ static item find_mismatch(const wait_node *node) {
 }
 
 /* A sender's later active messages only wait behind its first. */
-static item find_unhandled(const wait_node *node) {
+static item find_unhandled(const reporter *self, const wait_node *node) {
+    (void)self;
     bool quiet = node->edge_count > 0 || node->activity == ACTIVITY_IDLE;
     const opal__top_reply *reply = node->worker->reply;
     for (size_t i = 0; quiet && i < reply->unmatched; i++)
@@ -60,8 +65,13 @@ static const char *say_mismatch(reporter *self, const fold *some) {
     const opal_pending *request = some->first.edge->request, *message = some->first.message;
     bool channels = request->envelope.channel != message->envelope.channel;
     phrase sender = phrase_peer(job, message->envelope.peer);
-    if (some->count > 1)
-        sender = phrase_of(is_wildcard(some->first.edge) ? "a peer" : "that peer");
+    bool same_peer = request->envelope.peer == message->envelope.peer;
+    if (same_peer)
+        sender = some->count > 1 ? phrase_of("that peer") : some->peer;
+    else if (some->count > 1)
+        sender = phrase_of(is_wildcard(some->first.edge) ? "a peer" : "another peer");
+    for (size_t i = 0; i < some->count; i++)
+        note_of(self, self->some[i])->told = request;
     return reporter_sentence(self, "%s %s for %s from %s, while %s from %s lies unmatched",
                              some->workers.text, each_waits(some->count),
                              phrase_subject(job, request, channels).text, some->peer.text,
@@ -75,11 +85,12 @@ static const char *say_unhandled(reporter *self, const fold *some) {
                              some->peer.text);
 }
 
-static void report_messages(reporter *self, const char *kind, item (*find)(const wait_node *),
+static void report_messages(reporter *self, const char *kind,
+                            item (*find)(const reporter *, const wait_node *),
                             const char *(*say)(reporter *, const fold *)) {
     size_t count = 0;
     for (size_t i = 0; i < self->job->count; i++) {
-        self->items[count] = find(&self->job->members[i]);
+        self->items[count] = find(self, &self->job->members[i]);
         count += self->items[count].node != NULL;
     }
     for (int told = 0; count > 0 && told < SPELT_OUT_MOST - 1; told++) {
@@ -122,7 +133,8 @@ static phrase whereabouts(const reporter *self, const wait_node *node) {
                                      .text);
 }
 
-/* Names those in the call, and those outside it for which they wait. */
+/* Names those in the call, and those outside it for which they wait. Only on MPI_COMM_WORLD is it
+ * known whom a wildcard waits for: Open MPI's barrier for a few ranks has one. */
 static void report_collective(reporter *self, const opal_pending *call) {
     const wait_job *job = self->job;
     size_t inside = 0, outside = 0;
@@ -130,15 +142,23 @@ static void report_collective(reporter *self, const opal_pending *call) {
     for (size_t i = 0; i < job->count; i++)
         if (is_in(&job->members[i], call))
             add_once(self, self->some, &inside, &job->members[i]);
+    bool wildcard = false;
     for (size_t i = 0; i < inside; i++)
         for (size_t j = 0; j < self->some[i]->edge_count; j++) {
             const wait_edge *edge = &self->some[i]->edges[j];
-            if (!is_wildcard(edge) && reporter_same_subject(job, call, edge->request) &&
-                is_placed(edge->to))
+            if (!reporter_same_subject(job, call, edge->request))
+                continue;
+            wildcard |= is_wildcard(edge);
+            if (!is_wildcard(edge) && is_placed(edge->to))
                 add_once(self, self->others, &outside, edge->to);
         }
+    for (size_t i = 0; wildcard && call->envelope.channel == 1 && i < job->count; i++)
+        if (is_placed(&job->members[i]))
+            add_once(self, self->others, &outside, &job->members[i]);
     if (outside == 0)
         return;
+    for (size_t i = 0; i < inside; i++)
+        note_of(self, self->some[i])->told = call;
     phrase absent = reporter_list(self, self->others, outside),
            where = whereabouts(self, self->others[0]);
     if (outside > 1)
@@ -169,12 +189,14 @@ static void report_collectives(reporter *self) {
 /* ---- The workers for which others wait ---- */
 
 /* A wildcard counts only for a worker with no other wait, and only towards workers that hold it up
- * by making no call. Else it would blame each rank that has nothing to say to a server. */
+ * by making no call. Else it would blame each rank that has nothing to say to a server. Idle ones
+ * count once no other is left that could send. */
 static bool passes_blame(const wait_edge *edge, activity cause) {
     if (edge->from->deadlock)
         return false;
     return !is_wildcard(edge) || (is_wildcard(edge->from->edges) &&
-                                  (cause == ACTIVITY_STOPPED || cause == ACTIVITY_COMPUTING));
+                                  (cause == ACTIVITY_STOPPED || cause == ACTIVITY_COMPUTING ||
+                                   (cause == ACTIVITY_IDLE && edge->from->job->at_rest)));
 }
 
 static void find_causes(reporter *self, activity cause) {
@@ -218,15 +240,18 @@ static const wait_edge *add_causes(reporter *self, const wait_node *node, activi
 }
 
 static void report_cause(reporter *self, activity cause) {
-    size_t waiters = 0, causes = 0, direct = 0;
+    size_t waiters = 0, causes = 0, direct = 0, untold = 0;
     self->mark++;
     for (size_t i = 0; i < self->job->count; i++) {
         const wait_node *node = &self->job->members[i];
         if (node->activity != ACTIVITY_BLOCKED || !note_of(self, node)->causes[cause])
             continue;
         self->some[waiters++] = node;
-        self->items[direct] = (item){node, add_causes(self, node, cause, &causes), NULL};
-        direct += self->items[direct].edge != NULL;
+        const wait_edge *edge = add_causes(self, node, cause, &causes);
+        const opal_pending *told = note_of(self, node)->told;
+        direct += edge != NULL;
+        if (edge && !(told && reporter_same_subject(self->job, told, edge->request)))
+            self->items[untold++] = (item){node, edge, NULL};
     }
     if (waiters == 0)
         return;
@@ -234,7 +259,7 @@ static void report_cause(reporter *self, activity cause) {
         self, "%s %s%s for %s, which %s", reporter_list(self, self->some, waiters).text,
         waits(waiters), direct < waiters ? ", directly or through others," : "",
         reporter_list(self, self->others, causes).text, phrase_activity(self->job, cause, causes));
-    reporter_detail(self, reporter_add(self, "waiting", self->others, causes, text), direct, false);
+    reporter_detail(self, reporter_add(self, "waiting", self->others, causes, text), untold, false);
 }
 
 /* ---- Jobs ---- */
@@ -247,8 +272,8 @@ static phrase absentees(const wait_job *job) {
     while (first < job->count && (size_t)job->members[first].id == first)
         first++;
     if (more == 0)
-        return phrase_of("; rank %zu has not joined, or has left", first);
-    return phrase_of("; rank %zu and %zu more have not joined, or have left", first, more);
+        return phrase_of("rank %zu has not joined, or has left", first);
+    return phrase_of("rank %zu and %zu more have not joined, or have left", first, more);
 }
 
 static const char *summarise(reporter *self) {
@@ -263,7 +288,17 @@ static const char *summarise(reporter *self) {
                          reporter_list(self, self->some, count).text,
                          phrase_activity(self->job, doing, count));
     }
-    return reporter_sentence(self, "%s%s", text, absentees(self->job).text);
+    phrase absent = absentees(self->job);
+    return reporter_sentence(self, "%s%s%s", text, *absent.text ? "; " : "", absent.text);
+}
+
+/* A wildcard in a deadlock may have been meant for a rank that has left. */
+static void add_absentees(reporter *self, finding *deadlocked) {
+    phrase absent = absentees(self->job);
+    const wait_node *hub = self->job->hub;
+    if (deadlocked && *absent.text && hub && note_of(self, hub)->on_cycle)
+        deadlocked->details[deadlocked->detail_count++] =
+            reporter_sentence(self, "%s", absent.text);
 }
 
 opal_status diagnosis_make(const survey *all, diagnosis *made) {
@@ -291,6 +326,7 @@ opal_status diagnosis_make(const survey *all, diagnosis *made) {
         self.tail = &made->findings[i];
         reporter_deadlock(&self, DEADLOCK_CERTAIN);
         reporter_deadlock(&self, DEADLOCK_PROBABLE);
+        add_absentees(&self, made->findings[i]);
         report_messages(&self, "mismatch", find_mismatch, say_mismatch);
         report_messages(&self, "no-handler", find_unhandled, say_unhandled);
         report_collectives(&self);

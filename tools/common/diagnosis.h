@@ -5,7 +5,7 @@
 
 #include "tools/common/waits.h"
 
-enum { FINDING_DETAILS_MOST = 6 };
+enum { FINDING_DETAILS_MOST = 7 };
 
 typedef struct finding {
     struct finding *next;

@@ -20,8 +20,12 @@ phrase phrase_of(const char *format, ...) {
 /* ---- Workers ---- */
 
 /* A job none of whose workers has answered has not told its size. */
+bool phrase_has_ranks(const wait_job *job) {
+    return job->numbered && (job->ranks > 0 || !job->members->worker->reply);
+}
+
 static const char *noun(const wait_job *job) {
-    return job->numbered && (job->ranks > 0 || !job->members->worker->reply) ? "rank" : "worker";
+    return phrase_has_ranks(job) ? "rank" : "worker";
 }
 
 phrase phrase_peer(const wait_job *job, int peer) {
@@ -39,6 +43,8 @@ static bool has_plain_id(const wait_job *job, const wait_node *node) {
 phrase phrase_worker(const wait_job *job, const wait_node *node) {
     if (has_plain_id(job, node))
         return phrase_peer(job, node->id);
+    if (node->alone)
+        return phrase_of("process %d", node->worker->process);
     return phrase_of("worker %d of process %d", node->id, node->worker->process);
 }
 
@@ -50,16 +56,21 @@ static int by_id(const void *left, const void *right) {
 
 phrase phrase_workers(const wait_job *job, const wait_node **nodes, size_t count) {
     qsort(nodes, count, sizeof *nodes, by_id);
-    bool plain = true;
-    for (size_t i = 0; i < count; i++)
+    bool plain = true, processes = count > 1;
+    for (size_t i = 0; i < count; i++) {
         plain &= has_plain_id(job, nodes[i]) && nodes[i]->id <= OPAL_PEER_MAX;
-    phrase list = plain ? phrase_of("%s%s ", noun(job), count > 1 ? "s" : "") : (phrase){""};
+        processes &= !has_plain_id(job, nodes[i]) && nodes[i]->alone;
+    }
+    phrase list = plain ? phrase_of("%s%s ", noun(job), count > 1 ? "s" : "")
+                        : phrase_of("%s", processes ? "processes " : "");
     size_t first = 0;
     for (size_t items = 0, last = 0; first < count && items < ITEMS_MOST; items++, first = ++last) {
         while (plain && last + 1 < count && nodes[last + 1]->id - 1 <= nodes[last]->id)
             last++;
         phrase item = plain ? phrase_of("%d", nodes[first]->id) : phrase_worker(job, nodes[first]);
-        if (last > first)
+        if (processes)
+            item = phrase_of("%d", nodes[first]->worker->process);
+        else if (last > first)
             item = phrase_of("%d-%d", nodes[first]->id, nodes[last]->id);
         const char *separator = last + 1 == count ? " and " : ", ";
         opal__append(list.text, sizeof list.text, "%s%s", first ? separator : "", item.text);

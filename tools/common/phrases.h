@@ -11,7 +11,11 @@ typedef struct phrase {
 
 phrase phrase_of(const char *format, ...) OPAL_PRINTF(1, 2);
 
-/* "rank 3", or "worker 3 of process 4711" where that would not tell which, to a reader of `job`. */
+/* Whether its workers are called ranks. */
+bool phrase_has_ranks(const wait_job *job);
+
+/* "rank 3" to a reader of `job`. Where that would not tell which it is "process 4711", or "worker 3
+ * of process 4711" if the process has several. */
 phrase phrase_worker(const wait_job *job, const wait_node *node);
 
 /* "rank 3", "any rank" or "worker 3", for a peer id of one of the job's workers. */

@@ -23,6 +23,7 @@ typedef struct note {
     bool on_cycle;
     const wait_node *next;                     /* in its job's list of the deadlocked */
     const wait_node *causes[ACTIVITY_BLOCKED]; /* for each activity, one that it waits for */
+    const opal_pending *told; /* a request of its own that a finding has described */
     size_t mark;
 } note;
 

@@ -71,6 +71,7 @@ static void add_workers(builder *build, const survey *all, wait_node *nodes) {
             *job = (wait_job){.name = worker->name,
                               .members = &nodes[i],
                               .numbered = *worker->name,
+                              .at_rest = true,
                               .mpi = strncmp(worker->name, MPI_PREFIX, strlen(MPI_PREFIX)) == 0};
         }
         if (job->count++ > 0 && worker->id == worker[-1].id)
@@ -88,17 +89,34 @@ static void add_workers(builder *build, const survey *all, wait_node *nodes) {
 }
 
 /* A thread that waits in one worker does not answer for its others. */
-static void find_occupied(builder *build, wait_node *nodes, size_t count) {
-    opal__map waiting = {0};
-    opal__map_node *entries = opal__arena_alloc(&build->graph->arena, count * sizeof *entries);
-    for (size_t i = 0; entries && i < count; i++)
-        if (nodes[i].activity == ACTIVITY_BLOCKED && nodes[i].worker->process)
-            opal__map_add(&waiting, &entries[i], (uint64_t)nodes[i].worker->process);
-    for (size_t i = 0; i < count; i++)
-        if (nodes[i].activity == ACTIVITY_COMPUTING &&
-            opal__map_find(&waiting, (uint64_t)nodes[i].worker->process))
-            nodes[i].activity = ACTIVITY_OCCUPIED;
-    opal__map_clear(&waiting, NULL);
+static void relate_by_process(builder *build, wait_node *nodes, size_t count) {
+    typedef struct process {
+        opal__map_node by_id;
+        size_t workers;
+        bool waits;
+    } process;
+    opal__map ids = {0};
+    process *entries = opal__arena_alloc(&build->graph->arena, count * sizeof *entries);
+    for (int pass = 0; entries && pass < 2; pass++) {
+        for (size_t i = 0; i < count; i++) {
+            uint64_t id = (uint64_t)nodes[i].worker->process;
+            if (id == 0)
+                continue;
+            opal__map_node *found = opal__map_find(&ids, id);
+            if (!found)
+                opal__map_add(&ids, found = &entries[i].by_id, id);
+            process *own = OPAL_CONTAINER(found, process, by_id);
+            if (pass == 0) {
+                own->workers++;
+                own->waits |= nodes[i].activity == ACTIVITY_BLOCKED;
+            } else if (own->workers == 1) {
+                nodes[i].alone = true;
+            } else if (own->waits && nodes[i].activity == ACTIVITY_COMPUTING) {
+                nodes[i].activity = ACTIVITY_OCCUPIED;
+            }
+        }
+    }
+    opal__map_clear(&ids, NULL);
 }
 
 /* ---- Edges ---- */
@@ -268,10 +286,13 @@ opal_status waits_build(const survey *all, wait_graph *graph) {
     if (graph->arena.exhausted)
         return OPAL_FAIL_MEMORY();
     add_workers(&build, all, workers);
-    find_occupied(&build, workers, all->count);
+    relate_by_process(&build, workers, all->count);
     for (size_t i = 0; i < all->count; i++)
         if (workers[i].activity == ACTIVITY_BLOCKED)
             add_edges(&build, &workers[i]);
+    for (size_t i = 0; i < all->count; i++)
+        workers[i].job->at_rest &=
+            workers[i].activity == ACTIVITY_BLOCKED || workers[i].activity == ACTIVITY_IDLE;
     opal__map_clear(&build.instances, NULL);
     opal__map_clear(&build.ids, NULL);
 

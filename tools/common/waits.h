@@ -51,6 +51,7 @@ typedef struct wait_job {
     int ranks;     /* 0 if none of them has told */
     bool numbered; /* an id names just one member */
     bool mpi, one_host;
+    bool at_rest; /* every member waits or is idle */
 } wait_job;
 
 struct wait_node {
@@ -65,6 +66,7 @@ struct wait_node {
     bool needs_all;      /* else the end of any one of its waits lets it go on */
     bool open;           /* it has further waits, which are not known */
     bool unsure;         /* see DEADLOCK_PROBABLE */
+    bool alone;          /* no other worker of the survey is in its process */
     size_t index;        /* below the graph's `count` */
 
     opal__map_node by_instance, by_id;

@@ -100,9 +100,11 @@ static void fill_worker(const void *arg, size_t row, phrase *cells) {
     cells[W_PENDING] = count_of(snapshot->request_count);
     cells[W_UNMATCHED] = count_of(snapshot->unmatched_count);
     const opal_pending *first = node->edge_count ? node->edges->request : snapshot->requests;
-    if (worker->reply->requests > 0)
-        cells[W_WAITS] =
-            phrase_request(node->job, first, phrase_peer(node->job, first->envelope.peer).text);
+    if (worker->reply->requests == 0)
+        return;
+    phrase peer = node->edge_count ? phrase_worker(node->job, node->edges->to)
+                                   : phrase_peer(node->job, first->envelope.peer);
+    cells[W_WAITS] = phrase_request(node->job, first, peer.text);
 }
 
 /* ---- One worker ---- */
@@ -225,7 +227,7 @@ static void print_job(const top_view *view, size_t index, top_layout layout, FIL
         fputc('\n', out);
     }
     grid_column columns[] = {WORKER_COLUMNS(COLUMN)};
-    if (!job->numbered)
+    if (!phrase_has_ranks(job))
         columns[W_ID].title = "ID";
     job_rows rows = {job, layout.live};
     grid_print(&(grid){columns, OPAL_COUNT(columns), job->count, fill_worker, &rows}, 2,
