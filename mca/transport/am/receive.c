@@ -234,8 +234,8 @@ opal__am_peer *opal__am_current_sender(const opal__am *am) {
 /* Handles a sender's waiting messages, up to one that has to wait on. */
 OPAL_NOINLINE static void run_waiting(opal_worker *worker, opal__am *am, opal__am_peer *sender) {
     while (!opal__list_empty(&sender->waiting)) {
-        opal__list *node =
-            sender->waiting.next; /* NOLINT(clang-analyzer-unix.Malloc): it is unlinked */
+        opal__list *node = sender->waiting.next;
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed message has left the list */
         arrival *message = arrival_at(node);
         if (sender->is_paused)
             return;

@@ -234,7 +234,8 @@ OPAL_API void opal_request_cancel(opal_request *request);
 typedef void opal_done_fn(opal_request *request, void *arg);
 
 /** Has `done` called once when a started request is complete, also if it is already. That takes the
- *  place of testing or waiting for the request. */
+ *  place of testing or waiting for the request. Both remain possible if `done` neither frees nor
+ *  reuses it, and may report the status before `done` has run. */
 OPAL_API void opal_request_on_done(opal_request *request, opal_done_fn *done, void *arg);
 
 /* ---- The buffer of opal_bsend() ---- */
@@ -328,6 +329,7 @@ typedef struct opal_peer_info {
     char transport[36];     /**< the component that links, or linked, the two; else "" */
     char detail[512];       /**< what that transport says of the link; or why the peer is gone */
     char passed_over[1024]; /**< each better transport, with the reason; else "" */
+    /** A large message counts in full once it is announced, before its data moves. */
     uint64_t messages_sent, bytes_sent, messages_received, bytes_received;
     /** Nanoseconds that calls have waited for it, not counting waits of a few microseconds. A wait
      *  that names no request counts for the peer of the newest receive, or else of a large send. */

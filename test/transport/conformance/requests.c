@@ -183,6 +183,7 @@ static void callbacks_run_once(void) {
     }
     opal_request_cancel(&all[5]->request);
     CHECK_EQUAL(calls[5], 0);
+    CHECK_OK(opal_request_wait(&all[0]->request, OPAL_FOREVER));
     for (size_t i = 0; i < OPAL_COUNT(all); i++)
         AT(progress_until(&calls[i], 1));
     AT(linger());

@@ -152,7 +152,7 @@ static void retried_receive_finds_the_new_worker(void) {
 
 /* No call runs between the end of rank 1 and the coming of rank 2. */
 static void groups_fail_when_a_member_restarts(void) {
-    opal_group *all, *pair, *again;
+    opal_group *all, *pair = NULL, *again;
     open_as(me.id ? 1 : 0);
     rank_swap_addresses();
     CHECK_OK(add(me.id ? 0 : 1));

@@ -127,7 +127,8 @@ static void address_text_is_one_word(void) {
         pasted[length + 1] = '\0';
         CHECK_STATUS(opal_worker_connect(me.worker, pasted, &peer), OPAL_ERR_DAMAGED);
     }
-    strcpy(pasted, text)[20] = 'g';
+    memcpy(pasted, text, strlen(text) + 1);
+    pasted[20] = 'g';
     CHECK_STATUS(opal_worker_connect(me.worker, pasted, &peer), OPAL_ERR_DAMAGED);
     CHECK_CONTAINS(opal_last_error(), "opal_worker_address_text()");
     free(pasted);
