@@ -58,7 +58,8 @@ opal_status opal__job_check_descent(pid_t root, int rank);
 #define OPAL_JOB_PATIENCE OPAL_MILLISECONDS(30000)
 void opal__job_warn_of_wait(const opal_member *member);
 
-/* Logs the reason for an abort, unless another rank's abort ends this process first. */
+/* Logs the reason for an abort and ends the standard output, unless another rank's abort ends this
+ * process first. */
 void opal__job_announce_abort(const opal_member *member, const char *job, int status,
                               const char *reason);
 

@@ -9,6 +9,7 @@
 #include "opal/util/process.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -131,15 +132,29 @@ void opal__job_warn_of_wait(const opal_member *member) {
                  member->rank, (int)(OPAL_JOB_PATIENCE / 1000000000), self->name);
 }
 
+static bool is_pipe(int fd) {
+    struct stat facts;
+    return fstat(fd, &facts) == 0 && S_ISFIFO(facts.st_mode);
+}
+
 /* MPICH's mpiexec exits as soon as it hears of an abort, and drops what its daemons have not read
  * from the ranks' pipes by then. */
 static void await_reader(int fd) {
-    struct stat facts;
     int unread = 0;
-    if (fstat(fd, &facts) != 0 || !S_ISFIFO(facts.st_mode))
+    if (!is_pipe(fd))
         return;
     for (int i = 0; i < DRAIN_MOST && ioctl(fd, FIONREAD, &unread) == 0 && unread > 0; i++)
         sleep_for(1);
+}
+
+/* Slurm holds back an unfinished line until its pipe closes, and srun may have gone by the time
+ * that the abort's kill closes it. */
+static void end_output(void) {
+    int nowhere = is_pipe(STDOUT_FILENO) ? open("/dev/null", O_WRONLY | O_CLOEXEC) : -1;
+    if (nowhere >= 0) {
+        dup2(nowhere, STDOUT_FILENO);
+        close(nowhere);
+    }
 }
 
 /* Often all ranks abort for one cause. On each machine the first speaks for the rest, and rank 0's
@@ -156,6 +171,7 @@ void opal__job_announce_abort(const opal_member *member, const char *job, int st
     opal_log(member->module->component, OPAL_LOG_ERROR,
              OPAL_ABORT_LINE(member->rank, status, reason));
     await_reader(STDOUT_FILENO);
+    end_output();
     await_reader(STDERR_FILENO);
 }
 

@@ -29,6 +29,24 @@ holds err 'PMI_RANK is "2", not a number from 0 to 1'
 PMI_PORT=nowhere PMI_ID=0 expect 1 "$RANK" join place
 holds err 'PMI_PORT is "nowhere"'
 
+# An abort's output ends before the launcher acts, since Slurm holds an unfinished line till then.
+mkfifo pipe
+cat pipe >words &
+reader=$!
+"${flux[@]}" 2 sh -c '[ $PMI_RANK = 0 ] || exec "$RANK" join pause
+    echo $$ >pid; exec "$RANK" join stop abort-all >pipe' 2>err &
+shell=$!
+eventually test -s pid
+eventually grep -q stopped "/proc/$(<pid)/status"
+kill -STOP $shell
+kill -CONT "$(<pid)"
+wait $reader
+cp "/proc/$(<pid)/status" state
+kill -CONT $shell
+wait $shell || true
+holds words "last words"
+grep -Eq '^State:.*(sleeping|running)' state || fail "the output ended only with the rank"
+
 needs mpiexec.mpich
 mpiexec=(mpiexec.mpich -hosts 127.0.0.1 -localhost 127.0.0.1 -launcher fork)
 launch=("${mpiexec[@]}" -n 4)

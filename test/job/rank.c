@@ -285,6 +285,10 @@ static void kill_self(void) {
     raise(SIGKILL);
 }
 
+static void stop_self(void) {
+    raise(SIGSTOP);
+}
+
 static void await_signal(void) {
     pause();
 }
@@ -320,6 +324,7 @@ static const struct {
     {"fork", fork_and_leave},
     {"segment", segment},
     {"kill", kill_self},
+    {"stop", stop_self},
     {"pause", await_signal},
     {"idle", idle},
     {"wait-3s", wait_3s},
