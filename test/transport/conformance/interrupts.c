@@ -113,10 +113,16 @@ static void every_thread_is_interrupted(void) {
     AT(rank_meet());
 }
 
+static opal_status decline_body(void *arg, const opal_am_message *message) {
+    (void)arg, (void)message;
+    return OPAL_OK;
+}
+
 /* Rank 1 makes no call, so it cannot agree to drop the message. */
 static void silent_peer_does_not_hold_an_interrupted_send(void) {
     link_with(me.next);
     if (me.id == 1) {
+        CHECK_OK(opal_am_register(me.worker, 1, decline_body, NULL));
         rank_tell(0);
         AT(rank_hear_idle(0));
         CHECK_STATUS(opal_recv(me.worker, at(0, 2), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
@@ -187,7 +193,7 @@ const scenario interrupt_scenarios[] = {
     SCENARIO(every_wait_is_interrupted, 2, 0),
     SCENARIO_WITH("threads", every_wait_is_interrupted, 2, THREADS),
     SCENARIO(every_thread_is_interrupted, 2, THREADS),
-    SCENARIO(silent_peer_does_not_hold_an_interrupted_send, 2, LEAVES, .long_jobs = 4),
+    SCENARIO(silent_peer_does_not_hold_an_interrupted_send, 2, LEAVES, .jobs = 2),
     SCENARIO(interrupted_collective_fails_on_all, 3, 0, .jobs = 2, .long_jobs = 100),
     SCENARIO(interrupted_subset_goes_on, 3, 0),
     SCENARIO(interrupt_ends_a_body_for_oneself, 1, ALONE | WARNS, .only = "self"),
