@@ -302,12 +302,12 @@ static int own_key(int serial) {
 
 /* Its own key must hold just what it has put last. After a disconnection that is unknown, since a
  * request may still take effect. A shared key must hold a whole value that was put for it. */
-static void work_until_killed(int place, int serial) {
+static void work_until_killed(int place, int serial, int dead_key) {
     uint64_t own = 0;
     bool knows_own = true;
     open_client();
-    for (int i = 0; i < 2; i++) /* that of an earlier client, which bounds the table */
-        insist(KV_DELETE, own_key(serial > 20 ? serial - 20 : serial), 0);
+    for (int i = 0; i < 2; i++) /* this keeps the table small */
+        insist(KV_DELETE, dead_key, 0);
     tally->is_linked[place] = true;
     for (;; tally->calls++) {
         uint64_t dice = test_random(&me.seed);
@@ -353,11 +353,13 @@ static void check_end(pid_t client, int expected) {
 static int serials;
 
 static pid_t start_client(int place) {
+    static int last_keys[CLIENTS]; /* of the client that had each place, or else a shared one */
     tally->is_linked[place] = false;
     int serial = serials++;
     pid_t child = fork_client();
     if (child == 0)
-        work_until_killed(place, serial);
+        work_until_killed(place, serial, last_keys[place]);
+    last_keys[place] = own_key(serial);
     return child;
 }
 
