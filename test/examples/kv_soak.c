@@ -163,7 +163,23 @@ static void open_client(void) {
     CHECK_OK(opal_worker_connect(me.worker, address, &server));
 }
 
+/* UCX now and then never sends the hello of a client that connects again. docs/ucx.md says so, and
+ * this follows its advice. */
+static bool gives_up_stalled_link(opal_request *request) {
+    if (!over_ucx() || opal_request_wait(request, 3 * SECOND) != OPAL_ERR_TIMEOUT)
+        return false;
+    opal_peer_info info = {.size = sizeof info};
+    CHECK_OK(opal_worker_peer_info(me.worker, server, &info));
+    if (info.state != OPAL_PEER_CONNECTING)
+        return false;
+    fputs("a link has stalled inside UCX, and is given up\n", stderr);
+    CHECK_OK(opal_worker_forget(me.worker, server));
+    return true;
+}
+
 static bool finish(opal_request *request) {
+    if (gives_up_stalled_link(request))
+        return false;
     opal_status status = kv_finish(me.worker, server, request, PATIENCE);
     if (status != OPAL_ERR_PEER_GONE)
         CHECK_OK(status);
