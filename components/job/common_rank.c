@@ -39,14 +39,12 @@ static bool is_wrapped(void) {
 enum { UNSETTLED = -1 };
 
 static pid_t rival_at(int fd, const struct sockaddr_un *address) {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
+    pid_t holder;
     if (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0)
         return errno == ECONNREFUSED ? UNSETTLED : errno == EAGAIN && is_wrapped() ? getppid() : 0;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid() ||
-        peer.pid == getpid())
+    if (!opal__process_is_our_user(fd, &holder) || holder == getpid())
         return 0;
-    return peer.pid > 0 && kill(peer.pid, 0) != 0 ? UNSETTLED : peer.pid;
+    return holder > 0 && kill(holder, 0) != 0 ? UNSETTLED : holder;
 }
 
 /* Gives a socket that holds the name, or else -1 and the process that does, which may be 0. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 /* The places in /proc/ID/stat, as proc(5) counts them, and the kernel's PF_EXITING. */
@@ -49,4 +50,13 @@ bool opal__process_descends(pid_t id, pid_t ancestor) {
         if (process.parent == 0 || !opal__process_read(process.parent, &process))
             return false;
     return process.parent == ancestor;
+}
+
+bool opal__process_is_our_user(int fd, pid_t *id) {
+    struct ucred other = {0};
+    socklen_t size = sizeof other;
+    bool ours =
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 && other.uid == geteuid();
+    *id = other.pid;
+    return ours;
 }

@@ -1,4 +1,4 @@
-/* What Linux's /proc tells of another process. */
+/* What Linux tells of another process. */
 #ifndef OPAL_UTIL_PROCESS_H
 #define OPAL_UTIL_PROCESS_H
 
@@ -26,5 +26,12 @@ bool opal__process_read(pid_t id, opal__process *process);
 
 /* Whether a process is `ancestor`, or descends from it. An orphan no longer does. */
 bool opal__process_descends(pid_t id, pid_t ancestor);
+
+/* How the kernel shows every user that our user namespace lacks. */
+enum { OPAL_UNMAPPED_USER = 65534 };
+
+/* Whether the other end of a Unix socket is our own user's; `*id` is 0 if it is in another PID
+ * namespace. The kernel translates the user's id, so the two may have different user namespaces. */
+bool opal__process_is_our_user(int fd, pid_t *id);
 
 #endif

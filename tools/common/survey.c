@@ -93,12 +93,10 @@ static void read_process(surveyed *worker) {
 /* ---- One worker ---- */
 
 static bool is_ours(surveyed *worker) {
-    struct ucred owner;
-    socklen_t size = sizeof owner;
-    if (getsockopt(worker->fd, SOL_SOCKET, SO_PEERCRED, &owner, &size) != 0 ||
-        owner.uid != geteuid())
+    pid_t owner;
+    if (!opal__process_is_our_user(worker->fd, &owner))
         return false;
-    worker->process = owner.pid;
+    worker->process = owner;
     return worker->trusted = true;
 }
 

@@ -6,6 +6,7 @@
 #include "components/transport/sm/sm.h"
 
 #include "opal/util/os.h"
+#include "opal/util/process.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -17,11 +18,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum {
-    FORMAT = 4,
-    SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC,
-    UNMAPPED_USER = 65534 /* how the kernel shows every user that our user namespace lacks */
-};
+enum { FORMAT = 4, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 
 typedef struct hello {
     sm_packet head;
@@ -34,17 +31,6 @@ static socklen_t name_socket(const sm_address *address, struct sockaddr_un *name
     int length = snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "libopal-sm-%016" PRIx64,
                           address->name);
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-}
-
-/* Whether the other end is our own user's; `*process` is 0 if it is in another PID namespace. The
- * kernel translates the user's id, so the two may have different user namespaces. */
-static bool is_our_user(int fd, pid_t *process) {
-    struct ucred other = {0};
-    socklen_t size = sizeof other;
-    bool ours =
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 && other.uid == geteuid();
-    *process = other.pid;
-    return ours;
 }
 
 static bool is_out_of_descriptors(void) {
@@ -140,8 +126,8 @@ static opal_status dial(sm_link *link) {
                                                      "or in another network namespace")
                    : OPAL_FAIL_ERRNO("cannot connect");
     pid_t process;
-    if (!is_our_user(fd, &process) ||
-        (geteuid() == UNMAPPED_USER && link->address.user != UNMAPPED_USER))
+    if (!opal__process_is_our_user(fd, &process) ||
+        (geteuid() == OPAL_UNMAPPED_USER && link->address.user != OPAL_UNMAPPED_USER))
         return OPAL_FAIL(OPAL_ERR_PERMISSION, "the peer belongs to another user");
     hello first = {.head = {.kind = SM_HELLO}};
     opal_link_greet(link->base, first.greeting);
@@ -237,7 +223,7 @@ static void admit(sm_socket *socket) {
         return;
     }
     pid_t process;
-    is_our_user(socket->watch.fd, &process);
+    opal__process_is_our_user(socket->watch.fd, &process);
     sm_link *link = base->state;
     if (link && link->may_cross) {
         merge(link, socket, process);
@@ -320,7 +306,7 @@ static opal_status accept_one(sm_endpoint *endpoint) {
                              : OPAL_FAIL_ERRNO("cannot accept a peer (see `ulimit -n`)");
     socket->watch.fd = fd;
     pid_t process;
-    if (fd < 0 || !is_our_user(fd, &process)) {
+    if (fd < 0 || !opal__process_is_our_user(fd, &process)) {
         opal__sm_socket_free(socket);
     } else if (opal_watch_set(endpoint->base, &socket->watch, OPAL_READABLE)) {
         opal_log(endpoint->component, OPAL_LOG_WARNING, "a peer is turned away: %s",

@@ -314,8 +314,8 @@ void opal__ucx_gather(void *to, opal_transfer *from, size_t offset, size_t lengt
 
 /* The "buffer" of the datatype `copied`: the first `length` bytes of a message. */
 typedef struct ucx_copied {
-    opal_transfer
-        *message; /* NULL once it is taken back: UCX then sends zeros, and stores nothing */
+    /* NULL once it is taken back: UCX then sends zeros, and stores nothing. */
+    opal_transfer *message;
     size_t length;
     bool is_sending; /* UCX has read some of it */
 } ucx_copied;

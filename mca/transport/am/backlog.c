@@ -195,7 +195,7 @@ opal_status opal__am_backlog_flush(opal_worker *worker, int64_t deadline) {
         return status;
     char ranks[256] = "";
     OPAL_LIST_EACH (node, &worker->peers.all) {
-        const opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_all);
+        const opal__peer *peer = opal__peer_at(node);
         const opal__am_peer *own = peer->protocols[OPAL__AM_PROTOCOL];
         if (own && own->backlog)
             opal__append(ranks, sizeof ranks, "%srank %d", *ranks ? ", " : "", peer->link.peer);

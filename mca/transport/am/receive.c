@@ -400,8 +400,7 @@ void opal__am_decline_all(opal_worker *worker) {
     am->inbox.used = 0;
     decline_all(&am->kept);
     OPAL_LIST_EACH (node, &worker->peers.all) {
-        opal__am_peer *sender =
-            OPAL_CONTAINER(node, opal__peer, in_all)->protocols[OPAL__AM_PROTOCOL];
+        opal__am_peer *sender = opal__peer_at(node)->protocols[OPAL__AM_PROTOCOL];
         if (sender)
             decline_all(&sender->waiting);
     }

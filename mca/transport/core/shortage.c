@@ -27,7 +27,7 @@ void opal__shortage_report(opal_worker *worker) {
     if (!opal__is_server(worker) || !worker->peers.live)
         OPAL_EACH_PROTOCOL(no_sender, worker, OPAL_ANY_PEER, OPAL_SHORTAGE);
     OPAL_LIST_EACH (node, &worker->peers.all) {
-        opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_all);
+        opal__peer *peer = opal__peer_at(node);
         if (peer->state == OPAL__CONNECT_FAILED)
             opal__peer_fail_requests(peer, OPAL_SHORTAGE);
         else if (peer->messages_received == 0 && !opal__peer_is_self(peer) &&

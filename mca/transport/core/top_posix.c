@@ -2,6 +2,7 @@
 #include "opal/protocol/top.h"
 
 #include "mca/transport/core/snapshot.h"
+#include "opal/util/process.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -11,7 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { QUEUE = 8, UNMAPPED_USER = 65534 };
+enum { QUEUE = 8 };
 
 static size_t at_most(size_t count, size_t most) {
     return count < most ? count : most;
@@ -55,10 +56,9 @@ static void answer(opal_worker *worker, int fd) {
 /* A user namespace shows every user that it lacks under one id, and then only the right to signal
  * the asker proves that it is ours. */
 static bool deserves_answer(int fd) {
-    struct ucred asker = {0};
-    socklen_t size = sizeof asker;
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &asker, &size) == 0 && asker.uid == geteuid() &&
-           (asker.uid != UNMAPPED_USER || (asker.pid > 0 && kill(asker.pid, 0) == 0)) &&
+    pid_t asker;
+    return opal__process_is_our_user(fd, &asker) &&
+           (geteuid() != OPAL_UNMAPPED_USER || (asker > 0 && kill(asker, 0) == 0)) &&
            poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 0;
 }
 

@@ -166,7 +166,7 @@ static opal_status start(opal_worker *worker) {
 
 static void release(opal_worker *worker) {
     OPAL_LIST_EACH (node, &worker->peers.all) {
-        opal__peer *peer = OPAL_CONTAINER(node, opal__peer, in_all);
+        opal__peer *peer = opal__peer_at(node);
         opal__link_disconnect(peer);
         if (!worker->forked)
             opal__peer_fail_requests(peer, OPAL_ERR_CANCELLED);

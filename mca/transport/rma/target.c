@@ -95,7 +95,7 @@ static void hold(ask *self, opal_region *region) {
 
 int opal__asks_mover(const opal_region *region) {
     OPAL_LIST_EACH (each, &region->worker->peers.all) {
-        opal__rma_peer *own = opal__rma_peer_of(OPAL_CONTAINER(each, opal__peer, in_all));
+        opal__rma_peer *own = opal__rma_peer_of(opal__peer_at(each));
         if (own)
             OPAL_LIST_EACH (node, &own->moving)
                 if (ask_at(node)->region == region)

@@ -170,7 +170,7 @@ opal_status opal__buffered_report_losses(opal_worker *worker, bool forget) {
     if (forget) {
         tag->lost = 0;
         OPAL_LIST_EACH (node, &worker->peers.all)
-            opal__tag_peer_of(OPAL_CONTAINER(node, opal__peer, in_all))->lost = 0;
+            opal__tag_peer_of(opal__peer_at(node))->lost = 0;
     }
     return OPAL_ERR_PEER_GONE;
 }

@@ -47,8 +47,8 @@ typedef struct opal_pending {
     int members;   /**< of a collective call; else 0 */
     bool awaited;  /**< a call is waiting for this very operation */
     size_t length; /**< of its data, or a receive's capacity */
-    /** To about 20 ms. A receive's counts from the worker's first poll after it, and that of a
-     * short send which the transport holds from when that began to hold any. */
+    /** Right to about 20 ms. A receive's age counts from the worker's first poll after it. Short
+     *  sends that wait in a link's transport all have the age of the first that had to. */
     int64_t age;
     uint64_t reserved[2];
 } opal_pending;

@@ -93,7 +93,7 @@ OPAL_API opal_status opal_worker_create(opal_context *context, const opal_worker
 /** Flushes for at most transport_base_close_timeout, cancels the requests that are still pending
  *  without running their callbacks, and frees the worker whatever the result, which is that of the
  *  flush. It ignores interrupts, and no other thread may be in a call on it. Its requests' public
- * fields may still be read, but no call may be made on them. Accepts NULL. */
+ *  fields may still be read, but no call may be made on them. Accepts NULL. */
 OPAL_API opal_status opal_worker_destroy(opal_worker *worker);
 
 /** Gives the bytes that another worker needs to reach this one; they live as long as the worker.
