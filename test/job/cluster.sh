@@ -7,7 +7,6 @@ export ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 # libpmix keeps memory at ex
 # With two gets under way, libpmix 5.0.8 compares the second with the first after freeing that.
 echo interceptor_via_fun:_getnb_cbfunc >libpmix.supp
 ASAN_OPTIONS+=:suppressions=$WORK/libpmix.supp
-export OPAL_MCA_job_pmix_lookup_timeout=1s
 for name in "${LAUNCHERS[@]}"; do
     declare -n launcher=$name
     if [[ $name != @(SRUN_PMI2|MPIEXEC) ]] && ! built job/pmix; then
@@ -27,7 +26,8 @@ done
 # Debian's libpmix under Open MPI 5 gets no collected addresses, and no answer for an empty node.
 if [[ ${MPIRUN5-} ]] && built job/pmix; then
     launch=("${MPIRUN5[@]}" -n 3 env -u LD_LIBRARY_PATH)
-    check_early_leaver
+    # Only here must a lookup time out. On a busy machine a good one can take over a second.
+    OPAL_MCA_job_pmix_lookup_timeout=4s check_early_leaver
     holds out job_pmix_lookup_timeout
     launch=("${MPIRUN5[@]}" -n 4 env -u LD_LIBRARY_PATH)
     check_programs_in_turn
