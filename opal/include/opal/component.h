@@ -1,7 +1,8 @@
 /* Declaring components and frameworks, and choosing among components.
  *
- * libopal's own frameworks use nothing but this. Any thread may call the functions; the base calls
- * a component's open, query, init and close one at a time, with the context locked. */
+ * libopal's own frameworks use nothing but this. Any thread may call the functions. The base makes
+ * the opal_calls of one framework's components one at a time. Meanwhile they, and threads that they
+ * wait for, may read parameters and use other frameworks. */
 #ifndef OPAL_COMPONENT_H
 #define OPAL_COMPONENT_H
 
@@ -10,13 +11,25 @@
 
 OPAL_BEGIN_DECLS
 
-/** A component that is open in one context. The library allocates it. */
+/** A component, or an instance of one, that is open in one context. The library allocates it. */
 struct opal_component {
     opal_context *context;
-    const char *name;
-    const void *config; /**< the OPAL_CONFIG struct of its parameters */
+    const char *name;   /**< an instance has its own */
+    const void *config; /**< the OPAL_CONFIG struct; with live parameters, use opal_config() */
     void *state;        /**< the component's own; NULL at first */
+    void *counters;     /**< the OPAL_COUNTER_SET struct, which lives as long as the context */
 };
+
+/** A component's config struct as it is now, for any thread at any time. A struct never changes and
+ *  lives as long as the context: new values come in a new one, so a reader never sees a mix. */
+static inline const void *opal_config(const opal_component *self) {
+    return __atomic_load_n(&self->config, __ATOMIC_ACQUIRE); /* pairs with the base's store */
+}
+
+/** Adds to a counter, from any thread. Only a `level` may be given a negative amount. */
+static inline void opal_count(opal_counter *counter, int64_t amount) {
+    __atomic_fetch_add(&counter->value, amount, __ATOMIC_RELAXED);
+}
 
 /** An open framework. Its own config and state are those of `base`. The context owns it. */
 typedef struct opal_framework {
@@ -56,23 +69,26 @@ OPAL_API void opal_log(const opal_component *self, opal_log_level level, const c
 OPAL_API opal_status opal_context_declare(opal_context *context,
                                           const opal_declaration *declaration);
 
-/** Opens a declared framework, or finds it open: validates its settings, which are frozen from then
- *  on, and loads nothing. A bad value or selection list is OPAL_ERR_SETTING. */
+/** Opens a declared framework, or finds it open: validates its settings, and loads nothing. A bad
+ *  value or selection list is OPAL_ERR_SETTING. */
 OPAL_API opal_status opal_framework_open(opal_context *context, const char *name,
                                          opal_framework **framework);
 
 /** Gives the best module if `after` is NULL, and else the one that ranks after it.
  *
- *  Under OPAL_ALL_THAT_WORK the first call starts every component. Under OPAL_BEST_ONE a call
+ *  Under OPAL_ALL_THAT_WORK the first call starts every component. Under the other policies a call
  *  starts components only until one works, so asking past the winner loads the runner-up. Past the
  *  last module, `*module` is NULL and the status OPAL_OK. If there is none at all the status is
- *  OPAL_ERR_NOT_FOUND, and the error lists every verdict. Modules live as long as the context. */
+ *  OPAL_ERR_NOT_FOUND, and the error lists every verdict. Modules live as long as the context.
+ *
+ *  A component that stops the search, as the policy or its validate call says, gives
+ *  OPAL_ERR_SETTING if a setting is the cause, and else OPAL_ERR_DAMAGED. */
 OPAL_API opal_status opal_framework_select(opal_framework *framework, const opal_module *after,
                                            opal_module **module);
 
-/** Gives the first module of the named component, and starts no other. The status tells why not:
- *  OPAL_ERR_NOT_FOUND (not installed), OPAL_ERR_SETTING (excluded), OPAL_DECLINED, or
- *  OPAL_ERR_DAMAGED (it failed). */
+/** Gives the first module of the named component or instance, and starts no other. The status tells
+ *  why not: OPAL_ERR_NOT_FOUND (not installed), OPAL_ERR_SETTING (excluded, or its settings are not
+ *  valid), OPAL_DECLINED, or OPAL_ERR_DAMAGED (it failed). */
 OPAL_API opal_status opal_framework_require(opal_framework *framework, const char *component,
                                             opal_module **module);
 

@@ -6,6 +6,7 @@
 
 #include <opal/status.h>
 
+#include <stdbool.h>
 #include <stddef.h>
 
 OPAL_BEGIN_DECLS
@@ -26,8 +27,9 @@ typedef enum opal_log_level {
  *  that has something to say, on that call's thread, and must not call libopal. */
 typedef void opal_log_fn(void *arg, opal_log_level level, const char *message);
 
-/** How an embedder makes libopal its own. Set `size`, and leave zero what should keep its default.
- *  For each of the first five texts, "" means none. Everything is copied. */
+/** How an embedder makes libopal its own. Set `size`, and leave zero what should keep its default:
+ *  the host's declaration if there is one, and else what is shown here. For each of the first five
+ *  texts, "" means none. Everything is copied. */
 typedef struct opal_context_options {
     size_t size;                /**< sizeof(opal_context_options) */
     const char *env_prefix;     /**< "OPAL_MCA_" */
@@ -41,6 +43,12 @@ typedef struct opal_context_options {
     const char *const *command_line;
     opal_log_fn *log; /**< a line on stderr */
     void *log_arg;
+    /** OPAL_HOST_DECLARATION(name): the prefix, files, path and defaults that OPAL_HOST declares.
+     */
+    const struct opal_declaration *host;
+    /** For a tool that looks at another program: programs or libraries, and then NULL. The first
+     *  OPAL_HOST in them takes the place of `host`. See opal_context_read_host() for the rest. */
+    const char *const *host_files;
 } opal_context_options;
 
 /** Creates a context; `options` may be NULL. The environment is copied now. Files are read and
@@ -57,13 +65,34 @@ OPAL_API void opal_context_destroy(opal_context *context);
 OPAL_API opal_context *opal_context_retain(opal_context *context);
 
 /** Sets a parameter from text, above every source but the override file. The name and the value
- *  are validated when their framework opens; once it has, this call fails with OPAL_ERR_STATE. The
- *  mca_base_ parameters are frozen by the first call that reads any parameter. */
+ *  are validated when their framework opens. After that they are validated at once, and a bad one
+ *  changes nothing; only a live parameter or one of an instance that has not started may then be
+ *  set, and any other fails with OPAL_ERR_STATE. The mca_base_ parameters are frozen by the first
+ *  call that reads any parameter. */
 OPAL_API opal_status opal_param_set(opal_context *context, const char *name, const char *value);
 
-/** Gives a parameter's value as opal_info prints it. The text lives as long as the context. Loads
- *  no component. */
+/** Gives the value in force, in the form that opal_info prints, and a secret one too. The text
+ * lives as long as the context. Loads no component. */
 OPAL_API opal_status opal_param_get(opal_context *context, const char *name, const char **value);
+
+/** Something that opal_context_reload() found changed. Later releases may add fields at the end. */
+typedef struct opal_change {
+    const char *name;   /**< a parameter, or a component as "framework/component" */
+    const char *text;   /**< the whole change in one line, with no secret in it */
+    bool needs_restart; /**< what runs now goes on without it */
+} opal_change;
+
+/** The change lasts until this returns. It may call libopal. */
+typedef void opal_change_fn(void *arg, const opal_change *change);
+
+/** Reads the parameter files and the plugin path again, all or nothing. A bad value, an unreadable
+ *  line or file, or a running component's refusal is OPAL_ERR_SETTING, and changes nothing.
+ *
+ *  Otherwise live parameters take their new values and their components are told. Components that
+ *  have not started get all the new settings and files, and those that declined or failed may be
+ *  tried again. Each change then goes to `report`, which may be NULL; one that needs a restart is
+ *  logged as a warning too. It is not for a signal handler, nor for a component's own calls. */
+OPAL_API opal_status opal_context_reload(opal_context *context, opal_change_fn *report, void *arg);
 
 /** Gives an installed directory: "prefix", "bindir", "libdir", "libexecdir", "includedir",
  *  "datadir", "sysconfdir" or "pkglibdir" (the components). They follow the loaded library, so

@@ -13,11 +13,12 @@
  * OPAL_RANGE and its like. The types, and what the config struct holds for each:
  *
  *     int, verbosity   int            size       size_t        duration   int64_t, nanoseconds
- *     bool             bool           double     double
+ *     bool             bool           double     double        int64      int64_t
  *     enum             int, the choice's index   flags      unsigned, bit i for choice i
  *     string, path, files, dirs   const char *, never NULL
+ *     strings          const char *const *: the items of a comma list, and then NULL
  *
- * An int, size, duration or double whose default is "auto" accepts that word, and then holds
+ * An int, int64, size, duration or double whose default is "auto" accepts that word, and then holds
  * OPAL_AUTO converted to its type. */
 #ifndef OPAL_DECLARE_H
 #define OPAL_DECLARE_H
@@ -29,7 +30,7 @@
 OPAL_BEGIN_DECLS
 
 /** The version of this header's interface, which every manifest records. */
-#define OPAL_BASE_ABI OPAL_ABI(1, 0)
+#define OPAL_BASE_ABI OPAL_ABI(1, 1)
 
 #define OPAL_AUTO (-1)
 
@@ -42,6 +43,12 @@ OPAL_BEGIN_DECLS
 #define OPAL_DEPRECATED(names) "\0o" names
 /** A parameter that reports a fact: setting it to anything else is an error. */
 #define OPAL_READ_ONLY "\0r"
+/** It can change while its component runs, which must then read it through opal_config(). */
+#define OPAL_LIVE "\0v"
+/** Its value appears in no listing, template, log or error. */
+#define OPAL_SECRET "\0x"
+/** Its component does not start until something sets it, and not to "". Give "" as its default. */
+#define OPAL_REQUIRED "\0q"
 
 /** The table of a component or framework that has no parameters. */
 #define OPAL_NO_PARAMS(P)
@@ -52,14 +59,30 @@ OPAL_BEGIN_DECLS
         PARAMS(OPAL_MEMBER_) \
     }
 
+/** A table of counters has rows C(kind, name, help), with a kind as in opal_counter_info. Put
+ *  OPAL_COUNTERS(TABLE) after the summary text of OPAL_COMPONENT or OPAL_FRAMEWORK. Then
+ *  `self->counters` points to an OPAL_COUNTER_SET(TABLE), whose members opal_count() takes. */
+#define OPAL_COUNTERS(TABLE) TABLE(OPAL_COUNTER_ROW_)
+#define OPAL_COUNTER_SET(TABLE)     \
+    struct {                        \
+        TABLE(OPAL_COUNTER_MEMBER_) \
+    }
+
+typedef struct opal_counter {
+    alignas(8) int64_t value;
+} opal_counter;
+
+/** After a framework's summary text: its components run once in a context, with no instances. */
+#define OPAL_NO_INSTANCES "\0I"
+
 typedef struct opal_component opal_component;
 
-/** A component's life: open, query, init, close. Any may be NULL, but one with no init declines.
- *  A framework may have open and close.
+/** A component's life: validate, open, query, init, any number of changed, and close. Any may be
+ *  NULL, but one with no init declines. A framework may have all but query and init.
  *
- *  To decline quietly, as when hardware is absent, return OPAL_FAIL(OPAL_DECLINED, why). To decline
- *  because of a user's setting, use OPAL_ERR_SETTING: that is a warning. Any other status is a
- *  failure, and a warning too. */
+ *  To decline quietly, as when hardware is absent, return OPAL_FAIL(OPAL_DECLINED, why). To refuse
+ * a user's setting, use OPAL_ERR_SETTING. Any other status is a failure, as is a C++ exception. The
+ *  framework's policy says whether the search goes on after those two, with a warning. */
 typedef struct opal_calls {
     /** Adds the component's modules with opal_module_add(). */
     opal_status (*init)(opal_component *self);
@@ -69,6 +92,18 @@ typedef struct opal_calls {
     opal_status (*open)(opal_component *self);
     /** Runs once open has succeeded, however far query and init came. */
     void (*close)(opal_component *self);
+    /** Checks the parameters in `self->config` against each other, and changes nothing. It runs
+     *  before open, before new values are accepted, and in opal_context_check(), always with a
+     *  `self` of its own that has no state. A failure is an error under every policy, except that
+     *  OPAL_DECLINED means "valid, but not for this machine", of which only a check warns. */
+    opal_status (*validate)(opal_component *self);
+    /** Tells a running component that live parameters have changed. `before` is its former config
+     *  struct. It runs on the thread that made the change, while others may be in its modules. */
+    void (*changed)(opal_component *self, const void *before);
+    /** The macros set this in C++. It makes the only call in `one`, and catches what that throws.
+     */
+    opal_status (*guard)(const struct opal_calls *one, opal_component *self, const void *argument,
+                         int *priority);
 } opal_calls;
 
 /** The start of a manifest, in the byte order of its binary. Fields of text follow it up to
@@ -94,7 +129,8 @@ typedef struct opal_declaration {
 } opal_declaration;
 
 /** Declares a component, for the file mca_<framework>_<name>.so or to be built in. The last
- *  arguments initialise its opal_calls. Names are in lower case, and a framework's has no `_`. */
+ *  arguments initialise its opal_calls, in any order. Names are in lower case, and a framework's
+ * has no `_`. */
 #define OPAL_COMPONENT(framework, name, abi, version, priority, flags, summary, PARAMS, ...)       \
     OPAL_DECLARE_(opal_manifest_##framework##_##name, opal_declaration_##framework##_##name,       \
                   "F" #framework "\0N" #name "\0V" version "\0S" summary, abi, priority, flags, 0, \
@@ -113,6 +149,23 @@ typedef struct opal_declaration {
 #define OPAL_EXTERN_DECLARATION(framework, name) \
     OPAL_EXTERN_ const opal_declaration opal_declaration_##framework##_##name
 
+/** Declares where a host's settings come from, once, so that `opal_info --host` knows it too. Give
+ *  OPAL_HOST_DECLARATION(name) as `host` in opal_context_options, whose fields these stand for:
+ *
+ *      OPAL_HOST(digest, OPAL_HOST_ENV_PREFIX("DIGEST_") OPAL_HOST_USER_FILE("~/.digest.conf")
+ *                        OPAL_HOST_DEFAULT("checksum_base_block", "1m"));
+ */
+#define OPAL_HOST(name, fields)                                                              \
+    OPAL_DECLARE_(opal_host_manifest_##name, opal_host_##name, "H" #name fields, 0, 0, 0, 0, \
+                  OPAL_NO_PARAMS, .open = NULL)
+#define OPAL_HOST_ENV_PREFIX(prefix) "\0E" prefix
+#define OPAL_HOST_USER_FILE(path) "\0U" path
+#define OPAL_HOST_SYSTEM_FILE(path) "\0Y" path
+#define OPAL_HOST_OVERRIDE_FILE(path) "\0O" path
+#define OPAL_HOST_COMPONENT_PATH(path) "\0L" path
+#define OPAL_HOST_DEFAULT(name, value) "\0D" name "\0=" value
+#define OPAL_HOST_DECLARATION(name) (&opal_host_##name)
+
 /* What follows is how the macros work, and no interface. */
 
 #ifdef __cplusplus
@@ -123,6 +176,7 @@ typedef struct opal_declaration {
 
 #define OPAL_TYPE_int_ int
 #define OPAL_TYPE_verbosity_ int
+#define OPAL_TYPE_int64_ int64_t
 #define OPAL_TYPE_size_ size_t
 #define OPAL_TYPE_duration_ int64_t
 #define OPAL_TYPE_bool_ bool
@@ -130,6 +184,7 @@ typedef struct opal_declaration {
 #define OPAL_TYPE_enum_ int
 #define OPAL_TYPE_flags_ unsigned
 #define OPAL_TYPE_string_ const char *
+#define OPAL_TYPE_strings_ const char *const *
 #define OPAL_TYPE_path_ const char *
 #define OPAL_TYPE_files_ const char *
 #define OPAL_TYPE_dirs_ const char *
@@ -145,6 +200,36 @@ typedef struct opal_declaration {
 #define OPAL_ROW_TEXT_(type, name, initial, level, help) \
     OPAL_ROW_(#type, #name, initial, #level, help),
 
+#define OPAL_COUNTER_ROW_(kind, name, help) "\0C" #name "\0k" #kind "\0?" help
+#define OPAL_COUNTER_MEMBER_(kind, name, help) opal_counter name;
+
+/* Makes the only call in `one`. */
+static inline opal_status opal_call_(const opal_calls *one, opal_component *self,
+                                     const void *argument, int *priority) {
+    if (one->init)
+        return one->init(self);
+    if (one->query)
+        return one->query(self, (const char *)argument, priority);
+    if (one->changed)
+        one->changed(self, argument);
+    else
+        one->close(self);
+    return OPAL_OK;
+}
+
+/* Calls may be left out, and named with designators before C++20. */
+/* clang-format off */
+#define OPAL_QUIET_BEGIN_                                              \
+    _Pragma("GCC diagnostic push")                                     \
+    _Pragma("GCC diagnostic ignored \"-Wpragmas\"")                    \
+    _Pragma("GCC diagnostic ignored \"-Wunknown-warning-option\"")     \
+    _Pragma("GCC diagnostic ignored \"-Wmissing-field-initializers\"") \
+    _Pragma("GCC diagnostic ignored \"-Wpedantic\"")                   \
+    _Pragma("GCC diagnostic ignored \"-Wc++20-designator\"")           \
+    _Pragma("GCC diagnostic ignored \"-Wc++20-extensions\"")
+/* clang-format on */
+#define OPAL_QUIET_END_ _Pragma("GCC diagnostic pop")
+
 /* The manifest is exported so that no linker drops it. */
 #define OPAL_DECLARE_(manifest, declaration, names, abi, priority, flags, ops_size, PARAMS, ...) \
     struct manifest##_layout {                                                                   \
@@ -159,8 +244,19 @@ typedef struct opal_declaration {
         {OPAL_MANIFEST_MAGIC, sizeof(manifest), OPAL_BASE_ABI, abi, priority, flags, ops_size},  \
         names,                                                                                   \
         PARAMS(OPAL_ROW_TEXT_)};                                                                 \
-    const opal_declaration declaration = {sizeof(opal_declaration), &(manifest).head, {__VA_ARGS__}}
+    OPAL_QUIET_BEGIN_                                                                            \
+    const opal_declaration declaration = {sizeof(opal_declaration), &(manifest).head,            \
+                                          OPAL_CALLS_(__VA_ARGS__)};                             \
+    OPAL_QUIET_END_                                                                              \
+    struct manifest##_layout
 
 OPAL_END_DECLS
+
+#ifdef __cplusplus
+#include <opal/declare_cxx.h>
+#else
+#define OPAL_CALLS_(...) \
+    { __VA_ARGS__ }
+#endif
 
 #endif

@@ -23,13 +23,17 @@ enum {
     OPAL_THREAD_SAFE = 1 << 0,      /**< several threads may use it */
     OPAL_HIDDEN_THREADS = 1 << 1,   /**< it, or a library under it, starts threads */
     OPAL_CHECKPOINT_READY = 1 << 2, /**< it survives a checkpoint and restart of the process */
-    OPAL_ON_REQUEST = 1 << 3        /**< it is used only when the selection list or hint names it */
+    OPAL_ON_REQUEST = 1 << 3,       /**< it is used only when the selection list or hint names it */
+    OPAL_SAFE_TO_LOAD = 1 << 4      /**< a strict check may load it unasked, to run its validate */
 };
 
-/** How a framework chooses among its components. */
+/** How a framework chooses among its components. All but OPAL_ALL_THAT_WORK take the first that
+ *  works, in priority order, and leave the rest unloaded. They differ in what stops the search. */
 typedef enum opal_policy {
-    OPAL_BEST_ONE = 0, /**< the first that works, in priority order; the rest stay unloaded */
-    OPAL_ALL_THAT_WORK = 1
+    OPAL_BEST_ONE = 0, /**< a component that refuses a user's setting stops it */
+    OPAL_ALL_THAT_WORK = 1,
+    OPAL_BEST_THAT_WORKS = 2, /**< it falls through to the next component */
+    OPAL_BEST_OR_NONE = 3     /**< a refusal stops it, and so does a failure or a damaged plugin */
 } opal_policy;
 
 typedef enum opal_verdict {
@@ -41,10 +45,14 @@ typedef enum opal_verdict {
     OPAL_VERDICT_FAILED
 } opal_verdict;
 
+/** What a description shows in place of a secret parameter's value, unless that is empty. */
+#define OPAL_HIDDEN_VALUE "(secret)"
+
 /** One place that gives a parameter a value. */
 typedef struct opal_setting_info {
     const struct opal_setting_info *next; /**< the next weaker one */
-    const char *name;                     /**< as written there: perhaps a synonym */
+    const char
+        *name; /**< as written there: perhaps a synonym, or for an instance its component's */
     const char *text;
     const char *source; /**< "file (PATH:LINE)", "environment", "command line" or "API" */
 } opal_setting_info;
@@ -52,8 +60,9 @@ typedef struct opal_setting_info {
 typedef struct opal_param_info {
     const struct opal_param_info *next;
     const char *name;
-    /** "int", "size", "duration", "double", "bool", "verbosity", "enum", "flags", "string", "path",
-     *  "files" (a comma list of paths), "dirs" (a colon list) or "selection". */
+    /** "int", "int64", "size", "duration", "double", "bool", "verbosity", "enum", "flags",
+     * "string", "strings" (a comma list), "path", "files" (a comma list of paths), "dirs" (a colon
+     * list), "selection" or "filter". */
     const char *type;
     const char *help;
     const char *accepts;       /**< in words, with the range or the choices */
@@ -61,14 +70,29 @@ typedef struct opal_param_info {
     const char *synonyms;      /**< with commas */
     const char *deprecated;    /**< old names that still work, with commas */
     const char *default_value; /**< the embedder's, else the component's; in the form of `value` */
-    const char *value;         /**< canonical; as it was written if `error` is set */
-    const char *source;        /**< "default", or the winning setting's source */
-    const char *error;         /**< why the value is refused, or NULL */
+    const char *value;         /**< in force, and canonical; as it was written if `error` is set */
+    /** "default", or the source of that value. Two selection lists that combine give "A and B". */
+    const char *source;
+    const char *error;                 /**< why the value is refused, or NULL */
     const opal_setting_info *settings; /**< strongest first */
     int level;                         /**< 1 (any user) to 9 (its developers) */
     bool read_only;
     bool environment_only; /**< a file cannot set it, since it says which files are read */
+    bool live;             /**< it can change while its component runs */
+    bool secret;           /**< its texts here are OPAL_HIDDEN_VALUE or "" */
+    bool required;
+    const char *pending;   /**< the value that a restart would give it, if that differs; or NULL */
+    const char *no_effect; /**< why its component cannot be used with these settings, or NULL */
 } opal_param_info;
+
+typedef struct opal_counter_info {
+    const struct opal_counter_info *next; /**< NULL in opal_context_counters() */
+    const char *name;                     /**< <framework>_<component>_<name> */
+    /** "events", "bytes" or "time" (nanoseconds), which only grow; or "level", which also falls. */
+    const char *kind;
+    const char *help;
+    int64_t value; /**< 0 until its component has started */
+} opal_counter_info;
 
 typedef struct opal_component_info {
     const struct opal_component_info *next;
@@ -83,6 +107,8 @@ typedef struct opal_component_info {
     uint32_t base_abi, framework_abi; /**< what it was built against; 0 if it cannot be read */
     unsigned flags;
     opal_verdict verdict;
+    const char *instance_of; /**< the component of which this is an instance, or NULL */
+    const opal_counter_info *counters;
 } opal_component_info;
 
 typedef struct opal_framework_info {
@@ -90,17 +116,18 @@ typedef struct opal_framework_info {
     const char *name; /**< "mca", the first, holds the base layer's own parameters */
     const char *summary;
     const opal_param_info *params;         /**< its own: those of the component "base" */
-    const opal_component_info *components; /**< by name */
+    const opal_component_info *components; /**< by name, and their instances among them */
     uint32_t abi;
     opal_policy policy;
     bool declared; /**< false if it is known only from its components' files */
+    const opal_counter_info *counters;
 } opal_framework_info;
 
 /** A parameter file that was tried. */
 typedef struct opal_file_info {
     const struct opal_file_info *next;
     const char *path;
-    const char *role;    /**< "override", "tune", "listed", "user" or "system" */
+    const char *role;    /**< "override", "tune", "listed", "user", "site" or "system" */
     const char *problem; /**< why it was not read, or NULL */
     size_t settings;     /**< how many it holds */
 } opal_file_info;
@@ -108,6 +135,8 @@ typedef struct opal_file_info {
 typedef struct opal_description {
     const opal_framework_info *frameworks; /**< by name, after "mca" */
     const opal_file_info *files;           /**< strongest first */
+    const char *host;                      /**< the name in OPAL_HOST, or NULL */
+    const char *env_prefix;
 } opal_description;
 
 /** Takes a snapshot of one framework, or of all if `framework` is NULL. It reads manifests, runs no
@@ -123,13 +152,31 @@ OPAL_API void opal_description_destroy(opal_description *description);
 /** "selected", "outranked", "excluded", "declined", "failed", or "untried". */
 OPAL_API const char *opal_verdict_name(opal_verdict verdict);
 
+/** Reads a counter by its full name. One whose component has not started is 0. */
+OPAL_API opal_status opal_counter_get(opal_context *context, const char *name, int64_t *value);
+
+/** Receives a counter, which lasts until it returns. It must not call libopal. */
+typedef void opal_counter_fn(void *arg, const opal_counter_info *counter);
+
+/** Passes on each counter of the open frameworks, and of the components that have ever started. It
+ *  reads no file, allocates nothing, and never waits for a component's call. */
+OPAL_API void opal_context_counters(opal_context *context, opal_counter_fn *visit, void *arg);
+
 enum {
-    /** Also warn of what does no harm: skipped `-x` options, plugins that are shadowed or
-     *  misnamed, and damaged ones whatever mca_base_component_show_load_errors says. */
+    /** Also warn of what does no harm: skipped `-x` options, near misses of the environment prefix,
+     *  plugins that are shadowed or misnamed, and damaged ones whatever
+     *  mca_base_component_show_load_errors says. Run the validate calls of components that have
+     *  OPAL_SAFE_TO_LOAD and a setting. */
     OPAL_CHECK_STRICT = 1 << 0,
     /** Also load and unload every plugin, which runs its constructors but none of its operations,
      *  so that a missing dependency or symbol becomes its `problem`. It warns of misnamed ones. */
-    OPAL_CHECK_LOAD = 1 << 1
+    OPAL_CHECK_LOAD = 1 << 1,
+    /** Also run the validate calls of the frameworks, and of the components that are not excluded,
+     *  loading those that are plugins. */
+    OPAL_CHECK_VALIDATE = 1 << 2,
+    /** The settings are a whole configuration, so a required parameter must be set: a framework's,
+     *  an instance's, and that of a component that is named, has a setting or is tried first. */
+    OPAL_CHECK_REQUIRED = 1 << 3
 };
 
 /** Validates every setting and plugin against all manifests, and the names that belong to no known
