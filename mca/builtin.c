@@ -1,5 +1,5 @@
 /* Creating a context, with libopal's own frameworks declared to it as a host's would be. */
-#include "mca/base/base.h"
+#include "mca/base/context.h"
 
 #define FRAMEWORKS(X) X(device, base) X(job, base) X(shmem, base) X(transport, base)
 

@@ -118,12 +118,6 @@ static bool take_word(opal__span *rest, opal__span *word) {
     return found != UNCLOSED;
 }
 
-static void give_setting(const opal__config_reader *reader, size_t line, opal__span name,
-                         opal__span value) {
-    opal__span_skip(&name, reader->env_prefix);
-    reader->setting(reader->arg, line, name, value);
-}
-
 static const char open_quote[] = "a quote is not closed";
 
 /* Reads `--mca NAME VALUE` and `-x VAR` options, and tells `reader` unless it is NULL. Returns why
@@ -144,7 +138,7 @@ static const char *parse_options(const opal__config_reader *reader, size_t line,
                 return kind ? "--mca needs a name and a value" : "-x needs a variable";
         }
         if (reader && kind)
-            give_setting(reader, line, operands[0], operands[1]);
+            reader->setting(reader->arg, line, operands[0], operands[1]);
         else if (reader)
             reader->variable(reader->arg, line, operands[0]);
     }
@@ -172,7 +166,7 @@ static const char *parse_assignment(const opal__config_reader *reader, size_t li
         return open_quote;
     if (found == QUOTED && rest.length)
         return "there is text after the closing quote";
-    give_setting(reader, line, name, value);
+    reader->setting(reader->arg, line, name, value);
     return NULL;
 }
 

@@ -11,7 +11,6 @@ enum { OPAL_CONFIG_FILE_MAX = 16 << 20, OPAL_CONFIG_LINE_MAX = 1 << 20 };
 
 /* Who is told what a file holds. Lines count from 1. */
 typedef struct opal__config_reader {
-    const char *env_prefix; /* dropped from the start of a name */
     void (*setting)(void *arg, size_t line, opal__span name, opal__span value);
     void (*variable)(void *arg, size_t line, opal__span text); /* a `-x` option */
     void (*unreadable)(void *arg, size_t line, const char *why);

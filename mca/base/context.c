@@ -1,10 +1,16 @@
-/* A context's life, its lock and its log. */
-#include "mca/base/base.h"
+#include "mca/base/context.h"
 
+#include "mca/base/files.h"
+#include "mca/base/framework.h"
+#include "mca/base/instance.h"
+#include "mca/base/manifest.h"
+#include "mca/base/paths.h"
+#include "mca/base/registry.h"
+#include "mca/base/settings.h"
+#include "mca/base/turn.h"
 #include "opal/util/options.h"
 #include "opal/util/os.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #define PARAMS(P)                                                                                 \
@@ -17,63 +23,88 @@
           OPAL_ENVIRONMENT_ONLY)                                                                  \
     P(dirs, component_path, "SYSTEM_DEFAULT", 2,                                                  \
       "Directories to look for components in; the first wins, and SYSTEM_DEFAULT stands for the " \
-      "usual ones" OPAL_SYNONYMS("mca_component_path"))                                           \
-    P(bool, component_show_load_errors, "true", 3,                                                \
-      "Warn of a plugin that cannot be loaded" OPAL_SYNONYMS("mca_component_show_load_errors"))
+      "usual ones" OPAL_SYNONYMS("mca_component_path") OPAL_LIVE)                                 \
+    P(filter, component_show_load_errors, "true", 3,                                              \
+      "Which plugins draw a warning if they cannot be loaded" OPAL_SYNONYMS(                      \
+          "mca_component_show_load_errors") OPAL_LIVE)
 
 /* A parameter that says which files are read cannot come from one. */
 #define OPAL_ENVIRONMENT_ONLY "\0e"
 
-OPAL_FRAMEWORK(mca, OPAL_BASE_ABI, char, OPAL_BEST_ONE, "Parameters, manifests and the loader",
-               PARAMS, .open = NULL);
+OPAL_FRAMEWORK(mca, OPAL_BASE_ABI, char, OPAL_BEST_ONE,
+               "Parameters, manifests and the loader" OPAL_NO_INSTANCES, PARAMS, .open = NULL);
 
 const char *opal_library_version(void) {
     return OPAL_LIBRARY_VERSION;
 }
 
-static void log_to_stderr(void *arg, opal_log_level level, const char *message) {
-    (void)arg;
-    const char *kind = level == OPAL_LOG_WARNING ? "warning: " : "";
-    fprintf(stderr, "libopal: %s%s\n", level == OPAL_LOG_ERROR ? "error: " : kind, message);
+/* ---- Declarations ---- */
+
+static opal_status declare(opal_context *context, const void *bytes,
+                           const opal_declaration *declaration) {
+    opal__manifest manifest;
+    opal_status status = opal__manifest_at(&context->arena, bytes, &manifest);
+    if (status)
+        return OPAL_FAIL(status, "a declaration is refused: %s", opal_last_error());
+    if (manifest.host.name)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "%s is a host; give it as `host` in the options",
+                         manifest.host.name);
+    return opal__registry_declare(context, &manifest, declaration);
 }
 
-void opal__context_log(const opal_context *context, opal_log_level level, const char *format, ...) {
-    char line[OPAL_LINE_MAX];
-    OPAL_FORMAT_LINE(line, format);
-    context->options.log(context->options.log_arg, level, line);
+/* An instance may have been waiting for what is declared now. */
+static opal_status end_declarations(opal_context *context, opal_status status) {
+    if (context->started && !context->arena.exhausted && !status)
+        opal__instances_update(context);
+    return opal__context_leave(context, status);
 }
 
-void opal_log(const opal_component *self, opal_log_level level, const char *format, ...) {
-    const opal__component *component = (const opal__component *)self;
-    const opal__framework *framework = component->framework;
-    if (framework->verbosity < (level == OPAL_LOG_WARNING ? 0 : (int)level))
-        return;
-
-    int error = errno;
-    char line[OPAL_LINE_MAX];
-    OPAL_FORMAT_LINE(line, format);
-    bool own = component == &framework->base;
-    opal__context_log(self->context, level, "%s%s%s: %s", framework->name, own ? "" : "/",
-                      own ? "" : self->name, line);
-    errno = error;
+opal_status opal_context_declare(opal_context *context, const opal_declaration *declaration) {
+    if (!context || !declaration)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_declare was given NULL");
+    opal__context_lock(context);
+    return end_declarations(context, declare(context, declaration->manifest, declaration));
 }
 
-opal_status opal__context_enter(opal_context *context) {
-    pthread_mutex_lock(&context->lock);
-    if (!context->files_read && !context->arena.exhausted) {
-        context->files_read = true;
-        opal__settings_read_files(context);
-        opal__registry_scan(context);
+/* Reads another program's manifests. It looks for the host's if `host` is given, and else declares
+ * the others. */
+static opal_status read_program(opal_context *context, const char *file, opal__host *host) {
+    opal__span section;
+    opal__manifest manifest;
+    opal_status status = opal__manifest_section(&context->arena, file, &section);
+    while (!status || status == OPAL_ERR_EXISTS) { /* a static host holds ours too */
+        status = opal__manifest_next(&context->arena, &section, &manifest);
+        if (status == OPAL_ERR_NOT_FOUND)
+            return OPAL_OK;
+        if (!status && host && !host->name)
+            *host = manifest.host;
+        else if (!status && !host && !manifest.host.name)
+            status = opal__registry_declare(context, &manifest, NULL);
     }
-    return context->arena.exhausted ? OPAL_ERR_NO_MEMORY : OPAL_OK;
+    return OPAL_FAIL(status, "%s: %s", file, opal_last_error());
 }
 
-opal_status opal__context_leave(opal_context *context, opal_status status) {
-    if (context->arena.exhausted)
-        status = OPAL_FAIL(OPAL_ERR_NO_MEMORY,
-                           "out of memory; this context is incomplete, so destroy it");
-    pthread_mutex_unlock(&context->lock);
-    return status;
+opal_status opal_context_read_host(opal_context *context, const char *file) {
+    if (!context || !file)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_read_host was given NULL");
+    opal__context_lock(context);
+    return end_declarations(context, read_program(context, file, NULL));
+}
+
+/* ---- Options ---- */
+
+static opal_status find_host(opal_context *context, const opal_context_options *options,
+                             opal__host *host) {
+    opal_status status = OPAL_OK;
+    for (const char *const *file = options->host_files; file && *file && !status; file++)
+        status = read_program(context, *file, host);
+    if (status || host->name || !options->host)
+        return status;
+    opal__manifest manifest;
+    if ((status = opal__manifest_at(&context->arena, options->host->manifest, &manifest)))
+        return OPAL_FAIL(status, "`host` is refused: %s", opal_last_error());
+    *host = manifest.host;
+    return host->name ? OPAL_OK : OPAL_FAIL(OPAL_ERR_ARGUMENT, "`host` is not from OPAL_HOST");
 }
 
 static opal_status check_pairs(const char *const *pairs, const char *field) {
@@ -83,31 +114,58 @@ static opal_status check_pairs(const char *const *pairs, const char *field) {
     return OPAL_OK;
 }
 
-/* Our copy of an option's text, or of its default, which may lie in an installed directory. */
-static const char *keep(opal_context *context, const char *given, const char *folder,
-                        const char *otherwise) {
+/* Our copy of an option, else of the host's, else of the default, which may lie in an installed
+ * directory. */
+static const char *keep(opal_context *context, const char *given, const char *declared,
+                        const char *folder, const char *otherwise) {
+    given = given ? given : declared;
     if (given || !folder)
         return opal__arena_copy(&context->arena, given ? given : otherwise);
     folder = opal__path(context, folder);
     return folder ? opal__arena_printf(&context->arena, "%s/%s", folder, otherwise) : NULL;
 }
 
-static void take_options(opal_context *context, opal_context_options options) {
-    options.env_prefix = keep(context, options.env_prefix, NULL, "OPAL_MCA_");
-    options.user_file = keep(context, options.user_file, NULL, "~/.opal/mca-params.conf");
-    options.system_file = keep(context, options.system_file, "sysconfdir", "opal-mca-params.conf");
-    options.override_file =
-        keep(context, options.override_file, "sysconfdir", "opal-mca-params-override.conf");
-    options.component_path = keep(context, options.component_path, NULL, "SYSTEM_DEFAULT");
-    options.log = options.log ? options.log : log_to_stderr;
-    context->options = options;
-    context->home = opal__os_home(&context->arena);
+static opal_status take_options(opal_context *context, const opal_context_options *given) {
+    opal__host host = {.name = NULL};
+    opal_status status;
+    if ((status = check_pairs(given->defaults, "defaults")) ||
+        (status = check_pairs(given->command_line, "command_line")) ||
+        (status = find_host(context, given, &host)))
+        return status;
+    context->options = (opal_context_options){
+        .env_prefix = keep(context, given->env_prefix, host.env_prefix, NULL, "OPAL_MCA_"),
+        .user_file =
+            keep(context, given->user_file, host.user_file, NULL, "~/.opal/mca-params.conf"),
+        .system_file = keep(context, given->system_file, host.system_file, "sysconfdir",
+                            "opal-mca-params.conf"),
+        .override_file = keep(context, given->override_file, host.override_file, "sysconfdir",
+                              "opal-mca-params-override.conf"),
+        .component_path =
+            keep(context, given->component_path, host.component_path, NULL, "SYSTEM_DEFAULT"),
+        .log = given->log,
+        .log_arg = given->log_arg};
+    context->host = opal__arena_copy(&context->arena, host.name);
+    context->places.home = opal__os_home(&context->arena);
     if (context->arena.exhausted)
-        return;
+        return OPAL_FAIL_MEMORY();
 
-    opal__settings_take_pairs(context, options.defaults, OPAL__DEFAULTS, "default");
-    opal__settings_take_pairs(context, options.command_line, OPAL__CALLER, "command line");
+    opal__settings_take_pairs(context, host.defaults, OPAL__DEFAULTS, "default");
+    opal__settings_take_pairs(context, given->defaults, OPAL__DEFAULTS, "default");
+    opal__settings_take_pairs(context, given->command_line, OPAL__CALLER, "command line");
     opal__settings_take_environment(context);
+    return OPAL_OK;
+}
+
+/* ---- Creating and destroying ---- */
+
+static opal_context *allocate(void) {
+    opal_context *context = calloc(1, sizeof *context);
+    if (!context)
+        return NULL;
+    opal__turns_init(context);
+    context->references = 1;
+    opal__list_init(&context->closing);
+    return context;
 }
 
 opal_status opal__context_create(const opal_context_options *given, opal_context **created) {
@@ -115,25 +173,14 @@ opal_status opal__context_create(const opal_context_options *given, opal_context
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_create needs a place for the context");
     *created = NULL;
     opal_context_options options;
-    opal_status status;
-    if ((status = OPAL_OPTIONS_COPY(&options, given, opal_context_options)) ||
-        (status = check_pairs(options.defaults, "defaults")) ||
-        (status = check_pairs(options.command_line, "command_line")))
+    opal_status status = OPAL_OPTIONS_COPY(&options, given, opal_context_options);
+    if (status)
         return status;
-
-    opal_context *context = calloc(1, sizeof *context);
+    opal_context *context = allocate();
     if (!context)
         return OPAL_FAIL_MEMORY();
-    pthread_mutexattr_t recursive;
-    pthread_mutexattr_init(&recursive);
-    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(&context->lock, &recursive);
-    pthread_mutexattr_destroy(&recursive);
-    context->references = 1;
-    opal__list_init(&context->closing);
-
-    take_options(context, options);
-    if ((status = opal_context_declare(context, OPAL_DECLARATION(mca, base)))) {
+    if ((status = take_options(context, &options)) ||
+        (status = opal_context_declare(context, OPAL_DECLARATION(mca, base)))) {
         opal_context_destroy(context);
         return status;
     }
@@ -141,29 +188,46 @@ opal_status opal__context_create(const opal_context_options *given, opal_context
     return OPAL_OK;
 }
 
+opal_context *opal__context_clone(const opal_context *original) {
+    opal_context *clone = allocate();
+    if (!clone)
+        return NULL;
+    clone->options = original->options;
+    clone->places = original->places;
+    for (const opal__setting *each = original->given.first; each; each = each->next)
+        opal__settings_add(clone, *each);
+    for (opal__framework *framework = original->frameworks; framework; framework = framework->next)
+        OPAL_EACH_PART (part, framework)
+            if (part->manifest.bytes && !part->file && !part->parent && !clone->arena.exhausted)
+                declare(clone, part->manifest.bytes, NULL);
+    return clone;
+}
+
 opal_context *opal_context_retain(opal_context *context) {
-    pthread_mutex_lock(&context->lock);
+    opal__context_lock(context);
     context->references++;
-    pthread_mutex_unlock(&context->lock);
+    opal__context_unlock(context);
     return context;
 }
 
 void opal_context_destroy(opal_context *context) {
     if (!context)
         return;
-    pthread_mutex_lock(&context->lock);
+    opal__context_lock(context);
     /* The last reference stands while the frameworks close, since they may take and drop more. */
     bool last = context->references == 1;
     while (last && !opal__list_empty(&context->closing))
         opal__framework_close(OPAL_CONTAINER(context->closing.prev, opal__framework, closing));
     context->references--;
-    pthread_mutex_unlock(&context->lock);
+    opal__context_unlock(context);
     if (!last)
         return;
 
-    opal__table_free(&context->by_name);
+    opal__reading_free(&context->reading);
+    opal__table_free(&context->given.by_name);
     opal__table_free(&context->params);
+    opal__table_free(&context->interned);
     opal__arena_free(&context->arena);
-    pthread_mutex_destroy(&context->lock);
+    opal__turns_destroy(context);
     free(context);
 }

@@ -1,5 +1,12 @@
 /* Snapshots of a context, for opal_context_describe(). */
-#include "mca/base/base.h"
+#include "mca/base/counters.h"
+#include "mca/base/entry.h"
+#include "mca/base/param.h"
+#include "mca/base/plugins.h"
+#include "mca/base/policy.h"
+#include "mca/base/settings.h"
+#include "mca/base/spelling.h"
+#include "mca/base/turn.h"
 
 #include <stdlib.h>
 
@@ -15,11 +22,33 @@ typedef struct snapshot {
             (tail) = (void *)&(*(tail))->next;                                             \
     } while (0)
 
-static opal_param_info describe_param(const opal_context *context, opal__arena *arena,
-                                      const opal__param *param) {
+static const char *shown(opal__arena *arena, const opal__param *param, const char *text) {
+    return opal__arena_copy(arena, opal__param_shown(param, text));
+}
+
+/* Lists the settings, and takes the host's default out of them. */
+static void describe_settings(opal__arena *arena, const opal__param *param, opal_param_info *info) {
+    const opal_context *context = param->owner->self.context;
+    const opal__setting *initial = NULL;
+    const opal_setting_info **tail = &info->settings;
+    for (opal__setting **each = opal__settings_of(context, arena, param); *each; each++) {
+        opal_setting_info setting = {.name = opal__arena_copy(arena, (*each)->written),
+                                     .text = shown(arena, param, (*each)->text),
+                                     .source = opal__arena_copy(arena, (*each)->source)};
+        if ((*each)->tier == OPAL__DEFAULTS)
+            initial = initial ? initial : *each;
+        else if (!param->environment_only || !(*each)->file)
+            APPEND(arena, tail, setting);
+    }
+    info->default_value =
+        shown(arena, param, opal__param_read(context, arena, param, initial).as.text);
+}
+
+static opal_param_info describe_param(opal__arena *arena, const opal__param *param) {
     char accepts[1024];
     opal__domain_describe(&param->domain, accepts, sizeof accepts);
-    opal__resolved resolved = opal__param_resolve(context, arena, param);
+    opal__held latest = opal__param_resolve(param->owner->self.context, arena, param).as;
+    opal__held now = param->owner->holds ? param->held : latest;
     opal_param_info info = {
         .name = opal__arena_copy(arena, param->name),
         .type = opal__arena_copy(arena, param->type),
@@ -28,40 +57,72 @@ static opal_param_info describe_param(const opal_context *context, opal__arena *
         .choices = opal__arena_copy(arena, param->domain.choices),
         .synonyms = opal__arena_copy(arena, param->synonyms),
         .deprecated = opal__arena_copy(arena, param->deprecated),
-        .value = opal__arena_copy(arena, resolved.text),
-        .source = opal__arena_copy(arena, resolved.setting ? resolved.setting->source : "default"),
-        .error = resolved.error,
+        .value = shown(arena, param, now.text),
+        .source = opal__arena_copy(arena, now.source),
+        .error = opal__arena_copy(arena, now.error),
         .level = param->level,
         .read_only = param->read_only,
-        .environment_only = param->environment_only};
-
-    opal__setting **settings = opal__settings_of(context, arena, param);
-    const opal_setting_info **tail = &info.settings;
-    for (; *settings && (*settings)->tier != OPAL__DEFAULTS; settings++) {
-        opal_setting_info setting = {.name = opal__arena_copy(arena, (*settings)->written),
-                                     .text = opal__arena_copy(arena, (*settings)->text),
-                                     .source = opal__arena_copy(arena, (*settings)->source)};
-        if (!param->environment_only || !(*settings)->file)
-            APPEND(arena, tail, setting);
-    }
-    if (resolved.setting != *settings)
-        resolved = opal__param_read(context, arena, param, *settings);
-    info.default_value = opal__arena_copy(arena, resolved.text);
+        .environment_only = param->environment_only,
+        .live = param->live,
+        .secret = param->secret,
+        .required = param->required,
+        .pending = strcmp(now.text, latest.text) != 0 ? shown(arena, param, latest.text) : NULL};
+    describe_settings(arena, param, &info);
     return info;
 }
 
-static const opal_param_info *describe_params(opal__arena *arena, const opal__component *owner) {
+static const opal_param_info *describe_params(opal__arena *arena, const opal__component *owner,
+                                              const char *no_effect) {
     const opal_param_info *first = NULL, **tail = &first;
     for (const opal__param *param = owner->manifest.params; param; param = param->next) {
-        opal_param_info info = describe_param(owner->self.context, arena, param);
+        opal_param_info info = describe_param(arena, param);
+        info.no_effect = no_effect;
         APPEND(arena, tail, info);
     }
     return first;
 }
 
-static opal_component_info describe_component(opal__arena *arena, opal__component *component) {
+typedef struct counter_list {
+    opal__arena *arena;
+    const opal_counter_info **tail;
+} counter_list;
+
+static void append_counter(void *arg, const opal_counter_info *counter) {
+    counter_list *list = arg;
+    opal_counter_info info = {.name = opal__arena_copy(list->arena, counter->name),
+                              .kind = opal__arena_copy(list->arena, counter->kind),
+                              .help = opal__arena_copy(list->arena, counter->help),
+                              .value = counter->value};
+    APPEND(list->arena, list->tail, info);
+}
+
+static const opal_counter_info *describe_counters(opal__arena *arena,
+                                                  const opal__component *owner) {
+    const opal_counter_info *first = NULL;
+    opal__counters_visit(owner, append_counter, &(counter_list){arena, &first});
+    return first;
+}
+
+/* A component's settings count as long as it or one of its instances can be used. */
+static const char *why_unused(opal__arena *arena, const opal__component *component,
+                              opal__wish wish) {
+    const char *exclusion = component->holds ? NULL : opal__exclusion(component, wish);
+    if (!exclusion && !component->problem)
+        return NULL;
+    for (const opal__component *each = component->framework->components;
+         each && !component->parent && !component->problem; each = each->next)
+        if (each->parent == component && !opal__exclusion(each, wish))
+            return NULL;
+    return opal__arena_printf(arena, "%s/%s %s: %s", component->framework->name,
+                              component->self.name, exclusion ? "is excluded" : "cannot be used",
+                              exclusion ? exclusion : component->problem);
+}
+
+static opal_component_info describe_component(opal__arena *arena, opal__component *component,
+                                              opal__wish wish) {
     opal__component_read(component);
     const opal__manifest *manifest = &component->manifest;
+    bool in_use = !component->shadowed_by;
     return (opal_component_info){
         .name = opal__arena_copy(arena, component->self.name),
         .summary = opal__arena_copy(arena, manifest->summary ? manifest->summary : ""),
@@ -70,11 +131,15 @@ static opal_component_info describe_component(opal__arena *arena, opal__componen
         .shadowed_by = opal__arena_copy(arena, component->shadowed_by),
         .problem = opal__arena_copy(arena, component->problem),
         .reason = opal__arena_copy(arena, component->reason ? component->reason : ""),
-        .params = component->shadowed_by ? NULL : describe_params(arena, component),
+        .params =
+            in_use ? describe_params(arena, component, why_unused(arena, component, wish)) : NULL,
         .base_abi = manifest->head.base_abi,
         .framework_abi = manifest->head.framework_abi,
         .flags = manifest->head.flags,
-        .verdict = component->verdict};
+        .verdict = component->verdict,
+        .instance_of =
+            opal__arena_copy(arena, component->parent ? component->parent->self.name : NULL),
+        .counters = in_use ? describe_counters(arena, component) : NULL};
 }
 
 static opal_framework_info describe_framework(opal__arena *arena,
@@ -82,15 +147,15 @@ static opal_framework_info describe_framework(opal__arena *arena,
     const opal__manifest *manifest = &framework->base.manifest;
     opal_framework_info info = {.name = opal__arena_copy(arena, framework->name),
                                 .summary = opal__arena_copy(arena, manifest->summary),
-                                .params = describe_params(arena, &framework->base),
+                                .params = describe_params(arena, &framework->base, NULL),
                                 .abi = manifest->head.framework_abi,
-                                .policy = manifest->head.priority == OPAL_ALL_THAT_WORK
-                                              ? OPAL_ALL_THAT_WORK
-                                              : OPAL_BEST_ONE,
-                                .declared = manifest->bytes != NULL};
+                                .policy = opal__policy_of(framework),
+                                .declared = manifest->bytes != NULL,
+                                .counters = describe_counters(arena, &framework->base)};
+    opal__wish wish = opal__wish_of(framework);
     const opal_component_info **tail = &info.components;
     for (opal__component *each = framework->components; each; each = each->next) {
-        opal_component_info component = describe_component(arena, each);
+        opal_component_info component = describe_component(arena, each, wish);
         APPEND(arena, tail, component);
     }
     return info;
@@ -103,6 +168,8 @@ static opal_status describe(const opal_context *context, const char *name, snaps
         return OPAL_ERR_NOT_FOUND;
     }
     opal__arena *arena = &made->arena;
+    made->description.host = opal__arena_copy(arena, context->host);
+    made->description.env_prefix = opal__arena_copy(arena, context->options.env_prefix);
     const opal_framework_info **frameworks = &made->description.frameworks;
     for (const opal__framework *each = context->frameworks; each; each = each->next) {
         if (only && each != only)
@@ -111,7 +178,7 @@ static opal_status describe(const opal_context *context, const char *name, snaps
         APPEND(arena, frameworks, framework);
     }
     const opal_file_info **files = &made->description.files;
-    for (const opal_file_info *each = context->files; each; each = each->next) {
+    for (const opal_file_info *each = context->reading.files; each; each = each->next) {
         opal_file_info file = {.path = opal__arena_copy(arena, each->path),
                                .role = opal__arena_copy(arena, each->role),
                                .problem = opal__arena_copy(arena, each->problem),

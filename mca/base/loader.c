@@ -1,15 +1,26 @@
-/* Loading and unloading plugins. This is the only user of libltdl. */
-#include "mca/base/base.h"
+/* This is the only user of libltdl. */
+#include "mca/base/loader.h"
 
+#include "mca/base/intern.h"
+#include "mca/base/log.h"
+#include "mca/base/plugins.h"
+#include "mca/base/registry.h"
+#include "mca/base/turn.h"
 #include "opal/util/options.h"
 #include "opal/util/os.h"
 
 #include <stdio.h>
 
+typedef struct plugin {
+    char name[OPAL_LINE_MAX], symbol[128];
+    void *library;
+    const opal_declaration *declaration;
+} plugin;
+
 #ifdef OPAL_NO_DLOPEN
 
-static opal_status open_library(opal__component *component) {
-    (void)component;
+static opal_status open_library(const char *file, uint64_t stamp, plugin *opened) {
+    (void)file, (void)stamp, (void)opened;
     return OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "this libopal was configured with --disable-dlopen, and "
                                            "loads no plugin; build it in with --enable-mca-static");
 }
@@ -25,26 +36,24 @@ static void close_library(void *library) {
 /* libltdl's state belongs to the process, and it has no lock of its own. */
 static pthread_mutex_t ltdl_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static opal_status open_library(opal__component *component) {
+static opal_status open_library(const char *file, uint64_t stamp, plugin *opened) {
+    opal__os_library_name(file, stamp, opened->name, sizeof opened->name);
     /* libltdl binds lazily, so an undefined function would kill the process at its call, and it
      * reports every failure as "file not found". So the dynamic linker goes first. */
     void *bound;
-    opal_status status = opal__os_bind_library(component->file, &bound);
+    opal_status status = opal__os_bind_library(opened->name, &bound);
     if (status)
         return status;
 
-    char symbol[128];
-    snprintf(symbol, sizeof symbol, "opal_declaration_%s_%s", component->framework->name,
-             component->self.name);
     pthread_mutex_lock(&ltdl_lock);
     bool started = lt_dlinit() == 0;
-    if (started && (component->library = lt_dlopen(component->file)))
-        component->declaration = lt_dlsym(component->library, symbol);
-    if (!component->library)
+    if (started && (opened->library = lt_dlopen(opened->name)))
+        opened->declaration = lt_dlsym(opened->library, opened->symbol);
+    if (!opened->library)
         status = OPAL_FAIL(OPAL_ERR_SYSTEM, "libltdl cannot open it: %s", lt_dlerror());
-    else if (!component->declaration)
-        status = OPAL_FAIL(OPAL_ERR_DAMAGED, "it does not export %s", symbol);
-    if (!component->library && started)
+    else if (!opened->declaration)
+        status = OPAL_FAIL(OPAL_ERR_DAMAGED, "it does not export %s", opened->symbol);
+    if (!opened->library && started)
         lt_dlexit();
     pthread_mutex_unlock(&ltdl_lock);
     opal__os_release_library(bound);
@@ -52,6 +61,7 @@ static opal_status open_library(opal__component *component) {
 }
 
 static void close_library(void *library) {
+    opal__os_pin_signal_handlers();
     pthread_mutex_lock(&ltdl_lock);
     lt_dlclose(library);
     lt_dlexit();
@@ -60,6 +70,32 @@ static void close_library(void *library) {
 
 #endif
 
+/* Between these two a component's code may run. Its framework's turn is ours. */
+static void step_out(const opal__component *component) {
+    component->framework->calls++;
+    opal__context_unlock(component->self.context);
+}
+
+static void step_in(const opal__component *component) {
+    opal__context_lock(component->self.context);
+    component->framework->calls--;
+}
+
+static opal_status open_plugin(opal__component *component) {
+    plugin opened = {.name = ""};
+    snprintf(opened.symbol, sizeof opened.symbol, "opal_declaration_%s_%s",
+             component->manifest.framework, component->manifest.name);
+    step_out(component);
+    opal_status status = open_library(component->file, component->stamp, &opened);
+    step_in(component);
+    component->library = opened.library;
+    component->declaration = opened.declaration;
+    opal__span cause = opal__span_of(status ? opal_last_error() : "");
+    if (status && opal__span_skip(&cause, opened.name) && opal__span_skip(&cause, ": "))
+        opal_last_error_set("%s", cause.at); /* the problem names the file anyway */
+    return status;
+}
+
 static opal_status take_calls(opal__component *component) {
     const opal_declaration *theirs = component->declaration;
     const opal__manifest *read = &component->manifest;
@@ -67,31 +103,93 @@ static opal_status take_calls(opal__component *component) {
         return OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "its code is in another program");
     if (theirs->manifest->length != read->head.length ||
         memcmp(theirs->manifest, read->bytes, read->head.length) != 0)
-        return OPAL_FAIL(OPAL_ERR_DAMAGED, "it was replaced while this process ran; start again");
+        return OPAL_AGAIN;
     opal_declaration ours;
     opal_status status = OPAL_OPTIONS_COPY(&ours, theirs, opal_declaration);
     component->calls = ours.calls;
     return status;
 }
 
-bool opal__component_load(opal__component *component) {
-    if ((!component->file || open_library(component) == OPAL_OK) &&
-        take_calls(component) == OPAL_OK)
-        return true;
-    const char *place = component->file ? component->file : "built in";
-    opal__span cause = opal__span_of(opal_last_error());
-    if (opal__span_skip(&cause, place)) /* the dynamic linker has named it */
-        opal__span_skip(&cause, ": ");
-    component->problem =
-        opal__arena_printf(&component->self.context->arena, "%s: %s", place, cause.at);
-    opal__component_unload(component);
-    return false;
+/* For a file that changed too late, or too little, for its stamp to show it. */
+static opal_status read_again(opal__component *component) {
+    const char *before = component->manifest.bytes; /* interned */
+    component->holds = false;
+    opal__component_forget(component);
+    if (!opal__component_read(component) || component->manifest.bytes != before)
+        return OPAL_AGAIN;
+    return OPAL_FAIL(OPAL_ERR_DAMAGED,
+                     "this process has an earlier version of it, and the system cannot load the "
+                     "two side by side; restart the process");
+}
+
+opal_status opal__component_load(opal__component *component) {
+    opal_status status = component->file ? open_plugin(component) : OPAL_OK;
+    if (!status)
+        status = take_calls(component);
+    if (status == OPAL_AGAIN) {
+        opal__component_unload(component);
+        status = read_again(component);
+    }
+    if (status && status != OPAL_AGAIN) {
+        component->problem =
+            opal__intern_line(component->self.context, "%s: %s",
+                              component->file ? component->file : "built in", opal_last_error());
+        opal__component_unload(component);
+    }
+    return status;
 }
 
 void opal__component_unload(opal__component *component) {
-    if (!component->library)
+    void *library = component->library;
+    if (!library)
         return;
-    close_library(component->library);
     component->library = NULL;
     component->declaration = NULL;
+    step_out(component);
+    close_library(library);
+    step_in(component);
+}
+
+static opal_status call_as(opal__component *self, opal_calls one, const void *argument,
+                           int *priority) {
+    opal_status status =
+        (self->calls.guard ? self->calls.guard : opal_call_)(&one, &self->self, argument, priority);
+    if (status || one.query)
+        opal__hide_secrets_in_error(self);
+    return status;
+}
+
+opal_status opal__component_call(opal__component *component, opal_calls one, const void *argument,
+                                 int *priority) {
+    if (!one.init && !one.query && !one.close && !one.changed)
+        return OPAL_OK;
+    /* A framework's own calls may select among its components. */
+    int own = component == &component->framework->base;
+    component->framework->calls -= own;
+    step_out(component);
+    opal_status status = call_as(component, one, argument, priority);
+    step_in(component);
+    component->framework->calls += own;
+    if (status && (one.close || one.changed))
+        opal_log(&component->self, OPAL_LOG_WARNING, "its %s call failed: %s",
+                 one.close ? "close" : "changed", opal_last_error());
+    return status;
+}
+
+opal_status opal__component_validate(opal__component *component, const void *config) {
+    if (!component->calls.validate)
+        return OPAL_OK;
+    opal__component stand_in = {.self = {.context = component->self.context,
+                                         .name = component->self.name,
+                                         .config = config,
+                                         .counters = component->self.counters},
+                                .framework = component->framework,
+                                .manifest = component->manifest,
+                                .calls = component->calls};
+    opal_last_error_set("its validate call gave no reason");
+    step_out(component);
+    opal_status status =
+        call_as(&stand_in, (opal_calls){.init = stand_in.calls.validate}, NULL, NULL);
+    step_in(component);
+    return status == OPAL_OK || status == OPAL_DECLINED ? status : OPAL_ERR_SETTING;
 }

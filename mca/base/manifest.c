@@ -1,11 +1,10 @@
-/* Reading manifests. <opal/declare.h> writes them; nothing in one is trusted. */
-#include "mca/base/base.h"
+#include "mca/base/manifest.h"
 
 #include "mca/base/binary.h"
 
 #include <unistd.h>
 
-enum { SECTION_MAX = 4 << 20, NAME_MAX_LENGTH = 32 };
+enum { SECTION_MAX = 4 << 20, ROW_NAME_MOST = 128 };
 
 opal_status opal__manifest_section(opal__arena *arena, const char *path, opal__span *section) {
     opal__binary file;
@@ -50,74 +49,138 @@ static bool is_name(const char *name, const char *more_characters, size_t longes
     return length > 0 && length <= longest;
 }
 
-/* Where the field with that key is kept, or NULL for one that is not a text or not known. */
-static const char **text_field(opal__manifest *manifest, opal__param *row, char key) {
-    const struct {
-        char key;
-        const char **place;
-    } fields[] = {{'F', &manifest->framework}, {'N', &manifest->name},    {'V', &manifest->version},
-                  {'S', &manifest->summary},   {'P', &row->name},         {'t', &row->type},
-                  {'d', &row->initial},        {'h', &row->help},         {'s', &row->synonyms},
-                  {'o', &row->deprecated},     {'<', &row->domain.least}, {'>', &row->domain.most},
-                  {'c', &row->domain.choices}};
-    for (size_t i = 0; i < OPAL_COUNT(fields); i++)
-        if (fields[i].key == key)
-            return fields[i].place;
-    return NULL;
+bool opal__is_component_name(const char *name) {
+    return is_name(name, "_", OPAL_NAME_MOST);
 }
 
+/* The parameter and the counter that the fields at hand belong to. */
+typedef struct rows {
+    opal__param *param;
+    opal_counter_info *counter;
+} rows;
+
+/* Keeps a field in its place. One with an unknown key has none. */
+static void take_field(opal__manifest *manifest, rows last, char key, const char *text) {
+    opal__param *row = last.param;
+    opal__host *host = &manifest->host;
+    const struct {
+        char key;
+        const char **text;
+    } texts[] = {
+        {'P', &row->name},           {'t', &row->type},          {'d', &row->initial},
+        {'h', &row->help},           {'s', &row->synonyms},      {'o', &row->deprecated},
+        {'<', &row->domain.least},   {'>', &row->domain.most},   {'c', &row->domain.choices},
+        {'F', &manifest->framework}, {'N', &manifest->name},     {'V', &manifest->version},
+        {'S', &manifest->summary},   {'C', &last.counter->name}, {'k', &last.counter->kind},
+        {'?', &last.counter->help},  {'H', &host->name},         {'E', &host->env_prefix},
+        {'U', &host->user_file},     {'Y', &host->system_file},  {'O', &host->override_file},
+        {'L', &host->component_path}};
+    const struct {
+        char key;
+        bool *mark;
+    } marks[] = {{'r', &row->read_only}, {'e', &row->environment_only},
+                 {'v', &row->live},      {'x', &row->secret},
+                 {'q', &row->required},  {'I', &manifest->no_instances}};
+    for (size_t i = 0; i < OPAL_COUNT(texts); i++)
+        if (texts[i].key == key)
+            *texts[i].text = text;
+    for (size_t i = 0; i < OPAL_COUNT(marks); i++)
+        *marks[i].mark |= marks[i].key == key;
+    if (key == 'l')
+        row->level = text[0] && !text[1] ? text[0] - '0' : 0;
+}
+
+#define EACH_FIELD(at, manifest)                                     \
+    for (const char *at = (manifest)->bytes + sizeof(opal_manifest); \
+         (at) < (manifest)->bytes + (manifest)->head.length; (at) += strlen(at) + 1)
+
 static opal_status read_fields(opal__arena *arena, opal__manifest *manifest) {
-    const char *at = manifest->bytes + sizeof(opal_manifest);
-    const char *end = manifest->bytes + manifest->head.length;
-    opal__param before_any_row, *row = &before_any_row, **tail = &manifest->params;
-    for (; at < end; at += strlen(at) + 1) {
+    rows last = {&(opal__param){.name = NULL}, &(opal_counter_info){.name = NULL}};
+    opal__param **params = &manifest->params;
+    opal_counter_info **counters = &manifest->counters;
+    EACH_FIELD (at, manifest) {
         if (*at == 'P') {
-            if (!(row = *tail = opal__arena_alloc(arena, sizeof *row)))
+            if (!(last.param = *params = opal__arena_alloc(arena, sizeof **params)))
                 return OPAL_FAIL_MEMORY();
-            *row = (opal__param){.type = "",
-                                 .initial = "",
-                                 .help = "",
-                                 .synonyms = "",
-                                 .deprecated = "",
-                                 .domain = {.least = "", .most = "", .choices = ""},
-                                 .in_config = true};
-            tail = &row->next;
+            **params = (opal__param){.type = "",
+                                     .initial = "",
+                                     .help = "",
+                                     .synonyms = "",
+                                     .deprecated = "",
+                                     .inherited = "",
+                                     .domain = {.least = "", .most = "", .choices = ""},
+                                     .in_config = true};
+            params = &last.param->next;
+        } else if (*at == 'C') {
+            if (!(last.counter = *counters = opal__arena_alloc(arena, sizeof **counters)))
+                return OPAL_FAIL_MEMORY();
+            **counters = (opal_counter_info){.kind = "", .help = ""};
+            counters = (opal_counter_info **)&last.counter->next;
         }
-        const char **place = text_field(manifest, row, *at);
-        if (place)
-            *place = at + 1;
-        else if (*at == 'l')
-            row->level = at[1] && !at[2] ? at[1] - '0' : 0;
-        else if (*at == 'r')
-            row->read_only = true;
-        else if (*at == 'e')
-            row->environment_only = true;
+        take_field(manifest, last, *at, at + 1);
     }
     return OPAL_OK;
 }
 
-/* Checks a row, and gives it its full name. */
-static opal_status finish_row(opal__arena *arena, const opal__manifest *manifest,
-                              opal__param *row) {
+static opal_status read_host_defaults(opal__arena *arena, opal__manifest *manifest) {
+    size_t count = 0;
+    EACH_FIELD (at, manifest) {
+        count += *at == 'D';
+    }
+    const char **pair = opal__arena_alloc(arena, (2 * count + 1) * sizeof *pair);
+    if (!(manifest->host.defaults = pair))
+        return OPAL_FAIL_MEMORY();
+    EACH_FIELD (at, manifest) {
+        if (*at == 'D') {
+            *pair++ = at + 1;
+            *pair++ = "";
+        } else if (*at == '=' && pair != manifest->host.defaults) {
+            pair[-1] = at + 1;
+        }
+    }
+    return OPAL_OK;
+}
+
+static opal_status check_row(const opal__manifest *manifest, opal__param *row) {
     int type = opal__list_index(OPAL_TYPE_NAMES, opal__span_of(row->type));
     row->domain.type = type < 0 ? OPAL__STRING : (opal__type)type;
     row->domain.automatic = row->domain.type <= OPAL__DOUBLE && strcmp(row->initial, "auto") == 0;
     const char *reserved = strcmp(manifest->name, "base") == 0 ? "verbose,hint" : "priority";
     opal__value value;
     const char *fault = NULL;
-    if (!is_name(row->name, "_", 128) || opal__list_index(reserved, opal__span_of(row->name)) >= 0)
+    if (!is_name(row->name, "_", ROW_NAME_MOST) ||
+        opal__list_index(reserved, opal__span_of(row->name)) >= 0)
         fault = "a name that is reserved, or not in lower case";
     else if (type < 0)
         fault = "an unknown type";
     else if (row->level < 1 || row->level > 9)
         fault = "a level that is not 1 to 9";
-    else if (!opal__value_parse(&row->domain, row->initial, &value))
+    else if (row->required && (*row->initial || row->read_only))
+        fault = "a default, though it is required";
+    else if (!row->required && !opal__value_parse(&row->domain, row->initial, &value))
         fault = "a default that its own type, range or choices refuse";
-    if (fault)
-        return OPAL_FAIL(OPAL_ERR_DAMAGED, "its parameter '%s' has %s", row->name, fault);
-    row->name =
-        opal__arena_printf(arena, "%s_%s_%s", manifest->framework, manifest->name, row->name);
-    return row->name ? OPAL_OK : OPAL_FAIL_MEMORY();
+    return fault ? OPAL_FAIL(OPAL_ERR_DAMAGED, "its parameter '%s' has %s", row->name, fault)
+                 : OPAL_OK;
+}
+
+static opal_status check_declaration(const opal__manifest *manifest) {
+    if (!is_name(manifest->framework, "", OPAL_NAME_MOST) ||
+        !opal__is_component_name(manifest->name))
+        return OPAL_FAIL(OPAL_ERR_DAMAGED,
+                         "it declares %s/%s, but names are up to %d lower-case letters and digits, "
+                         "and only a component's may hold '_'",
+                         manifest->framework, manifest->name, OPAL_NAME_MOST);
+    for (const opal_counter_info *each = manifest->counters; each; each = each->next)
+        if (!is_name(each->name, "_", ROW_NAME_MOST) ||
+            opal__list_index("events,bytes,time,level", opal__span_of(each->kind)) < 0)
+            return OPAL_FAIL(OPAL_ERR_DAMAGED,
+                             "its counter '%s' needs a name in lower case, and the kind events, "
+                             "bytes, time or level",
+                             each->name);
+    opal_status status = OPAL_OK;
+    for (opal__param *row = manifest->params; row && !status; row = row->next)
+        status = check_row(manifest, row);
+    return status;
 }
 
 opal_status opal__manifest_next(opal__arena *arena, opal__span *rest, opal__manifest *manifest) {
@@ -140,14 +203,13 @@ opal_status opal__manifest_next(opal__arena *arena, opal__span *rest, opal__mani
         return OPAL_ERR_VERSION;
 
     opal_status status = read_fields(arena, manifest);
-    if (!status && (!is_name(manifest->framework, "", NAME_MAX_LENGTH) ||
-                    !is_name(manifest->name, "_", NAME_MAX_LENGTH)))
-        status =
-            OPAL_FAIL(OPAL_ERR_DAMAGED,
-                      "it declares %s/%s, but names are up to %d lower-case letters and digits, "
-                      "and only a component's may hold '_'",
-                      manifest->framework, manifest->name, NAME_MAX_LENGTH);
-    for (opal__param *row = manifest->params; row && !status; row = row->next)
-        status = finish_row(arena, manifest, row);
-    return status;
+    if (status)
+        return status;
+    return manifest->host.name ? read_host_defaults(arena, manifest) : check_declaration(manifest);
+}
+
+opal_status opal__manifest_at(opal__arena *arena, const void *bytes, opal__manifest *manifest) {
+    opal_manifest head;
+    memcpy(&head, bytes, sizeof head);
+    return opal__manifest_next(arena, &(opal__span){bytes, head.length}, manifest);
 }

@@ -1,6 +1,8 @@
-/* Giving parameters their values, and finding them by name. */
-#include "mca/base/base.h"
+#include "mca/base/param.h"
 
+#include "mca/base/intern.h"
+#include "mca/base/paths.h"
+#include "mca/base/settings.h"
 #include "opal/util/os.h"
 
 #include <stdio.h>
@@ -8,15 +10,16 @@
 /* A path, or each path of a list, with `~/` expanded. */
 static const char *expand(const opal_context *context, opal__arena *arena, opal__type type,
                           const char *text) {
+    const char *home = context->places.home;
     if (type == OPAL__PATH)
         return opal__path_expand(context, arena, opal__span_of(text));
-    if ((type != OPAL__FILES && type != OPAL__DIRS) || !context->home || !strchr(text, '~'))
+    if ((type != OPAL__FILES && type != OPAL__DIRS) || !home || !strchr(text, '~'))
         return text;
 
     char separator = type == OPAL__FILES ? ',' : OPAL_OS_PATH_SEPARATOR;
     size_t size = strlen(text) + 1;
     for (const char *at = text; (at = strchr(at, '~')); at++)
-        size += strlen(context->home);
+        size += strlen(home);
     char *list = opal__arena_alloc(arena, size), *end = list;
     opal__span rest = opal__span_of(text), item;
     for (const char *path; list && opal__span_next(&rest, separator, &item);) {
@@ -29,23 +32,40 @@ static const char *expand(const opal_context *context, opal__arena *arena, opal_
     return list;
 }
 
+/* A comma list without blanks around its items, and without empty ones. */
+static const char *tidy_list(opal__arena *arena, const char *text) {
+    char *list = opal__arena_alloc(arena, strlen(text) + 1), *end = list;
+    opal__span rest = opal__span_of(text), item;
+    while (list && opal__span_next(&rest, ',', &item)) {
+        if (end != list)
+            *end++ = ',';
+        end = (char *)memcpy(end, item.at, item.length) + item.length;
+    }
+    return list;
+}
+
 static const char *refusal(opal__arena *arena, const opal__param *param,
                            const opal__setting *setting, const char *why, const char *more) {
-    const char *text = opal__arena_printf(
-        arena, "%s = \"%.200s\" (%s%s) is refused: %s%s", setting->written, setting->text,
-        setting->tier == OPAL__DEFAULTS ? "the host's " : "from ", setting->source, why, more);
+    const char *text =
+        opal__arena_printf(arena, "%s is refused: %s%s",
+                           opal__setting_quote(arena, setting, !param->secret), why, more);
     if (text && strcmp(param->name, setting->name) != 0)
         text = opal__arena_printf(arena, "%s; it stands for %s", text, param->name);
     return text ? text : "out of memory";
 }
 
-static opal__resolved parse(const opal_context *context, opal__arena *arena,
-                            const opal__param *param, const opal__setting *setting) {
+static opal__held parse(const opal_context *context, opal__arena *arena, const opal__param *param,
+                        const opal__setting *setting) {
     char buffer[1024];
-    opal__resolved result = {.setting = setting};
-    const char *text =
-        expand(context, arena, param->domain.type, setting ? setting->text : param->initial);
-    if (!opal__value_parse(&param->domain, text ? text : "", &result.value) && setting) {
+    opal__type type = param->domain.type;
+    opal__held result = {.text = "", .source = setting ? setting->source : "default"};
+    const char *text = setting ? setting->text : param->initial;
+    text = type == OPAL__STRINGS ? tidy_list(arena, text) : expand(context, arena, type, text);
+    text = text ? text : "";
+    if (param->required && !*text) {
+        result.missing = true;
+        result.value.text = type >= OPAL__STRING ? "" : NULL;
+    } else if (!opal__value_parse(&param->domain, text, &result.value) && setting) {
         opal__domain_describe(&param->domain, buffer, sizeof buffer);
         result.error = refusal(arena, param, setting, "it takes ", buffer);
     } else {
@@ -58,16 +78,33 @@ static opal__resolved parse(const opal_context *context, opal__arena *arena,
 
 opal__resolved opal__param_read(const opal_context *context, opal__arena *arena,
                                 const opal__param *param, const opal__setting *setting) {
-    opal__resolved result = parse(context, arena, param, setting);
+    opal__held result = parse(context, arena, param, setting);
     if (setting && (result.error || param->read_only)) {
-        opal__resolved declared = parse(context, arena, param, NULL);
+        opal__held declared = parse(context, arena, param, NULL);
         if (param->read_only && (result.error || strcmp(result.text, declared.text) != 0))
-            result.error =
-                refusal(arena, param, setting, "it is read-only, and is ", declared.text);
+            result.error = refusal(arena, param, setting, "it is read-only, and is ",
+                                   opal__param_shown(param, declared.text));
         result.value = declared.value;
         result.text = result.error ? setting->text : result.text;
     }
-    return result;
+    return (opal__resolved){.as = result, .setting = setting};
+}
+
+/* The list that drops what `limit` drops and also does what `wish` says. It is NULL if `wish` keeps
+ * one of those, or adds nothing. */
+static const char *combine(opal__arena *arena, const char *limit, const char *wish) {
+    bool drops = opal__selection_drops(wish), adds = false;
+    opal__span rest = opal__span_of(wish), name;
+    while (opal__selection_next(&rest, &name)) {
+        const char *component = opal__arena_slice(arena, name.at, name.length);
+        bool named = !component || opal__selection_names(limit, component);
+        if (named && !drops)
+            return NULL;
+        adds |= !named;
+    }
+    if (!adds || !drops)
+        return adds ? wish : NULL;
+    return opal__arena_printf(arena, "%s,%s", limit, strchr(wish, '^') + 1);
 }
 
 opal__resolved opal__param_resolve(const opal_context *context, opal__arena *arena,
@@ -75,149 +112,71 @@ opal__resolved opal__param_resolve(const opal_context *context, opal__arena *are
     opal__setting **settings = opal__settings_of(context, arena, param);
     while (*settings && param->environment_only && (*settings)->file)
         settings++;
-    return opal__param_read(context, arena, param, *settings);
+    opal__resolved winner = opal__param_read(context, arena, param, *settings);
+    if (param->domain.type != OPAL__SELECTION || !winner.setting || winner.as.error ||
+        winner.setting->tier != OPAL__OVERRIDE_FILE || !opal__selection_drops(winner.as.text))
+        return winner;
+
+    while (*settings && (*settings)->tier == OPAL__OVERRIDE_FILE)
+        settings++;
+    opal__resolved both = opal__param_read(context, arena, param, *settings);
+    both.limit = winner.setting;
+    both.as.text = both.as.error ? NULL : combine(arena, winner.as.text, both.as.text);
+    both.as.value.text = both.as.text;
+    both.as.source = opal__arena_printf(arena, "%s and %s", winner.as.source, both.as.source);
+    return both.as.text && both.as.source ? both : winner;
 }
 
-opal__value opal__param_value(opal_context *context, const char *framework, const char *name) {
-    const char *key =
-        *name ? opal__arena_printf(&context->arena, "%s_%s", framework, name) : framework;
-    const opal__param *param = key ? opal__table_get(&context->params, key) : NULL;
-    return param ? opal__param_resolve(context, &context->arena, param).value
-                 : (opal__value){.text = NULL};
-}
-
-const char *opal__param_text(opal_context *context, const char *framework, const char *name) {
-    const char *text = opal__param_value(context, framework, name).text;
-    return text ? text : "";
-}
-
-const void *opal__param_config(opal__component *component) {
-    opal_context *context = component->self.context;
+/* The items of a tidy list, and then NULL. */
+static const char *const *split(opal_context *context, opal__arena *scratch, const char *list) {
+    static const char *const none[] = {NULL};
     size_t count = 0;
-    for (const opal__param *param = component->manifest.params; param; param = param->next)
+    opal__span rest = opal__span_of(list), item;
+    while (opal__span_next(&rest, ',', &item))
         count++;
-    opal__value *config = opal__arena_alloc(&context->arena, count * sizeof *config),
-                *slot = config;
-    for (const opal__param *param = component->manifest.params; slot && param; param = param->next)
-        if (param->in_config)
-            *slot++ = opal__param_resolve(context, &context->arena, param).value;
-    return config;
+    const char **items = opal__arena_alloc(scratch, (count + 1) * sizeof *items), **next = items;
+    for (rest = opal__span_of(list); items && opal__span_next(&rest, ',', &item);)
+        *next++ = opal__intern(context, opal__arena_slice(scratch, item.at, item.length));
+    const char *const *kept =
+        items ? opal__intern_bytes(context, items, (count + 1) * sizeof *items) : NULL;
+    return kept ? kept : none;
 }
 
-opal__framework *opal__framework_of(const opal_context *context, const char *key) {
-    return opal__framework_find(context, (opal__span){key, strcspn(key, "_")});
+static const char *keep(opal_context *context, const char *text) {
+    const char *kept = opal__intern(context, text);
+    return kept ? kept : "";
 }
 
-static void read_manifests(const opal__framework *framework) {
-    for (opal__component *component = framework->components; component; component = component->next)
-        if (!component->shadowed_by)
-            opal__component_read(component);
-}
-
-static bool is_named_for(const char *key, const opal__component *component) {
-    opal__span rest = opal__span_of(key + strcspn(key, "_"));
-    return !component->shadowed_by && opal__span_skip(&rest, "_") &&
-           opal__span_skip(&rest, component->self.name) && opal__span_skip(&rest, "_");
-}
-
-opal__param *opal__param_find(opal_context *context, const char *key) {
-    const opal__framework *framework = opal__framework_of(context, key);
-    if (framework) {
-        for (opal__component *each = framework->components; each; each = each->next)
-            if (is_named_for(key, each))
-                opal__component_read(each);
-        if (!opal__table_get(&context->params, key))
-            read_manifests(framework); /* it may be a synonym */
-    } else if (!opal__table_get(&context->params, key)) {
-        for (framework = context->frameworks; framework; framework = framework->next)
-            read_manifests(framework);
-    }
-    return opal__table_get(&context->params, key);
-}
-
-static void offer_names(opal__nearest *nearest, const opal__component *component) {
-    for (const opal__param *param = component->manifest.params; param; param = param->next)
-        opal__nearest_offer(nearest, param->name);
-}
-
-void opal__param_suggest(opal_context *context, const char *key, char *text, size_t size) {
-    const opal__framework *own = opal__framework_of(context, key);
-    opal__nearest nearest = {.wanted = opal__span_of(key)};
-    for (const opal__framework *each = context->frameworks; each; each = each->next) {
-        if (own && each != own)
-            continue;
-        offer_names(&nearest, &each->base);
-        for (const opal__component *part = each->components; part; part = part->next) {
-            if (own && part->problem && is_named_for(key, part)) {
-                opal__append(text, size, "; %s cannot be used: %s", part->self.name, part->problem);
-                return;
-            }
-            offer_names(&nearest, part);
-        }
-    }
-    /* A name of no known framework may be meant for another program: guess only at a near miss. */
-    if (own || nearest.distance <= 2 + nearest.wanted.length / 4)
-        opal__append(text, size, "; did you mean %s?", nearest.best);
-    else
-        opal__append(text, size, "; there is no framework '%.*s'", (int)strcspn(key, "_"), key);
-}
-
-static opal_status get_param(opal_context *context, opal__arena *scratch, const char *name,
-                             const char **value) {
-    const char *key = opal__settings_key(scratch, opal__span_of(name));
-    if (!key)
-        return OPAL_FAIL_MEMORY();
-    opal__param *param = opal__param_find(context, key);
-    if (!param) {
-        char suggestion[OPAL_LINE_MAX] = "";
-        opal__param_suggest(context, key, suggestion, sizeof suggestion);
-        return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "there is no parameter %s%s", name, suggestion);
-    }
-    opal__resolved resolved = opal__param_resolve(context, scratch, param);
-    if (scratch->exhausted)
-        return OPAL_FAIL_MEMORY();
-    if (resolved.error)
-        return OPAL_FAIL(OPAL_ERR_SETTING, "%s", resolved.error);
-    if (!param->shown || strcmp(param->shown, resolved.text) != 0)
-        param->shown = opal__arena_copy(&context->arena, resolved.text);
-    *value = param->shown;
-    return OPAL_OK;
-}
-
-opal_status opal_param_get(opal_context *context, const char *name, const char **value) {
-    if (!context || !name || !value)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_param_get was given NULL");
-    *value = NULL;
+opal__held opal__param_latest(const opal__param *param) {
+    opal_context *context = param->owner->self.context;
     opal__arena scratch = {0};
-    opal_status status = opal__context_enter(context);
-    if (!status)
-        status = get_param(context, &scratch, name, value);
+    opal__resolved resolved = opal__param_resolve(context, &scratch, param);
+    opal__held held = resolved.as;
+    held.text = keep(context, held.text);
+    held.source = resolved.setting ? keep(context, held.source) : held.source;
+    held.error = held.error ? keep(context, held.error) : NULL;
+    if (param->domain.type == OPAL__STRINGS)
+        held.value.items = split(context, &scratch, held.value.text);
+    else if (param->domain.type >= OPAL__STRING)
+        held.value.text = keep(context, held.value.text);
+    context->arena.exhausted |= scratch.exhausted;
     opal__arena_free(&scratch);
-    return opal__context_leave(context, status);
+    return held;
 }
 
-opal_status opal_param_set(opal_context *context, const char *name, const char *value) {
-    if (!context || !name || !value)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_param_set was given NULL");
-    pthread_mutex_lock(&context->lock);
-    const char *key = opal__settings_key(&context->arena, opal__span_of(name));
-    if (!key)
-        return opal__context_leave(context, OPAL_ERR_NO_MEMORY);
+opal__held opal__param_in_force(const opal__param *param) {
+    return param->owner->holds ? param->held : opal__param_latest(param);
+}
 
-    const opal__param *param = opal__table_get(&context->params, key);
-    const opal__framework *framework =
-        param ? param->owner->framework : opal__framework_of(context, key);
-    opal_status status = OPAL_OK;
-    if (framework == context->frameworks && context->files_read)
-        status = OPAL_FAIL(OPAL_ERR_STATE,
-                           "%s cannot be set any more; set it before any parameter is read", name);
-    else if (framework && framework->base.stage != OPAL__UNSEEN)
-        status =
-            OPAL_FAIL(OPAL_ERR_STATE,
-                      "%s cannot be set any more; set it before the %s framework is first used",
-                      name, framework->name);
-    else
-        opal__settings_take_pairs(context, (const char *[]){name, value, NULL}, OPAL__CALLER,
-                                  "API");
-    return opal__context_leave(context, status);
+const char *opal__base_param(const opal_context *context, const char *name) {
+    const opal__param *param = opal__table_get(&context->params, name);
+    return param ? opal__param_in_force(param).value.text : "";
+}
+
+const char *opal__param_demand(const opal__param *param) {
+    opal_context *context = param->owner->self.context;
+    const char *prefix = context->options.env_prefix;
+    return opal__intern_line(context, "%s is required, and nothing sets it; set it in a file%s%s%s",
+                             param->name, *prefix ? " or as " : "", prefix,
+                             *prefix ? param->name : "");
 }

@@ -1,7 +1,9 @@
-/* Where the installation is now, and where `~` is. */
-#include "mca/base/base.h"
+#include "mca/base/paths.h"
 
+#include "mca/base/turn.h"
 #include "opal/util/os.h"
+
+#include <unistd.h>
 
 static const struct {
     const char *name, *configured;
@@ -52,17 +54,18 @@ const char *opal__path(opal_context *context, const char *name) {
     if (!tail)
         return directories[i].configured;
 
-    if (!context->prefix)
-        context->prefix = find_prefix(&context->arena);
-    if (context->prefix && !context->paths[i])
-        context->paths[i] = opal__arena_printf(&context->arena, "%s%s", context->prefix, tail);
-    return context->paths[i];
+    if (!context->places.prefix)
+        context->places.prefix = find_prefix(&context->arena);
+    if (context->places.prefix && !context->places.paths[i])
+        context->places.paths[i] =
+            opal__arena_printf(&context->arena, "%s%s", context->places.prefix, tail);
+    return context->places.paths[i];
 }
 
 opal_status opal_context_path(opal_context *context, const char *name, const char **path) {
     if (!context || !name || !path)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_path was given NULL");
-    pthread_mutex_lock(&context->lock);
+    opal__context_lock(context);
     *path = opal__path(context, name);
     if (*path)
         return opal__context_leave(context, OPAL_OK);
@@ -75,9 +78,20 @@ opal_status opal_context_path(opal_context *context, const char *name, const cha
 }
 
 const char *opal__path_expand(const opal_context *context, opal__arena *arena, opal__span path) {
-    if (context->home && path.length && path.at[0] == '~' &&
+    if (context->places.home && path.length && path.at[0] == '~' &&
         (path.length == 1 || opal__os_is_slash(path.at[1])))
-        return opal__arena_printf(arena, "%s%.*s", context->home,
+        return opal__arena_printf(arena, "%s%.*s", context->places.home,
                                   OPAL_SPAN(opal__span_after(path, 1)));
     return opal__arena_slice(arena, path.at, path.length);
+}
+
+const char *opal__path_anchor(opal_context *context, opal__arena *arena, const char *path) {
+    bool has_drive = OPAL_OS_PATH_SEPARATOR != ':' && path && *path && path[1] == ':';
+    if (!path || opal__os_is_slash(*path) || has_drive)
+        return path;
+    char now[OPAL_LINE_MAX];
+    if (!context->places.folder)
+        context->places.folder = opal__arena_copy(&context->arena, getcwd(now, sizeof now));
+    return context->places.folder ? opal__arena_printf(arena, "%s/%s", context->places.folder, path)
+                                  : path;
 }

@@ -1,188 +1,94 @@
-/* Opening frameworks, and taking their components through open, query, init and close. */
-#include "mca/base/base.h"
+/* Choosing among a framework's components: opal_framework_select() and opal_framework_require(). */
+#include "mca/base/entry.h"
+#include "mca/base/lifecycle.h"
+#include "mca/base/plugins.h"
+#include "mca/base/spelling.h"
+#include "mca/base/turn.h"
 
-const char *opal_verdict_name(opal_verdict verdict) {
-    static const char *const names[] = {"untried",  "selected", "outranked",
-                                        "excluded", "declined", "failed"};
-    return names[(size_t)verdict < OPAL_COUNT(names) ? verdict : OPAL_VERDICT_NONE];
+static bool takes_all(const opal__framework *framework) {
+    return opal__policy_of(framework) == OPAL_ALL_THAT_WORK;
 }
 
-OPAL_PRINTF(3, 4)
-static void record(opal__component *component, opal_verdict verdict, const char *format, ...) {
-    char reason[OPAL_LINE_MAX];
-    OPAL_FORMAT_LINE(reason, format);
-    const char *kept = opal__arena_copy(&component->self.context->arena, reason);
-    component->reason = kept ? kept : "out of memory";
-    component->verdict = verdict;
-    if (verdict > OPAL_VERDICT_OUTRANKED)
-        component->stage = OPAL__OVER;
-    opal_log(&component->self, OPAL_LOG_STEP, "%s: %s", opal_verdict_name(verdict), reason);
+/* A failure belongs to a file, so the file that has taken its place gets a try of its own. */
+static void forgive_if_replaced(opal__component *component) {
+    if (component->stage == OPAL__OVER && component->fault && !component->holds &&
+        opal__component_is_replaced(component))
+        opal__component_reset(component);
 }
 
-/* Closes and unloads a component whose open has succeeded. */
-static void stop(opal__component *component) {
-    opal_log(&component->self, OPAL_LOG_STEP, "closing");
-    if (component->calls.close)
-        component->calls.close(&component->self);
-    component->self.state = NULL;
-    component->modules = NULL;
-    opal__component_unload(component);
-}
-
-/* Records that a component's call has ended in `status`, for the reason in opal_last_error(). */
-static void reject(opal__component *component, opal_status status, bool quietly) {
-    bool declined = status == OPAL_DECLINED || status == OPAL_ERR_SETTING;
-    record(component, declined ? OPAL_VERDICT_DECLINED : OPAL_VERDICT_FAILED, "%s",
-           *opal_last_error() ? opal_last_error() : "it gave no reason");
-    if (status != OPAL_DECLINED && !quietly)
-        opal_log(&component->self, OPAL_LOG_WARNING, "%s: %s",
-                 opal_verdict_name(component->verdict), component->reason);
-}
-
-static void reject_damaged(opal__component *component) {
-    record(component, OPAL_VERDICT_FAILED, "%s",
-           component->problem ? component->problem : "out of memory");
-    opal__component_report(component, false);
-}
-
-static bool is_hinted(const opal__component *component) {
-    return opal__span_is(opal__span_of(component->framework->hint),
-                         opal__span_of(component->self.name));
-}
-
-static int configured_priority(const opal__component *component) {
-    opal_context *context = component->self.context;
-    return opal__param_resolve(context, &context->arena, component->manifest.params).value.integer;
-}
-
-/* Decides whether a component is a candidate, without loading it. */
-static void consider(opal__component *component) {
-    const opal__framework *framework = component->framework;
-    if (component->stage != OPAL__UNSEEN)
-        return;
-    const char *list = framework->selection;
-    if (opal__selection_excludes(list, component->self.name)) {
-        record(component, OPAL_VERDICT_EXCLUDED, "%s = %s %s", framework->name, list,
-               opal__selection_drops(list) ? "drops it" : "does not name it");
-        if (is_hinted(component))
-            opal_log(&component->self, OPAL_LOG_WARNING, "%s_base_hint names it in vain: %s",
-                     framework->name, component->reason);
-    } else if (!opal__component_read(component)) {
-        reject_damaged(component);
-    } else if (component->manifest.head.flags & OPAL_ON_REQUEST && !is_hinted(component) &&
-               !opal__selection_names(list, component->self.name)) {
-        record(component, OPAL_VERDICT_EXCLUDED, "it is used only when the parameter %s names it",
-               framework->name);
-    } else {
-        component->priority = configured_priority(component);
-        component->stage = OPAL__WAITING;
-    }
-}
-
-/* Takes a waiting component through load, open and query. */
-static void query(opal__component *component) {
-    opal_component *self = &component->self;
-    opal_log(self, OPAL_LOG_STEP, "opening %s", component->file ? component->file : "(built in)");
-    self->config = opal__param_config(component);
-    if (self->context->arena.exhausted || component->problem || !opal__component_load(component)) {
-        reject_damaged(component);
-        return;
-    }
-    opal_last_error_set("%s", component->calls.init ? "" : "it has no init function");
-    opal_status status = component->calls.init ? OPAL_OK : OPAL_DECLINED;
-    if (!status && component->calls.open)
-        status = component->calls.open(self);
-    if (status) {
-        reject(component, status, false);
-        opal__component_unload(component);
-        return;
-    }
-
-    int priority = configured_priority(component);
-    if (component->calls.query &&
-        (status = component->calls.query(self, component->framework->hint, &priority))) {
-        reject(component, status, false);
-        stop(component);
-        return;
-    }
-    if (priority < component->priority) {
-        component->priority = priority;
-        component->lowered = opal__arena_printf(&self->context->arena, "; its query lowered it%s%s",
-                                                *opal_last_error() ? ": " : "", opal_last_error());
-    }
-    component->stage = OPAL__QUERIED;
-    opal_log(self, OPAL_LOG_STEP, "its query gives priority %d", component->priority);
-}
-
-static void init(opal__component *component) {
-    opal_last_error_set("%s", "");
-    opal_status status = component->calls.init(&component->self);
-    if (!status && !component->modules)
-        status = OPAL_FAIL(OPAL_DECLINED, "its init added no module");
-    if (status) {
-        reject(component, status, false);
-        stop(component);
-        return;
-    }
-    component->stage = OPAL__ACTIVE;
-    if (component->verdict == OPAL_VERDICT_OUTRANKED)
-        record(component, OPAL_VERDICT_OUTRANKED, "%s; started later on demand", component->reason);
-    /* Frameworks that the component has opened by now must outlast it. */
-    opal__list_remove(&component->framework->closing);
-    opal__list_append(&component->self.context->closing, &component->framework->closing);
-}
-
-/* The best candidate that has no rank yet. The list is in name order, which breaks ties. */
-static opal__component *best_unranked(const opal__framework *framework) {
+/* The best that has no rank yet, among the candidates and those that stop the search. */
+static opal__component *best_unranked(const opal__framework *framework, opal__wish wish) {
     opal__component *best = NULL;
     for (opal__component *each = framework->components; each; each = each->next) {
-        if (each->shadowed_by)
+        if (!opal__competes(each, wish))
             continue;
-        consider(each);
-        if (each->stage != OPAL__OVER && !each->rank &&
-            (!best || is_hinted(each) || (!is_hinted(best) && each->priority > best->priority)))
+        opal__component_consider(each, wish);
+        bool counts = each->stage == OPAL__OVER ? opal__stops_search(each) : !each->rank;
+        if (counts && (!best || opal__precedes(each, best)))
             best = each;
     }
     return best;
 }
 
-static void outrank_the_rest(const opal__component *winner) {
-    for (opal__component *each = winner->framework->components; each; each = each->next) {
+/* Closes those that have lowered their priority, and then were not reached again. */
+static void close_the_queried(const opal__framework *framework) {
+    for (opal__component *each = framework->components; each; each = each->next) {
         if (each->stage == OPAL__QUERIED) {
-            stop(each);
+            opal__component_stop(each);
             each->stage = OPAL__WAITING;
         }
-        if (each->stage != OPAL__WAITING || each->verdict)
-            continue;
-        if (is_hinted(winner))
-            record(each, OPAL_VERDICT_OUTRANKED, "the hint names %s", winner->self.name);
-        else
-            record(each, OPAL_VERDICT_OUTRANKED, "its priority is %d, and that of %s is %d%s%s",
-                   each->priority, winner->self.name, winner->priority,
-                   each->priority == winner->priority ? "; a tie goes by name" : "",
-                   each->lowered ? each->lowered : "");
     }
 }
 
-/* Starts candidates until one more has a rank. After its query each goes back into the queue, in
- * case it has lowered its priority. Unless it `wins`, it stays outranked. */
-static opal__component *rank_next(opal__framework *framework, bool wins) {
+static void outrank_the_rest(const opal__component *winner) {
+    for (opal__component *each = winner->framework->components; each; each = each->next) {
+        if (each->stage != OPAL__WAITING || each->verdict)
+            continue;
+        if (winner->hinted)
+            opal__verdict(each, OPAL_VERDICT_OUTRANKED, "the hint names %s", winner->self.name);
+        else
+            opal__verdict(each, OPAL_VERDICT_OUTRANKED,
+                          "its priority is %d, and that of %s is %d%s%s", each->priority,
+                          winner->self.name, winner->priority,
+                          each->priority == winner->priority ? "; a tie goes by name" : "",
+                          each->lowered ? each->lowered : "");
+    }
+}
+
+static opal_status stopped_by(const opal__component *component) {
+    const char *framework = component->framework->name, *name = component->self.name;
+    bool broken = component->fault == OPAL__BROKEN;
+    return OPAL_FAIL(broken ? OPAL_ERR_DAMAGED : OPAL_ERR_SETTING,
+                     "%s/%s %s: %s; correct that, or go without it by %s = ^%s", framework, name,
+                     broken ? "has failed" : "refuses its settings", component->reason, framework,
+                     name);
+}
+
+/* Starts candidates until one more has a rank, or none is left. After its query each goes back into
+ * the queue, in case it has lowered its priority. Unless it `wins`, it stays outranked. */
+static opal_status rank_next(opal__framework *framework, bool wins) {
+    opal__wish wish = opal__wish_of(framework);
     opal__component *best;
-    while ((best = best_unranked(framework)) && best->stage != OPAL__ACTIVE)
-        (best->stage == OPAL__WAITING ? query : init)(best);
-    if (!best)
-        return NULL;
+    while ((best = best_unranked(framework, wish)) && best->stage < OPAL__ACTIVE)
+        (best->stage == OPAL__WAITING ? opal__component_query : opal__component_init)(best);
+    if (!best) {
+        framework->settled = true;
+        return OPAL_OK;
+    }
+    if (best->stage == OPAL__OVER || !takes_all(framework))
+        close_the_queried(framework);
+    if (best->stage == OPAL__OVER)
+        return stopped_by(best);
 
     best->rank = ++framework->ranked;
-    bool all = framework->base.manifest.head.priority == OPAL_ALL_THAT_WORK;
-    if (is_hinted(best))
-        record(best, OPAL_VERDICT_SELECTED, "it works here, and the hint names it");
+    if (best->hinted)
+        opal__verdict(best, OPAL_VERDICT_SELECTED, "it works here, and the hint names it");
     else if (wins)
-        record(best, OPAL_VERDICT_SELECTED, "it works here, with priority %d%s", best->priority,
-               all ? "" : ", the highest that does");
-    if (!all)
+        opal__verdict(best, OPAL_VERDICT_SELECTED, "it works here, with priority %d%s",
+                      best->priority, takes_all(framework) ? "" : ", the highest that does");
+    if (!takes_all(framework))
         outrank_the_rest(best);
-    return best;
+    return OPAL_OK;
 }
 
 static opal_status none_works(const opal__framework *framework) {
@@ -196,21 +102,43 @@ static opal_status none_works(const opal__framework *framework) {
                      *verdicts ? verdicts : "none is installed; see mca_base_component_path");
 }
 
+/* A winner stays the winner. Where all are used, one that a reload adds takes its proper place. */
+static bool ranks_before(const opal__component *a, const opal__component *b) {
+    return takes_all(a->framework) ? opal__precedes(a, b) : a->rank < b->rank;
+}
+
+/* Gives the module after `after`, or NULL past the last, if that needs no component to start. */
+static bool find_next(const opal__framework *framework, const opal_module *after,
+                      opal_module **module) {
+    if (after && (*module = after->sibling))
+        return true;
+    if (takes_all(framework) && !framework->settled)
+        return false;
+    const opal__component *last = after ? (const opal__component *)after->component : NULL;
+    const opal__component *next = NULL;
+    for (const opal__component *each = framework->components; each; each = each->next)
+        if (each->stage == OPAL__ACTIVE && each->rank && (!last || ranks_before(last, each)) &&
+            (!next || ranks_before(each, next)))
+            next = each;
+    *module = next ? next->modules : NULL;
+    return *module || (after && framework->settled);
+}
+
 static opal_status select_after(opal__framework *framework, const opal_module *after,
                                 opal_module **module) {
-    if (after && (*module = after->sibling))
-        return OPAL_OK;
-    while (framework->base.manifest.head.priority == OPAL_ALL_THAT_WORK &&
-           rank_next(framework, true))
-        continue;
-    int rank = after ? ((const opal__component *)after->component)->rank : 0;
-    opal__component *next = NULL;
     for (opal__component *each = framework->components; each; each = each->next)
-        if (each->stage == OPAL__ACTIVE && each->rank > rank && (!next || each->rank < next->rank))
-            next = each;
-    if (next || (next = rank_next(framework, !after)))
-        *module = next->modules;
-    return next || after ? OPAL_OK : none_works(framework);
+        forgive_if_replaced(each);
+    opal_status status = OPAL_OK;
+    while (!status && !find_next(framework, after, module))
+        status = framework->settled ? none_works(framework)
+                                    : rank_next(framework, !after || takes_all(framework));
+    return status;
+}
+
+static bool find_running(const opal__framework *framework, const char *name, opal_module **module) {
+    const opal__component *component = opal__component_find(framework, opal__span_of(name));
+    *module = component && component->stage == OPAL__ACTIVE ? component->modules : NULL;
+    return *module;
 }
 
 static opal_status require(opal__framework *framework, const char *name, opal_module **module) {
@@ -219,25 +147,29 @@ static opal_status require(opal__framework *framework, const char *name, opal_mo
         opal__component_missing(framework, opal__span_of(name));
         return OPAL_ERR_NOT_FOUND;
     }
-    consider(component);
-    if (component->stage == OPAL__WAITING)
-        query(component);
-    if (component->stage == OPAL__QUERIED)
-        init(component);
+    forgive_if_replaced(component);
+    while (component->stage < OPAL__ACTIVE) {
+        if (component->stage == OPAL__UNSEEN)
+            opal__component_consider(component, opal__wish_of(framework));
+        else
+            (component->stage == OPAL__WAITING ? opal__component_query
+                                               : opal__component_init)(component);
+    }
     if (component->stage == OPAL__ACTIVE) {
         if (!component->verdict)
-            record(component, OPAL_VERDICT_SELECTED, "it works here");
+            opal__verdict(component, OPAL_VERDICT_SELECTED, "it works here");
         *module = component->modules;
         return OPAL_OK;
     }
     opal_last_error_set("%s/%s cannot be used: %s (%s)", framework->name, component->self.name,
                         opal_verdict_name(component->verdict), component->reason);
-    if (component->verdict == OPAL_VERDICT_EXCLUDED)
+    if (component->verdict == OPAL_VERDICT_EXCLUDED || component->fault == OPAL__INVALID)
         return OPAL_ERR_SETTING;
     return component->verdict == OPAL_VERDICT_DECLINED ? OPAL_DECLINED : OPAL_ERR_DAMAGED;
 }
 
-/* Runs require() if there is a name, and else select_after(). */
+/* Runs require() if there is a name, and else select_after(). What is running already is given
+ * without a turn, so a host's threads do not wait while another component starts. */
 static opal_status choose(opal_framework *handle, const char *name, const opal_module *after,
                           opal_module **module) {
     if (!handle || !module)
@@ -245,13 +177,11 @@ static opal_status choose(opal_framework *handle, const char *name, const opal_m
     *module = NULL;
     opal__framework *framework = ((opal__component *)handle)->framework;
     opal_status status = opal__context_enter(handle->base.context);
-    if (!status && framework->busy)
-        status = OPAL_FAIL(OPAL_ERR_STATE, "a %s component cannot use %s while it starts",
-                           framework->name, framework->name);
-    if (!status) {
-        framework->busy = true;
+    if (!status &&
+        !(name ? find_running(framework, name, module) : find_next(framework, after, module)) &&
+        !(status = opal__turn_take(framework))) {
         status = name ? require(framework, name, module) : select_after(framework, after, module);
-        framework->busy = false;
+        opal__turn_give(framework);
     }
     return opal__context_leave(handle->base.context, status);
 }
@@ -264,122 +194,4 @@ opal_status opal_framework_select(opal_framework *framework, const opal_module *
 opal_status opal_framework_require(opal_framework *framework, const char *component,
                                    opal_module **module) {
     return choose(framework, component ? component : "", NULL, module);
-}
-
-unsigned opal_framework_flags(opal_framework *handle) {
-    unsigned all = OPAL_THREAD_SAFE | OPAL_CHECKPOINT_READY, any = 0;
-    pthread_mutex_lock(&handle->base.context->lock);
-    const opal__framework *framework = ((opal__component *)handle)->framework;
-    for (const opal__component *each = framework->components; each; each = each->next) {
-        if (each->stage == OPAL__ACTIVE) {
-            all &= each->manifest.head.flags;
-            any |= each->manifest.head.flags & OPAL_HIDDEN_THREADS;
-        }
-    }
-    pthread_mutex_unlock(&handle->base.context->lock);
-    return all | any;
-}
-
-opal_status opal_module_add(opal_component *self, const char *name, const void *ops,
-                            size_t ops_size, void *state) {
-    opal__component *component = (opal__component *)self;
-    if (!self || !ops || component->stage != OPAL__QUERIED)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
-                         "opal_module_add is for a component's init, with its operations");
-    opal__arena *arena = &self->context->arena;
-    size_t size = component->framework->base.manifest.head.ops_size;
-    opal_module *module = opal__arena_alloc(arena, sizeof *module);
-    void *table = opal__arena_alloc(arena, size);
-    name = opal__arena_copy(arena, name ? name : self->name);
-    if (!module || !table || !name)
-        return OPAL_FAIL_MEMORY();
-    *module = (opal_module){.component = self,
-                            .name = name,
-                            .ops = memcpy(table, ops, ops_size < size ? ops_size : size),
-                            .state = state,
-                            .priority = is_hinted(component) ? INT32_MAX : component->priority};
-    opal_module **place = &component->modules;
-    while (*place)
-        place = &(*place)->sibling;
-    *place = module;
-    return OPAL_OK;
-}
-
-void opal_module_drop(opal_module *module, opal_status status) {
-    opal__component *component = (opal__component *)module->component;
-    pthread_mutex_lock(&component->self.context->lock);
-    opal_module **place = &component->modules;
-    while (*place && *place != module)
-        place = &(*place)->sibling;
-    if (*place && !(*place = module->sibling) && !component->modules) {
-        reject(component, status, true);
-        stop(component);
-    }
-    pthread_mutex_unlock(&component->self.context->lock);
-}
-
-static opal_status open_framework(opal__framework *framework) {
-    opal__component *base = &framework->base;
-    opal_context *context = base->self.context;
-    if (base->stage == OPAL__ACTIVE)
-        return OPAL_OK;
-    if (!base->declaration)
-        return OPAL_FAIL(OPAL_ERR_UNSUPPORTED,
-                         "only the program that declares the %s framework can open it",
-                         framework->name);
-    opal_status status = opal__validate_framework(framework);
-    if (status)
-        return status;
-    if (framework != context->frameworks) {
-        framework->selection = opal__param_text(context, framework->name, "");
-        framework->hint = opal__param_text(context, framework->name, "base_hint");
-        framework->verbosity = opal__param_value(context, framework->name, "base_verbose").integer;
-    }
-    base->self.config = opal__param_config(base);
-    if (context->arena.exhausted)
-        return OPAL_ERR_NO_MEMORY;
-    if (!opal__component_load(base))
-        return OPAL_ERR_VERSION;
-
-    base->stage = OPAL__ACTIVE; /* already, so that its own open may select */
-    opal__list_append(&context->closing, &framework->closing);
-    if (base->calls.open && (status = base->calls.open(&base->self))) {
-        base->calls.close = NULL;
-        opal__framework_close(framework);
-    }
-    return status;
-}
-
-opal_status opal_framework_open(opal_context *context, const char *name, opal_framework **opened) {
-    if (!context || !name || !opened)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_framework_open was given NULL");
-    *opened = NULL;
-    opal_status status = opal__context_enter(context);
-    if (status)
-        return opal__context_leave(context, status);
-    opal__framework *framework = opal__framework_find(context, opal__span_of(name));
-    if (!framework) {
-        opal__framework_missing(context, name);
-        status = OPAL_ERR_NOT_FOUND;
-    } else if (framework == context->frameworks) {
-        status = OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "mca is the base layer, and has no components");
-    } else if (!(status = open_framework(context->frameworks)) &&
-               !(status = open_framework(framework))) {
-        *opened = &framework->base.as_framework;
-    }
-    return opal__context_leave(context, status);
-}
-
-void opal__framework_close(opal__framework *framework) {
-    opal__list_remove(&framework->closing);
-    if (framework->base.calls.close)
-        framework->base.calls.close(&framework->base.self);
-    for (opal__component *each = framework->components; each; each = each->next) {
-        if (each->stage == OPAL__ACTIVE || each->stage == OPAL__QUERIED)
-            stop(each);
-        each->stage = OPAL__UNSEEN;
-        each->rank = 0;
-    }
-    framework->ranked = 0;
-    framework->base.stage = OPAL__UNSEEN;
 }

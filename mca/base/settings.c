@@ -1,13 +1,8 @@
-/* Gathering settings from their sources, and ranking them. A setting is only a name and a text
- * here; param.c gives it a meaning. */
-#include "mca/base/base.h"
+#include "mca/base/settings.h"
 
-#include "mca/base/config_file.h"
 #include "opal/util/os.h"
 
 #include <stdlib.h>
-
-enum { WARNINGS_PER_FILE = 50 };
 
 const char *opal__settings_key(opal__arena *arena, opal__span name) {
     name = opal__span_trim(name);
@@ -17,34 +12,96 @@ const char *opal__settings_key(opal__arena *arena, opal__span name) {
     return key;
 }
 
-static void add_setting(opal_context *context, opal__span name, opal__span text, opal__tier tier,
-                        size_t file, const char *source) {
-    opal__arena *arena = &context->arena;
-    text = opal__span_trim(text);
-    opal__setting made = {.name = opal__settings_key(arena, name),
-                          .written = opal__arena_slice(arena, name.at, name.length),
-                          .text = opal__arena_slice(arena, text.at, text.length),
-                          .source = source,
-                          .tier = tier,
-                          .file = file,
-                          .serial = context->last_setting ? context->last_setting->serial + 1 : 0};
-    opal__setting *setting = opal__arena_alloc(arena, sizeof *setting);
-    void **place = arena->exhausted ? NULL : opal__table_place(&context->by_name, made.name);
-    if (!place) {
-        arena->exhausted = true;
+const char *opal__settings_unprefixed(const opal_context *context, const char *name) {
+    const char *prefix = context->options.env_prefix;
+    opal__span rest = opal__span_of(name);
+    if (!opal__span_skip(&rest, prefix))
+        return name;
+    /* A prefix of one word may be a framework's name too, as STORE_ is in store_file_dir. */
+    bool several_words = strcspn(prefix, "_") + 1 < strlen(prefix);
+    bool as_in_the_environment = strncmp(name, prefix, strlen(prefix)) == 0;
+    if (several_words || opal__framework_of(context, rest.at) ||
+        (as_in_the_environment && !opal__framework_of(context, name)))
+        return rest.at;
+    return name;
+}
+
+static opal__store *store_of(opal_context *context, const opal__setting *setting) {
+    return setting->file ? &context->reading.settings : &context->given;
+}
+
+static opal__arena *arena_of(opal_context *context, const opal__setting *setting) {
+    return setting->file ? &context->reading.arena : &context->arena;
+}
+
+static void index_setting(opal_context *context, opal__setting *setting) {
+    if (!setting->name) {
+        if (setting->tier != OPAL__ENVIRONMENT)
+            setting->written = opal__settings_unprefixed(context, setting->written);
+        setting->name =
+            opal__settings_key(arena_of(context, setting), opal__span_of(setting->written));
+    }
+    void **place = setting->name
+                       ? opal__table_place(&store_of(context, setting)->by_name, setting->name)
+                       : NULL;
+    if (place) {
+        setting->same_name = *place;
+        *place = setting;
+    } else {
+        setting->name = "";
+        context->arena.exhausted = true;
+    }
+}
+
+void opal__settings_index(opal_context *context) {
+    for (opal__setting *each = context->given.first; each; each = each->next)
+        index_setting(context, each);
+}
+
+void opal__settings_add(opal_context *context, opal__setting setting) {
+    opal__store *store = store_of(context, &setting);
+    opal__setting *added = opal__arena_alloc(arena_of(context, &setting), sizeof *added);
+    if (!added || !setting.written || !setting.text || !setting.source) {
+        context->arena.exhausted = true;
         return;
     }
-    made.same_name = *place;
-    *setting = made;
-    *place = setting;
-    *(context->last_setting ? &context->last_setting->next : &context->settings) = setting;
-    context->last_setting = setting;
+    *added = setting;
+    added->next = NULL;
+    added->serial = setting.serial ? setting.serial : ++store->serial;
+    *(store->last ? &store->last->next : &store->first) = added;
+    store->last = added;
+    if (context->started)
+        index_setting(context, added);
+}
+
+void opal__settings_replace(opal_context *context, opal__setting setting) {
+    opal__setting *last = opal__table_get(&context->given.by_name, setting.name);
+    setting.serial = ++context->given.serial;
+    if (!last || strcmp(last->source, setting.source) != 0) {
+        opal__settings_add(context, setting);
+        return;
+    }
+    setting.next = last->next;
+    setting.same_name = last->same_name;
+    *last = setting;
+}
+
+static void take(opal_context *context, opal__span name, const char *value, opal__tier tier,
+                 const char *source) {
+    opal__span text = opal__span_trim(opal__span_of(value));
+    name = opal__span_trim(name);
+    opal__settings_add(
+        context,
+        (opal__setting){.written = opal__arena_slice(&context->arena, name.at, name.length),
+                        .text = opal__arena_slice(&context->arena, text.at, text.length),
+                        .source = source,
+                        .tier = tier});
 }
 
 void opal__settings_take_pairs(opal_context *context, const char *const *pairs, opal__tier tier,
                                const char *source) {
     for (; pairs && *pairs; pairs += 2)
-        add_setting(context, opal__span_of(pairs[0]), opal__span_of(pairs[1]), tier, 0, source);
+        take(context, opal__span_of(pairs[0]), pairs[1], tier, source);
 }
 
 void opal__settings_take_environment(opal_context *context) {
@@ -54,104 +111,13 @@ void opal__settings_take_environment(opal_context *context) {
         const char *equals = strchr(*variable, '=');
         opal__span name = {*variable, equals ? (size_t)(equals - *variable) : 0};
         if (equals && opal__span_skip(&name, context->options.env_prefix))
-            add_setting(context, name, opal__span_of(equals + 1), OPAL__ENVIRONMENT, 0,
-                        "environment");
+            take(context, name, equals + 1, OPAL__ENVIRONMENT, "environment");
     }
 }
 
-typedef struct file_reading {
-    opal_context *context;
-    opal_file_info *file;
-    opal__tier tier;
-    size_t unreadable;
-} file_reading;
-
-static void on_setting(void *arg, size_t line, opal__span name, opal__span value) {
-    file_reading *reading = arg;
-    opal_context *context = reading->context;
-    reading->file->settings++;
-    add_setting(context, name, value, reading->tier, context->file_count,
-                opal__arena_printf(&context->arena, "file (%s:%zu)", reading->file->path, line));
-}
-
-static void on_variable(void *arg, size_t line, opal__span text) {
-    file_reading *reading = arg;
-    opal_context *context = reading->context;
-    const char *remark = opal__arena_printf(
-        &context->arena, "%s:%zu: -x %.*s is skipped, since libopal sets no environment variable",
-        reading->file->path, line, OPAL_SPAN(text));
-    opal__note_add(context, &context->remarks, remark);
-}
-
-static void on_unreadable(void *arg, size_t line, const char *why) {
-    file_reading *reading = arg;
-    if (++reading->unreadable <= WARNINGS_PER_FILE)
-        opal__context_log(reading->context, OPAL_LOG_WARNING, "%s:%zu: line skipped: %s",
-                          reading->file->path, line, why);
-}
-
-/* `listed`: a user named the file, so it is a fault if it does not exist. */
-static void read_file(opal_context *context, const char *path, const char *role, opal__tier tier,
-                      bool listed) {
-    opal_file_info *file = opal__arena_alloc(&context->arena, sizeof *file);
-    if (!file || !path)
-        return;
-    *file = (opal_file_info){.path = path, .role = role};
-    *(context->last_file ? (opal_file_info **)&context->last_file->next : &context->files) = file;
-    context->last_file = file;
-    context->file_count++;
-
-    opal__arena scratch = {0};
-    opal__span text;
-    opal_status status = opal__config_load(&scratch, path, &text);
-    file_reading reading = {.context = context, .file = file, .tier = tier};
-    if (status == OPAL_OK) {
-        opal__config_parse(&(opal__config_reader){context->options.env_prefix, on_setting,
-                                                  on_variable, on_unreadable, &reading},
-                           text);
-    } else {
-        file->problem = opal__arena_copy(&context->arena, opal_last_error());
-        if (listed || status != OPAL_ERR_NOT_FOUND)
-            opal__context_log(context, OPAL_LOG_WARNING, "the %s file %s is skipped: %s", role,
-                              path, opal_last_error());
-    }
-    if (reading.unreadable > WARNINGS_PER_FILE)
-        opal__context_log(context, OPAL_LOG_WARNING,
-                          "%s: %zu more lines skipped; is it a parameter file?", path,
-                          reading.unreadable - WARNINGS_PER_FILE);
-    context->arena.exhausted |= scratch.exhausted;
-    opal__arena_free(&scratch);
-}
-
-static void read_usual_file(opal_context *context, const char *path, const char *role,
-                            opal__tier tier) {
-    if (*path && (*path != '~' || context->home))
-        read_file(context, opal__path_expand(context, &context->arena, opal__span_of(path)), role,
-                  tier, false);
-}
-
-static void read_listed_files(opal_context *context, const char *list, const char *role,
-                              opal__tier tier) {
-    opal__span rest = opal__span_of(list), path;
-    if (opal__span_is(rest, opal__span_of("none")))
-        return;
-    while (opal__span_next(&rest, ',', &path))
-        read_file(context, opal__arena_slice(&context->arena, path.at, path.length), role, tier,
-                  true);
-}
-
-void opal__settings_read_files(opal_context *context) {
-    const char *tune = opal__param_text(context, "mca", "base_tune_files");
-    const char *listed = opal__param_text(context, "mca", "base_param_files");
-    read_usual_file(context, context->options.override_file, "override", OPAL__OVERRIDE_FILE);
-    read_listed_files(context, tune, "tune", OPAL__TUNE_FILES);
-    if (*listed) {
-        read_listed_files(context, listed, "listed", OPAL__USER_FILES);
-        return;
-    }
-    if (!opal__os_privileged())
-        read_usual_file(context, context->options.user_file, "user", OPAL__USER_FILES);
-    read_usual_file(context, context->options.system_file, "system", OPAL__SYSTEM_FILE);
+opal__setting *opal__settings_next(const opal_context *context, const opal__setting *after) {
+    opal__setting *next = after ? after->next : context->given.first;
+    return next || (after && after->file) ? next : context->reading.settings.first;
 }
 
 static int strongest_first(const void *left, const void *right) {
@@ -163,32 +129,70 @@ static int strongest_first(const void *left, const void *right) {
     return (a->serial < b->serial) - (a->serial > b->serial);
 }
 
-/* Counts a parameter's settings, and stores them too unless `found` is NULL. */
-static size_t gather(const opal_context *context, opal__arena *arena, const opal__param *param,
-                     opal__setting **found) {
-    const char *lists[] = {param->name, param->synonyms, param->deprecated};
-    size_t count = 0;
-    for (size_t i = 0; i < OPAL_COUNT(lists); i++) {
-        opal__span rest = opal__span_of(lists[i]), name;
-        while (opal__span_next(&rest, ',', &name)) {
-            const char *key = opal__settings_key(arena, name);
-            opal__setting *setting = key ? opal__table_get(&context->by_name, key) : NULL;
-            for (; setting; setting = setting->same_name, count++)
-                if (found)
-                    found[count] = setting;
+/* Settings that are being collected, or only counted if `found` is NULL. */
+typedef struct collection {
+    const opal_context *context;
+    opal__arena *arena;
+    opal__setting **found;
+    size_t count;
+} collection;
+
+static void collect(collection *all, const char *names, bool overriding) {
+    opal__span rest = opal__span_of(names), name;
+    for (const char *key;
+         opal__span_next(&rest, ',', &name) && (key = opal__settings_key(all->arena, name));) {
+        opal__setting *trial = all->context->trial;
+        opal__setting *chains[] = {opal__table_get(&all->context->given.by_name, key),
+                                   opal__table_get(&all->context->reading.settings.by_name, key),
+                                   trial && strcmp(trial->name, key) == 0 ? trial : NULL};
+        for (size_t i = 0; i < OPAL_COUNT(chains); i++) {
+            for (opal__setting *each = chains[i]; each; each = each->same_name) {
+                if (all->found && (each->tier == OPAL__OVERRIDE_FILE) != overriding)
+                    continue;
+                if (all->found)
+                    all->found[all->count] = each;
+                all->count++;
+            }
         }
     }
-    return count;
+}
+
+static void collect_ranked(collection *all, const char *const *lists, size_t count,
+                           bool overriding) {
+    size_t start = all->count;
+    for (size_t i = 0; i < count; i++)
+        collect(all, lists[i], overriding);
+    if (all->found)
+        qsort(all->found + start, all->count - start, sizeof(opal__setting *), strongest_first);
 }
 
 opal__setting **opal__settings_of(const opal_context *context, opal__arena *arena,
                                   const opal__param *param) {
     static opal__setting *const none[] = {NULL};
-    size_t count = gather(context, arena, param, NULL);
-    opal__setting **found =
-        count ? opal__arena_alloc(arena, (count + 1) * sizeof(opal__setting *)) : NULL;
-    if (!found || arena->exhausted)
+    const char *const names[] = {param->name, param->synonyms, param->deprecated, param->inherited};
+    collection all = {.context = context, .arena = arena};
+    collect_ranked(&all, names, OPAL_COUNT(names), false);
+    if (all.count)
+        all.found = opal__arena_alloc(arena, (all.count + 1) * sizeof(opal__setting *));
+    if (!all.found || arena->exhausted)
         return (opal__setting **)none;
-    qsort(found, gather(context, arena, param, found), sizeof(opal__setting *), strongest_first);
-    return found;
+
+    /* An instance's own settings beat its component's, but none beats the override file. */
+    all.count = 0;
+    for (int overriding = 1; overriding >= 0; overriding--) {
+        collect_ranked(&all, names, OPAL_COUNT(names) - 1, overriding);
+        collect_ranked(&all, &param->inherited, 1, overriding);
+    }
+    return all.found;
+}
+
+const char *opal__setting_quote(opal__arena *arena, const opal__setting *setting, bool with_text) {
+    /* `--mca NAME=VALUE` leaves a value in the name. */
+    size_t name = strcspn(setting->written, "=");
+    const char *quote = opal__arena_printf(
+        arena, "%.*s%s%s%.*s%s (%s%s)", (int)(name < 200 ? name : 200), setting->written,
+        setting->written[name] ? "=..." : "", with_text ? " = \"" : "", with_text ? 200 : 0,
+        setting->text, with_text ? "\"" : "",
+        setting->tier == OPAL__DEFAULTS ? "the host's " : "from ", setting->source);
+    return quote ? quote : "a setting";
 }

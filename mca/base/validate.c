@@ -1,140 +1,27 @@
-/* Finding what is wrong or without effect among the settings, so that none is silently ignored. */
-#include "mca/base/base.h"
+#include "mca/base/validate.h"
 
-#include "opal/util/os.h"
+#include "mca/base/instance.h"
+#include "mca/base/log.h"
+#include "mca/base/lookup.h"
+#include "mca/base/param.h"
+#include "mca/base/plugins.h"
+#include "mca/base/policy.h"
+#include "mca/base/settings.h"
+#include "mca/base/spelling.h"
 
 /* Each unknown name costs a search for the nearest known one, so their number is bounded. */
 enum { UNKNOWN_NAMES_MAX = 100 };
 
-typedef struct validation {
-    opal_context *context;
-    opal__arena scratch;
-    bool checking; /* for opal_context_check(): log each error, and warn of the host's defaults too
-                    */
-    size_t unknown;
-    char errors[OPAL_LINE_MAX];
-} validation;
-
-static void add_error(validation *pass, const char *error) {
+void opal__validation_fail(opal__validation *pass, const opal__setting *setting,
+                           const char *error) {
+    if (pass->files_only && !(setting && setting->file))
+        return;
     if (pass->checking)
         opal__context_log(pass->context, OPAL_LOG_ERROR, "%s", error);
     opal__append(pass->errors, sizeof pass->errors, "%s%s", *pass->errors ? ". " : "", error);
 }
 
-static void warn(const validation *pass, const opal__setting *setting, const char *what,
-                 const char *more) {
-    opal__context_log(pass->context, OPAL_LOG_WARNING, "%.200s = \"%.200s\" (%s%s) %s%s",
-                      setting->written, setting->text,
-                      setting->tier == OPAL__DEFAULTS ? "the host's " : "from ", setting->source,
-                      what, more);
-}
-
-/* Says why a setting that lost to `winner` may not do what its author thinks. */
-static void validate_loser(validation *pass, const opal__param *param, const opal__setting *setting,
-                           const opal__resolved *winner) {
-    opal__resolved own = opal__param_read(pass->context, &pass->scratch, param, setting);
-    if (own.error)
-        opal__context_log(pass->context, OPAL_LOG_WARNING, "%s; for now %s takes its place",
-                          own.error, winner->setting->source);
-    else if (strcmp(own.text, winner->text) == 0)
-        return;
-    else if (winner->setting->tier == OPAL__OVERRIDE_FILE && setting->tier > OPAL__SYSTEM_FILE &&
-             setting->tier < OPAL__OVERRIDE_FILE)
-        warn(pass, setting, "has no effect: the administrator has set it in the override ",
-             winner->setting->source);
-    else if (winner->setting->tier == OPAL__ENVIRONMENT && setting->tier == OPAL__ENVIRONMENT)
-        warn(pass, setting, "has no effect: the environment also sets ", winner->setting->written);
-}
-
-static void validate_param(validation *pass, const opal__param *param) {
-    opal__resolved winner = opal__param_resolve(pass->context, &pass->scratch, param);
-    if (winner.error)
-        add_error(pass, winner.error);
-
-    bool noticed = false;
-    opal__setting **settings = opal__settings_of(pass->context, &pass->scratch, param);
-    for (opal__setting *setting; (setting = *settings); settings++) {
-        bool old_name = opal__list_index(param->deprecated, opal__span_of(setting->name)) >= 0;
-        if (!setting->warned && old_name && !noticed)
-            warn(pass, setting, "uses a deprecated name; the new one is ", param->name);
-        noticed |= old_name;
-
-        if (setting->warned)
-            continue;
-        setting->warned = true;
-        if (param->environment_only && setting->file)
-            warn(pass, setting, "has no effect inside a file; ",
-                 "set it in the environment or on the command line");
-        else if (winner.setting && setting != winner.setting)
-            validate_loser(pass, param, setting, &winner);
-    }
-}
-
-static void validate_unknown(validation *pass, opal__setting *setting) {
-    /* A host may give defaults for components that are not installed. */
-    if (setting->warned || (setting->tier == OPAL__DEFAULTS && !pass->checking))
-        return;
-    setting->warned = true;
-    if (++pass->unknown > UNKNOWN_NAMES_MAX)
-        return;
-    char suggestion[OPAL_LINE_MAX] = "";
-    opal__param_suggest(pass->context, setting->name, suggestion, sizeof suggestion);
-    warn(pass, setting, "names no parameter", suggestion);
-}
-
-/* Validates the names that start with `framework`, or all names if it is NULL. That also reads the
- * manifests that they belong to. */
-static void validate_names(validation *pass, const opal__framework *framework) {
-    for (opal__setting *each = pass->context->settings; each; each = each->next) {
-        if ((!framework || opal__framework_of(pass->context, each->name) == framework) &&
-            !opal__param_find(pass->context, each->name))
-            validate_unknown(pass, each);
-    }
-}
-
-static void validate_selection(validation *pass, opal__framework *framework) {
-    const opal__param *list = opal__table_get(&pass->context->params, framework->name);
-    if (!list)
-        return;
-    opal__resolved selection = opal__param_resolve(pass->context, &pass->scratch, list);
-    opal__span rest = opal__span_of(selection.value.text), name;
-    for (size_t missing = 0; missing < UNKNOWN_NAMES_MAX && opal__selection_next(&rest, &name);) {
-        if (opal__component_find(framework, name))
-            continue;
-        missing++;
-        opal__component_missing(framework, name);
-        if (strcspn(name.at, "!~; ") < name.length)
-            opal_last_error_set("%s; write a,b to keep and ^a,b to drop", opal_last_error());
-        if (!opal__selection_drops(selection.text)) {
-            opal_last_error_set("%s = \"%.200s\" (from %s) is refused: %s", framework->name,
-                                selection.text, selection.setting->source, opal_last_error());
-            add_error(pass, opal_last_error());
-        } else if (!framework->warned) {
-            warn(pass, selection.setting, "drops what is not there: ", opal_last_error());
-        }
-    }
-
-    opal__resolved hint = opal__param_resolve(pass->context, &pass->scratch, list->next);
-    name = opal__span_of(hint.text);
-    if (name.length && !framework->warned && !opal__component_find(framework, name)) {
-        opal__component_missing(framework, name);
-        warn(pass, hint.setting, "moves nothing to the front: ", opal_last_error());
-    }
-    framework->warned = true;
-}
-
-/* Validates the parameters of the manifests that have been read. */
-static void validate_values(validation *pass, opal__framework *framework) {
-    for (const opal__param *param = framework->base.manifest.params; param; param = param->next)
-        validate_param(pass, param);
-    for (const opal__component *each = framework->components; each; each = each->next)
-        for (const opal__param *param = each->manifest.params; param && !each->shadowed_by;
-             param = param->next)
-            validate_param(pass, param);
-    validate_selection(pass, framework);
-}
-
-static opal_status conclude(validation *pass) {
+opal_status opal__validation_end(opal__validation *pass) {
     if (pass->unknown > UNKNOWN_NAMES_MAX)
         opal__context_log(pass->context, OPAL_LOG_WARNING, "%zu more settings name no parameter",
                           pass->unknown - UNKNOWN_NAMES_MAX);
@@ -143,84 +30,195 @@ static opal_status conclude(validation *pass) {
     return *pass->errors ? OPAL_FAIL(OPAL_ERR_SETTING, "%s", pass->errors) : OPAL_OK;
 }
 
-/* A name of no framework may be a candidate's synonym, which only its manifest can tell. */
-static void read_for_synonyms(validation *pass, const opal__framework *framework) {
-    const opal__setting *stray = pass->context->settings;
-    while (stray && opal__framework_of(pass->context, stray->name))
-        stray = stray->next;
-    const opal__param *list = opal__table_get(&pass->context->params, framework->name);
-    if (!stray || !list)
+/* The value is shown only if `param` says that it is no secret. */
+static void warn(opal__validation *pass, const opal__param *param, const opal__setting *setting,
+                 const char *what, const char *more) {
+    opal__context_log(pass->context, OPAL_LOG_WARNING, "%s %s%s",
+                      opal__setting_quote(&pass->scratch, setting, param && !param->secret), what,
+                      more);
+}
+
+/* Says why a setting that lost to `winner` may not do what its author thinks. */
+static void validate_loser(opal__validation *pass, const opal__param *param,
+                           const opal__setting *setting, const opal__resolved *winner) {
+    opal__held own = opal__param_read(pass->context, &pass->scratch, param, setting).as;
+    opal__tier tier = winner->setting->tier;
+    if (own.error)
+        opal__context_log(pass->context, OPAL_LOG_WARNING, "%s; for now %s takes its place",
+                          own.error, winner->setting->source);
+    else if (strcmp(own.text, winner->as.text) == 0)
         return;
-    const char *selection = opal__param_resolve(pass->context, &pass->scratch, list).value.text;
+    else if (tier == OPAL__OVERRIDE_FILE && setting->tier > OPAL__SYSTEM_FILE &&
+             setting->tier < tier)
+        warn(pass, param, setting, "has no effect: the administrator has set it in the override ",
+             winner->setting->source);
+    else if (tier == OPAL__ENVIRONMENT && setting->tier == tier)
+        warn(pass, param, setting, "has no effect: the environment also sets ",
+             winner->setting->written);
+}
+
+/* A slip in a word such as `false` would make it a list, and so hide every warning. */
+static void validate_filter(opal__validation *pass, const opal__param *param,
+                            const opal__resolved *filter) {
+    opal__span rest = opal__span_of(filter->as.text), item;
+    if (filter->as.error || opal__list_index("true,false", rest) >= 0)
+        return;
+    while (opal__selection_next(&rest, &item)) {
+        const char *slash = memchr(item.at, '/', item.length);
+        item.length = slash ? (size_t)(slash - item.at) : item.length;
+        if (!opal__framework_find(pass->context, item) && !opal__is_open_mpi_word(item)) {
+            warn(pass, param, filter->setting, "names what is no framework; ",
+                 "it takes true, false, or a list such as shmem,transport/ucx");
+            return;
+        }
+    }
+}
+
+static bool is_among(const char *names, const opal__setting *setting) {
+    return opal__list_index(names, opal__span_of(setting->name)) >= 0;
+}
+
+void opal__validate_param(opal__validation *pass, const opal__param *param) {
+    opal__resolved winner = opal__param_resolve(pass->context, &pass->scratch, param);
+    if (!winner.setting && !param->environment_only)
+        return;
+    /* An instance leaves its component's settings to that. */
+    if (winner.as.error && !is_among(param->inherited, winner.setting))
+        opal__validation_fail(pass, winner.setting, winner.as.error);
+
+    bool noticed = false;
+    opal__setting **settings = opal__settings_of(pass->context, &pass->scratch, param);
+    for (opal__setting *setting; !pass->files_only && (setting = *settings); settings++) {
+        bool old_name = is_among(param->deprecated, setting);
+        if (!setting->warned && old_name && !noticed)
+            warn(pass, param, setting, "uses a deprecated name; the new one is ", param->name);
+        noticed |= old_name;
+
+        if (setting->warned || is_among(param->inherited, setting))
+            continue;
+        setting->warned = true;
+        if (param->environment_only && setting->file)
+            warn(pass, param, setting, "has no effect inside a file; ",
+                 "set it in the environment or on the command line");
+        else if (winner.setting && setting != winner.setting && setting != winner.limit)
+            validate_loser(pass, param, setting, &winner);
+        else if (param->domain.type == OPAL__FILTER)
+            validate_filter(pass, param, &winner);
+    }
+}
+
+/* The names in one setting of a selection list. */
+static void validate_list(opal__validation *pass, const opal__framework *framework,
+                          const opal__setting *setting) {
+    opal__span rest = opal__span_of(setting ? setting->text : ""), name;
+    for (size_t missing = 0; missing < UNKNOWN_NAMES_MAX && opal__selection_next(&rest, &name);) {
+        if (opal__component_find(framework, name))
+            continue;
+        missing++;
+        opal__component_missing(framework, name);
+        if (strcspn(name.at, "!~; ") < name.length)
+            opal_last_error_set("%s; write a,b to keep and ^a,b to drop", opal_last_error());
+        if (!opal__selection_drops(setting->text)) {
+            opal_last_error_set("%s is refused: %s",
+                                opal__setting_quote(&pass->scratch, setting, true),
+                                opal_last_error());
+            opal__validation_fail(pass, setting, opal_last_error());
+        } else if (!framework->warned && !pass->files_only) {
+            warn(pass, framework->list, setting, "drops what is not there: ", opal_last_error());
+        }
+    }
+}
+
+static void validate_selection(opal__validation *pass, opal__framework *framework) {
+    opal__resolved list = opal__param_resolve(pass->context, &pass->scratch, framework->list);
+    validate_list(pass, framework, list.limit);
+    validate_list(pass, framework, list.as.error ? NULL : list.setting);
+    if (framework->warned || pass->files_only)
+        return;
+    framework->warned = true;
+
+    opal__resolved hint = opal__param_resolve(pass->context, &pass->scratch, framework->hint);
+    opal__span name = opal__span_of(hint.as.text);
+    if (name.length && !opal__component_find(framework, name)) {
+        opal__component_missing(framework, name);
+        warn(pass, framework->hint, hint.setting,
+             "moves nothing to the front: ", opal_last_error());
+    }
+}
+
+/* The instance zstd_fast and the component zstd could both have a parameter zstd_fast_level. */
+static void validate_instance_name(opal__validation *pass, const opal__param *param) {
+    const opal__param *holder = opal__table_get(&pass->context->params, param->name);
+    if (!param->owner->parent || !holder || holder == param)
+        return;
+    opal_last_error_set("%s is a parameter of both %s and %s; give the instance another name",
+                        param->name, holder->owner->self.name, param->owner->self.name);
+    opal__validation_fail(pass, NULL, opal_last_error());
+}
+
+void opal__validate_values(opal__validation *pass, opal__framework *framework) {
+    OPAL_EACH_PART (part, framework) {
+        for (const opal__param *param = part->manifest.params; param && !part->shadowed_by;
+             param = param->next) {
+            opal__validate_param(pass, param);
+            validate_instance_name(pass, param);
+        }
+    }
+    if (framework->list)
+        validate_selection(pass, framework);
+}
+
+/* It may be a misspelt secret, so its value is not shown. */
+static void validate_unknown(opal__validation *pass, opal__setting *setting) {
+    /* A host may give defaults for components that are not installed. */
+    if (setting->warned || pass->files_only || (setting->tier == OPAL__DEFAULTS && !pass->checking))
+        return;
+    setting->warned = true;
+    if (++pass->unknown > UNKNOWN_NAMES_MAX)
+        return;
+    char suggestion[OPAL_LINE_MAX] = "";
+    opal__param_suggest(pass->context, setting->name, suggestion, sizeof suggestion);
+    warn(pass, NULL, setting, "names no parameter", suggestion);
+}
+
+/* Only the strongest of a name's settings counts, so each name is checked once. */
+static void validate_instance(opal__validation *pass, const opal__setting *setting) {
+    opal_context *context = pass->context;
+    const opal__setting *one = opal__table_get(&context->reading.settings.by_name, setting->name);
+    one = one ? one : opal__table_get(&context->given.by_name, setting->name);
+    if (setting == one && opal__instance_check(context, setting->name))
+        opal__validation_fail(pass, setting, opal_last_error());
+}
+
+void opal__validate_names(opal__validation *pass, const opal__framework *framework) {
+    opal_context *context = pass->context;
+    for (opal__setting *each = NULL; (each = opal__settings_next(context, each));) {
+        const opal__framework *own = opal__framework_of(context, each->name);
+        if (framework && own != framework && (own || !opal__is_near_miss(framework, each->name)))
+            continue;
+        bool known = opal__param_find(context, each->name);
+        if (own && opal__declares_instance(each->name))
+            validate_instance(pass, each);
+        else if (!known)
+            validate_unknown(pass, each);
+    }
+}
+
+/* A name of no framework may be a candidate's synonym, which only its manifest can tell. */
+static void read_for_synonyms(const opal_context *context, const opal__framework *framework) {
+    const opal__setting *stray = opal__settings_next(context, NULL);
+    while (stray && opal__framework_of(context, stray->name))
+        stray = opal__settings_next(context, stray);
+    if (!stray)
+        return;
+    const char *list = opal__wish_of(framework).list;
     for (opal__component *each = framework->components; each; each = each->next)
-        if (!each->shadowed_by && !opal__selection_excludes(selection, each->self.name))
+        if (!each->shadowed_by && !opal__selection_excludes(list, each->self.name))
             opal__component_read(each);
 }
 
-opal_status opal__validate_framework(opal__framework *framework) {
-    validation pass = {.context = framework->base.self.context};
-    validate_names(&pass, framework);
-    read_for_synonyms(&pass, framework);
-    validate_values(&pass, framework);
-    return conclude(&pass);
-}
-
-static void check_plugin(opal__component *component, unsigned flags) {
-    if (component->shadowed_by) {
-        if (flags & OPAL_CHECK_STRICT && !component->warned)
-            opal__context_log(component->self.context, OPAL_LOG_WARNING,
-                              "%s is never used: it is shadowed (%s)", component->file,
-                              component->shadowed_by);
-        component->warned |= flags & OPAL_CHECK_STRICT;
-        return;
-    }
-    if (opal__component_read(component) && flags & OPAL_CHECK_LOAD && component->file &&
-        !component->library && opal__component_load(component))
-        opal__component_unload(component);
-    if (component->problem)
-        opal__component_report(component, flags & OPAL_CHECK_STRICT);
-}
-
-void opal__note_add(opal_context *context, opal__note **notes, const char *text) {
-    opal__note *note = opal__arena_alloc(&context->arena, sizeof *note);
-    if (note && text) {
-        *note = (opal__note){*notes, text};
-        *notes = note;
-    }
-}
-
-/* Another library is no fault, and neither is a second name of an installed plugin. */
-static void check_stray(validation *pass, const char *file) {
-    opal__span section;
-    opal__manifest found;
-    if (opal__manifest_section(&pass->scratch, file, &section) ||
-        opal__manifest_next(&pass->scratch, &section, &found) || strcmp(found.name, "base") == 0)
-        return;
-    opal__framework *known = opal__framework_find(pass->context, opal__span_of(found.framework));
-    if (!known || !opal__component_find(known, opal__span_of(found.name)))
-        opal__context_log(pass->context, OPAL_LOG_WARNING,
-                          "%s is never used: its name must be mca_%s_%s" OPAL_OS_PLUGIN_SUFFIX,
-                          file, found.framework, found.name);
-}
-
-opal_status opal_context_check(opal_context *context, unsigned flags) {
-    if (!context || flags & ~(unsigned)(OPAL_CHECK_STRICT | OPAL_CHECK_LOAD))
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_check was given NULL or an unknown flag");
-    opal_status status = opal__context_enter(context);
-    if (status)
-        return opal__context_leave(context, status);
-
-    validation pass = {.context = context, .checking = true};
-    for (opal__framework *framework = context->frameworks; framework; framework = framework->next) {
-        for (opal__component *each = framework->components; each; each = each->next)
-            check_plugin(each, flags);
-        if (!context->arena.exhausted)
-            validate_values(&pass, framework);
-    }
-    validate_names(&pass, NULL);
-    for (; flags && context->strays; context->strays = context->strays->next)
-        check_stray(&pass, context->strays->text);
-    for (; flags & OPAL_CHECK_STRICT && context->remarks; context->remarks = context->remarks->next)
-        opal__context_log(context, OPAL_LOG_WARNING, "%s", context->remarks->text);
-    return opal__context_leave(context, conclude(&pass));
+void opal__validate_framework(opal__validation *pass, opal__framework *framework) {
+    opal__validate_names(pass, framework);
+    read_for_synonyms(pass->context, framework);
+    opal__validate_values(pass, framework);
 }

@@ -1,4 +1,4 @@
-/* What differs between systems: os_posix.c and os_windows.c each provide all of it. */
+/* What differs between systems: os_windows.c provides all of it, and so do the *_posix.c files. */
 #ifndef OPAL_UTIL_OS_H
 #define OPAL_UTIL_OS_H
 
@@ -71,14 +71,25 @@ bool opal__os_is_slash(char c);
 const char *opal__os_folder_of(opal__arena *arena, const void *address);
 
 /* Opens a regular file for reading, and never blocks. Anything else is refused, except that the
- * null device gives a size of 0. The error holds the cause and not the path. Use close(). */
+ * null device gives a size of 0. The error holds the cause and not the path; a link to nothing is
+ * OPAL_ERR_DAMAGED. Use close(). */
 opal_status opal__os_open_file(const char *path, int *fd, uint64_t *size);
+
+/* A number that changes when the file is replaced or written to; 0 if it is not there. */
+uint64_t opal__os_file_stamp(const char *path);
 
 /* Reads exactly `size` bytes at `offset`; the file's end coming first is a failure. */
 bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset);
 
 /* Replaces UTF-16 that starts with a byte order mark by its UTF-8. */
 opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *length);
+
+/* Spells the path of the library with that stamp so that loading it gives that very file, even if
+ * the process has an earlier one of that name. */
+void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size);
+
+/* Keeps each library that holds a signal handler mapped until the process ends. */
+void opal__os_pin_signal_handlers(void);
 
 /* Loads a library with every symbol bound, or fails with the dynamic linker's own words. */
 opal_status opal__os_bind_library(const char *path, void **library);

@@ -142,17 +142,37 @@ static bool is_null_device(const struct stat *file) {
     return S_ISCHR(file->st_mode) && stat("/dev/null", &null) == 0 && file->st_rdev == null.st_rdev;
 }
 
+static opal_status explain_absence(const char *path) {
+    char target[1024];
+    int error = errno;
+    ssize_t length = error == ENOENT ? readlink(path, target, sizeof target) : -1;
+    errno = error;
+    if (length < 0)
+        return OPAL_FAIL_ERRNO("it cannot be opened");
+    return OPAL_FAIL(OPAL_ERR_DAMAGED, "it is a link to %.*s, which does not exist", (int)length,
+                     target);
+}
+
 opal_status opal__os_open_file(const char *path, int *fd, uint64_t *size) {
     /* Look before opening, since opening a device can set it going. */
     struct stat file;
     if (stat(path, &file) != 0)
-        return OPAL_FAIL_ERRNO("it cannot be opened");
+        return explain_absence(path);
     if (!S_ISREG(file.st_mode) && !is_null_device(&file))
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "it is %s, not a regular file",
                          S_ISDIR(file.st_mode) ? "a directory" : "a device, pipe or socket");
     *size = (uint64_t)file.st_size;
     *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     return *fd >= 0 ? OPAL_OK : OPAL_FAIL_ERRNO("it cannot be opened");
+}
+
+uint64_t opal__os_file_stamp(const char *path) {
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return 0;
+    const uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
+                              (uint64_t)file.st_mtim.tv_sec, (uint64_t)file.st_mtim.tv_nsec};
+    return opal__hash64(facts, sizeof facts);
 }
 
 bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
@@ -180,17 +200,6 @@ opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *l
     *length = (size_t)(to - start);
     return left ? OPAL_FAIL(OPAL_ERR_DAMAGED, "its UTF-16 is damaged; save it as UTF-8") : OPAL_OK;
 }
-
-#ifndef OPAL_NO_DLOPEN /* glibc warns of dlopen() in a static link, even if it is never called */
-opal_status opal__os_bind_library(const char *path, void **library) {
-    *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    return *library ? OPAL_OK : OPAL_FAIL(OPAL_ERR_DAMAGED, "%s", dlerror());
-}
-
-void opal__os_release_library(void *library) {
-    dlclose(library);
-}
-#endif
 
 void opal__os_last_flush(FILE *stream) {
     sigset_t broken_pipe;

@@ -169,6 +169,15 @@ opal_status opal__os_open_file(const char *path, int *fd, uint64_t *size) {
     return status;
 }
 
+uint64_t opal__os_file_stamp(const char *path) {
+    WIN32_FILE_ATTRIBUTE_DATA file;
+    if (!GetFileAttributesExA(path, GetFileExInfoStandard, &file))
+        return 0;
+    const DWORD facts[] = {file.nFileSizeLow, file.ftLastWriteTime.dwLowDateTime,
+                           file.ftLastWriteTime.dwHighDateTime};
+    return opal__hash64(facts, sizeof facts);
+}
+
 bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
     HANDLE file = (HANDLE)_get_osfhandle(fd);
     for (size_t done = 0; done < size;) {
@@ -203,6 +212,14 @@ opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *l
     *length = (size_t)made - mark;
     return OPAL_OK;
 }
+
+/* Windows knows a DLL by its full path, however that is spelt. */
+void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size) {
+    (void)stamp;
+    snprintf(name, size, "%s", path);
+}
+
+void opal__os_pin_signal_handlers(void) {}
 
 opal_status opal__os_bind_library(const char *path, void **library) {
     /* This flag finds a plugin's own DLLs beside it, and needs a full path with backslashes. */

@@ -90,8 +90,8 @@ void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list arg
     snprintf(to, sizeof "...", "%s", *from ? "..." : "");
 }
 
-/* Insertions, deletions, changes and swaps of neighbours, over the first LONGEST characters. */
-static size_t edit_distance(opal__span a, opal__span b) {
+/* Only the first LONGEST characters count. */
+size_t opal__edit_distance(opal__span a, opal__span b) {
     enum { LONGEST = 96 };
     size_t rows = a.length < LONGEST ? a.length : LONGEST;
     size_t columns = b.length < LONGEST ? b.length : LONGEST;
@@ -118,8 +118,13 @@ static size_t edit_distance(opal__span a, opal__span b) {
 }
 
 void opal__nearest_offer(opal__nearest *nearest, const char *name) {
-    size_t distance = edit_distance(nearest->wanted, opal__span_of(name));
-    if (!nearest->best || distance < nearest->distance) {
+    opal__span wanted = nearest->wanted, offered = opal__span_of(name);
+    size_t distance = opal__edit_distance(wanted, offered);
+    size_t slips = wanted.length < 5 ? 1 : wanted.length < 18 ? 2 : 3;
+    bool cut_short = wanted.length >= 3 && 2 * wanted.length >= offered.length &&
+                     wanted.length < offered.length &&
+                     opal__span_is(wanted, (opal__span){name, wanted.length});
+    if ((distance <= slips || cut_short) && (!nearest->best || distance < nearest->distance)) {
         nearest->best = name;
         nearest->distance = distance;
     }

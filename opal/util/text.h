@@ -67,7 +67,11 @@ void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list arg
 void opal__hex_write(char *text, const void *bytes, size_t count);
 bool opal__hex_read(opal__span digits, void *bytes);
 
-/* Finds the name nearest to `wanted` among those offered; `best` is NULL before the first. */
+/* Insertions, deletions, changes and swaps of neighbours, in any letter case. */
+size_t opal__edit_distance(opal__span a, opal__span b);
+
+/* Finds the name nearest to `wanted` among those offered. `best` stays NULL until one is close:
+ * a slip or two of the fingers away, or cut short. */
 typedef struct opal__nearest {
     opal__span wanted;
     const char *best;

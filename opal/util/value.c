@@ -3,7 +3,6 @@
 #include "opal/util/list.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,10 +12,15 @@ typedef struct unit {
     uint64_t worth; /* 0 ends a table */
 } unit;
 
-static const unit binary_units[] = {
-    {"b", 1}, {"k,kb,kib", 1 << 10}, {"m,mb,mib", 1 << 20}, {"g,gb,gib", 1 << 30}, {NULL, 0}};
+static const unit binary_units[] = {{"b", 1},
+                                    {"k,kb,kib", 1 << 10},
+                                    {"m,mb,mib", 1 << 20},
+                                    {"g,gb,gib", 1 << 30},
+                                    {"t,tb,tib", 1ULL << 40},
+                                    {NULL, 0}};
 /* Largest first; a value prints with the first name of the first unit that divides it. */
-static const unit time_units[] = {{"h", 3600000000000},
+static const unit time_units[] = {{"d", 86400000000000},
+                                  {"h", 3600000000000},
                                   {"min", 60000000000},
                                   {"s,sec", 1000000000},
                                   {"ms", 1000000},
@@ -82,14 +86,16 @@ static bool parse_amount(const char *text, const unit *units, uint64_t *amount) 
            !__builtin_add_overflow(*amount, part, amount);
 }
 
-static bool parse_int(const char *text, int *value) {
+static bool parse_int64(const char *text, int64_t *value) {
     bool negative = *text == '-';
     uint64_t amount;
-    if (!parse_amount(text + (negative || *text == '+'), binary_units, &amount) ||
-        amount > (uint64_t)INT_MAX + negative)
-        return false;
-    *value = (int)(negative ? -(int64_t)amount : (int64_t)amount);
-    return true;
+    return parse_amount(text + (negative || *text == '+'), binary_units, &amount) &&
+           !__builtin_mul_overflow(amount, negative ? -1 : 1, value);
+}
+
+static bool parse_int(const char *text, int *value) {
+    int64_t wide;
+    return parse_int64(text, &wide) && !__builtin_add_overflow(wide, 0, value);
 }
 
 /* strtod() wants the locale's decimal point, so it is given the digits with none: 1.5 as 15e-1. */
@@ -187,12 +193,32 @@ static bool parse_selection(const char *text) {
     return true;
 }
 
+static bool parse_filter(const char *text, const char **value) {
+    int word = opal__list_index("none,all", opal__span_of(text));
+    bool all = word == 1;
+    if (word < 0 && !parse_bool(text, &all)) {
+        *value = text;
+        return *text && parse_selection(text);
+    }
+    *value = all ? "true" : "false";
+    return true;
+}
+
+bool opal__filter_passes(const char *filter, const char *framework, const char *component) {
+    char full[128];
+    snprintf(full, sizeof full, "%s/%s", framework, component);
+    bool named = opal__selection_names(filter, framework) || opal__selection_names(filter, full);
+    return strcmp(filter, "true") == 0 || named != opal__selection_drops(filter);
+}
+
 static bool parse_unbounded(const opal__domain *domain, const char *text, opal__value *value) {
     uint64_t amount = 0;
     *value = (opal__value){.duration = 0};
     switch (domain->type) {
     case OPAL__INT:
         return parse_int(text, &value->integer);
+    case OPAL__INT64:
+        return parse_int64(text, &value->duration);
     case OPAL__SIZE:
         return parse_amount(text + (*text == '+'), binary_units, &amount) &&
                !__builtin_add_overflow(amount, 0, &value->size);
@@ -210,6 +236,8 @@ static bool parse_unbounded(const opal__domain *domain, const char *text, opal__
         return value->integer >= 0;
     case OPAL__FLAGS:
         return parse_flags(domain->choices, text, &value->flags);
+    case OPAL__FILTER:
+        return parse_filter(text, &value->text);
     default:
         value->text = text;
         return domain->type != OPAL__SELECTION || parse_selection(text);
@@ -222,6 +250,7 @@ static bool below(opal__type type, opal__value a, opal__value b) {
         return a.integer < b.integer;
     case OPAL__SIZE:
         return a.size < b.size;
+    case OPAL__INT64:
     case OPAL__DURATION:
         return a.duration < b.duration;
     default:
@@ -256,7 +285,7 @@ static void append_names(char *text, size_t size, const char *names, unsigned ma
 }
 
 static void format_duration(int64_t duration, char *text, size_t size) {
-    const unit *largest = duration ? time_units : &time_units[2];
+    const unit *largest = duration ? time_units : &time_units[3];
     while (largest->worth > 1 && (uint64_t)duration % largest->worth)
         largest++;
     opal__append(text, size, "%" PRIu64 "%.*s", (uint64_t)duration / largest->worth,
@@ -294,6 +323,9 @@ const char *opal__value_format(const opal__domain *domain, opal__value value, ch
     case OPAL__INT:
         opal__append(buffer, size, "%d", value.integer);
         break;
+    case OPAL__INT64:
+        opal__append(buffer, size, "%" PRId64, value.duration);
+        break;
     case OPAL__SIZE:
         opal__append(buffer, size, "%zu", value.size);
         break;
@@ -320,6 +352,7 @@ const char *opal__value_format(const opal__domain *domain, opal__value value, ch
 void opal__domain_describe(const opal__domain *domain, char *text, size_t size) {
     static const char *const words[] = {
         [OPAL__INT] = "a 32-bit integer (such as 40, 2k, 0x28 or octal 050)",
+        [OPAL__INT64] = "a 64-bit integer (such as 40, 2k or 8t)",
         [OPAL__SIZE] = "a size in bytes (such as 4096, 64k or 1.5 MiB)",
         [OPAL__DURATION] = "a time with its unit (such as 20us, 5ms, 2s or 10min)",
         [OPAL__DOUBLE] = "a number (such as 0.5 or 1e-3)",
@@ -328,6 +361,8 @@ void opal__domain_describe(const opal__domain *domain, char *text, size_t size) 
         [OPAL__ENUM] = "one of ",
         [OPAL__FLAGS] = "a comma list of any of ",
         [OPAL__STRING] = "any text",
+        [OPAL__STRINGS] = "a comma list of texts",
+        [OPAL__FILTER] = "true, false, all, none, or a list such as shmem,transport/ucx or ^device",
         [OPAL__PATH] = "a path",
         [OPAL__FILES] = "a comma list of files",
         [OPAL__DIRS] = "a list of directories, as in PATH",

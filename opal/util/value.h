@@ -7,11 +7,13 @@
 #include <stdint.h>
 
 /* In the order of opal__type. */
-#define OPAL_TYPE_NAMES \
-    "int,size,duration,double,bool,verbosity,enum,flags,string,path,files,dirs,selection"
+#define OPAL_TYPE_NAMES                                                                        \
+    "int,int64,size,duration,double,bool,verbosity,enum,flags,string,strings,path,files,dirs," \
+    "filter,selection"
 
 typedef enum opal__type {
     OPAL__INT,
+    OPAL__INT64,
     OPAL__SIZE,
     OPAL__DURATION,
     OPAL__DOUBLE,
@@ -20,9 +22,11 @@ typedef enum opal__type {
     OPAL__ENUM,
     OPAL__FLAGS,
     OPAL__STRING, /* from here on, the value is the text */
+    OPAL__STRINGS,
     OPAL__PATH,
     OPAL__FILES,
     OPAL__DIRS,
+    OPAL__FILTER, /* "true", "false", or a selection list of frameworks and components */
     OPAL__SELECTION
 } opal__type;
 
@@ -37,11 +41,12 @@ typedef struct opal__domain {
 typedef union opal__value {
     int integer; /* int, verbosity, enum */
     size_t size;
-    int64_t duration;
+    int64_t duration; /* and int64 */
     double real;
     bool boolean;
     unsigned flags;
     const char *text;
+    const char *const *items; /* what the text of `strings` becomes in a config struct */
 } opal__value;
 
 _Static_assert(sizeof(opal__value) == 8, "OPAL_CONFIG puts its members 8 bytes apart");
@@ -65,5 +70,8 @@ bool opal__selection_drops(const char *list);
 /* Whether a selection list has the component in it, and whether it keeps it from being used. */
 bool opal__selection_names(const char *list, const char *component);
 bool opal__selection_excludes(const char *list, const char *component);
+
+/* Whether a filter lets a component through. Its items are FRAMEWORK or FRAMEWORK/COMPONENT. */
+bool opal__filter_passes(const char *filter, const char *framework, const char *component);
 
 #endif

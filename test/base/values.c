@@ -195,9 +195,8 @@ START_TEST(the_distance_of_names_matches_its_definition) {
         char a[8], b[8];
         random_word(&seed, a);
         random_word(&seed, b);
-        opal__nearest nearest = {.wanted = opal__span_of(a)};
-        opal__nearest_offer(&nearest, b);
-        ck_assert_msg(nearest.distance == model_distance(a, b), "%s to %s", a, b);
+        size_t distance = opal__edit_distance(opal__span_of(a), opal__span_of(b));
+        ck_assert_msg(distance == model_distance(a, b), "%s to %s", a, b);
     }
 }
 END_TEST

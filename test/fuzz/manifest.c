@@ -1,6 +1,6 @@
 /* Any bytes as a binary, and as its manifest section. It is linked once with the ELF reader and
  * once with the PE reader. */
-#include "mca/base/base.h"
+#include "mca/base/manifest.h"
 #include "test/fuzz/file.h"
 
 static void read_manifests(opal__arena *arena, opal__span section) {
@@ -8,6 +8,8 @@ static void read_manifests(opal__arena *arena, opal__span section) {
         for (const opal__param *param = manifest.params; param; param = param->next) {
             char text[256];
             opal__value value;
+            if (manifest.host.name || param->required)
+                continue;
             if (!opal__value_parse(&param->domain, param->initial, &value))
                 abort();
             opal__value_format(&param->domain, value, text, sizeof text);

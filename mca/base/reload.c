@@ -1,0 +1,164 @@
+/* opal_context_reload().
+ *
+ * A clone of the context reads the disk and validates what it finds, as a restart would. Only if
+ * that passes, and the running components agree, does the context take the clone's reading. */
+#include "mca/base/context.h"
+#include "mca/base/entry.h"
+#include "mca/base/instance.h"
+#include "mca/base/lifecycle.h"
+#include "mca/base/live.h"
+#include "mca/base/log.h"
+#include "mca/base/plugins.h"
+#include "mca/base/registry.h"
+#include "mca/base/turn.h"
+#include "mca/base/validate.h"
+
+/* A framework that is not open must not be broken by a file, but has nothing to warn of yet. */
+static opal_status validate_clone(opal_context *clone, const opal_context *context) {
+    if (clone->reading.fault)
+        return OPAL_FAIL(OPAL_ERR_SETTING, "%s", clone->reading.fault);
+    opal__validation pass = {.context = clone};
+    for (opal__framework *each = clone->frameworks; each; each = each->next) {
+        const opal__framework *own = opal__framework_find(context, opal__span_of(each->name));
+        pass.files_only = !own || !own->base.holds;
+        if (each->base.manifest.bytes)
+            opal__validate_framework(&pass, each);
+    }
+    pass.files_only = false;
+    if (context->checked && !*pass.errors)
+        opal__validate_names(&pass, NULL);
+    return opal__validation_end(&pass);
+}
+
+/* The context's own lock is let go while the disk is read. */
+static opal_status start_clone(opal_context *clone, opal_context *context) {
+    clone->reloader = context->reloader;
+    opal__context_unlock(context);
+    opal_status status = opal__context_leave(clone, opal__context_enter(clone));
+    opal__context_lock(context);
+    if (!status)
+        status = validate_clone(clone, context);
+    return clone->arena.exhausted ? OPAL_FAIL_MEMORY() : status;
+}
+
+static void swap_readings(opal_context *a, opal_context *b) {
+    opal__reading kept = a->reading;
+    a->reading = b->reading;
+    b->reading = kept;
+}
+
+static opal_status plan_running(opal__plan *plan, opal_context *context, opal_context *clone) {
+    opal_status status = OPAL_OK;
+    swap_readings(context, clone);
+    for (opal__framework *framework = context->frameworks; framework; framework = framework->next)
+        OPAL_EACH_PART (part, framework)
+            if (!status && part->holds)
+                status = opal__plan_add(plan, part);
+    swap_readings(context, clone);
+    return status;
+}
+
+/* Lists the plugins and the instances anew. Those that are running stay. */
+static void relist(opal_context *context) {
+    for (opal__framework *framework = context->frameworks; framework; framework = framework->next) {
+        for (opal__component *each = framework->retired; each; each = each->next)
+            each->was_listed = false;
+        for (opal__component *each = framework->components, *next; each; each = next) {
+            next = each->next;
+            each->was_listed = true;
+            each->installed = NULL;
+            if (each->holds)
+                continue;
+            opal__component_reset(each);
+            if (each->file || each->parent)
+                opal__component_retire(each);
+        }
+        framework->settled = false;
+    }
+    opal__plugins_scan(context, true);
+    opal__instances_update(context);
+}
+
+static void note(opal__plan *plan, const opal__component *component, bool needs_restart,
+                 const char *what, const char *more) {
+    const char *name =
+        opal__arena_printf(&plan->arena, "%s/%s", component->framework->name, component->self.name);
+    if (name)
+        opal__plan_note(plan, name, needs_restart, "%s %s%s", name, what, more);
+}
+
+/* A component that has not been tried may be better than the one that was chosen. */
+static void note_better(opal__plan *plan, const opal__framework *framework) {
+    const opal__component *winner = NULL;
+    for (const opal__component *each = framework->components; each; each = each->next)
+        if (each->holds && each->rank && (!winner || each->rank < winner->rank))
+            winner = each;
+    if (!winner || opal__policy_of(framework) == OPAL_ALL_THAT_WORK)
+        return;
+    opal__wish wish = opal__wish_of(framework);
+    for (opal__component *each = framework->components; each; each = each->next) {
+        if (each->rank || !opal__competes(each, wish))
+            continue;
+        opal__component_consider(each, wish);
+        if (each->stage == OPAL__WAITING && !each->tried && opal__precedes(each, winner))
+            note(plan, each, true, "needs a restart to be chosen in place of ", winner->self.name);
+    }
+}
+
+static void note_components(opal__plan *plan, const opal__framework *framework) {
+    for (const opal__component *each = framework->retired; each; each = each->next)
+        if (each->was_listed && !each->shadowed_by &&
+            !opal__component_find(framework, opal__span_of(each->self.name)))
+            note(plan, each, false, "is gone", "");
+    for (opal__component *each = framework->components; each; each = each->next) {
+        if (each->holds && each->parent)
+            each->installed = each->parent->installed;
+        if (each->holds && opal__component_is_replaced(each))
+            note(plan, each, true, "keeps its old code until a restart: its file has been ",
+                 each->installed ? "replaced" : "removed");
+        else if (!each->was_listed && !each->shadowed_by)
+            note(plan, each, false, each->parent ? "is a new instance of " : "is installed as ",
+                 each->parent ? each->parent->self.name
+                 : each->file ? each->file
+                              : "built in");
+    }
+    note_better(plan, framework);
+}
+
+static opal_status reload(opal_context *context, opal__plan *plan) {
+    opal_context *clone = opal__context_clone(context);
+    opal_status status = clone ? start_clone(clone, context) : OPAL_FAIL_MEMORY();
+    if (!status && !(status = plan_running(plan, context, clone)) &&
+        !(status = opal__plan_validate(plan))) {
+        swap_readings(context, clone);
+        opal__plan_apply(plan);
+        relist(context);
+        for (opal__framework *each = context->frameworks; each; each = each->next)
+            note_components(plan, each);
+        context->arena.exhausted |= plan->arena.exhausted;
+    }
+    opal_context_destroy(clone);
+    return status ? OPAL_FAIL(status, "nothing is changed: %s", opal_last_error()) : OPAL_OK;
+}
+
+opal_status opal_context_reload(opal_context *context, opal_change_fn *report, void *arg) {
+    if (!context)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_context_reload was given NULL");
+    opal__plan plan = {.updates = NULL};
+    opal_status status = opal__context_enter(context);
+    if (!status && !(status = opal__turn_take_all(context))) {
+        status = reload(context, &plan);
+        opal__turn_give_all(context);
+    }
+    if (!status)
+        opal__plan_announce(&plan);
+    status = opal__context_leave(context, status);
+    for (const opal__news *news = plan.news; news && !status; news = news->next) {
+        if (news->change.needs_restart)
+            opal__context_log(context, OPAL_LOG_WARNING, "%s", news->change.text);
+        if (report)
+            report(arg, &news->change);
+    }
+    opal__arena_free(&plan.arena);
+    return status;
+}

@@ -1,0 +1,24 @@
+/* What a user may have meant by a name that is wrong. */
+#ifndef OPAL_MCA_BASE_SPELLING_H
+#define OPAL_MCA_BASE_SPELLING_H
+
+#include "mca/base/state.h"
+
+/* Set the error for a name that is none of the context's frameworks, or framework's components. */
+void opal__framework_missing(const opal_context *context, const char *name);
+void opal__component_missing(const opal__framework *framework, opal__span name);
+
+/* Appends "; did you mean X?" or the like, if anything, for a name that is no parameter's. */
+void opal__param_suggest(opal_context *context, const char *key, char *text, size_t size);
+
+/* Whether a word starts the names of Open MPI's parameters, which may share a file with ours. */
+bool opal__is_open_mpi_word(opal__span word);
+
+/* Whether a name that starts with no framework's was probably meant for this one. */
+bool opal__is_near_miss(const opal__framework *framework, const char *key);
+
+/* The parameter that an environment variable with a wrong prefix was probably meant for, or NULL.
+ */
+const opal__param *opal__misspelt_variable(opal_context *context, opal__span variable);
+
+#endif

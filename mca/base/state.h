@@ -1,0 +1,238 @@
+/* The base layer's data. Each other header here gives what one file does with it, and no two files
+ * include each other's. Every such call needs the context's lock.
+ *
+ * What a context keeps lives in its arena. When memory runs out, a call stops early and leaves the
+ * arena `exhausted`; opal__context_leave() turns that into the result of this public call, and
+ * opal__context_enter() of every later one. */
+#ifndef OPAL_MCA_BASE_STATE_H
+#define OPAL_MCA_BASE_STATE_H
+
+#include "opal/util/arena.h"
+#include "opal/util/list.h"
+#include "opal/util/table.h"
+#include "opal/util/value.h"
+
+#include <opal/component.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* The sources of settings, weakest first. */
+typedef enum opal__tier {
+    OPAL__DEFAULTS,
+    OPAL__SYSTEM_FILE,
+    OPAL__USER_FILES,
+    OPAL__TUNE_FILES,
+    OPAL__ENVIRONMENT,
+    OPAL__CALLER,
+    OPAL__OVERRIDE_FILE
+} opal__tier;
+
+typedef struct opal__setting {
+    struct opal__setting *next;      /* in its store, oldest first */
+    struct opal__setting *same_name; /* in no order */
+    const char *name;                /* in lower case; NULL until the context has started */
+    const char *written;             /* the name as it was written */
+    const char *text, *source;
+    opal__tier tier;
+    size_t file;   /* 0, or its file's place among those read: the lower wins within a tier */
+    size_t serial; /* the higher wins within a file */
+    bool warned;
+} opal__setting;
+
+typedef struct opal__store {
+    opal__table by_name; /* a name -> its settings */
+    opal__setting *first, *last;
+    size_t serial;
+} opal__store;
+
+/* What only opal_context_check() looks at. */
+typedef struct opal__note {
+    struct opal__note *next;
+    const char *text;
+} opal__note;
+
+/* What one reading of the disk has found. A reload replaces it whole, so nothing outside points
+ * into its arena. */
+typedef struct opal__reading {
+    opal__arena arena;
+    opal__store settings;
+    opal_file_info *files, *last_file;
+    size_t file_count;
+    const char *fault;   /* the first file or line that could not be read, or NULL */
+    opal__note *remarks; /* on the parameter files */
+    bool remarked;       /* those have been reported */
+    opal__note *strays;  /* libraries in the plugin path that are not named as plugins */
+} opal__reading;
+
+/* A parameter's value, in texts that live as long as the context. */
+typedef struct opal__held {
+    opal__value value;
+    const char *text, *source;
+    const char *error; /* if set, `value` is the declared default */
+    bool missing;      /* it is required, and nothing sets it */
+} opal__held;
+
+typedef struct opal__param {
+    struct opal__param *next;
+    struct opal__component *owner;
+    const char *name; /* the row's own in a manifest, and the full one once it has an owner */
+    const char *type, *initial, *help, *synonyms, *deprecated;
+    const char *inherited; /* an instance's: the names of its component's parameter, with commas */
+    opal__domain domain;
+    opal__held held; /* in force while its owner `holds` */
+    int level;
+    bool in_config; /* false for those that the base adds to every framework and component */
+    bool read_only, environment_only, live, secret, required;
+} opal__param;
+
+/* What OPAL_HOST declares. A text that it leaves out is NULL. */
+typedef struct opal__host {
+    const char *name;
+    const char *env_prefix, *user_file, *system_file, *override_file, *component_path;
+    const char **defaults; /* name, value, ..., NULL */
+} opal__host;
+
+/* What a manifest says. Its texts point into its bytes. */
+typedef struct opal__manifest {
+    opal_manifest head;
+    const char *bytes, *framework, *name, *version, *summary;
+    opal__param *params;
+    opal_counter_info *counters; /* named as its parameters are, and without their values */
+    bool no_instances;
+    opal__host host;
+} opal__manifest;
+
+typedef enum opal__stage {
+    OPAL__UNSEEN,
+    OPAL__WAITING, /* a candidate that is not loaded */
+    OPAL__QUERIED, /* open, and its query has passed */
+    OPAL__ACTIVE,
+    OPAL__OVER /* excluded, declined or failed */
+} opal__stage;
+
+/* What is wrong with a component that is OVER. */
+typedef enum opal__fault {
+    OPAL__NO_FAULT,
+    OPAL__REFUSED, /* one of its calls refuses a setting, or a required one is missing */
+    OPAL__INVALID, /* a value is bad, or its validate call has failed */
+    OPAL__BROKEN
+} opal__fault;
+
+/* A component, an instance of one, or the part of a framework that is like one. */
+typedef struct opal__component {
+    union {
+        opal_component self;
+        opal_framework as_framework;
+    };
+    struct opal__component *next; /* by name, and then the one in use first */
+    struct opal__framework *framework;
+    const struct opal__component *parent; /* of which it is an instance, or NULL */
+
+    const char *file;        /* NULL if it is built in */
+    const char *installed;   /* the file that the last scan found first under its name, or NULL */
+    const char *shadowed_by; /* if set, only opal_context_describe() looks at it */
+    const char *problem;
+    uint64_t stamp;          /* of the file that was read */
+    bool stale;              /* the file may have changed since */
+    opal__manifest manifest; /* `bytes` is NULL until it has been read */
+    const opal_declaration *declaration;
+    opal_calls calls;
+    void *library;
+
+    bool holds;       /* it is starting or running, so its manifest and its `held` values stand */
+    const void *told; /* the config struct that it last heard of */
+    opal_module *modules;
+    const char *reason, *lowered; /* for its verdict; and why its query lowered its priority */
+    opal_verdict verdict;
+    opal__stage stage;
+    opal__fault fault;
+    bool hinted;
+    int priority;
+    int rank;        /* its place in the selection, from 1; 0 if it has none yet */
+    bool tried, ran; /* since its manifest was read, it has been loaded; and has started */
+    bool was_listed; /* before the reload that is under way */
+    bool warned;
+} opal__component;
+
+typedef struct opal__framework {
+    opal__component base; /* declared once it has a manifest; it `holds` while it is open */
+    struct opal__framework *next;
+    opal__list closing; /* in the context while it is open */
+    opal__component *components;
+    opal__component *retired; /* those that are no longer there, kept in case they come back */
+    const char *name;
+    opal__param *list, *hint, *verbose; /* NULL in "mca" */
+    atomic_int verbosity;
+    size_t instances;
+
+    uintptr_t holder; /* the thread whose turn it is, or 0 */
+    int depth;        /* how often that has taken it */
+    int calls;        /* how many calls of its components are running */
+
+    int ranked;   /* how many components have a rank */
+    bool settled; /* no candidate is left to try */
+    bool warned;
+} opal__framework;
+
+enum { OPAL_PATH_COUNT = 8 };
+
+/* Where things are. Each is found when it is first needed, and may be NULL until then. */
+typedef struct opal__places {
+    const char *home;                   /* NULL if there is none */
+    const char *folder;                 /* the working directory */
+    const char *prefix;                 /* of the installation */
+    const char *paths[OPAL_PATH_COUNT]; /* for opal_context_path() */
+} opal__places;
+
+struct opal_context {
+    pthread_mutex_t lock; /* never held while a component's code runs */
+    pthread_cond_t turn_ended;
+    opal__list waiters; /* for a turn */
+    uintptr_t reloader; /* the thread that has every framework's turn, or 0 */
+    size_t references;
+
+    opal_context_options options; /* its first five texts are our copies, and never NULL */
+    const char *host;             /* its name, or NULL */
+    opal__places places;
+    opal__arena arena;
+    opal__table interned;
+
+    opal__store given; /* the defaults, the environment, the command line and the API */
+    opal__reading reading;
+    opal__setting *trial; /* counts as a setting while its consequences are worked out */
+
+    opal__table params; /* a name or synonym -> its parameter, for the manifests read so far */
+    opal__framework *frameworks; /* "mca", and then by name */
+    opal__list closing;          /* open frameworks; the last is closed first */
+    bool started;                /* its files are read, and its plugins listed */
+    bool checked;                /* the host has called opal_context_check() */
+};
+
+static inline opal__framework *opal__framework_find(const opal_context *context, opal__span name) {
+    opal__framework *framework = context->frameworks;
+    while (framework && !opal__span_is(name, opal__span_of(framework->name)))
+        framework = framework->next;
+    return framework;
+}
+
+/* The framework that a parameter's name starts with, or NULL. */
+static inline opal__framework *opal__framework_of(const opal_context *context, const char *name) {
+    return opal__framework_find(context, (opal__span){name, strcspn(name, "_")});
+}
+
+/* The component or instance of that name that is in use, or NULL. */
+static inline opal__component *opal__component_find(const opal__framework *framework,
+                                                    opal__span name) {
+    opal__component *component = framework->components;
+    while (component && !opal__span_is(name, opal__span_of(component->self.name)))
+        component = component->next;
+    return component;
+}
+
+/* A framework's base comes before its components. */
+#define OPAL_EACH_PART(part, framework)                    \
+    for (opal__component *part = &(framework)->base; part; \
+         (part) = (part) == &(framework)->base ? (framework)->components : (part)->next)
+
+#endif

@@ -1,0 +1,61 @@
+/* The part of os.h that deals with the dynamic linker. */
+#include "opal/util/os.h"
+
+#ifndef OPAL_NO_DLOPEN /* glibc warns of dlopen() in a static link, even if it is never called */
+
+#include "opal/util/text.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <signal.h>
+
+static int has_name(struct dl_phdr_info *object, size_t size, void *name) {
+    (void)size;
+    const char *slash = strrchr(object->dlpi_name, '/');
+    return slash && strcmp(slash, name) == 0;
+}
+
+/* For a path that it has loaded before, the dynamic linker gives that library without a look at the
+ * disk. For a new spelling it compares inodes. So the stamp is spelt into the path as "/" and "/.",
+ * which unlike /proc/self/fd keeps $ORIGIN and debuggers working. */
+void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size) {
+    char *file = strrchr(path, '/');
+    *name = '\0';
+    if (file && dl_iterate_phdr(has_name, file)) {
+        opal__append(name, size, "%.*s", (int)(file - path), path);
+        for (int bit = 0; bit < 32; bit++)
+            opal__append(name, size, "%s", (stamp ^ stamp >> 32) >> bit & 1 ? "/." : "/");
+        path = file;
+    }
+    opal__append(name, size, "%s", path);
+}
+
+opal_status opal__os_bind_library(const char *path, void **library) {
+    *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return *library ? OPAL_OK : OPAL_FAIL(OPAL_ERR_DAMAGED, "%s", dlerror());
+}
+
+void opal__os_release_library(void *library) {
+    dlclose(library);
+}
+
+void opal__os_pin_signal_handlers(void) {
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+        if (sigaction(number, NULL, &action) != 0 || action.sa_handler == SIG_DFL ||
+            action.sa_handler == SIG_IGN)
+            continue;
+        void *code;
+        memcpy(&code, &action.sa_handler, sizeof code);
+        Dl_info owner;
+        if (!dladdr(code, &owner) || !strchr(owner.dli_fname, '/'))
+            continue;
+        void *library = dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+        if (library)
+            dlclose(library);
+        else
+            dlerror(); /* it is the program itself; the host must not find our error */
+    }
+}
+
+#endif
