@@ -17,11 +17,15 @@ static const opal_declaration *const declarations[] = {FRAMEWORKS(ADDRESS) OPAL_
 
 opal_status opal_context_create(const opal_context_options *options, opal_context **context) {
     opal_status status = opal__context_create(options, context);
-    for (size_t i = 0; !status && i < OPAL_COUNT(declarations); i++) {
-        if ((status = opal_context_declare(*context, declarations[i]))) {
-            opal_context_destroy(*context);
-            *context = NULL;
-        }
+    if (status)
+        return status;
+    for (size_t i = 0; !status && i < OPAL_COUNT(declarations); i++)
+        status = opal_context_declare(*context, declarations[i]);
+    for (const char *const *file = (*context)->options.host_files; !status && file && *file; file++)
+        status = opal_context_read_host(*context, *file);
+    if (status) {
+        opal_context_destroy(*context);
+        *context = NULL;
     }
 #ifdef OPAL_NO_DLOPEN
     /* Plugins in the usual folder are another libopal's, and no reason for a warning. */

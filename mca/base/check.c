@@ -1,4 +1,6 @@
 /* opal_context_check(): what a framework's opening would find, for all at once, and more. */
+#include "mca/base/check.h"
+
 #include "mca/base/config.h"
 #include "mca/base/entry.h"
 #include "mca/base/loader.h"
@@ -11,7 +13,6 @@
 #include "mca/base/settings.h"
 #include "mca/base/spelling.h"
 #include "mca/base/turn.h"
-#include "mca/base/validate.h"
 #include "opal/util/os.h"
 
 enum {
@@ -91,8 +92,8 @@ static void run_validate(opal__validation *pass, opal__component *component) {
                              : NULL;
     opal_status status = config ? opal__component_validate(component, config) : OPAL_OK;
     if (status)
-        opal_last_error_set("%s/%s %s: %s", component->framework->name, component->self.name,
-                            status == OPAL_DECLINED ? "cannot work here" : "refuses its settings",
+        opal_last_error_set("%s/%s%s: %s", component->framework->name, component->self.name,
+                            status == OPAL_DECLINED ? "" : " refuses its settings",
                             opal_last_error());
     if (status == OPAL_DECLINED)
         opal__context_log(pass->context, OPAL_LOG_WARNING, "%s", opal_last_error());
@@ -102,25 +103,28 @@ static void run_validate(opal__validation *pass, opal__component *component) {
         opal__component_unload(component);
 }
 
+void opal__check_component(opal__validation *pass, opal__component *component, unsigned flags) {
+    opal__wish wish = opal__wish_of(component->framework);
+    if (component->shadowed_by || component->problem || !component->manifest.bytes ||
+        (component != &component->framework->base && opal__exclusion(component, wish)))
+        return;
+    if (flags & OPAL_CHECK_REQUIRED)
+        check_required(pass, component, wish);
+    if (flags & OPAL_CHECK_VALIDATE ||
+        (flags & OPAL_CHECK_STRICT && component->manifest.head.flags & OPAL_SAFE_TO_LOAD &&
+         has_setting(pass, component)))
+        run_validate(pass, component);
+    opal__component_report(component, flags & OPAL_CHECK_STRICT);
+}
+
 static void check_framework(opal__validation *pass, opal__framework *framework, unsigned flags) {
     for (opal__component *each = framework->components; each; each = each->next)
         check_plugin(each, flags);
-    if (pass->context->arena.exhausted)
-        return;
-    opal__validate_values(pass, framework);
-    opal__wish wish = opal__wish_of(framework);
-    OPAL_EACH_PART (part, framework) {
-        if (!flags || part->shadowed_by || part->problem || !part->manifest.bytes ||
-            (part != &framework->base && opal__exclusion(part, wish)))
-            continue;
-        if (flags & OPAL_CHECK_REQUIRED)
-            check_required(pass, part, wish);
-        if (flags & OPAL_CHECK_VALIDATE ||
-            (flags & OPAL_CHECK_STRICT && part->manifest.head.flags & OPAL_SAFE_TO_LOAD &&
-             has_setting(pass, part)))
-            run_validate(pass, part);
-        opal__component_report(part, flags & OPAL_CHECK_STRICT);
-    }
+    if (!pass->context->arena.exhausted)
+        opal__validate_values(pass, framework);
+    OPAL_EACH_PART (part, framework)
+        if (flags && !pass->context->arena.exhausted)
+            opal__check_component(pass, part, flags);
 }
 
 /* ---- What lies around ---- */

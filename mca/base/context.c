@@ -143,7 +143,8 @@ static opal_status take_options(opal_context *context, const opal_context_option
         .component_path =
             keep(context, given->component_path, host.component_path, NULL, "SYSTEM_DEFAULT"),
         .log = given->log,
-        .log_arg = given->log_arg};
+        .log_arg = given->log_arg,
+        .host_files = given->host_files /* for opal_context_create() alone */};
     context->host = opal__arena_copy(&context->arena, host.name);
     context->places.home = opal__os_home(&context->arena);
     if (context->arena.exhausted)
@@ -199,7 +200,7 @@ opal_context *opal__context_clone(const opal_context *original) {
     for (opal__framework *framework = original->frameworks; framework; framework = framework->next)
         OPAL_EACH_PART (part, framework)
             if (part->manifest.bytes && !part->file && !part->parent && !clone->arena.exhausted)
-                declare(clone, part->manifest.bytes, NULL);
+                declare(clone, part->manifest.bytes, part->declaration);
     return clone;
 }
 

@@ -40,6 +40,7 @@ static void describe_settings(opal__arena *arena, const opal__param *param, opal
         else if (!param->environment_only || !(*each)->file)
             APPEND(arena, tail, setting);
     }
+    info->default_text = shown(arena, param, initial ? initial->text : param->initial);
     info->default_value =
         shown(arena, param, opal__param_read(context, arena, param, initial).as.text);
 }

@@ -78,9 +78,13 @@ static void take_field(opal__manifest *manifest, rows last, char key, const char
     const struct {
         char key;
         bool *mark;
-    } marks[] = {{'r', &row->read_only}, {'e', &row->environment_only},
-                 {'v', &row->live},      {'x', &row->secret},
-                 {'q', &row->required},  {'I', &manifest->no_instances}};
+    } marks[] = {{'r', &row->read_only},
+                 {'e', &row->environment_only},
+                 {'v', &row->live},
+                 {'x', &row->secret},
+                 {'q', &row->required},
+                 {'I', &manifest->no_instances},
+                 {'Z', &manifest->no_components}};
     for (size_t i = 0; i < OPAL_COUNT(texts); i++)
         if (texts[i].key == key)
             *texts[i].text = text;

@@ -62,6 +62,8 @@ static void add_framework_rows(opal__arena *arena, opal__manifest *manifest, con
                           .level = 8,
                           .live = true,
                           .help = "How much to log; `component` (10) traces the selection"});
+    if (manifest->no_components)
+        return;
     add_row(arena, manifest,
             (opal__param){.name = "hint",
                           .synonyms = opal__arena_printf(arena, "%s_base_RUNTIME_QUERY_hint", name),
@@ -124,8 +126,8 @@ void opal__component_adopt(opal__component *component, const opal__manifest *giv
     opal_context *context = component->self.context;
     opal__framework *framework = component->framework;
     opal__manifest manifest = *given;
-    bool chooses = component == &framework->base && strcmp(framework->name, "mca") != 0;
-    if (chooses)
+    bool is_framework = component == &framework->base && strcmp(framework->name, "mca") != 0;
+    if (is_framework)
         add_framework_rows(&context->arena, &manifest, framework->name);
     else if (component != &framework->base)
         add_component_rows(&context->arena, &manifest, component->parent);
@@ -135,10 +137,10 @@ void opal__component_adopt(opal__component *component, const opal__manifest *giv
 
     each_name(component, unindex_name);
     component->manifest = manifest;
-    if (chooses) {
-        framework->list = manifest.params;
-        framework->hint = framework->list->next;
-        framework->verbose = framework->hint->next;
+    if (is_framework) {
+        framework->list = manifest.no_components ? NULL : manifest.params;
+        framework->hint = framework->list ? framework->list->next : NULL;
+        framework->verbose = framework->hint ? framework->hint->next : manifest.params;
     }
     if (!component->shadowed_by)
         each_name(component, index_name);

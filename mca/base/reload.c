@@ -2,16 +2,17 @@
  *
  * A clone of the context reads the disk and validates what it finds, as a restart would. Only if
  * that passes, and the running components agree, does the context take the clone's reading. */
+#include "mca/base/check.h"
 #include "mca/base/context.h"
 #include "mca/base/entry.h"
 #include "mca/base/instance.h"
 #include "mca/base/lifecycle.h"
 #include "mca/base/live.h"
 #include "mca/base/log.h"
+#include "mca/base/lookup.h"
 #include "mca/base/plugins.h"
 #include "mca/base/registry.h"
 #include "mca/base/turn.h"
-#include "mca/base/validate.h"
 
 /* A framework that is not open must not be broken by a file, but has nothing to warn of yet. */
 static opal_status validate_clone(opal_context *clone, const opal_context *context) {
@@ -30,14 +31,57 @@ static opal_status validate_clone(opal_context *clone, const opal_context *conte
     return opal__validation_end(&pass);
 }
 
-/* The context's own lock is let go while the disk is read. */
+static bool has_setting(const opal__reading *reading, const opal__setting *wanted) {
+    const opal__setting *each = opal__table_get(&reading->settings.by_name, wanted->name);
+    while (each && strcmp(each->text, wanted->text) != 0)
+        each = each->same_name;
+    return each;
+}
+
+/* Marks the clone's components that have a setting in one reading and not in the other. Those that
+ * are running are left to the plan, and those of a framework that is not open to their start. */
+static void mark_edited(opal_context *clone, const opal_context *context, const opal__reading *one,
+                        const opal__reading *other) {
+    for (const opal__setting *setting = one->settings.first; setting; setting = setting->next) {
+        const opal__framework *own = opal__framework_of(context, setting->name);
+        if (!own || !own->base.holds || has_setting(other, setting))
+            continue;
+        opal__component *each = opal__framework_of(clone, setting->name)->components;
+        for (; each; each = each->next) {
+            if (opal__is_named_for(setting->name, each) ||
+                (each->parent && opal__is_named_for(setting->name, each->parent))) {
+                const opal__component *twin =
+                    opal__component_find(own, opal__span_of(each->self.name));
+                each->edited = !twin || !twin->holds;
+            }
+        }
+    }
+}
+
+static opal_status check_edited(opal_context *clone) {
+    opal__validation pass = {.context = clone};
+    opal__context_lock(clone);
+    for (const opal__framework *each = clone->frameworks; each; each = each->next)
+        for (opal__component *part = each->components; part; part = part->next)
+            if (part->edited && opal__component_read(part))
+                opal__check_component(&pass, part, OPAL_CHECK_REQUIRED | OPAL_CHECK_VALIDATE);
+    opal__context_unlock(clone);
+    return opal__validation_end(&pass);
+}
+
+/* The context's own lock is let go while the disk is read, and while components' code runs. */
 static opal_status start_clone(opal_context *clone, opal_context *context) {
     clone->reloader = context->reloader;
     opal__context_unlock(context);
     opal_status status = opal__context_leave(clone, opal__context_enter(clone));
     opal__context_lock(context);
-    if (!status)
-        status = validate_clone(clone, context);
+    if (!status && !(status = validate_clone(clone, context))) {
+        mark_edited(clone, context, &clone->reading, &context->reading);
+        mark_edited(clone, context, &context->reading, &clone->reading);
+        opal__context_unlock(context);
+        status = check_edited(clone);
+        opal__context_lock(context);
+    }
     return clone->arena.exhausted ? OPAL_FAIL_MEMORY() : status;
 }
 
@@ -154,10 +198,10 @@ opal_status opal_context_reload(opal_context *context, opal_change_fn *report, v
         opal__plan_announce(&plan);
     status = opal__context_leave(context, status);
     for (const opal__news *news = plan.news; news && !status; news = news->next) {
-        if (news->change.needs_restart)
-            opal__context_log(context, OPAL_LOG_WARNING, "%s", news->change.text);
         if (report)
             report(arg, &news->change);
+        else if (news->change.needs_restart)
+            opal__context_log(context, OPAL_LOG_WARNING, "%s", news->change.text);
     }
     opal__arena_free(&plan.arena);
     return status;

@@ -99,7 +99,7 @@ typedef struct opal__manifest {
     const char *bytes, *framework, *name, *version, *summary;
     opal__param *params;
     opal_counter_info *counters; /* named as its parameters are, and without their values */
-    bool no_instances;
+    bool no_instances, no_components;
     opal__host host;
 } opal__manifest;
 
@@ -152,6 +152,7 @@ typedef struct opal__component {
     int rank;        /* its place in the selection, from 1; 0 if it has none yet */
     bool tried, ran; /* since its manifest was read, it has been loaded; and has started */
     bool was_listed; /* before the reload that is under way */
+    bool edited;     /* in a reload's clone: the files say something new of it */
     bool warned;
 } opal__component;
 
@@ -162,7 +163,7 @@ typedef struct opal__framework {
     opal__component *components;
     opal__component *retired; /* those that are no longer there, kept in case they come back */
     const char *name;
-    opal__param *list, *hint, *verbose; /* NULL in "mca" */
+    opal__param *list, *hint, *verbose; /* those that it has, or NULL */
     atomic_int verbosity;
     size_t instances;
 

@@ -181,6 +181,35 @@ static void validate_unknown(opal__validation *pass, opal__setting *setting) {
     warn(pass, NULL, setting, "names no parameter", suggestion);
 }
 
+/* Whether a user's setting of no parameter is for a component that is not there, where going on
+ * with another could lose data. A list that names what to use, or drops that one, settles it. */
+static bool expects_a_component(opal__framework *framework, const opal__setting *setting) {
+    if (opal__policy_of(framework) != OPAL_BEST_OR_NONE || setting->tier == OPAL__DEFAULTS)
+        return false;
+    OPAL_EACH_PART (part, framework)
+        if (opal__is_named_for(setting->name, part))
+            return false;
+    const char *list = opal__wish_of(framework).list;
+    for (opal__span rest = opal__span_of(list), name; opal__selection_next(&rest, &name);) {
+        opal__span key = opal__span_of(setting->name + strlen(framework->name));
+        if (!opal__selection_drops(list) ||
+            (key.length > name.length &&
+             opal__span_is((opal__span){key.at + 1, name.length}, name)))
+            return false;
+    }
+    return true;
+}
+
+static void refuse_absent(opal__validation *pass, const opal__framework *framework,
+                          const opal__setting *setting) {
+    const char *name = setting->name + strlen(framework->name) + 1;
+    opal__component_missing(framework, (opal__span){name, strcspn(name, "_=")});
+    opal_last_error_set("%s is refused: %s; to use another, name it in the parameter %s",
+                        opal__setting_quote(&pass->scratch, setting, false), opal_last_error(),
+                        framework->name);
+    opal__validation_fail(pass, setting, opal_last_error());
+}
+
 /* Only the strongest of a name's settings counts, so each name is checked once. */
 static void validate_instance(opal__validation *pass, const opal__setting *setting) {
     opal_context *context = pass->context;
@@ -193,12 +222,14 @@ static void validate_instance(opal__validation *pass, const opal__setting *setti
 void opal__validate_names(opal__validation *pass, const opal__framework *framework) {
     opal_context *context = pass->context;
     for (opal__setting *each = NULL; (each = opal__settings_next(context, each));) {
-        const opal__framework *own = opal__framework_of(context, each->name);
+        opal__framework *own = opal__framework_of(context, each->name);
         if (framework && own != framework && (own || !opal__is_near_miss(framework, each->name)))
             continue;
         bool known = opal__param_find(context, each->name);
         if (own && opal__declares_instance(each->name))
             validate_instance(pass, each);
+        else if (!known && own && expects_a_component(own, each))
+            refuse_absent(pass, own, each);
         else if (!known)
             validate_unknown(pass, each);
     }

@@ -41,13 +41,13 @@ declare -A causes=(
     [alien]='another architecture (64-bit riscv'
     [bare]='no manifest'
     [renamed]='its name must be mca_demo_good.so'
-    [newbase]='base ABI 7.3, and this is 1.0'
+    [newbase]='base ABI 7.3, and this is 1.1'
     [oldframe]='demo ABI 1.9, and this is 2.1'
     [newframe]='demo ABI 2.2, and this is 2.1'
     [needy]='libhelper.so: cannot open shared object file'
     [undefined]='undefined symbol: nowhere'
     [careless]="parameter 'size' has a default"
-    [dangling]='No such file'
+    [dangling]='a link to gone, which does not exist'
     [folder]='a directory'
     [pipe]='not a regular file'
 )

@@ -46,8 +46,9 @@ typedef struct opal_context_options {
     /** OPAL_HOST_DECLARATION(name): the prefix, files, path and defaults that OPAL_HOST declares.
      */
     const struct opal_declaration *host;
-    /** For a tool that looks at another program: programs or libraries, and then NULL. The first
-     *  OPAL_HOST in them takes the place of `host`. See opal_context_read_host() for the rest. */
+    /** For a tool that looks at another program: programs or libraries, and then NULL. Each is read
+     *  as by opal_context_read_host(), and the first OPAL_HOST in them takes the place of `host`.
+     */
     const char *const *host_files;
 } opal_context_options;
 
@@ -86,12 +87,14 @@ typedef struct opal_change {
 typedef void opal_change_fn(void *arg, const opal_change *change);
 
 /** Reads the parameter files and the plugin path again, all or nothing. A bad value, an unreadable
- *  line or file, or a running component's refusal is OPAL_ERR_SETTING, and changes nothing.
+ *  line or file, or a failure of a validate call is OPAL_ERR_SETTING, and changes nothing.
  *
  *  Otherwise live parameters take their new values and their components are told. Components that
  *  have not started get all the new settings and files, and those that declined or failed may be
- *  tried again. Each change then goes to `report`, which may be NULL; one that needs a restart is
- *  logged as a warning too. It is not for a signal handler, nor for a component's own calls. */
+ *  tried again. `report` is then given each change to what is running, and each component that has
+ *  come or gone. If it is NULL, what needs a restart is logged as a warning.
+ *
+ *  It is not for a signal handler, nor for a component's own calls. */
 OPAL_API opal_status opal_context_reload(opal_context *context, opal_change_fn *report, void *arg);
 
 /** Gives an installed directory: "prefix", "bindir", "libdir", "libexecdir", "includedir",

@@ -143,6 +143,12 @@ typedef struct opal_declaration {
                   "F" #name "\0Nbase\0S" summary, abi, policy, 0, sizeof(ops_type), PARAMS, \
                   __VA_ARGS__)
 
+/** Declares settings and counters of the host's own, as a framework that has no components, and so
+ *  no selection list or hint. Declare and open it as any other. */
+#define OPAL_SETTINGS(name, summary, PARAMS, ...)                                         \
+    OPAL_FRAMEWORK(name, 0, char, OPAL_BEST_ONE, summary OPAL_NO_INSTANCES "\0Z", PARAMS, \
+                   __VA_ARGS__)
+
 /** The address of a declaration, for opal_context_declare(). Another file first says
  *  `OPAL_EXTERN_DECLARATION(framework, name);`. */
 #define OPAL_DECLARATION(framework, name) (&opal_declaration_##framework##_##name)

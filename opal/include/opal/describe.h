@@ -83,6 +83,7 @@ typedef struct opal_param_info {
     bool required;
     const char *pending;   /**< the value that a restart would give it, if that differs; or NULL */
     const char *no_effect; /**< why its component cannot be used with these settings, or NULL */
+    const char *default_text; /**< `default_value` as it was written, such as `64k` or `~/x` */
 } opal_param_info;
 
 typedef struct opal_counter_info {
