@@ -70,6 +70,14 @@ ACTOR(demo, beta, 20, 0);
 ACTOR(demo, gamma, 10, 0);
 ACTOR(demo, shy, 90, OPAL_ON_REQUEST);
 
+OPAL_FRAMEWORK(lenient, DEMO_ABI, demo_ops, OPAL_BEST_THAT_WORKS, "", OPAL_NO_PARAMS, .open = NULL);
+ACTOR(lenient, alpha, 30, 0);
+ACTOR(lenient, beta, 20, 0);
+
+OPAL_FRAMEWORK(strict, DEMO_ABI, demo_ops, OPAL_BEST_OR_NONE, "", OPAL_NO_PARAMS, .open = NULL);
+ACTOR(strict, alpha, 30, 0);
+ACTOR(strict, beta, 20, 0);
+
 OPAL_FRAMEWORK(every, DEMO_ABI, demo_ops, OPAL_ALL_THAT_WORK, "All are used", OPAL_NO_PARAMS,
                .open = NULL);
 ACTOR(every, one, 30, OPAL_THREAD_SAFE | OPAL_CHECKPOINT_READY);
@@ -90,6 +98,12 @@ opal_context *demo_context(opal_context_options options) {
                                                            OPAL_DECLARATION(every, two),
                                                            OPAL_DECLARATION(every, three),
                                                            OPAL_DECLARATION(typed, base),
+                                                           OPAL_DECLARATION(lenient, base),
+                                                           OPAL_DECLARATION(lenient, alpha),
+                                                           OPAL_DECLARATION(lenient, beta),
+                                                           OPAL_DECLARATION(strict, base),
+                                                           OPAL_DECLARATION(strict, alpha),
+                                                           OPAL_DECLARATION(strict, beta),
                                                            NULL};
     if (!options.component_path)
         options.component_path = "";

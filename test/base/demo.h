@@ -1,8 +1,10 @@
-/* Two frameworks for the tests of the base layer, whose components do as their parameters say.
+/* Frameworks for the tests of the base layer, whose components do as their parameters say.
  *
- *     demo    best one        alpha 30, beta 20, gamma 10, shy 90 (on request)
- *     every   all that work   one 30, two 20, three 10
- *     typed   no components, and a parameter of each kind */
+ *     demo      best one          alpha 30, beta 20, gamma 10, shy 90 (on request)
+ *     lenient   best that works   alpha 30, beta 20
+ *     strict    best or none      alpha 30, beta 20
+ *     every     all that work     one 30, two 20, three 10
+ *     typed     no components, and a parameter of each kind */
 #ifndef OPAL_TEST_DEMO_H
 #define OPAL_TEST_DEMO_H
 

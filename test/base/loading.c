@@ -1,5 +1,6 @@
 /* When a plugin is loaded and unloaded, and what a damaged file does. */
 #include "opal/util/os.h"
+#include "opal/util/text.h"
 #include "test/base/demo.h"
 #include "test/support/harness.h"
 
@@ -142,20 +143,90 @@ START_TEST(damage_anywhere_is_described_and_runs_no_code) {
 }
 END_TEST
 
-START_TEST(a_plugin_replaced_after_its_manifest_was_read_is_not_used) {
+/* Makes `original` the plugin's next version: a new answer, and a new manifest if asked. */
+static void revise(bool manifest) {
+    static const char *const texts[] = {"Answers 7", "Leaves marks"};
+    for (size_t i = 0; i <= manifest; i++) {
+        size_t length = strlen(texts[i]) - 1;
+        for (size_t at = 0; at + length < original_size; at++)
+            if (memcmp(original + at, texts[i], length) == 0)
+                original[at + length]++;
+    }
+}
+
+static int answer(const opal_module *module) {
+    return ((const demo_ops *)module->ops)->answer();
+}
+
+/* In place, and perhaps within one tick of the file's clock. */
+START_TEST(a_plugin_replaced_after_its_manifest_was_read_is_used) {
     install();
-    opal_context *context = plugged(NULL);
-    ck_assert_str_eq(demo_value(context, "demo_plug_priority"), "50");
-    for (size_t at = 0; at + strlen("Leaves marks") < original_size; at++)
-        if (memcmp(original + at, "Leaves marks", strlen("Leaves marks")) == 0)
-            original[at] = 'W';
+    if (_i)
+        test_write(PLUGIN, original, original_size / 2);
+    opal_context *context = plugged(DEMO_LIST("demo_plug_size", "5"));
+    demo_open(context, "demo");
+    revise(true);
     test_write(PLUGIN, original, original_size);
-    ck_assert_str_eq(winner(context)->component->name, "alpha");
-    const char *log = test_log();
-    ASSERT_CONTAINS(log, "it was replaced while this process ran");
+    ck_assert_int_eq(answer(winner(context)), 8);
+    opal_description *description = NULL;
+    ASSERT_OK(opal_context_describe(context, "demo", &description));
+    ck_assert_str_eq(demo_component(description, "plug")->summary, "Leaves markt");
+    ck_assert_str_eq(demo_param(description, "demo_plug_size")->value, "5");
+    opal_description_destroy(description);
+    test_log();
     opal_context_destroy(context);
 }
 END_TEST
+
+static void note(void *news, const opal_change *change) {
+    opal__append(news, 1024, "%s%s;", change->needs_restart ? "!" : "", change->text);
+}
+
+START_TEST(a_plugin_added_later_is_found_by_a_reload) {
+    remove(install());
+    opal_context *context = plugged(NULL);
+    opal_framework *demo = demo_open(context, "demo");
+    opal_module *module = winner(context);
+    install();
+    ASSERT_STATUS(opal_framework_require(demo, "plug", &module), OPAL_ERR_NOT_FOUND);
+    char news[1024] = "";
+    ASSERT_OK(opal_context_reload(context, note, news));
+    ASSERT_CONTAINS(news, "demo/plug is installed as ");
+    ASSERT_CONTAINS(news, "!demo/plug needs a restart to be chosen in place of alpha");
+    ck_assert_str_eq(marks(), "");
+    ASSERT_OK(opal_framework_require(demo, "plug", &module));
+    ck_assert_int_eq(answer(module), 7);
+    opal_context_destroy(context);
+}
+END_TEST
+
+#ifndef _WIN32
+START_TEST(whoever_loads_a_plugin_gets_the_installed_file) {
+    char path[600], news[1024] = "";
+    snprintf(path, sizeof path, "%s", install());
+    opal_context *first = plugged(DEMO_LIST("demo_late_instance_of", "plug")), *later[2];
+    const opal_module *old = winner(first);
+    for (int i = 0; i < 2; i++) {
+        revise(_i);
+        ck_assert_int_eq(rename(test_write("next", original, original_size), path), 0);
+        later[i] = plugged(NULL);
+        ck_assert_int_eq(answer(winner(later[i])), 8 + i);
+    }
+    opal_module *instance = NULL;
+    ASSERT_OK(opal_framework_require(demo_open(first, "demo"), "late", &instance));
+    ck_assert(answer(instance) == 9 && answer(winner(later[0])) == 8 && answer(old) == 7);
+    ck_assert_str_eq(marks(), "load plug\nload plug\nload plug\n");
+    ASSERT_OK(opal_context_reload(first, note, news));
+    ck_assert_str_eq(news,
+                     "!demo/plug keeps its old code until a restart: its file has been replaced;");
+    ck_assert_str_eq(test_log(), "");
+    opal_context_destroy(first);
+    opal_context_destroy(later[0]);
+    opal_context_destroy(later[1]);
+    ck_assert_uint_eq(demo_count(marks(), "unload"), 3);
+}
+END_TEST
+#endif
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("loading");
@@ -165,6 +236,10 @@ Suite *test_suite(void) {
     tcase_add_test(group, an_old_name_of_no_framework_is_validated_too);
     tcase_add_test(group, a_plugin_cut_short_at_any_byte_is_named_and_passed_over);
     tcase_add_test(group, damage_anywhere_is_described_and_runs_no_code);
-    tcase_add_test(group, a_plugin_replaced_after_its_manifest_was_read_is_not_used);
+    tcase_add_loop_test(group, a_plugin_replaced_after_its_manifest_was_read_is_used, 0, 2);
+    tcase_add_test(group, a_plugin_added_later_is_found_by_a_reload);
+#ifndef _WIN32 /* it knows a DLL by its path */
+    tcase_add_loop_test(group, whoever_loads_a_plugin_gets_the_installed_file, 0, 2);
+#endif
     return suite;
 }

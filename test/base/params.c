@@ -216,7 +216,7 @@ START_TEST(a_synonym_does_not_displace_a_real_name) {
 END_TEST
 
 START_TEST(unknown_names_wait_for_their_framework_or_the_check) {
-    opal_context *context = DEMO_CONTEXT("typed_base_cuont", "1", "tyepd_base_text", "x", "btl",
+    opal_context *context = DEMO_CONTEXT("typed_base_cuont", "1", "eevry_base_hint", "x", "btl",
                                          "^uct", "demo_gamma_modules", "2", "demo", "alpha");
     demo_open(context, "demo");
     ck_assert_str_eq(test_log(), "");
@@ -227,12 +227,86 @@ START_TEST(unknown_names_wait_for_their_framework_or_the_check) {
 
     ASSERT_OK(opal_context_check(context, 0));
     log = test_log();
-    ASSERT_CONTAINS(log, "did you mean typed_base_text?");
+    ASSERT_CONTAINS(log, "did you mean every_base_hint?");
     ASSERT_CONTAINS(log, "no framework 'btl'");
     ck_assert_uint_eq(demo_count(log, "\n"), 2);
     const char *value = NULL;
     ASSERT_REFUSED(opal_param_get(context, "typed_base_txet", &value), OPAL_ERR_NOT_FOUND,
                    "typed_base_text");
+    opal_context_destroy(context);
+}
+END_TEST
+
+/* A name, and what its warning says when shmem and job open; or NULL if it draws none. */
+static const char *const misspelt[][2] = {
+    {"shmme", "did you mean shmem?"},
+    {"shmem.base.hint", "did you mean shmem_base_hint?"},
+    {"Shmem-Base-Verbose", "did you mean shmem_base_verbose?"},
+    {"shmembase_hint", "did you mean shmem_base_hint?"},
+    {"jobs_anything", "there is no framework 'jobs'"},
+    {"alpha_modules", "did you mean demo_alpha_modules?"},
+    {"mca_base_verbose", "names no parameter\n"},
+    {"tranport", NULL}, /* it is not open */
+    {"oob_base_verbose", NULL},
+    {"sshmem", NULL},
+    {"oshmem_proc_group_cache_size", NULL},
+    {"btl_tcp_if_include", NULL},
+    {"myapp_threads", NULL},
+    {"opal_mca_demo_beta_modules", NULL},
+};
+
+START_TEST(a_near_miss_of_an_open_framework_warns) {
+    opal_context *context = demo_context((opal_context_options){
+        .env_prefix = "OPAL_MCA_", .command_line = DEMO_LIST(misspelt[_i][0], "2")});
+    demo_open(context, "shmem");
+    demo_open(context, "job");
+    demo_open(context, "demo");
+    const char *log = test_log();
+    ck_assert_uint_eq(demo_count(log, "\n"), misspelt[_i][1] != NULL);
+    if (misspelt[_i][1])
+        ASSERT_CONTAINS(log, misspelt[_i][1]);
+    ck_assert_str_eq(demo_value(context, "demo_beta_modules"),
+                     strstr(misspelt[_i][0], "beta") ? "2" : "1");
+    opal_context_destroy(context);
+}
+END_TEST
+
+START_TEST(a_check_finds_near_misses_of_the_prefix) {
+    static const char *const wrong[] = {"MY_MAC_demo", "MYMCA_demo_base_hint", "MY_demo",
+                                        "MCA_TYPED_BASE_COUNT", "MY_MCA-every"};
+    static const char *const foreign[] = {"MY_DEMO", "OMPI_MCA_demo", "MY_MAC_address"};
+    for (size_t i = 0; i < OPAL_COUNT(wrong) + OPAL_COUNT(foreign); i++) {
+        bool warns = i < OPAL_COUNT(wrong);
+        const char *name = warns ? wrong[i] : foreign[i - OPAL_COUNT(wrong)];
+        demo_setenv(name, "hunter2");
+        opal_context *context = demo_context((opal_context_options){.env_prefix = "MY_MCA_"});
+        ASSERT_OK(opal_context_check(context, OPAL_CHECK_STRICT));
+        const char *log = test_log();
+        ck_assert_msg(demo_count(log, "did you mean MY_MCA_") == warns && !strstr(log, "hunter2"),
+                      "%s: %s", name, log);
+        opal_context_destroy(context);
+        demo_setenv(name, NULL);
+    }
+}
+END_TEST
+
+/* The override file's list, the user's, what is in force, and whether the user is warned. */
+static const char *const combined[][4] = {
+    {"demo = ^alpha", "beta", "beta", ""},
+    {"demo = ^alpha", "^beta", "^alpha,beta", ""},
+    {"demo = ^alpha", "^beta,^alpha", "^alpha,beta,^alpha", ""},
+    {"demo = ^alpha", "alpha,beta", "^alpha", "has no effect"},
+    {"demo = alpha,beta", "beta", "alpha,beta", "has no effect"},
+};
+
+START_TEST(an_override_that_drops_combines_with_a_users_list) {
+    opal_context *context =
+        demo_context((opal_context_options){.override_file = test_file("over", combined[_i][0]),
+                                            .command_line = DEMO_LIST("demo", combined[_i][1])});
+    demo_open(context, "demo");
+    ck_assert_str_eq(demo_value(context, "demo"), combined[_i][2]);
+    const char *log = test_log();
+    ck_assert_msg(*combined[_i][3] ? strstr(log, combined[_i][3]) != NULL : !*log, "%s", log);
     opal_context_destroy(context);
 }
 END_TEST
@@ -268,10 +342,10 @@ START_TEST(two_contexts_keep_their_own_settings) {
 END_TEST
 
 START_TEST(a_message_is_one_line_whatever_the_setting_holds) {
-    opal_context *context = DEMO_CONTEXT("typed_%s\nforged", "\x1b[2J%n");
+    opal_context *context = DEMO_CONTEXT("typed_%s\nforged\x1b[2J%n", "1");
     demo_open(context, "typed");
     const char *log = test_log();
-    ASSERT_CONTAINS(log, "typed_%s\\nforged = \"\\x1b[2J%n\"");
+    ASSERT_CONTAINS(log, "typed_%s\\nforged\\x1b[2J%n (from");
     ck_assert_uint_eq(demo_count(log, "\n"), 1);
     opal_context_destroy(context);
 }
@@ -310,6 +384,10 @@ Suite *test_suite(void) {
     tcase_add_test(group, synonyms_rank_by_source_and_old_names_draw_one_notice);
     tcase_add_test(group, a_synonym_does_not_displace_a_real_name);
     tcase_add_test(group, unknown_names_wait_for_their_framework_or_the_check);
+    tcase_add_loop_test(group, a_near_miss_of_an_open_framework_warns, 0, OPAL_COUNT(misspelt));
+    tcase_add_test(group, a_check_finds_near_misses_of_the_prefix);
+    tcase_add_loop_test(group, an_override_that_drops_combines_with_a_users_list, 0,
+                        OPAL_COUNT(combined));
     tcase_add_test(group, setting_too_late_is_an_error);
     tcase_add_test(group, two_contexts_keep_their_own_settings);
     tcase_add_test(group, a_message_is_one_line_whatever_the_setting_holds);

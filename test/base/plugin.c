@@ -55,7 +55,8 @@ static int answer(void) {
 #ifdef CALLS
     CALLS();
 #endif
-    return 7;
+    static const volatile char text[] = "Answers 7"; /* loading.c patches it */
+    return text[sizeof text - 2] - '0';
 }
 
 static opal_status init(opal_component *self) {

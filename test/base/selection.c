@@ -1,4 +1,4 @@
-/* Both selection policies, over the built-in components of demo.h. */
+/* The selection policies, over the built-in components of demo.h. */
 #include "opal/util/list.h"
 #include "opal/util/text.h"
 #include "test/base/demo.h"
@@ -116,20 +116,53 @@ END_TEST
 
 START_TEST(each_way_to_stop_has_its_verdict) {
     static const char *const steps[] = {"open", "query", "init"};
-    static const char *const calls[] = {"alpha.open beta.open",
-                                        "alpha.open alpha.query alpha.close beta.open",
-                                        "alpha.open alpha.query alpha.init alpha.close beta.open"};
+    static const char *const calls[] = {"alpha.open", "alpha.open alpha.query alpha.close",
+                                        "alpha.open alpha.query alpha.init alpha.close"};
     static const char *const ways[] = {"declined", "setting", "system"};
-    int step = _i / 3, way = _i % 3;
-    opal_context *context =
-        DEMO_CONTEXT("demo_alpha_stop_at", steps[step], "demo_alpha_stop_as", ways[way]);
-    ck_assert_str_eq(winner(context, "demo")->name, "beta");
-    const char *seen = demo_calls();
-    ASSERT_CONTAINS(seen, calls[step]);
-    ck_assert_uint_eq(demo_count(test_log(), "alpha stumbled"), way != 0);
-    assert_verdict(context, "alpha", way == 2 ? "failed" : "declined", "alpha stumbled in");
+    static const char *const frameworks[] = {"lenient", "demo", "strict"};
+    static const opal_status results[3][3] = {{OPAL_OK, OPAL_OK, OPAL_OK},
+                                              {OPAL_OK, OPAL_ERR_SETTING, OPAL_OK},
+                                              {OPAL_OK, OPAL_ERR_SETTING, OPAL_ERR_DAMAGED}};
+    int step = _i % 3, way = _i / 3 % 3;
+    const char *name = frameworks[_i / 9];
+    opal_status result = results[_i / 9][way];
+    char at[32], as[32];
+    snprintf(at, sizeof at, "%s_alpha_stop_at", name);
+    snprintf(as, sizeof as, "%s_alpha_stop_as", name);
+    opal_context *context = DEMO_CONTEXT(at, steps[step], as, ways[way]);
+    for (int again = 0; again < 2; again++) {
+        opal_module *module = NULL;
+        ASSERT_STATUS(opal_framework_select(demo_open(context, name), NULL, &module), result);
+        if (result)
+            ASSERT_CONTAINS(opal_last_error(), "alpha stumbled");
+        else
+            ck_assert_str_eq(module->name, "beta");
+    }
+    char expected[128];
+    snprintf(expected, sizeof expected, "%s%s", calls[step],
+             result ? "" : " beta.open beta.query beta.init");
+    ck_assert_str_eq(demo_calls(), expected);
+    ck_assert_uint_eq(demo_count(test_log(), "alpha stumbled"), way != 0 && !result);
+
+    opal_description *description = NULL;
+    ASSERT_OK(opal_context_describe(context, name, &description));
+    ck_assert_int_eq(demo_component(description, "alpha")->verdict,
+                     way == 2 ? OPAL_VERDICT_FAILED : OPAL_VERDICT_DECLINED);
+    opal_description_destroy(description);
     opal_context_destroy(context);
-    ck_assert_str_eq(demo_calls(), "beta.close");
+    ck_assert_str_eq(demo_calls(), result ? "" : "beta.close");
+}
+END_TEST
+
+START_TEST(a_strict_framework_does_not_go_on_without_a_component_that_has_settings) {
+    opal_context *context = DEMO_CONTEXT("strict_disk_folder", "/data");
+    opal_framework *framework = NULL;
+    ASSERT_REFUSED(opal_framework_open(context, "strict", &framework), OPAL_ERR_SETTING,
+                   "no strict component 'disk' is installed");
+    ASSERT_OK(opal_param_set(context, "strict", _i ? "^disk" : "alpha"));
+    ck_assert_str_eq(winner(context, "strict")->name, "alpha");
+    test_log();
+    opal_context_destroy(context);
 }
 END_TEST
 
@@ -342,7 +375,9 @@ Suite *test_suite(void) {
     tcase_add_test(group, the_query_gets_the_hint);
     tcase_add_test(group, a_hint_does_not_bring_back_an_excluded_component);
     tcase_add_test(group, one_that_lowers_its_priority_and_loses_is_closed);
-    tcase_add_loop_test(group, each_way_to_stop_has_its_verdict, 0, 9);
+    tcase_add_loop_test(group, each_way_to_stop_has_its_verdict, 0, 27);
+    tcase_add_loop_test(
+        group, a_strict_framework_does_not_go_on_without_a_component_that_has_settings, 0, 2);
     tcase_add_test(group, no_init_or_no_module_is_a_decline);
     tcase_add_test(group, no_survivor_lists_every_verdict);
     tcase_add_loop_test(group, a_bad_list_keeps_the_framework_shut, 0, 5);

@@ -37,11 +37,12 @@ static void expect(opal__domain domain, const char *text, const char *expected) 
 static const char *const examples[] = {
     [OPAL__INT] =
         "0=0|-0=0|+5=5|010=8|0X1f=31|2k=2048|-2g=-2147483648|1.5k=1536|4 KiB=4096|0x1b=27|",
+    [OPAL__INT64] = "2t=2199023255552|-8388608 TiB=-9223372036854775808|0x100000000=4294967296|",
     [OPAL__SIZE] =
         "4096=4096|1.5 "
         "MiB=1572864|8G=8589934592|.5k=512|64b=64|18446744073709551615=18446744073709551615|",
-    [OPAL__DURATION] =
-        "20us=20us|5 MS=5ms|1.5s=1500ms|0=0s|120s=2min|010s=10s|1000ns=1us|3\xc2\xb5s=3us|",
+    [OPAL__DURATION] = "36h=36h|48 H=2d|.5d=12h|20us=20us|5 "
+                       "MS=5ms|1.5s=1500ms|0=0s|120s=2min|010s=10s|1000ns=1us|3\xc2\xb5s=3us|",
     [OPAL__DOUBLE] = "0.5=0.5|-1E3=-1000|.25=0.25|7=7|0.1=0.1|1e-7=1e-07|",
     [OPAL__BOOL] = "T=true|Yes=true|on=true|ENABLED=true|-1=true|f=false|N=false|off=false|"
                    "disabled=false|0=false|",
@@ -54,6 +55,7 @@ static const char *const examples[] = {
 static const char *const garbage[] = {
     [OPAL__INT] =
         "|-|089|0x|2147483648|2g|-2147483649|5million|1.5|1,000|1 000|1e3|--1|true|1kk|k|",
+    [OPAL__INT64] = "|8388608t|-9223372036854775809|1.5|1d|",
     [OPAL__SIZE] = "|-1|18446744073709551616|17179869184g|1.5|1.5b|1,5k|auto|",
     [OPAL__DURATION] = "|5|-1s|1.5ns|5m|0x10s|9223372036854775808ns|s|",
     [OPAL__DOUBLE] = "|.|0,5|nan|inf|1e999|1e|0x10|1.5k|",
@@ -201,6 +203,38 @@ START_TEST(the_distance_of_names_matches_its_definition) {
 }
 END_TEST
 
+START_TEST(only_a_close_name_is_suggested) {
+    static const char *const cases[][3] = {{"tpc", "tcp", "yes"},
+                                           {"sm", "tcp", ""},
+                                           {"pmi", "ucx", ""},
+                                           {"shmem_posix_prio", "shmem_posix_priority", "yes"},
+                                           {"shmem", "shmem_posix_priority", ""},
+                                           {"mca_base_verbose", "mca_base_tune_files", ""}};
+    for (size_t i = 0; i < OPAL_COUNT(cases); i++) {
+        opal__nearest nearest = {.wanted = opal__span_of(cases[i][0])};
+        opal__nearest_offer(&nearest, cases[i][1]);
+        ck_assert_msg(!nearest.best == !*cases[i][2], "%s to %s", cases[i][0], cases[i][1]);
+    }
+}
+END_TEST
+
+START_TEST(a_filter_takes_truth_values_and_lists) {
+    static const char *const cases[][3] = {{"all", "true", "yes"},
+                                           {"1", "true", "yes"},
+                                           {"None", "false", ""},
+                                           {"off", "false", ""},
+                                           {"shmem", "shmem", "yes"},
+                                           {"^btl,job", "^btl,job", "yes"},
+                                           {"^shmem/sysv", "^shmem/sysv", ""},
+                                           {"shmem/mmap", "shmem/mmap", ""}};
+    for (size_t i = 0; i < OPAL_COUNT(cases); i++) {
+        expect(domain_of(OPAL__FILTER), cases[i][0], cases[i][1]);
+        ck_assert_int_eq(opal__filter_passes(cases[i][1], "shmem", "sysv"), *cases[i][2] != 0);
+    }
+    expect(domain_of(OPAL__FILTER), "btl,^pml", "refused");
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("values");
     TCase *group = test_group(suite, "values");
@@ -211,5 +245,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, durations_and_doubles_survive_printing);
     tcase_add_test(group, the_locale_changes_nothing);
     tcase_add_test(group, the_distance_of_names_matches_its_definition);
+    tcase_add_test(group, only_a_close_name_is_suggested);
+    tcase_add_test(group, a_filter_takes_truth_values_and_lists);
     return suite;
 }
