@@ -4,7 +4,11 @@
 
 # _opal_names TOOL FIELD [PATTERN]: a field of the parameter lines of the opal_info beside TOOL.
 _opal_names() {
-    "${1%opal_*}opal_info" --param all all --level 9 --parsable 2>/dev/null |
+    local i host=()
+    for ((i = 1; i + 1 < COMP_CWORD; i++)); do
+        [[ ${COMP_WORDS[i]} != --host ]] || host+=(--host "${COMP_WORDS[i + 1]/#\~/$HOME}")
+    done
+    "${1%opal_*}opal_info" "${host[@]}" --param all all --level 9 --parsable 2>/dev/null |
         grep "^mca:${3-[^:]*}:[^:]*:param:" | cut -d : -f "$2" | sort -u
 }
 
@@ -14,7 +18,7 @@ _opal_program_at() {
     while ((i < COMP_CWORD)); do
         case ${COMP_WORDS[i]} in
         --mca | -mca) ((i += 3)) ;;
-        -n | -np | --np | --bind-to | --tune | --timeout | --grace) ((i += 2)) ;;
+        -n | -np | --np | --bind-to | --tune | --host | --timeout | --grace) ((i += 2)) ;;
         -*) ((i += 1)) ;;
         *) break ;;
         esac
@@ -40,12 +44,13 @@ _opal() {
 
     # Where no word is offered, the shell completes file names.
     case $earlier:$previous:$word in
-    *:--mca:* | *:-mca:*) words=$(_opal_names "$tool" 5) ;;
+    *:--mca:* | *:-mca:* | *:--why:*) words=$(_opal_names "$tool" 5) ;;
     --mca:*:* | -mca:*:*) words=$(_opal_names "$tool" 3 "$previous" | grep -vx base) ;;
     *:*:-*) words=$("$tool" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]*' | sort -u) ;;
     *:--param:* | *:--params:*) words="all $(_opal_names "$tool" 2)" ;;
     --param:*:* | --params:*:*) words="all $(_opal_names "$tool" 3 "$previous")" ;;
     *:--explain:*) words=$(_opal_names "$tool" 2) ;;
+    *:--host:*) [[ $word == */* ]] || words=$(compgen -c -- "$word" && compgen -f -- "$word") ;;
     *:--path:*) words="all $("$tool" --path all --parsable 2>/dev/null | cut -d : -f 2)" ;;
     *:--level:* | *:-l:*) words=$(echo {1..9}) ;;
     *:--suite:*) words='ops tagged' ;;

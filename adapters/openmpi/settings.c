@@ -58,6 +58,9 @@ opal_status pml_context_create(opal_context **context) {
     opal_status status = add_settings(&given, FORWARDED_PREFIX, strlen(FORWARDED_PREFIX), true);
     if (!status)
         status = add_settings(&given, OMPI_PREFIX "transport", strlen(OMPI_PREFIX), false);
+    if (!status) /* --mca OPAL_MCA_name */
+        status = add_settings(&given, OMPI_PREFIX LIBOPAL_PREFIX,
+                              strlen(OMPI_PREFIX LIBOPAL_PREFIX), false);
     opal_context_options options = {
         .size = sizeof options, .defaults = defaults, .command_line = (const char *const *)given};
     if (!status)

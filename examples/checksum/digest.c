@@ -13,6 +13,16 @@ OPAL_FRAMEWORK(checksum, CHECKSUM_ABI, checksum_ops, OPAL_BEST_ONE, "Checksums o
                .open = NULL);
 OPAL_EXTERN_DECLARATION(checksum, adler32);
 
+/* clang-format off */
+OPAL_HOST(digest,
+          OPAL_HOST_ENV_PREFIX("DIGEST_")
+          OPAL_HOST_USER_FILE("~/.digest/params.conf")
+          OPAL_HOST_SYSTEM_FILE("")
+          OPAL_HOST_OVERRIDE_FILE("")
+          OPAL_HOST_COMPONENT_PATH("~/.digest/plugins")
+          OPAL_HOST_DEFAULT("checksum_base_block", "1m"));
+/* clang-format on */
+
 static opal_status print_sum(const config *settings, const opal_module *module) {
     const checksum_ops *ops = (const checksum_ops *)module->ops;
     uint8_t *block = (uint8_t *)malloc(settings->block);
@@ -30,11 +40,7 @@ static opal_status print_sum(const config *settings, const opal_module *module) 
 
 int main(void) {
     const opal_context_options options = {.size = sizeof options,
-                                          .env_prefix = "DIGEST_",
-                                          .user_file = "~/.digest/params.conf",
-                                          .system_file = "",
-                                          .override_file = "",
-                                          .component_path = "~/.digest/plugins"};
+                                          .host = OPAL_HOST_DECLARATION(digest)};
     opal_context *context = NULL;
     opal_framework *framework = NULL;
     opal_module *module = NULL;

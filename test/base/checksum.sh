@@ -18,7 +18,7 @@ mkdir -p .digest/plugins
 for language in '-std=c11 -Wextra -Wpedantic' '-x c++' '-x c++ -std=c++20 -Wpedantic'; do
     # shellcheck disable=SC2086 # several options
     compile .digest/plugins/mca_checksum_crc32.so $language -Wall -Werror -shared -fPIC -O2 \
-        -fvisibility=hidden -fdata-sections -Wl,--gc-sections -s crc32.c
+        -fvisibility=hidden -fdata-sections -Wl,--gc-sections -s crc32.c -lstdc++
     sums_to 'crc32 cbf43926'
 done
 
@@ -36,10 +36,13 @@ embedder=(--env-prefix DIGEST_ --user-file .digest/params.conf --component-path 
 DIGEST_checksum_crc32_priority=5 expect 0 opal_info "${embedder[@]}" --all --parsable
 holds out checksum_crc32_polynomial:value:castagnoli checksum_crc32_priority:value:5
 lacks out adler32
-expect 0 opal_info "${embedder[@]}" --host digest --all --parsable
-holds out checksum_base_block:value:65536 mca:checksum:adler32:built_in:true
+DIGEST_checksum_crc32_priority=5 expect 0 opal_info --host digest --all --parsable
+holds out checksum_crc32_polynomial:value:castagnoli checksum_crc32_priority:value:5 \
+    checksum_base_block:default:1048576 mca:checksum:adler32:built_in:true
+expect 0 opal_info --host digest --markdown
+holds out checksum_crc32_polynomial
 echo 'checksum_base_block = 0' >>.digest/params.conf
-expect 1 opal_info "${embedder[@]}" --host digest --check
+expect 1 opal_info --host digest --check
 holds err params.conf:2 'from 1 to 16m'
 expect 1 opal_info --host digest --explain checksum
 holds err 'only the program that declares'

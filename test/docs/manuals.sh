@@ -38,6 +38,8 @@ completes 'opal_info --explain sh' shmem
 completes 'opal_info --param transport se' self
 completes 'opal_info --path sys' sysconfdir
 completes 'opal_info --mca shmem_posix_pr' shmem_posix_priority
+completes 'opal_info --why shmem_posix_pr' shmem_posix_priority
+completes 'opal_run --host a opal_benc' opal_bench
 completes 'opal_run -n 2 --mca shmem sy' sysv
 completes 'opal_run -n 2 --bind-to c' core
 completes 'opal_run --keep' --keep-going

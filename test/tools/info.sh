@@ -21,7 +21,7 @@ info
 holds out "libopal $version" shmem posix sysv
 info --parsable
 lines '' "opal:version:full:$version" "mca:shmem:posix:version:\"component:$version\"" \
-    'mca:shmem:posix:version:"mca:1.0.0"' 'mca:shmem:posix:version:"api:1.0.0"'
+    'mca:shmem:posix:version:"mca:1.1.0"' 'mca:shmem:posix:version:"api:1.0.0"'
 info --path sysconfdir --parsable
 [[ $(<out) == "path:sysconfdir:$root/etc" ]] || fail "sysconfdir is $(cat out)"
 info --path all --arch --hostname --parseable

@@ -1,7 +1,7 @@
 /* The list of components, --explain and --show-failed. */
 #include "opal/util/list.h"
 #include "opal/util/text.h"
-#include "tools/info/listings.h"
+#include "tools/info/walk.h"
 
 #include <opal/component.h>
 
@@ -18,13 +18,29 @@ void info_close_component(info_writer *out) {
         info_close(out);
 }
 
-/* The base layer's parameters are described as a framework's, though it has no components. */
-static bool is_base_layer(const opal_framework_info *framework) {
-    return strcmp(framework->name, "mca") == 0;
+const opal_param_info *info_row_of(const opal_framework_info *framework,
+                                   const opal_component_info *component, const char *row) {
+    char name[256] = "";
+    opal__append(name, sizeof name, "%s", framework->name);
+    if (*row)
+        opal__append(name, sizeof name, "_%s_%s", component ? component->name : "base", row);
+    const opal_param_info *param = component ? component->params : framework->params;
+    while (param && strcmp(param->name, name) != 0)
+        param = param->next;
+    return param;
+}
+
+/* The base layer's parameters, and a host's own, are described as a framework's with no list. */
+static bool takes_components(const opal_framework_info *framework) {
+    return info_row_of(framework, NULL, "") != NULL;
 }
 
 static const char *policy_of(const opal_framework_info *framework) {
-    return framework->policy == OPAL_BEST_ONE ? "best one" : "all that work";
+    static const char *const names[] = {[OPAL_BEST_ONE] = "best one",
+                                        [OPAL_ALL_THAT_WORK] = "all that work",
+                                        [OPAL_BEST_THAT_WORKS] = "best that works",
+                                        [OPAL_BEST_OR_NONE] = "best or none"};
+    return (size_t)framework->policy < OPAL_COUNT(names) ? names[framework->policy] : "unknown";
 }
 
 static void head_framework(info_writer *out, const opal_framework_info *framework) {
@@ -69,23 +85,12 @@ static void name_flags(unsigned flags, char *text, size_t size) {
     } names[] = {{OPAL_THREAD_SAFE, "thread-safe"},
                  {OPAL_HIDDEN_THREADS, "hidden-threads"},
                  {OPAL_CHECKPOINT_READY, "checkpoint-ready"},
-                 {OPAL_ON_REQUEST, "on-request"}};
+                 {OPAL_ON_REQUEST, "on-request"},
+                 {OPAL_SAFE_TO_LOAD, "safe-to-load"}};
     *text = '\0';
     for (size_t i = 0; i < OPAL_COUNT(names); i++)
         if (flags & names[i].flag)
             opal__append(text, size, "%s%s", *text ? "," : "", names[i].name);
-}
-
-/* The configured priority, or NULL for a file that could not be read. */
-static const char *priority_of(const opal_framework_info *framework,
-                               const opal_component_info *component) {
-    INFO_EACH (opal_param_info, param, component->params) {
-        opal__span name = opal__span_of(param->name);
-        if (opal__span_skip(&name, framework->name) && opal__span_skip(&name, "_") &&
-            opal__span_skip(&name, component->name) && strcmp(name.at, "_priority") == 0)
-            return param->value;
-    }
-    return NULL;
 }
 
 static void list_shadowed(info_writer *out, const opal_framework_info *framework,
@@ -104,18 +109,22 @@ static void list_component(const info_run *run, const opal_framework_info *frame
                            const opal_component_info *component) {
     info_writer *out = run->out;
     info_open_component(out, framework->name, component->name);
+    info_text(out, "instance_of", component->instance_of);
     if (component->problem) {
         info_text(out, "failed", component->problem);
         list_columns(out, component->name, "unusable", component->problem);
     } else {
-        char flags[128];
+        char flags[128], instance[128] = "";
+        if (component->instance_of)
+            opal__append(instance, sizeof instance, "An instance of %s", component->instance_of);
         name_flags(component->flags, flags, sizeof flags);
         put_abi(run, "mca", component->base_abi);
         put_abi(run, "api", component->framework_abi);
         put_version(run, "component", component->version);
         info_text(out, "summary", component->summary);
         info_text(out, "flags", flags);
-        list_columns(out, component->name, component->version, component->summary);
+        list_columns(out, component->name, component->version,
+                     *instance ? instance : component->summary);
     }
     info_value(out, "file", component->file);
     info_bool(out, "built_in", !component->file);
@@ -123,13 +132,26 @@ static void list_component(const info_run *run, const opal_framework_info *frame
     info_close_component(out);
 }
 
+static void list_host(info_writer *out, const opal_description *description) {
+    if (!description->host)
+        return;
+    info_open(out, "host");
+    info_text(out, "name", description->host);
+    info_text(out, "env_prefix", description->env_prefix);
+    info_close(out);
+    info_heading(out, "Host");
+    info_row(out, 2, "name", "%s", description->host);
+    info_row(out, 2, "env prefix", "%s", info_visible(description->env_prefix));
+}
+
 opal_status info_components(const info_run *run) {
     opal_description *description = NULL;
     opal_status status = opal_context_describe(run->context, NULL, &description);
     if (status != OPAL_OK)
         return status;
+    list_host(run->out, description);
     INFO_EACH (opal_framework_info, framework, description->frameworks) {
-        if (is_base_layer(framework))
+        if (!takes_components(framework))
             continue;
         head_framework(run->out, framework);
         if (framework->declared) {
@@ -142,25 +164,40 @@ opal_status info_components(const info_run *run) {
             if (!component->shadowed_by)
                 list_component(run, framework, component);
         }
+        if (framework->declared && framework->components)
+            info_line(run->out, 2, "Policy: %s", policy_of(framework));
     }
     opal_description_destroy(description);
     return OPAL_OK;
 }
 
-static void list_verdicts(info_writer *out, const opal_framework_info *framework) {
+/* `stopped` is why the search ended before a component was found, or NULL. */
+static void list_verdicts(info_writer *out, const opal_framework_info *framework,
+                          const char *stopped) {
     head_framework(out, framework);
     INFO_EACH (opal_component_info, component, framework->components) {
         if (component->shadowed_by)
             continue;
         const char *verdict = opal_verdict_name(component->verdict);
+        const opal_param_info *priority = info_row_of(framework, component, "priority");
         info_open_component(out, framework->name, component->name);
+        info_text(out, "instance_of", component->instance_of);
         info_text(out, "verdict", verdict);
         info_text(out, "reason", component->reason);
-        info_text(out, "priority", priority_of(framework, component));
+        info_text(out, "priority", priority ? priority->value : NULL);
         list_columns(out, component->name, verdict, component->reason);
         list_shadowed(out, framework, component);
         info_close_component(out);
     }
+    if (!framework->declared)
+        return;
+    info_open_component(out, framework->name, "base");
+    info_text(out, "policy", policy_of(framework));
+    info_text(out, "stopped", stopped);
+    info_close_component(out);
+    if (stopped)
+        info_line(out, 2, "The search was stopped, under the policy \"%s\": %s",
+                  policy_of(framework), stopped);
 }
 
 /* Chooses as a program would. */
@@ -187,10 +224,13 @@ static opal_status explain(const info_run *run, const char *name, bool by_name) 
     opal_framework *framework = NULL;
     opal_status chosen = opal_framework_open(run->context, name, &framework);
     bool foreign = chosen == OPAL_ERR_UNSUPPORTED && !by_name;
-    if (chosen == OPAL_OK)
+    bool stopped = false;
+    if (chosen == OPAL_OK) {
         chosen = choose(run, framework, name, by_name);
-    else if (foreign || (chosen == OPAL_ERR_SETTING && run->findings->errors))
+        stopped = chosen == OPAL_ERR_SETTING || chosen == OPAL_ERR_DAMAGED;
+    } else if (foreign || (chosen == OPAL_ERR_SETTING && run->findings->errors)) {
         chosen = OPAL_OK; /* the check has told of each bad setting */
+    }
     char cause[OPAL_LINE_MAX];
     snprintf(cause, sizeof cause, "%s", opal_last_error());
 
@@ -199,8 +239,8 @@ static opal_status explain(const info_run *run, const char *name, bool by_name) 
     if (status != OPAL_OK)
         return status;
     INFO_EACH (opal_framework_info, described, description->frameworks) {
-        if (!is_base_layer(described))
-            list_verdicts(run->out, described);
+        if (takes_components(described))
+            list_verdicts(run->out, described, stopped ? cause : NULL);
     }
     if (foreign)
         info_line(run->out, 2, "Only the program that declares it can choose a component.");
@@ -216,7 +256,8 @@ opal_status info_explain(const info_run *run, const char *framework) {
     if (status != OPAL_OK)
         return status;
     INFO_EACH (opal_framework_info, each, description->frameworks) {
-        if (!is_base_layer(each))
+        /* A host need not use libopal's own frameworks. */
+        if (takes_components(each) && (each->components || !description->host))
             info_findings_add(run->findings, explain(run, each->name, false));
     }
     opal_description_destroy(description);

@@ -27,11 +27,20 @@ opal_status info_failed(const info_run *run);
 void info_open_component(info_writer *out, const char *framework, const char *component);
 void info_close_component(info_writer *out);
 
+/* The parameter FRAMEWORK_COMPONENT_ROW, or NULL. No `component` stands for "base", and "" as its
+ * `row` for the selection list. */
+const opal_param_info *info_row_of(const opal_framework_info *framework,
+                                   const opal_component_info *component, const char *row);
+
 /* params.c. `components` is a comma list, or NULL for all. */
 opal_status info_params(const info_run *run, const char *framework, const char *components);
 opal_status info_search(const info_run *run, const char *text);
 opal_status info_changed(const info_run *run);
+
+/* template.c, why.c and markdown.c. The last makes a context of its own, which reads no setting. */
 opal_status info_template(const info_run *run);
+opal_status info_why(const info_run *run, const char *name);
+opal_status info_markdown(const info_run *run, opal_context_options settings);
 
 /* findings.c: warnings and errors. Each goes to standard error, once. */
 typedef struct info_findings {
@@ -49,5 +58,10 @@ void info_findings_log(void *findings, opal_log_level level, const char *message
 void info_findings_add(info_findings *findings, opal_status status);
 /* The result of --check. */
 void info_findings_list(const info_findings *findings, info_writer *out);
+
+/* check.c. `flags` are for opal_context_check(), and `files` ends in NULL. */
+void info_validate(opal_context *context, unsigned flags, info_findings *findings);
+opal_status info_check_files(opal_context_options settings, const char *const *files,
+                             unsigned flags, info_findings *findings);
 
 #endif

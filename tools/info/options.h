@@ -16,7 +16,9 @@ typedef enum info_listing {
     INFO_PARAM,
     INFO_SEARCH,
     INFO_CHANGED,
+    INFO_WHY,
     INFO_TEMPLATE,
+    INFO_MARKDOWN,
     INFO_CHECK,
     INFO_EXPLAIN,
     INFO_FAILED,
@@ -34,11 +36,11 @@ typedef struct info_options {
     opal_context_options context;
     info_request *requests; /* in the order given; at least one */
     size_t request_count;
-    const char **hosts, **checked; /* the files of --host and --check, and then NULL */
-    unsigned listings;             /* bit i is set if listing i is requested */
+    const char **checked; /* the files of --check, and then NULL */
+    unsigned listings;    /* bit i is set if listing i is requested */
     info_style style;
     int level; /* 0 if it was not given */
-    bool clean, test, help;
+    bool clean, test, load, help;
 } info_options;
 
 /* Fills a zeroed struct. Whatever the status, the caller frees its arena. */

@@ -1,151 +1,45 @@
-/* --param, --search, --changed and --template: four ways to walk the parameters. */
+/* --param, --search and --changed. */
 #include "opal/util/text.h"
-#include "tools/info/listings.h"
+#include "tools/info/walk.h"
 
-#include <stdio.h>
-
-/* The parameters of one component, or of a framework itself, whose component is "base". */
-typedef struct owner {
-    const char *framework, *component, *summary;
-    const opal_param_info *params;
-} owner;
-
-typedef struct walk {
-    const info_run *run;
-    const char *components; /* a comma list, or NULL for all */
-    const char *text;       /* for `wants` */
-    bool (*wants)(const struct walk *walk, const opal_param_info *param); /* NULL: all */
-    void (*head)(info_writer *out, const owner *owner);
-    void (*show)(info_writer *out, const opal_param_info *param);
-    size_t shown, hidden;
-    int deepest; /* the level that hides none */
-} walk;
-
-static void walk_owner(walk *state, owner each) {
-    if (state->components && opal__list_index(state->components, opal__span_of(each.component)) < 0)
-        return;
-    info_writer *out = state->run->out;
-    size_t shown = 0, hidden = 0;
-    INFO_EACH (opal_param_info, param, each.params) {
-        if (state->wants && !state->wants(state, param))
-            continue;
-        if (param->level > state->run->level) {
-            hidden++;
-            state->deepest = param->level > state->deepest ? param->level : state->deepest;
-            continue;
-        }
-        if (shown++ == 0)
-            state->head(out, &each);
-        info_open_component(out, each.framework, each.component);
-        info_open(out, "param");
-        info_open(out, param->name);
-        state->show(out, param);
-        info_close(out);
-        info_close(out);
-        info_close_component(out);
-    }
-    if (hidden) {
-        info_open_component(out, each.framework, each.component);
-        info_number(out, "hidden_by_level", (int64_t)hidden);
-        info_close_component(out);
-    }
-    state->shown += shown;
-    state->hidden += hidden;
-}
-
-static void walk_all(walk *state, const opal_description *description) {
-    INFO_EACH (opal_framework_info, framework, description->frameworks) {
-        const char *name = framework->name;
-        walk_owner(state, (owner){name, "base", framework->summary, framework->params});
-        INFO_EACH (opal_component_info, each, framework->components) {
-            if (!each->shadowed_by)
-                walk_owner(state, (owner){name, each->name, each->summary, each->params});
-        }
-    }
-}
-
-/* `margin` makes the notice a comment. */
-static void tell_hidden(const walk *state, const char *margin) {
-    if (!state->hidden)
-        return;
-    if (state->shown)
-        info_line(state->run->out, 0, "%s", "");
-    info_hanging(state->run->out, margin, margin, "Level %d hides %zu parameter%s; use --level %d.",
-                 state->run->level, state->hidden, state->hidden == 1 ? "" : "s", state->deepest);
+static void head_owner(info_walk *walk) {
+    const info_owner *owner = &walk->owner;
+    info_writer *out = walk->run->out;
+    info_open_component(out, owner->framework, owner->component);
+    info_text(out, "instance_of", owner->instance_of);
+    info_close_component(out);
+    if (owner->instance_of)
+        info_heading(out, "%s/%s: an instance of %s", owner->framework, owner->component,
+                     owner->instance_of);
+    else
+        info_heading(out, "%s/%s%s%s", owner->framework, owner->component,
+                     *owner->summary ? ": " : "", owner->summary);
 }
 
 /* ---- --param and --search ---- */
 
-static void head_owner(info_writer *out, const owner *each) {
-    info_heading(out, "%s/%s%s%s", each->framework, each->component, *each->summary ? ": " : "",
-                 each->summary);
-}
-
-static const char *visible(const char *value) {
-    return *value ? value : "\"\"";
-}
-
-/* ompi_info's enumerator:value:NUMBER:NAME. */
-static void put_choices(info_writer *out, const opal_param_info *param) {
-    bool flags = strcmp(param->type, "flags") == 0;
-    opal__span rest = opal__span_of(strcmp(param->type, "bool") ? param->choices : "false,true");
-    if (rest.length == 0)
-        return;
-    info_open(out, "enumerator");
-    info_open(out, "value");
-    opal__span choice;
-    for (unsigned i = 0; opal__span_next(&rest, ',', &choice); i++) {
-        char number[16], name[256];
-        snprintf(number, sizeof number, "%u", flags ? 1U << i % 32 : i);
-        snprintf(name, sizeof name, "%.*s", OPAL_SPAN(choice));
-        info_text(out, number, name);
-    }
-    info_close(out);
-    info_close(out);
-}
-
-/* What --param and --template both say below the help. */
-static void tell_rules(info_writer *out, const opal_param_info *param, const char *margin) {
-    if (param->read_only)
-        info_hanging(out, margin, margin, "Read-only. Level %d.", param->level);
-    else
-        info_hanging(out, margin, margin, "Takes %s. Default %s. Level %d.", param->accepts,
-                     visible(param->default_value), param->level);
-    if (param->environment_only)
-        info_hanging(out, margin, margin, "A file cannot set it.");
-    if (*param->synonyms)
-        info_hanging(out, margin, margin, "Synonyms: %s", param->synonyms);
-    if (*param->deprecated)
-        info_hanging(out, margin, margin, "Deprecated names: %s", param->deprecated);
-}
-
-static void show_param(info_writer *out, const opal_param_info *param) {
-    info_value(out, "value", param->value);
-    info_text(out, "source", param->source);
-    info_value(out, "default", param->default_value);
-    info_text(out, "error", param->error);
-    info_text(out, "status", param->read_only ? "read-only" : "writeable");
-    info_number(out, "level", param->level);
-    info_text(out, "help", param->help);
-    put_choices(out, param);
-    info_text(out, "deprecated", "no");
-    info_text(out, "type", param->type);
-    info_text(out, "accepts", param->accepts);
-    info_bool(out, "disabled", false);
-    info_text(out, "synonyms", *param->synonyms ? param->synonyms : NULL);
-    info_text(out, "deprecated_names", *param->deprecated ? param->deprecated : NULL);
-
-    info_hanging(out, "  ", "    ", "%s = %s", param->name, visible(param->value));
+static void show_param(info_walk *walk, const opal_param_info *param) {
+    info_writer *out = walk->run->out;
+    info_put_state(out, param);
+    info_put_declaration(out, param);
+    info_hanging(out, "  ", "    ", "%s = %s", param->name, info_visible(param->value));
     if (param->settings)
         info_line(out, 6, "%s %s.", param->error ? "Refused; from" : "From", param->source);
+    if (param->settings && param->no_effect)
+        info_line(out, 6, "No effect: %s.", param->no_effect);
     info_line(out, 6, "%s", param->help);
-    tell_rules(out, param, "      ");
+    info_tell_rules(out, param, "      ");
+}
+
+static void show_counter(info_walk *walk, const opal_counter_info *counter) {
+    info_hanging(walk->run->out, "  ", "    ", "%s: a counter (%s)", counter->name, counter->kind);
+    info_line(walk->run->out, 6, "%s", counter->help);
 }
 
 static opal_status require_component(const opal_description *description, const char *within,
                                      opal__span name) {
     opal__nearest nearest = {.wanted = name};
-    char names[1024] = "base";
+    char names[1024] = "base", suggestion[128] = "";
     opal__nearest_offer(&nearest, "base");
     INFO_EACH (opal_framework_info, framework, description->frameworks) {
         INFO_EACH (opal_component_info, component, framework->components) {
@@ -154,11 +48,16 @@ static opal_status require_component(const opal_description *description, const 
                 opal__append(names, sizeof names, ", %s", component->name);
         }
     }
-    if (opal__span_is(name, opal__span_of(nearest.best)))
+    if (nearest.best && opal__span_is(name, opal__span_of(nearest.best)))
         return OPAL_OK;
-    return OPAL_FAIL(OPAL_ERR_NOT_FOUND,
-                     "there is no %s%scomponent '%.*s' (did you mean %s?); there are: %s",
-                     within ? within : "", within ? " " : "", OPAL_SPAN(name), nearest.best, names);
+    if (nearest.best)
+        opal__append(suggestion, sizeof suggestion, " (did you mean %s?)", nearest.best);
+    return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "there is no %s%scomponent '%.*s'%s; there are: %s",
+                     within ? within : "", within ? " " : "", OPAL_SPAN(name), suggestion, names);
+}
+
+static bool is_listed(const info_walk *walk) {
+    return !walk->text || opal__list_index(walk->text, opal__span_of(walk->owner.component)) >= 0;
 }
 
 opal_status info_params(const info_run *run, const char *framework, const char *components) {
@@ -167,11 +66,14 @@ opal_status info_params(const info_run *run, const char *framework, const char *
     opal__span rest = opal__span_of(components ? components : ""), name;
     while (status == OPAL_OK && opal__span_next(&rest, ',', &name))
         status = require_component(description, framework, name);
-    if (status == OPAL_OK) {
-        walk state = {.run = run, .components = components, .head = head_owner, .show = show_param};
-        walk_all(&state, description);
-        tell_hidden(&state, "");
-    }
+    info_walk walk = {.run = run,
+                      .text = components,
+                      .wants_owner = is_listed,
+                      .head = head_owner,
+                      .show = show_param,
+                      .show_counter = show_counter};
+    if (status == OPAL_OK)
+        info_walk_all(&walk, description);
     opal_description_destroy(description);
     return status;
 }
@@ -183,9 +85,13 @@ static bool contains(const char *text, const char *part) {
     return false;
 }
 
-static bool matches(const walk *state, const opal_param_info *param) {
-    return contains(param->name, state->text) || contains(param->help, state->text) ||
-           contains(param->synonyms, state->text) || contains(param->deprecated, state->text);
+static bool param_matches(const info_walk *walk, const opal_param_info *param) {
+    return contains(param->name, walk->text) || contains(param->help, walk->text) ||
+           contains(param->synonyms, walk->text) || contains(param->deprecated, walk->text);
+}
+
+static bool counter_matches(const info_walk *walk, const opal_counter_info *counter) {
+    return contains(counter->name, walk->text) || contains(counter->help, walk->text);
 }
 
 opal_status info_search(const info_run *run, const char *text) {
@@ -193,43 +99,50 @@ opal_status info_search(const info_run *run, const char *text) {
     opal_status status = opal_context_describe(run->context, NULL, &description);
     if (status != OPAL_OK)
         return status;
-    walk state = {
-        .run = run, .text = text, .wants = matches, .head = head_owner, .show = show_param};
-    walk_all(&state, description);
-    tell_hidden(&state, "");
-    if (state.shown + state.hidden == 0)
-        info_heading(run->out, "No parameter has \"%s\" in its name or help.", text);
+    info_walk walk = {.run = run,
+                      .text = text,
+                      .wants = param_matches,
+                      .wants_counter = counter_matches,
+                      .head = head_owner,
+                      .show = show_param,
+                      .show_counter = show_counter};
+    info_walk_all(&walk, description);
+    if (walk.shown + walk.hidden == 0)
+        info_heading(run->out, "No parameter or counter has \"%s\" in its name or help.", text);
     opal_description_destroy(description);
     return OPAL_OK;
 }
 
 /* ---- --changed ---- */
 
-/* A default that was set to undo another setting counts too. */
-static bool is_changed(const walk *state, const opal_param_info *param) {
-    (void)state;
+/* A default that was set to undo another setting counts too, and so does any secret that is set,
+ * since all secrets look alike. */
+static bool is_changed(const info_walk *walk, const opal_param_info *param) {
+    (void)walk;
     return param->error || strcmp(param->value, param->default_value) != 0 ||
-           (param->settings && param->settings->next);
+           (param->settings && (param->settings->next || param->secret));
 }
 
-static void show_change(info_writer *out, const opal_param_info *param) {
-    info_value(out, "value", param->value);
-    info_text(out, "source", param->source);
-    info_value(out, "default", param->default_value);
-    info_text(out, "error", param->error);
-    info_hanging(out, "  ", "    ", "%s = %s", param->name, visible(param->value));
+static void show_change(info_walk *walk, const opal_param_info *param) {
+    info_writer *out = walk->run->out;
+    info_put_state(out, param);
+    info_hanging(out, "  ", "    ", "%s = %s", param->name, info_visible(param->value));
     info_row(out, 6, param->error ? "refused from" : "from", "%s", param->source);
     info_open_list(out, "beat");
     INFO_EACH (opal_setting_info, loser, param->settings ? param->settings->next : NULL) {
+        if (loser == info_combined(param))
+            continue;
         info_open(out, NULL);
         info_text(out, "name", loser->name);
         info_value(out, "value", loser->text);
         info_text(out, "source", loser->source);
         info_close(out);
-        info_row(out, 6, "beat", "%s from %s", visible(loser->text), loser->source);
+        info_row(out, 6, "beat", "%s from %s", info_visible(loser->text), loser->source);
     }
     info_close(out);
-    info_row(out, 6, "default", "%s", visible(param->default_value));
+    info_row(out, 6, "default", "%s", info_visible(param->default_value));
+    if (param->no_effect)
+        info_row(out, 6, "no effect", "%s", param->no_effect);
 }
 
 static void list_files(info_writer *out, const opal_file_info *files) {
@@ -256,74 +169,11 @@ opal_status info_changed(const info_run *run) {
     opal_status status = opal_context_describe(run->context, NULL, &description);
     if (status != OPAL_OK)
         return status;
-    walk state = {.run = run, .wants = is_changed, .head = head_owner, .show = show_change};
-    walk_all(&state, description);
-    tell_hidden(&state, "");
-    if (state.shown + state.hidden == 0)
+    info_walk walk = {.run = run, .wants = is_changed, .head = head_owner, .show = show_change};
+    info_walk_all(&walk, description);
+    if (walk.shown + walk.hidden == 0)
         info_heading(run->out, "Every parameter has its default value.");
     list_files(run->out, description->files);
-    opal_description_destroy(description);
-    return OPAL_OK;
-}
-
-/* ---- --template ----
- *
- * Settings start with "# " and prose with "## ", so that a script can tell them apart. */
-
-static void head_comment(info_writer *out, const owner *each) {
-    info_line(out, 0, "%s", "");
-    info_hanging(out, "#### ", "#### ", "%s/%s%s%s", each->framework, each->component,
-                 *each->summary ? ": " : "", each->summary);
-}
-
-/* What the files give the parameter now. The template may take the place of any of them, or lie
- * above them, and so must repeat it; the environment and the command line beat it anyway. */
-static const char *value_in_files(const opal_param_info *param) {
-    INFO_EACH (opal_setting_info, setting, param->error ? NULL : param->settings) {
-        if (strncmp(setting->source, "file", 4) == 0)
-            return setting->text;
-    }
-    return param->default_value;
-}
-
-/* The quote that a file needs around the value, which may be "", or NULL if none will do. */
-static const char *quote_for(const char *value) {
-    for (const char *c = value; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 0x7f)
-            return NULL;
-    if (*value && !strpbrk(value, "#\"'"))
-        return "";
-    if (!strchr(value, '"'))
-        return "\"";
-    return strchr(value, '\'') ? NULL : "'";
-}
-
-static void show_setting(info_writer *out, const opal_param_info *param) {
-    const char *value = value_in_files(param), *quote = quote_for(value);
-    bool settable = !param->read_only && !param->environment_only && quote;
-    info_line(out, 0, "%s", "");
-    if (!settable)
-        info_hanging(out, "## ", "## ", "%s is %s", param->name, visible(value));
-    info_hanging(out, "## ", "## ", "%s", param->help);
-    tell_rules(out, param, "## ");
-    if (!settable)
-        return;
-    info_value(out, "template", value);
-    info_unwrapped(out, "# %s = %s%s%s", param->name, quote, value, quote);
-}
-
-opal_status info_template(const info_run *run) {
-    opal_description *description = NULL;
-    opal_status status = opal_context_describe(run->context, NULL, &description);
-    if (status != OPAL_OK)
-        return status;
-    info_hanging(run->out, "## ", "## ",
-                 "Parameters of libopal %s. To set one, take away the # before its name and edit "
-                 "the value. Check the result with: opal_info --check FILE",
-                 opal_library_version());
-    walk state = {.run = run, .head = head_comment, .show = show_setting};
-    walk_all(&state, description);
-    tell_hidden(&state, "## ");
     opal_description_destroy(description);
     return OPAL_OK;
 }

@@ -2,6 +2,7 @@
 #include "tools/run/run.h"
 
 #include "opal/util/value.h"
+#include "tools/common/lookup.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -17,6 +18,7 @@ static const char help[] =
     "  --tag-output         put the rank before each line of output\n"
     "  --mca NAME VALUE     set a parameter in every rank\n"
     "  --tune FILES         read parameters from these files, with commas between them\n"
+    "  --host FILE          the program that those two are for, if PROGRAM is a wrapper\n"
     "  --keep-going         when a rank fails, let the others run on\n"
     "  --timeout TIME       end the job after this time (90, 500ms), and say why it hung\n"
     "  --grace TIME         how long a process may take to end once told to (2s)\n"
@@ -78,14 +80,21 @@ static _Noreturn void print_and_exit(const char *text) {
     exit(EXIT_SUCCESS);
 }
 
+static const struct option known[] = {{"np", required_argument, NULL, 'n'},
+                                      {"bind-to", required_argument, NULL, 'b'},
+                                      {"mca", required_argument, NULL, 'm'},
+                                      {"tune", required_argument, NULL, 'f'},
+                                      {"keep-going", no_argument, NULL, 'k'},
+                                      {"timeout", required_argument, NULL, 't'},
+                                      {"grace", required_argument, NULL, 'g'},
+                                      {"help", no_argument, NULL, 'h'},
+                                      {"version", no_argument, NULL, 'V'},
+                                      {"tag-output", no_argument, NULL, 'o'},
+                                      {"report-bindings", no_argument, NULL, 'r'},
+                                      {"host", required_argument, NULL, 'H'},
+                                      {NULL, 0, NULL, 0}};
+
 void options_parse(int argc, char **argv, run_options *options) {
-    static const struct option known[] = {
-        {"np", required_argument, NULL, 'n'},        {"bind-to", required_argument, NULL, 'b'},
-        {"mca", required_argument, NULL, 'm'},       {"tune", required_argument, NULL, 'f'},
-        {"keep-going", no_argument, NULL, 'k'},      {"timeout", required_argument, NULL, 't'},
-        {"grace", required_argument, NULL, 'g'},     {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},         {"tag-output", no_argument, NULL, 'o'},
-        {"report-bindings", no_argument, NULL, 'r'}, {NULL, 0, NULL, 0}};
     *options = (run_options){.bind = BIND_SHARE,
                              .timeout = OPAL_FOREVER,
                              .grace = OPAL_MILLISECONDS(2000),
@@ -94,8 +103,9 @@ void options_parse(int argc, char **argv, run_options *options) {
     if (!setting)
         REFUSE("out of memory");
 
-    /* One dash is enough for a long option, as in mpirun's -np and -mca. */
-    for (int option; (option = getopt_long_only(argc, argv, "+n:h", known, NULL)) != -1;) {
+    /* One dash is enough for a long option, as in mpirun's -np and -mca. The colon silences getopt,
+     * which would repeat a value that may be a secret. */
+    for (int option; (option = getopt_long_only(argc, argv, "+:n:h", known, NULL)) != -1;) {
         switch (option) {
         case 'n':
             options->size = parse_size(optarg);
@@ -104,14 +114,17 @@ void options_parse(int argc, char **argv, run_options *options) {
             options->bind = parse_binding(optarg);
             break;
         case 'm':
-            if (optind == argc || !*optarg || strchr(optarg, '='))
-                REFUSE("--mca \"%s\" is not complete; write --mca NAME VALUE, as two words",
-                       optarg);
+            if (optind == argc || !lookup_is_name(optarg))
+                REFUSE("--mca \"%.*s\" is not complete; write --mca NAME VALUE, as two words",
+                       OPAL_SPAN(lookup_name_part(optarg)));
             *setting++ = optarg;
             *setting++ = argv[optind++];
             break;
         case 'f':
             options->tune_files = add_files(options->tune_files, optarg);
+            break;
+        case 'H':
+            options->host = optarg;
             break;
         case 'k':
             options->keep_going = true;
@@ -134,8 +147,11 @@ void options_parse(int argc, char **argv, run_options *options) {
             print_and_exit(help);
         case 'V':
             print_and_exit("opal_run (libopal) " OPAL_LIBRARY_VERSION "\n");
+        case ':':
+            REFUSE("%s needs an argument; see opal_run --help", argv[optind - 1]);
         default:
-            REFUSE("see opal_run --help");
+            REFUSE("cannot make sense of the option %.*s; see opal_run --help",
+                   OPAL_SPAN(lookup_name_part(argv[optind - 1])));
         }
     }
     if (options->tune_files) {

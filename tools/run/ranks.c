@@ -2,6 +2,7 @@
 #include "tools/run/run.h"
 
 #include "opal/util/text.h"
+#include "tools/common/lookup.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -87,7 +88,7 @@ static bool is_program(const char *path) {
  * and EACCES about an unrelated folder in the PATH. */
 static int explain_exec(const char *name, int error) {
     char path[OPAL_LINE_MAX];
-    bool found = settings_find_program(name, F_OK, path, sizeof path);
+    bool found = lookup_program(name, F_OK, path);
     if (error == EACCES && !found)
         error = ENOENT;
     if (error == ENOENT && found && is_program(path))

@@ -31,6 +31,7 @@ typedef struct run_options {
     int64_t timeout, grace;
     const char **settings; /* name, value, ..., NULL */
     char *tune_files;      /* the value of one of them, or NULL */
+    const char *host;      /* --host, or NULL */
     char **command;
 } run_options;
 
@@ -73,10 +74,6 @@ bool output_resize(void);
 
 /* Validates the --mca settings, and puts them into the environment for the ranks. */
 bool settings_export(const run_options *options);
-
-/* The file that a command's name stands for, by the PATH if it has no slash. `mode` is for
- * access(). */
-bool settings_find_program(const char *name, int mode, char *path, size_t size);
 
 /* Removes the segments of dead processes, wherever the ranks' settings put them. */
 void settings_reclaim_segments(void);

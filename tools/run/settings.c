@@ -1,15 +1,18 @@
 /* The --mca settings: validated here once, so that N ranks do not each report the same mistake. The
- * ranks get them through the environment, under their real names, and without what drew a warning.
- */
+ * ranks get them through the environment, with their program's prefix, under their real names, and
+ * without what drew a warning. */
 #include "tools/run/run.h"
 
+#include "opal/util/arena.h"
 #include "opal/util/value.h"
+#include "tools/common/lookup.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#define PREFIX "OPAL_MCA_"
+/* The program's file as opal_context_options.host_files, or NULL if it declares nothing. */
+static const char *const *host_files;
 
 static void log_nothing(void *arg, opal_log_level level, const char *message) {
     (void)arg;
@@ -24,17 +27,111 @@ static void log_finding(void *arg, opal_log_level level, const char *message) {
         complain("%s: %s", level == OPAL_LOG_ERROR ? "error" : "warning", message);
 }
 
-static bool is_named(const opal_param_info *param, opal__span name) {
-    return opal__list_index(param->name, name) >= 0 ||
-           opal__list_index(param->synonyms, name) >= 0 ||
-           opal__list_index(param->deprecated, name) >= 0;
+/* ---- The program ---- */
+
+static opal_status create_quietly(const char *const *files, opal_context **context) {
+    opal_context_options options = {
+        .size = sizeof options, .log = log_nothing, .host_files = files};
+    return opal_context_create(&options, context);
 }
 
+/* A program may declare a prefix, frameworks and components. A script has none to be read. */
+static opal_status find_host(const run_options *options) {
+    static char path[OPAL_LINE_MAX];
+    static const char *const files[] = {path, NULL};
+    const char *name = options->host ? options->host : options->command[0];
+    opal_context *context = NULL;
+    opal_status status = lookup_program(name, X_OK, path)
+                             ? create_quietly(files, &context)
+                             : OPAL_FAIL(OPAL_ERR_NOT_FOUND, "%s is not in the PATH", name);
+    opal_context_destroy(context);
+    host_files = status == OPAL_OK ? files : NULL;
+    if (options->host)
+        return status;
+    bool declares_nothing = status == OPAL_ERR_DAMAGED || status == OPAL_ERR_NOT_FOUND;
+    if (status && !declares_nothing && *options->settings)
+        complain("warning: --mca and --tune may not reach the program, whose prefix is unknown: %s",
+                 opal_last_error());
+    return OPAL_OK;
+}
+
+/* Only the user knows whether a wrapper runs a program that is among its arguments. */
+static void warn_of_wrapped(char **words, const char *prefix) {
+    for (bool warned = false; *words && !warned; words++) {
+        char path[OPAL_LINE_MAX];
+        const char *const files[] = {path, NULL};
+        opal_description *theirs = NULL;
+        warned = lookup_program(*words, X_OK, path) &&
+                 !lookup_describe((opal_context_options){.host_files = files}, "mca", &theirs) &&
+                 strcmp(theirs->env_prefix, prefix) != 0;
+        if (warned)
+            complain("warning: %s reads no %s variables, so --mca and --tune reach it only with "
+                     "--host %s",
+                     *words, prefix, path);
+        opal_description_destroy(theirs);
+    }
+}
+
+/* ---- Validating ---- */
+
+/* Adds the settings that say which components and instances there are, and gives the list's new
+ * end. */
+static const char **add_components(const opal_description *all, const char **end) {
+    const opal_param_info *path = lookup_param(all, opal__span_of("mca_base_component_path")).param;
+    *end++ = path->name;
+    *end++ = path->value;
+    for (const opal_framework_info *within = all->frameworks; within; within = within->next) {
+        for (const opal_component_info *each = within->components; each; each = each->next) {
+            if (each->instance_of && each->params) {
+                *end++ = each->params->name;
+                *end++ = each->instance_of;
+            }
+        }
+    }
+    return end;
+}
+
+/* Validates in a context that has the ranks' components and instances, and no other settings but
+ * the command line's. */
+static opal_status validate(const opal_description *all, const char *const *settings,
+                            opal__arena *arena, int *errors) {
+    size_t length = 0, room = 5;
+    while (settings[length])
+        length++;
+    for (const opal_framework_info *within = all->frameworks; within; within = within->next)
+        for (const opal_component_info *each = within->components; each; each = each->next)
+            room += 2;
+    const char **pairs = opal__arena_alloc(arena, (room + length) * sizeof *pairs);
+    if (!pairs)
+        return OPAL_FAIL_MEMORY();
+    const char **end = add_components(all, pairs);
+    *end++ = "mca_base_component_show_load_errors";
+    *end++ = "false";
+    memcpy(end, settings, length * sizeof *settings);
+    opal_context_options options = {.size = sizeof options,
+                                    .env_prefix = "",
+                                    .user_file = "",
+                                    .system_file = "",
+                                    .override_file = "",
+                                    .command_line = pairs,
+                                    .log = log_finding,
+                                    .log_arg = errors,
+                                    .host_files = host_files};
+    opal_context *context = NULL;
+    opal_status status = opal_context_create(&options, &context);
+    if (status == OPAL_OK)
+        status = opal_context_check(context, 0);
+    opal_context_destroy(context);
+    return status;
+}
+
+/* ---- Exporting ---- */
+
 /* Sets a parameter's variable, and removes those for its other spellings, which would compete. */
-static opal_status export(const opal_param_info *param, const char *value) {
+static opal_status export(const char *prefix, const opal_param_info *param, const char *value) {
     for (char **entry = environ; *entry;) {
         opal__span name = {*entry, strcspn(*entry, "=")};
-        if (!opal__span_skip(&name, PREFIX) || !is_named(param, name)) {
+        if (!opal__span_skip(&name, prefix) || !lookup_is_named(param, name)) {
             entry++;
             continue;
         }
@@ -42,7 +139,7 @@ static opal_status export(const opal_param_info *param, const char *value) {
             rest[0] = rest[1];
     }
     char *variable = NULL;
-    if (asprintf(&variable, PREFIX "%s", param->name) < 0)
+    if (asprintf(&variable, "%s%s", prefix, param->name) < 0)
         return OPAL_FAIL_MEMORY();
     opal_status status = setenv(variable, value, 1) == 0
                              ? OPAL_OK
@@ -52,121 +149,108 @@ static opal_status export(const opal_param_info *param, const char *value) {
 }
 
 /* Exports a list of components to drop, without those that are not installed. */
-static opal_status export_drops(const opal_framework_info *framework, const opal_param_info *param,
-                                const char *list) {
+static opal_status export_drops(const char *prefix, lookup_found found, const char *list) {
     char kept[OPAL_LINE_MAX] = "";
-    for (const opal_component_info *known = framework->components; known; known = known->next) {
+    for (const opal_component_info *each = found.framework->components; each; each = each->next) {
         opal__span rest = opal__span_of(list), name;
         while (opal__selection_next(&rest, &name))
-            if (opal__span_is(name, opal__span_of(known->name)))
-                opal__append(kept, sizeof kept, "%c%s", *kept ? ',' : '^', known->name);
+            if (opal__span_is(name, opal__span_of(each->name)))
+                opal__append(kept, sizeof kept, "%c%s", *kept ? ',' : '^', each->name);
     }
-    return export(param, kept);
+    return export(prefix, found.param, kept);
 }
 
-static opal_status export_known(const opal_framework_info *framework, const opal_param_info *param,
-                                const char *value) {
-    if (strcmp(param->type, "selection") == 0 && opal__selection_drops(value))
-        return export_drops(framework, param, value);
-    if (strcmp(param->name + strlen(framework->name), "_base_hint") != 0)
-        return export(param, value);
-    for (const opal_component_info *known = framework->components; known; known = known->next)
-        if (opal__span_is(opal__span_trim(opal__span_of(value)), opal__span_of(known->name)))
-            return export(param, value);
-    return export(param, "");
+static opal_status export_known(const char *prefix, lookup_found found, const char *value) {
+    if (strcmp(found.param->type, "selection") == 0 && opal__selection_drops(value))
+        return export_drops(prefix, found, value);
+    if (strcmp(found.param->name + strlen(found.framework->name), "_base_hint") != 0)
+        return export(prefix, found.param, value);
+    for (const opal_component_info *each = found.framework->components; each; each = each->next)
+        if (opal__span_is(opal__span_trim(opal__span_of(value)), opal__span_of(each->name)))
+            return export(prefix, found.param, value);
+    return export(prefix, found.param, "");
 }
 
-static const opal_param_info *find_param(const opal_framework_info *framework, opal__span name) {
-    for (const opal_param_info *param = framework->params; param; param = param->next)
-        if (is_named(param, name))
-            return param;
-    for (const opal_component_info *known = framework->components; known; known = known->next)
-        for (const opal_param_info *param = known->params; param; param = param->next)
-            if (is_named(param, name))
-                return param;
-    return NULL;
-}
-
-static opal_status export_setting(const opal_description *all, const char *text,
+static opal_status export_setting(const opal_description *all, const char *name,
                                   const char *value) {
-    opal__span name = opal__span_trim(opal__span_of(text));
-    opal__span start = {name.at, strcspn(name.at, "_")};
-    bool validated = false;
-    for (const opal_framework_info *known = all->frameworks; known; known = known->next) {
-        const opal_param_info *param = find_param(known, name);
-        if (param)
-            return export_known(known, param, value);
-        validated |= opal__span_is(start, opal__span_of(known->name));
-    }
-    /* A framework that is unknown here may be one that the program declares. */
-    opal_param_info foreign = {.name = text, .synonyms = "", .deprecated = ""};
-    return validated ? OPAL_OK : export(&foreign, value);
+    lookup_found found = lookup_param(all, opal__span_of(name));
+    if (found.param)
+        return export_known(all->env_prefix, found, value);
+    opal__span start = {name, strcspn(name, "_")};
+    for (const opal_framework_info *known = all->frameworks; known; known = known->next)
+        if (opal__span_is(start, opal__span_of(known->name)))
+            return OPAL_OK;
+    /* A framework that is unknown here may be one that a wrapped program declares. */
+    opal_param_info foreign = {.name = name, .synonyms = "", .deprecated = ""};
+    return export(all->env_prefix, &foreign, value);
 }
 
-/* Makes a context that sees the ranks' components, and no settings but the command line's. */
-static opal_status create_validator(const run_options *options, int *errors,
-                                    opal_context **validator) {
-    static const char *const defaults[] = {"mca_base_component_show_load_errors", "false", NULL};
-    opal_context_options wanted = {
-        .size = sizeof wanted, .command_line = options->settings, .log = log_nothing};
-    opal_context *as_a_rank = NULL;
-    opal_status status = opal_context_create(&wanted, &as_a_rank);
-    if (status == OPAL_OK)
-        status = opal_param_get(as_a_rank, "mca_base_component_path", &wanted.component_path);
-    if (status == OPAL_OK) {
-        wanted.env_prefix = wanted.user_file = wanted.system_file = wanted.override_file = "";
-        wanted.defaults = defaults;
-        wanted.log = log_finding;
-        wanted.log_arg = errors;
-        status = opal_context_create(&wanted, validator);
+/* ---- All of it ---- */
+
+/* Gives a copy of the settings whose names have no prefix. */
+static opal_status drop_prefixes(const char *const *given, opal__arena *arena,
+                                 const char ***settings) {
+    size_t length = 0;
+    while (given[length])
+        length++;
+    opal_description *usual = NULL;
+    const char **copy = *settings = opal__arena_alloc(arena, (length + 1) * sizeof *copy);
+    opal_status status =
+        lookup_describe((opal_context_options){.host_files = host_files}, NULL, &usual);
+    for (size_t i = 0; status == OPAL_OK && copy && i < length; i += 2) {
+        opal__span bare = lookup_bare_name(usual, given[i]);
+        copy[i] = opal__arena_slice(arena, bare.at, bare.length);
+        copy[i + 1] = given[i + 1];
     }
-    opal_context_destroy(as_a_rank);
+    opal_description_destroy(usual);
+    return !copy || arena->exhausted ? OPAL_FAIL_MEMORY() : status;
+}
+
+static opal_status pass_on(const run_options *options, int *errors) {
+    opal__arena arena = {0};
+    const char **settings = NULL;
+    opal_description *all = NULL; /* what a rank will have */
+    opal_status status = drop_prefixes(options->settings, &arena, &settings);
+    if (status == OPAL_OK)
+        status = lookup_describe(
+            (opal_context_options){.command_line = settings, .host_files = host_files}, NULL, &all);
+    if (status == OPAL_OK && !*all->env_prefix)
+        status = OPAL_FAIL(OPAL_ERR_UNSUPPORTED,
+                           "%s takes no settings from the environment, so --mca and --tune cannot "
+                           "reach it; use its own files",
+                           all->host);
+    if (status == OPAL_OK && !host_files)
+        warn_of_wrapped(options->command + 1, all->env_prefix);
+    if (status == OPAL_OK)
+        status = validate(all, settings, &arena, errors);
+    for (; status == OPAL_OK && *settings; settings += 2)
+        status = export_setting(all, settings[0], settings[1]);
+    opal_description_destroy(all);
+    opal__arena_free(&arena);
     return status;
 }
 
-bool settings_find_program(const char *name, int mode, char *path, size_t size) {
-    if (strchr(name, '/'))
-        return (size_t)snprintf(path, size, "%s", name) < size;
-    const char *folders = getenv("PATH");
-    opal__span rest = opal__span_of(folders ? folders : ""), folder;
-    while (opal__span_next(&rest, ':', &folder)) {
-        snprintf(path, size, "%.*s/%s", OPAL_SPAN(folder), name);
-        if (access(path, mode) == 0)
-            return true;
-    }
-    return false;
-}
-
 bool settings_export(const run_options *options) {
-    if (!*options->settings)
-        return true;
     int errors = 0;
-    opal_context *validator = NULL;
-    opal_description *all = NULL;
-    opal_status status = create_validator(options, &errors, &validator);
-    if (status == OPAL_OK) {
-        /* A program may declare frameworks and components itself. A script has none to be read. */
-        char program[OPAL_LINE_MAX];
-        if (settings_find_program(options->command[0], X_OK, program, sizeof program))
-            opal_context_read_host(validator, program);
-        status = opal_context_check(validator, 0);
-    }
-    if (status == OPAL_OK)
-        status = opal_context_describe(validator, NULL, &all);
-    for (const char **setting = options->settings; status == OPAL_OK && *setting; setting += 2)
-        status = export_setting(all, setting[0], setting[1]);
+    opal_status status = find_host(options);
+    if (status == OPAL_OK && *options->settings)
+        status = pass_on(options, &errors);
     if (status != OPAL_OK && errors == 0)
         complain("error: %s", opal_last_error());
-    opal_description_destroy(all);
-    opal_context_destroy(validator);
     return status == OPAL_OK;
 }
 
 /* The ranks report what is wrong with these settings, so this does not. */
-void settings_reclaim_segments(void) {
-    opal_context_options options = {.size = sizeof options, .log = log_nothing};
+static void reclaim(const char *const *files) {
     opal_context *context = NULL;
-    if (opal_context_create(&options, &context) == OPAL_OK)
+    if (create_quietly(files, &context) == OPAL_OK)
         opal_segment_reclaim(context, NULL);
     opal_context_destroy(context);
+}
+
+/* A host's libraries and children may use libopal's own settings. */
+void settings_reclaim_segments(void) {
+    reclaim(NULL);
+    if (host_files)
+        reclaim(host_files);
 }

@@ -33,6 +33,7 @@ linked sm 1 0
 echo "--mca beats a variable, and so does a rank's own variable"
 OPAL_MCA_transport=self passes opal_mpirun "${OVER_TCP[@]}" -n 2 "${program[@]}"
 OPAL_MCA_transport=self passes opal_mpirun -n 2 env OPAL_MCA_transport=self,sm "${program[@]}"
+OPAL_MCA_transport=self on_libopal opal_mpirun --mca OPAL_MCA_transport self,sm
 
 # stops LAUNCHER...: the program does not get past MPI_Init on ob1.
 stops() {
