@@ -74,9 +74,11 @@ static bool is_affected(const opal__component *component, const opal__param *par
 static opal_status change(opal__plan *plan, const opal__param *param, opal__setting *setting) {
     opal__framework *framework = param->owner->framework;
     opal_context *context = param->owner->self.context;
-    const char *error = opal__param_read(context, &plan->arena, param, setting).as.error;
-    opal_status status = error ? OPAL_FAIL(OPAL_ERR_SETTING, "%s", error) : OPAL_OK;
     context->trial = setting;
+    const char *error = setting->withdrawn
+                            ? opal__param_resolve(context, &plan->arena, param).as.error
+                            : opal__param_read(context, &plan->arena, param, setting).as.error;
+    opal_status status = error ? OPAL_FAIL(OPAL_ERR_SETTING, "%s", error) : OPAL_OK;
     OPAL_EACH_PART (part, framework)
         if (!status && part->holds && is_affected(part, param))
             status = opal__plan_add(plan, part);
@@ -116,13 +118,14 @@ static opal_status set_late(opal_context *context, opal__setting *setting) {
 
 static opal_status set(opal_context *context, opal__arena *scratch, const char *name,
                        const char *value) {
-    opal__span text = opal__span_trim(opal__span_of(value));
+    opal__span text = opal__span_trim(opal__span_of(value ? value : ""));
     const char *key = opal__intern(context, key_of(context, scratch, name));
     opal__setting setting = {
         .name = key,
         .written = key,
         .text = opal__intern(context, opal__arena_slice(scratch, text.at, text.length)),
-        .source = "API",
+        .source = OPAL_FROM_API,
+        .withdrawn = !value,
         .tier = OPAL__CALLER,
         .serial = SIZE_MAX};
     if (!key || !setting.text)
@@ -139,8 +142,7 @@ static opal_status set(opal_context *context, opal__arena *scratch, const char *
     if (framework && framework->base.holds) {
         status = set_late(context, &setting);
     } else {
-        setting.serial = 0;
-        opal__settings_add(context, setting);
+        opal__settings_replace(context, setting);
         if (opal__declares_instance(key))
             opal__instance_update(context, key);
     }
@@ -150,14 +152,17 @@ static opal_status set(opal_context *context, opal__arena *scratch, const char *
 }
 
 opal_status opal_param_set(opal_context *context, const char *name, const char *value) {
-    if (!context || !name || !value)
+    if (!context || !name)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_param_set was given NULL");
     opal__arena scratch = {0};
     opal_status status = OPAL_OK;
-    opal__context_lock(context);
-    if (!context->started)
+    if (value)
+        opal__context_lock(context);
+    else
+        status = opal__context_enter(context);
+    if (!status && !context->started)
         opal__settings_take_pairs(context, (const char *[]){name, value, NULL}, OPAL__CALLER,
-                                  "API");
+                                  OPAL_FROM_API);
     else if (!context->arena.exhausted)
         status = set(context, &scratch, name, value);
     opal__arena_free(&scratch);

@@ -19,23 +19,23 @@ bool opal__declares_instance(const char *key) {
 /* What the strongest setting of a name asks for. */
 typedef struct request {
     opal__framework *framework;
-    const opal__setting *setting;
-    const char *name;
+    const opal__setting *setting; /* or NULL */
+    const char *name, *component;
     opal__component *present; /* what has that name now */
     const opal__component *parent;
 } request;
 
 static request read_request(opal_context *context, opal__arena *scratch, const char *key) {
-    const opal__param param = {.name = key, .synonyms = "", .deprecated = "", .inherited = ""};
     const char *start = strchr(key, '_') + 1;
     request asked = {.framework = opal__framework_of(context, key),
-                     .setting = *opal__settings_of(context, scratch, &param),
+                     .setting = opal__settings_strongest(context, scratch, key),
                      .name = opal__arena_slice(scratch, start, strlen(start) - strlen(SUFFIX))};
     context->arena.exhausted |= scratch->exhausted;
-    if (!asked.framework || !asked.setting || !asked.name)
+    if (!asked.framework || !asked.name)
         return (request){.framework = NULL};
+    asked.component = asked.setting ? asked.setting->text : "";
     asked.present = opal__component_find(asked.framework, opal__span_of(asked.name));
-    asked.parent = opal__component_find(asked.framework, opal__span_of(asked.setting->text));
+    asked.parent = opal__component_find(asked.framework, opal__span_of(asked.component));
     return asked;
 }
 
@@ -50,7 +50,7 @@ static bool is_sound(const request *asked) {
     else if (strcmp(asked->name, "base") == 0 || (asked->present && !asked->present->parent))
         opal_last_error_set("the name %s is taken; give the instance another", asked->name);
     else if (!asked->parent)
-        opal__component_missing(framework, opal__span_of(asked->setting->text));
+        opal__component_missing(framework, opal__span_of(asked->component), false);
     else if (asked->parent->parent)
         opal_last_error_set("that is an instance itself; name its component, %s",
                             asked->parent->parent->self.name);
@@ -65,7 +65,7 @@ opal_status opal__instance_check(opal_context *context, const char *key) {
     opal__arena scratch = {0};
     request asked = read_request(context, &scratch, key);
     opal_status status = OPAL_OK;
-    if (asked.framework && *asked.setting->text && !is_sound(&asked))
+    if (asked.framework && *asked.component && !is_sound(&asked))
         status = OPAL_FAIL(OPAL_ERR_SETTING, "%s is refused: %s",
                            opal__setting_quote(&scratch, asked.setting, true), opal_last_error());
     opal__arena_free(&scratch);

@@ -2,7 +2,6 @@
 
 #include "mca/base/config.h"
 #include "mca/base/loader.h"
-#include "mca/base/param.h"
 #include "mca/base/policy.h"
 #include "mca/base/turn.h"
 
@@ -43,16 +42,20 @@ static void plan_param(opal__plan *plan, const opal__param *param, opal__held *v
     const opal__framework *framework = param->owner->framework;
     if (value->text == param->held.text) /* both are interned */
         return;
-    const char *before = opal__param_shown(param, param->held.text);
-    const char *after = opal__param_shown(param, value->text);
-    if (param->live || (param == framework->list && allows_what_runs(framework, value->text))) {
-        opal__plan_note(plan, param->name, false, "%s is now \"%s\" (%s); it was \"%s\"",
-                        param->name, after, value->source, before);
-        return;
-    }
-    opal__plan_note(plan, param->name, true, "%s stays \"%s\"; \"%s\" (%s) needs a restart",
-                    param->name, before, after, value->source);
-    *value = param->held;
+    const char *name = param->name, *before = param->held.text;
+    bool waits =
+        !param->live && !(param == framework->list && allows_what_runs(framework, value->text));
+    if (param->secret)
+        opal__plan_note(plan, name, waits, "%s has a new value (%s)%s", name, value->source,
+                        waits ? ", which needs a restart" : "");
+    else if (waits)
+        opal__plan_note(plan, name, true, "%s stays \"%s\"; \"%s\" (%s) needs a restart", name,
+                        before, value->text, value->source);
+    else
+        opal__plan_note(plan, name, false, "%s is now \"%s\" (%s); it was \"%s\"", name,
+                        value->text, value->source, before);
+    if (waits)
+        *value = param->held;
 }
 
 opal_status opal__plan_add(opal__plan *plan, opal__component *component) {
@@ -60,6 +63,13 @@ opal_status opal__plan_add(opal__plan *plan, opal__component *component) {
     update *made = opal__arena_alloc(&plan->arena, sizeof *made);
     if (!values || !made)
         return OPAL_FAIL_MEMORY();
+    /* The settings of an instance that is gone, or is another component's now, are not for this. */
+    const opal__param *first = component->manifest.params;
+    if (component->parent &&
+        !opal__span_is(opal__span_of(values->text), opal__span_of(first->held.text))) {
+        plan_param(plan, first, values);
+        return OPAL_OK;
+    }
     if (opal__config_fault(component, values))
         return OPAL_ERR_SETTING;
     const void *after_restart = opal__config_struct(component, values);

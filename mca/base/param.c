@@ -176,7 +176,7 @@ const char *opal__base_param(const opal_context *context, const char *name) {
 const char *opal__param_demand(const opal__param *param) {
     opal_context *context = param->owner->self.context;
     const char *prefix = context->options.env_prefix;
-    return opal__intern_line(context, "%s is required, and nothing sets it; set it in a file%s%s%s",
+    return opal__intern_line(context, "%s is required and has no value; set it in a file%s%s%s",
                              param->name, *prefix ? " or as " : "", prefix,
                              *prefix ? param->name : "");
 }

@@ -36,7 +36,8 @@ bool opal__competes(const opal__component *component, opal__wish wish) {
 static bool is_dropped_by_override(const opal__component *component) {
     opal_context *context = component->self.context;
     opal__arena scratch = {0};
-    const opal__setting *first = *opal__settings_of(context, &scratch, component->framework->list);
+    const opal__setting *first =
+        opal__settings_strongest(context, &scratch, component->framework->name);
     context->arena.exhausted |= scratch.exhausted;
     opal__arena_free(&scratch);
     return first && first->tier == OPAL__OVERRIDE_FILE && opal__selection_drops(first->text) &&

@@ -10,8 +10,10 @@
 #include "mca/base/live.h"
 #include "mca/base/log.h"
 #include "mca/base/lookup.h"
+#include "mca/base/param.h"
 #include "mca/base/plugins.h"
 #include "mca/base/registry.h"
+#include "mca/base/settings.h"
 #include "mca/base/turn.h"
 
 /* A framework that is not open must not be broken by a file, but has nothing to warn of yet. */
@@ -149,24 +151,54 @@ static void note_better(opal__plan *plan, const opal__framework *framework) {
     }
 }
 
-static void note_components(opal__plan *plan, const opal__framework *framework) {
+/* `fresh` is what a restart would find in place of a component, or NULL. */
+static void note_component(opal__plan *plan, opal__component *each, opal__component *fresh) {
+    if (each->holds && each->parent)
+        each->installed = each->parent->installed;
+    if (each->holds && opal__component_is_replaced(each)) {
+        if (fresh && !opal__component_read(fresh) && fresh->problem)
+            note(plan, each, true,
+                 "keeps its old code, and would fail at a restart: ", fresh->problem);
+        else
+            note(plan, each, true, "keeps its old code until a restart: its file has been ",
+                 each->installed ? "replaced" : "removed");
+    } else if (!each->was_listed) {
+        note(plan, each, false, each->parent ? "is a new instance of " : "is installed as ",
+             each->parent ? each->parent->self.name
+             : each->file ? each->file
+                          : "built in");
+    } else if (fresh && fresh->edited) {
+        note(plan, each, false, "has new settings, and is not running", "");
+    }
+}
+
+static void note_components(opal__plan *plan, const opal__framework *framework,
+                            const opal_context *clone) {
     for (const opal__component *each = framework->retired; each; each = each->next)
         if (each->was_listed && !each->shadowed_by &&
             !opal__component_find(framework, opal__span_of(each->self.name)))
             note(plan, each, false, "is gone", "");
-    for (opal__component *each = framework->components; each; each = each->next) {
-        if (each->holds && each->parent)
-            each->installed = each->parent->installed;
-        if (each->holds && opal__component_is_replaced(each))
-            note(plan, each, true, "keeps its old code until a restart: its file has been ",
-                 each->installed ? "replaced" : "removed");
-        else if (!each->was_listed && !each->shadowed_by)
-            note(plan, each, false, each->parent ? "is a new instance of " : "is installed as ",
-                 each->parent ? each->parent->self.name
-                 : each->file ? each->file
-                              : "built in");
-    }
+    const opal__framework *fresh = opal__framework_find(clone, opal__span_of(framework->name));
+    for (opal__component *each = framework->components; each; each = each->next)
+        if (!each->shadowed_by)
+            note_component(plan, each,
+                           fresh ? opal__component_find(fresh, opal__span_of(each->self.name))
+                                 : NULL);
     note_better(plan, framework);
+}
+
+/* Whoever edits a line expects something to change. */
+static void note_beaten(opal__plan *plan, opal_context *context, const opal__reading *before) {
+    for (const opal__setting *each = context->reading.settings.first; each; each = each->next) {
+        const opal__param *param =
+            has_setting(before, each) ? NULL : opal__table_get(&context->params, each->name);
+        const opal__setting *winner =
+            param ? opal__param_resolve(context, &plan->arena, param).setting : NULL;
+        if (winner && !winner->file && winner->tier > each->tier)
+            opal__plan_note(plan, param->name, false, "%s has no effect: the %s sets it too",
+                            opal__setting_quote(&plan->arena, each, !param->secret),
+                            winner->source);
+    }
 }
 
 static opal_status reload(opal_context *context, opal__plan *plan) {
@@ -178,7 +210,8 @@ static opal_status reload(opal_context *context, opal__plan *plan) {
         opal__plan_apply(plan);
         relist(context);
         for (opal__framework *each = context->frameworks; each; each = each->next)
-            note_components(plan, each);
+            note_components(plan, each, clone);
+        note_beaten(plan, context, &clone->reading);
         context->arena.exhausted |= plan->arena.exhausted;
     }
     opal_context_destroy(clone);

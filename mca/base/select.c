@@ -58,10 +58,12 @@ static void outrank_the_rest(const opal__component *winner) {
 static opal_status stopped_by(const opal__component *component) {
     const char *framework = component->framework->name, *name = component->self.name;
     bool broken = component->fault == OPAL__BROKEN;
-    return OPAL_FAIL(broken ? OPAL_ERR_DAMAGED : OPAL_ERR_SETTING,
-                     "%s/%s %s: %s; correct that, or go without it by %s = ^%s", framework, name,
-                     broken ? "has failed" : "refuses its settings", component->reason, framework,
-                     name);
+    opal_last_error_set("%s/%s %s: %s", framework, name,
+                        broken ? "has failed" : "refuses its settings", component->reason);
+    /* Under the strictest policy the next component is no good advice. */
+    if (component->fault == OPAL__REFUSED && opal__policy_of(component->framework) == OPAL_BEST_ONE)
+        opal_last_error_set("%s (%s = ^%s goes without it)", opal_last_error(), framework, name);
+    return broken ? OPAL_ERR_DAMAGED : OPAL_ERR_SETTING;
 }
 
 /* Starts candidates until one more has a rank, or none is left. After its query each goes back into
@@ -144,7 +146,7 @@ static bool find_running(const opal__framework *framework, const char *name, opa
 static opal_status require(opal__framework *framework, const char *name, opal_module **module) {
     opal__component *component = opal__component_find(framework, opal__span_of(name));
     if (!component) {
-        opal__component_missing(framework, opal__span_of(name));
+        opal__component_missing(framework, opal__span_of(name), true);
         return OPAL_ERR_NOT_FOUND;
     }
     forgive_if_replaced(component);
@@ -161,9 +163,11 @@ static opal_status require(opal__framework *framework, const char *name, opal_mo
         *module = component->modules;
         return OPAL_OK;
     }
+    if (component->fault == OPAL__INVALID)
+        return stopped_by(component);
     opal_last_error_set("%s/%s cannot be used: %s (%s)", framework->name, component->self.name,
                         opal_verdict_name(component->verdict), component->reason);
-    if (component->verdict == OPAL_VERDICT_EXCLUDED || component->fault == OPAL__INVALID)
+    if (component->verdict == OPAL_VERDICT_EXCLUDED)
         return OPAL_ERR_SETTING;
     return component->verdict == OPAL_VERDICT_DECLINED ? OPAL_DECLINED : OPAL_ERR_DAMAGED;
 }

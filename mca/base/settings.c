@@ -74,10 +74,16 @@ void opal__settings_add(opal_context *context, opal__setting setting) {
         index_setting(context, added);
 }
 
+static bool is_from_api(const opal__setting *setting) {
+    return strcmp(setting->source, OPAL_FROM_API) == 0;
+}
+
 void opal__settings_replace(opal_context *context, opal__setting setting) {
     opal__setting *last = opal__table_get(&context->given.by_name, setting.name);
+    for (opal__setting *each = last; each; each = each->same_name)
+        each->withdrawn |= is_from_api(each);
     setting.serial = ++context->given.serial;
-    if (!last || strcmp(last->source, setting.source) != 0) {
+    if (!last || !last->withdrawn) {
         opal__settings_add(context, setting);
         return;
     }
@@ -117,6 +123,8 @@ void opal__settings_take_environment(opal_context *context) {
 
 opal__setting *opal__settings_next(const opal_context *context, const opal__setting *after) {
     opal__setting *next = after ? after->next : context->given.first;
+    while (next && next->withdrawn)
+        next = next->next;
     return next || (after && after->file) ? next : context->reading.settings.first;
 }
 
@@ -137,23 +145,27 @@ typedef struct collection {
     size_t count;
 } collection;
 
+static void collect_chain(collection *all, opal__setting *each, bool overriding, bool but_api) {
+    for (; each; each = each->same_name) {
+        if (each->withdrawn || (but_api && is_from_api(each)) ||
+            (all->found && (each->tier == OPAL__OVERRIDE_FILE) != overriding))
+            continue;
+        if (all->found)
+            all->found[all->count] = each;
+        all->count++;
+    }
+}
+
 static void collect(collection *all, const char *names, bool overriding) {
+    const opal_context *context = all->context;
     opal__span rest = opal__span_of(names), name;
     for (const char *key;
          opal__span_next(&rest, ',', &name) && (key = opal__settings_key(all->arena, name));) {
-        opal__setting *trial = all->context->trial;
-        opal__setting *chains[] = {opal__table_get(&all->context->given.by_name, key),
-                                   opal__table_get(&all->context->reading.settings.by_name, key),
-                                   trial && strcmp(trial->name, key) == 0 ? trial : NULL};
-        for (size_t i = 0; i < OPAL_COUNT(chains); i++) {
-            for (opal__setting *each = chains[i]; each; each = each->same_name) {
-                if (all->found && (each->tier == OPAL__OVERRIDE_FILE) != overriding)
-                    continue;
-                if (all->found)
-                    all->found[all->count] = each;
-                all->count++;
-            }
-        }
+        bool tried = context->trial && strcmp(context->trial->name, key) == 0;
+        collect_chain(all, opal__table_get(&context->given.by_name, key), overriding, tried);
+        collect_chain(all, opal__table_get(&context->reading.settings.by_name, key), overriding,
+                      false);
+        collect_chain(all, tried ? context->trial : NULL, overriding, false);
     }
 }
 
@@ -184,6 +196,12 @@ opal__setting **opal__settings_of(const opal_context *context, opal__arena *aren
         collect_ranked(&all, &param->inherited, 1, overriding);
     }
     return all.found;
+}
+
+const opal__setting *opal__settings_strongest(const opal_context *context, opal__arena *arena,
+                                              const char *key) {
+    const opal__param named = {.name = key, .synonyms = "", .deprecated = "", .inherited = ""};
+    return *opal__settings_of(context, arena, &named);
 }
 
 const char *opal__setting_quote(opal__arena *arena, const opal__setting *setting, bool with_text) {

@@ -15,7 +15,10 @@ const char *opal__settings_unprefixed(const opal_context *context, const char *n
  * those that were given. */
 void opal__settings_add(opal_context *context, opal__setting setting);
 
-/* Gives a setting of the API a new text, in place of the last one of its name if there is one. */
+/* The source of what opal_param_set() gives. */
+#define OPAL_FROM_API "API"
+
+/* Adds a setting of the API, or a withdrawal, in place of the API's earlier ones of its name. */
 void opal__settings_replace(opal_context *context, opal__setting setting);
 
 void opal__settings_take_pairs(opal_context *context, const char *const *pairs, opal__tier tier,
@@ -32,6 +35,10 @@ opal__setting *opal__settings_next(const opal_context *context, const opal__sett
 /* Every setting of a parameter, under any of its names: strongest first, and then NULL. */
 opal__setting **opal__settings_of(const opal_context *context, opal__arena *arena,
                                   const opal__param *param);
+
+/* The strongest setting under one name, or NULL. */
+const opal__setting *opal__settings_strongest(const opal_context *context, opal__arena *arena,
+                                              const char *key);
 
 /* A setting as messages show it: NAME = "TEXT" (from SOURCE), or without the text. */
 const char *opal__setting_quote(opal__arena *arena, const opal__setting *setting, bool with_text);

@@ -27,13 +27,15 @@ void opal__framework_missing(const opal_context *context, const char *name) {
                         guess(&nearest, meant, sizeof meant), names);
 }
 
-void opal__component_missing(const opal__framework *framework, opal__span name) {
+void opal__component_missing(const opal__framework *framework, opal__span name,
+                             bool instances_too) {
     opal__nearest nearest = {.wanted = name};
     char names[1024] = "", meant[KEY_MOST];
     for (const opal__component *each = framework->components; each; each = each->next) {
+        if (each->shadowed_by || (each->parent && !instances_too))
+            continue;
         opal__nearest_offer(&nearest, each->self.name);
-        if (!each->shadowed_by)
-            opal__append(names, sizeof names, "%s%s", *names ? ", " : "", each->self.name);
+        opal__append(names, sizeof names, "%s%s", *names ? ", " : "", each->self.name);
     }
     name.length = name.length < 200 ? name.length : 200;
     if (framework->components)
@@ -63,7 +65,7 @@ static const opal__param *lacks_framework(const opal__framework *framework, cons
     return NULL;
 }
 
-void opal__param_suggest(opal_context *context, const char *written, char *text, size_t size) {
+bool opal__param_suggest(opal_context *context, const char *written, char *text, size_t size) {
     char key[KEY_MOST];
     const opal__framework *own =
         opal__framework_of(context, regular(key, "", opal__span_of(written)));
@@ -76,7 +78,7 @@ void opal__param_suggest(opal_context *context, const char *written, char *text,
         OPAL_EACH_PART (part, each) {
             if (own && part->problem && opal__is_named_for(key, part)) {
                 opal__append(text, size, "; %s cannot be used: %s", part->self.name, part->problem);
-                return;
+                return true;
             }
             for (const opal__param *param = part->manifest.params; param; param = param->next)
                 opal__nearest_offer(&nearest, param->name);
@@ -86,6 +88,7 @@ void opal__param_suggest(opal_context *context, const char *written, char *text,
         opal__append(text, size, "; did you mean %s?", whole ? whole->name : nearest.best);
     else if (!own)
         opal__append(text, size, "; there is no framework '%.*s'", (int)strcspn(key, "_="), key);
+    return false;
 }
 
 bool opal__is_open_mpi_word(opal__span word) {

@@ -6,10 +6,11 @@
 
 /* Set the error for a name that is none of the context's frameworks, or framework's components. */
 void opal__framework_missing(const opal_context *context, const char *name);
-void opal__component_missing(const opal__framework *framework, opal__span name);
+void opal__component_missing(const opal__framework *framework, opal__span name, bool instances_too);
 
-/* Appends "; did you mean X?" or the like, if anything, for a name that is no parameter's. */
-void opal__param_suggest(opal_context *context, const char *key, char *text, size_t size);
+/* Appends "; did you mean X?" or the like, if anything, for a name that is no parameter's. True
+ * if the name may be right, and its component's file is what is wrong. */
+bool opal__param_suggest(opal_context *context, const char *key, char *text, size_t size);
 
 /* Whether a word starts the names of Open MPI's parameters, which may share a file with ours. */
 bool opal__is_open_mpi_word(opal__span word);

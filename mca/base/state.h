@@ -35,8 +35,10 @@ typedef struct opal__setting {
     const char *written;             /* the name as it was written */
     const char *text, *source;
     opal__tier tier;
-    size_t file;   /* 0, or its file's place among those read: the lower wins within a tier */
-    size_t serial; /* the higher wins within a file */
+    size_t file;    /* 0, or its file's place among those read: the lower wins within a tier */
+    size_t serial;  /* the higher wins within a file */
+    bool withdrawn; /* by opal_param_set(); as a trial, it withdraws the API's settings of its name
+                     */
     bool warned;
 } opal__setting;
 

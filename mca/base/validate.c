@@ -115,7 +115,7 @@ static void validate_list(opal__validation *pass, const opal__framework *framewo
         if (opal__component_find(framework, name))
             continue;
         missing++;
-        opal__component_missing(framework, name);
+        opal__component_missing(framework, name, true);
         if (strcspn(name.at, "!~; ") < name.length)
             opal_last_error_set("%s; write a,b to keep and ^a,b to drop", opal_last_error());
         if (!opal__selection_drops(setting->text)) {
@@ -140,7 +140,7 @@ static void validate_selection(opal__validation *pass, opal__framework *framewor
     opal__resolved hint = opal__param_resolve(pass->context, &pass->scratch, framework->hint);
     opal__span name = opal__span_of(hint.as.text);
     if (name.length && !opal__component_find(framework, name)) {
-        opal__component_missing(framework, name);
+        opal__component_missing(framework, name, true);
         warn(pass, framework->hint, hint.setting,
              "moves nothing to the front: ", opal_last_error());
     }
@@ -177,8 +177,8 @@ static void validate_unknown(opal__validation *pass, opal__setting *setting) {
     if (++pass->unknown > UNKNOWN_NAMES_MAX)
         return;
     char suggestion[OPAL_LINE_MAX] = "";
-    opal__param_suggest(pass->context, setting->name, suggestion, sizeof suggestion);
-    warn(pass, NULL, setting, "names no parameter", suggestion);
+    bool damaged = opal__param_suggest(pass->context, setting->name, suggestion, sizeof suggestion);
+    warn(pass, NULL, setting, damaged ? "has no effect" : "names no parameter", suggestion);
 }
 
 /* Whether a user's setting of no parameter is for a component that is not there, where going on
@@ -203,19 +203,17 @@ static bool expects_a_component(opal__framework *framework, const opal__setting 
 static void refuse_absent(opal__validation *pass, const opal__framework *framework,
                           const opal__setting *setting) {
     const char *name = setting->name + strlen(framework->name) + 1;
-    opal__component_missing(framework, (opal__span){name, strcspn(name, "_=")});
+    opal__component_missing(framework, (opal__span){name, strcspn(name, "_=")}, true);
     opal_last_error_set("%s is refused: %s; to use another, name it in the parameter %s",
                         opal__setting_quote(&pass->scratch, setting, false), opal_last_error(),
                         framework->name);
     opal__validation_fail(pass, setting, opal_last_error());
 }
 
-/* Only the strongest of a name's settings counts, so each name is checked once. */
+/* Only the strongest of a name's settings counts. */
 static void validate_instance(opal__validation *pass, const opal__setting *setting) {
-    opal_context *context = pass->context;
-    const opal__setting *one = opal__table_get(&context->reading.settings.by_name, setting->name);
-    one = one ? one : opal__table_get(&context->given.by_name, setting->name);
-    if (setting == one && opal__instance_check(context, setting->name))
+    if (setting == opal__settings_strongest(pass->context, &pass->scratch, setting->name) &&
+        opal__instance_check(pass->context, setting->name))
         opal__validation_fail(pass, setting, opal_last_error());
 }
 

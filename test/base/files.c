@@ -7,6 +7,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static opal_context *context_of(const char *path) {
     return demo_context((opal_context_options){.env_prefix = "DEMO_", .user_file = path});
@@ -257,6 +259,49 @@ START_TEST(time_is_linear_in_the_size) {
 }
 END_TEST
 
+START_TEST(site_files_beat_the_system_file_and_the_last_name_wins) {
+    char folder[600];
+    snprintf(folder, sizeof folder, "%s/system.conf.d", test_folder());
+    ck_assert_int_eq(mkdir(folder, 0700), 0);
+    test_file("system.conf.d/20-b.conf", "typed_base_count = 2");
+    test_file("system.conf.d/10-a.conf",
+              "typed_base_count = 1\ntyped_base_text = a\ntyped_alias=1");
+    test_file("system.conf.d/30-c.conf.dpkg-old", "typed_base_count = 3");
+    test_file("system.conf.d/40-d", "typed_base_count = 4");
+    opal_context *context = demo_context((opal_context_options){
+        .system_file = test_file("system.conf", "typed_base_text = system\ntyped_base_bytes = 9"),
+        .user_file = test_file("user", "typed_alias = 5")});
+    ck_assert_str_eq(demo_value(context, "typed_base_count"), "2");
+    ck_assert_str_eq(demo_value(context, "typed_base_text"), "a");
+    ck_assert_str_eq(demo_value(context, "typed_base_bytes"), "9");
+    ck_assert_str_eq(demo_value(context, "typed_base_renamed"), "5");
+    ck_assert_str_eq(test_log(), "");
+
+    folder[strlen(folder) - strlen(".conf.d")] = '\0';
+    opal__append(folder, sizeof folder, ".d");
+    ck_assert_int_eq(mkdir(folder, 0700), 0);
+    ASSERT_OK(opal_context_check(context, OPAL_CHECK_STRICT));
+    const char *log = test_log();
+    ASSERT_CONTAINS(log, "40-d is never read");
+    ASSERT_CONTAINS(log, "system.d is never read");
+    ck_assert(!strstr(log, "30-c"));
+    opal_context_destroy(context);
+}
+END_TEST
+
+#ifndef _WIN32
+START_TEST(a_link_to_nothing_is_no_absent_file) {
+    const char *path = test_file("link", "");
+    ck_assert(unlink(path) == 0 && symlink("unmounted/site.conf", path) == 0);
+    opal_context *context = context_of(path);
+    ASSERT_OK(opal_context_check(context, 0));
+    ck_assert_uint_eq(demo_count(test_log(), "a link to unmounted/site.conf"), 1);
+    ASSERT_REFUSED(opal_context_reload(context, NULL, NULL), OPAL_ERR_SETTING, "a link to");
+    opal_context_destroy(context);
+}
+END_TEST
+#endif
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("files");
     TCase *group = test_group(suite, "files");
@@ -265,6 +310,10 @@ Suite *test_suite(void) {
     tcase_add_test(group, random_files_mean_what_their_writer_meant);
     tcase_add_test(group, a_file_past_a_limit_is_refused_whole);
     tcase_add_loop_test(group, a_flood_of_faults_gives_a_bounded_number_of_warnings, 0, 2);
+    tcase_add_test(group, site_files_beat_the_system_file_and_the_last_name_wins);
+#ifndef _WIN32
+    tcase_add_test(group, a_link_to_nothing_is_no_absent_file);
+#endif
     if (test_is_long())
         tcase_add_loop_test(group, time_is_linear_in_the_size, 0, OPAL_COUNT(shapes));
     return suite;

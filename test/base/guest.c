@@ -121,6 +121,7 @@ END_TEST
 
 START_TEST(a_context_that_is_used_for_long_does_not_grow) {
     static footprint first, before, after;
+    user_file = test_file("user", "");
     measure(&first);
     opal_context *context = host_context("");
     for (int round = 0; round < 1000; round++) {
@@ -129,6 +130,10 @@ START_TEST(a_context_that_is_used_for_long_does_not_grow) {
         use(context);
         demo_value(context, "shmem_posix_priority");
         ASSERT_OK(opal_context_check(context, 0));
+        test_file("user", round % 2 ? "demo_x_instance_of = beta\nevery = one"
+                                    : "demo_base_verbose = none");
+        ASSERT_OK(opal_context_reload(context, NULL, NULL));
+        ASSERT_OK(opal_param_set(context, "shmem_base_verbose", round % 3 ? "none" : NULL));
     }
     measure(&after);
     assert_no_growth(&before, &after);

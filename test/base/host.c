@@ -1,6 +1,8 @@
-/* A host for the shell tests: prints the demo component that wins, or the one that is named. */
+/* A host for the shell tests: prints the demo component that wins, or the one that is named. With a
+ * second argument it raises SIGUSR1 at its end. */
 #include "test/base/demo.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 OPAL_FRAMEWORK(demo, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "For tests", OPAL_NO_PARAMS, .open = NULL);
@@ -22,5 +24,7 @@ int main(int argc, char **argv) {
     else
         fprintf(stderr, "%s: %s\n", opal_status_text(status), opal_last_error());
     opal_context_destroy(context);
+    if (argc > 2)
+        raise(SIGUSR1);
     return status != OPAL_OK;
 }

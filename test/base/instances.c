@@ -129,14 +129,19 @@ START_TEST(two_rows_of_one_name_are_an_error) {
 END_TEST
 
 START_TEST(a_reload_adds_and_removes_those_that_do_not_run) {
-    opal_context *context =
-        KNOB_CONTEXT("tuned_a_instance_of = knob\ntuned_b_instance_of = knob", NULL);
+    opal_context *context = KNOB_CONTEXT(
+        "tuned_a_instance_of = knob\ntuned_a_low = 2\ntuned_b_instance_of = knob", NULL);
     const opal_component *a = knob_start(context, "a");
     ASSERT_OK(knob_reload(context, "tuned_c_instance_of = knob\ntuned_c_room = 20"));
     ASSERT_CONTAINS(knob_news(), "!tuned_a_instance_of stays \"knob\"");
     ASSERT_CONTAINS(knob_news(), "tuned/b is gone\ntuned/c is a new instance of knob\n");
-    ck_assert_ptr_eq(knob_start(context, "a"), a);
-    ck_assert_int_eq(knob_now(knob_start(context, "c"))->room, 20);
+    ck_assert(knob_start(context, "a") == a && knob_now(a)->low == 2);
+    ASSERT_OK(knob_reload(context, "tuned_a_instance_of = spare\ntuned_a_low = "
+                                   "3\ntuned_c_instance_of = knob\ntuned_c_room = 21"));
+    ck_assert_int_eq(knob_now(a)->low, 2);
+    ASSERT_CONTAINS(knob_news(), "tuned/c has new settings");
+    test_log();
+    ck_assert_int_eq(knob_now(knob_start(context, "c"))->room, 21);
     opal_module *module = NULL;
     ASSERT_STATUS(opal_framework_require(demo_open(context, "tuned"), "b", &module),
                   OPAL_ERR_NOT_FOUND);
@@ -170,6 +175,8 @@ START_TEST(their_number_has_a_limit) {
     ASSERT_REFUSED(status, OPAL_ERR_SETTING, "up to 1000");
     ck_assert_int_eq(count, 1000);
     knob_start(context, "t999");
+    ASSERT_OK(opal_param_set(context, "tuned_t0_instance_of", NULL));
+    ASSERT_OK(opal_param_set(context, "tuned_t1000_instance_of", "spare"));
     opal_context_destroy(context);
 }
 END_TEST

@@ -82,6 +82,7 @@ START_TEST(a_reload_keeps_stronger_sources_and_warns_of_new_mistakes) {
     test_log();
     ASSERT_OK(knob_reload(context, "tuned_knob_low = 2\ntuned_knob_lwo = 3\nbtl = tcp"));
     ck_assert_int_eq(knob_now(knob)->low, 4);
+    ASSERT_CONTAINS(knob_news(), "knob.conf:1)) has no effect: the command line sets it too");
     const char *log = test_log();
     ASSERT_CONTAINS(log, "did you mean tuned_knob_low?");
     ck_assert_uint_eq(demo_count(log, "\n"), 1);
@@ -163,14 +164,16 @@ START_TEST(random_changes_match_a_model) {
         for (int step = 0; step < 15; step++) {
             struct model next = model;
             int which = (int)(test_random(&seed) % 2), value = (int)(test_random(&seed) % 6), to[2];
-            bool by_api = test_random(&seed) % 8 == 0;
+            bool by_api = test_random(&seed) % 3 == 0;
             char text[128];
+            value = by_api && value % 2 ? -1 : value; /* it is taken back */
             (by_api ? next.api : next.file)[which] = value;
             for (int i = 0; i < 2; i++)
                 to[i] = next.api[i] >= 0 ? next.api[i] : next.file[i];
             snprintf(text, sizeof text, "%s = %d\n%s = %d", names[0], next.file[0], names[1],
                      next.file[1]);
-            ASSERT_STATUS(by_api ? opal_param_set(context, names[which], (char[]){'0' + value, 0})
+            ASSERT_STATUS(by_api ? opal_param_set(context, names[which],
+                                                  value < 0 ? NULL : (char[]){'0' + value, 0})
                                  : knob_reload(context, text),
                           to[0] <= to[1] ? OPAL_OK : OPAL_ERR_SETTING);
             if (to[0] <= to[1]) {

@@ -219,6 +219,9 @@ START_TEST(whoever_loads_a_plugin_gets_the_installed_file) {
     ASSERT_OK(opal_context_reload(first, note, news));
     ck_assert_str_eq(news,
                      "!demo/plug keeps its old code until a restart: its file has been replaced;");
+    ck_assert_int_eq(rename(test_file("next", "junk"), path), 0);
+    ASSERT_OK(opal_context_reload(first, note, news));
+    ASSERT_CONTAINS(news, "would fail at a restart");
     ck_assert_str_eq(test_log(), "");
     opal_context_destroy(first);
     opal_context_destroy(later[0]);

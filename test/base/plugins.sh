@@ -93,9 +93,55 @@ holds err 'junk failed' 'not a shared library'
 OPAL_MCA_demo=good OPAL_MCA_demo_good_works=no expect 1 ./host
 holds err 'good declined' 'told not to work'
 
+# Open MPI 5's lists choose whose load errors are shown.
+OPAL_MCA_mca_base_component_show_load_errors=^btl,demo/junk expect 0 ./host
+holds err 'cut short'
+lacks err junk 'no framework'
+OPAL_MCA_mca_base_component_show_load_errors=flase expect 0 ./host
+holds err 'names what is no framework'
+
 # No failure is remembered.
 plugin bad junk
 expect 0 ./host junk
+
+# A signal handler outlasts the plugin that set it, in its own code or a library's.
+cat >handler.c <<'END'
+#include <signal.h>
+#include <unistd.h>
+static void handle(int number) { _exit(number + 30); }
+int helper(void) { return signal(SIGUSR1, handle) == SIG_ERR; }
+END
+compile libhandler.so -shared -fPIC handler.c
+plugin own signal -DCALLS=helper handler.c
+plugin library signal -DCALLS=helper -L. -lhandler "-Wl,-rpath,$WORK"
+for folder in own library; do
+    OPAL_MCA_mca_base_component_path=$WORK/$folder expect $(($(kill -l USR1) + 30)) ./host signal raise
+done
+
+# In C++ the calls may come in any order, and an exception is a failure with its text.
+cat >throws.cpp <<'END'
+#include "test/base/demo.h"
+#include <stdexcept>
+static opal_status begin(opal_component *) { return OPAL_OK; }
+static opal_status init(opal_component *) { throw std::runtime_error("no disk"); }
+static void end(opal_component *) { throw 1; }
+OPAL_COMPONENT(demo, throws, DEMO_ABI, "1", 99, 0, "", OPAL_NO_PARAMS, .open = begin, .init = init,
+               .close = end);
+#ifndef ONLY_ONE
+OPAL_COMPONENT(demo, in_order, DEMO_ABI, "1", 0, 0, "", OPAL_NO_PARAMS, init, NULL, begin, end);
+#endif
+END
+if have g++; then
+    mkdir cxx
+    strict=(-I"$SOURCE" -Wall -Wextra -Wpedantic -Werror)
+    compile cxx/mca_demo_throws.so -shared -fPIC "${strict[@]}" -DONLY_ONE throws.cpp -lstdc++
+    ! have clang++ || expect 0 clang++ -std=c++17 -fsyntax-only -I"$PREFIX/include" "${strict[@]}" throws.cpp
+    OPAL_MCA_mca_base_component_path=$WORK/cxx:$WORK/good expect 0 ./host
+    holds out 'good answers 7'
+    holds err 'failed: it threw an exception: no disk' 'its close call failed'
+else
+    skip_part "a plugin in C++: g++ is not installed"
+fi
 
 # The first directory wins, and opal_info tells of the other copy.
 plugin first good

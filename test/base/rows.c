@@ -25,7 +25,7 @@ START_TEST(a_secret_is_in_no_description_log_or_error) {
     ck_assert_str_eq(demo_value(context, "tuned_knob_password"), "hunter1");
 
     ASSERT_OK(knob_reload(context, "tuned_knob_password = hunter8"));
-    ASSERT_CONTAINS(knob_news(), "tuned_knob_password is now");
+    ASSERT_CONTAINS(knob_news(), "tuned_knob_password has a new value");
     assert_hidden(knob_news());
     ASSERT_REFUSED(opal_param_set(context, "tuned_knob_low", "10"), OPAL_ERR_SETTING, "((secret))");
 

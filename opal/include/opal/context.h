@@ -69,7 +69,9 @@ OPAL_API opal_context *opal_context_retain(opal_context *context);
  *  are validated when their framework opens. After that they are validated at once, and a bad one
  *  changes nothing; only a live parameter or one of an instance that has not started may then be
  *  set, and any other fails with OPAL_ERR_STATE. The mca_base_ parameters are frozen by the first
- *  call that reads any parameter. */
+ *  call that reads any parameter.
+ *
+ *  A NULL `value` takes back what this call has set under that name, and counts as a read. */
 OPAL_API opal_status opal_param_set(opal_context *context, const char *name, const char *value);
 
 /** Gives the value in force, in the form that opal_info prints, and a secret one too. The text
