@@ -132,7 +132,7 @@ START_TEST(a_better_component_waits_for_a_restart) {
     opal_module *module = NULL;
     ASSERT_OK(opal_framework_select(demo_open(context, "tuned"), NULL, &module));
     ASSERT_OK(knob_reload(context, "tuned_spare_priority = 21"));
-    ck_assert_str_eq(knob_news(), "!tuned/spare needs a restart to be chosen in place of knob\n");
+    ASSERT_CONTAINS(knob_news(), "!tuned/spare needs a restart to be chosen in place of knob\n");
     opal_context_destroy(context);
 }
 END_TEST

@@ -362,7 +362,7 @@ START_TEST(bad_arguments_are_refused) {
     context = DEMO_CONTEXT(NULL);
     const char *text = NULL;
     opal_description *description = NULL;
-    ASSERT_STATUS(opal_param_set(context, "typed", NULL), OPAL_ERR_ARGUMENT);
+    ASSERT_STATUS(opal_param_set(context, NULL, "1"), OPAL_ERR_ARGUMENT);
     ASSERT_STATUS(opal_context_path(context, "attic", &text), OPAL_ERR_NOT_FOUND);
     ASSERT_STATUS(opal_context_describe(context, "tpyed", &description), OPAL_ERR_NOT_FOUND);
     ASSERT_STATUS(opal_context_declare(context, NULL), OPAL_ERR_ARGUMENT);
