@@ -15,6 +15,7 @@ compile scenario.o -c -Wall -Werror -D_GNU_SOURCE -I"$SOURCE" -I"$SOURCE/test/su
 
 cat >manual.c <<'END'
 #include <opal.h>
+#include <opal/component.h>
 #include <opal/reent.h>
 
 #include <assert.h>
@@ -164,6 +165,34 @@ static void groups(void) {
     opal_worker_destroy(worker);
 }
 
+static opal_status init(opal_component *self);
+#include "components.1"
+#include "reloading.1"
+#include "reloading.2"
+OPAL_FRAMEWORK(checksum, OPAL_ABI(1, 0), int, OPAL_BEST_ONE, "", PARAMS, .open = NULL);
+
+static opal_status init(opal_component *self) {
+    return opal_module_add(self, NULL, &(int){0}, sizeof(int), NULL);
+}
+
+static void hosts(void) {
+    opal_framework *checksum;
+    opal_module *module;
+    int64_t bytes;
+    assert(opal_context_declare(context, OPAL_DECLARATION(checksum, base)) == OPAL_OK);
+    assert(opal_context_declare(context, OPAL_DECLARATION(checksum, sum)) == OPAL_OK);
+    assert(opal_framework_open(context, "checksum", &checksum) == OPAL_OK);
+    assert(opal_framework_select(checksum, NULL, &module) == OPAL_OK);
+    count_block(module->component, 5);
+    assert(opal_counter_get(context, "checksum_sum_input", &bytes) == OPAL_OK && bytes == 5);
+
+    FILE *file = fopen(".opal/mca-params.conf", "w");
+    assert(file && fputs("checksum_base_level = 19", file) >= 0 && fclose(file) == 0);
+    on_hangup(context);
+    assert(current_level(&(opal_module){.component = &checksum->base}) == 19);
+    remove(".opal/mca-params.conf");
+}
+
 int main(void) {
     assert(opal_context_create(NULL, &context) == OPAL_OK);
     assert(opal_param_set(context, "transport", "self,sm") == OPAL_OK);
@@ -175,6 +204,7 @@ int main(void) {
     groups();
     devices();
     work_items();
+    hosts();
     opal_context_destroy(context);
 }
 END
@@ -182,7 +212,9 @@ for block in *.[0-9]; do
     holds manual.c "#include \"$block\""
 done
 compile manual -Wall -Werror manual.c
+mkdir -p .opal
 expect 0 ./manual
+holds err 'checksum_base_level is now "19"'
 
 if have clang; then
     expect 0 clang -xcl -Werror -fsyntax-only -I"$PREFIX/include" work-item-state.1
