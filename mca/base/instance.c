@@ -76,11 +76,10 @@ void opal__instance_update(opal_context *context, const char *key) {
     opal__arena scratch = {0};
     request asked = read_request(context, &scratch, key);
     if (asked.framework && !(asked.present && asked.present->holds)) {
-        bool sound = is_sound(&asked);
-        const opal__component *parent = asked.parent;
+        const opal__component *parent = is_sound(&asked) ? asked.parent : NULL;
         if (asked.present && asked.present->parent)
             opal__component_retire(asked.present);
-        const char *name = sound ? opal__intern(context, asked.name) : NULL;
+        const char *name = parent ? opal__intern(context, asked.name) : NULL;
         if (name)
             opal__component_add(asked.framework, name,
                                 parent->installed ? parent->installed : parent->file, parent);

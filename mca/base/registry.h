@@ -5,7 +5,7 @@
 #include "mca/base/state.h"
 
 /* Finds a framework, or adds it as one that is not declared. */
-opal__framework *opal__framework_get(opal_context *context, opal__span name);
+opal__framework *opal__framework_get(opal_context *context, opal__span wanted);
 
 /* Adds a component, whose texts must last, or an instance of `parent`. Of those with one name a
  * running or built-in one is in use, and else the first that was added. */
@@ -16,7 +16,7 @@ opal__component *opal__component_add(opal__framework *framework, const char *nam
 void opal__component_retire(opal__component *component);
 
 /* Gives a component its manifest, and makes its parameters known. */
-void opal__component_adopt(opal__component *component, const opal__manifest *manifest);
+void opal__component_adopt(opal__component *component, const opal__manifest *given);
 
 /* Takes that away again, with all that was found out about its file. */
 void opal__component_forget(opal__component *component);

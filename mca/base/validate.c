@@ -80,10 +80,8 @@ static bool is_among(const char *names, const opal__setting *setting) {
 
 void opal__validate_param(opal__validation *pass, const opal__param *param) {
     opal__resolved winner = opal__param_resolve(pass->context, &pass->scratch, param);
-    if (!winner.setting && !param->environment_only)
-        return;
     /* An instance leaves its component's settings to that. */
-    if (winner.as.error && !is_among(param->inherited, winner.setting))
+    if (winner.setting && winner.as.error && !is_among(param->inherited, winner.setting))
         opal__validation_fail(pass, winner.setting, winner.as.error);
 
     bool noticed = false;
@@ -110,7 +108,9 @@ void opal__validate_param(opal__validation *pass, const opal__param *param) {
 /* The names in one setting of a selection list. */
 static void validate_list(opal__validation *pass, const opal__framework *framework,
                           const opal__setting *setting) {
-    opal__span rest = opal__span_of(setting ? setting->text : ""), name;
+    if (!setting)
+        return;
+    opal__span rest = opal__span_of(setting->text), name;
     for (size_t missing = 0; missing < UNKNOWN_NAMES_MAX && opal__selection_next(&rest, &name);) {
         if (opal__component_find(framework, name))
             continue;

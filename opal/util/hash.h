@@ -19,4 +19,10 @@ static inline uint64_t opal__hash64(const void *bytes, size_t size) {
     return hash;
 }
 
+/* Folds one more number into a hash that is kept only in memory. */
+static inline uint64_t opal__hash_mix(uint64_t hash, uint64_t number) {
+    hash = (hash ^ number) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 32;
+}
+
 #endif

@@ -24,7 +24,7 @@ void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t 
     if (file && dl_iterate_phdr(has_name, file)) {
         opal__append(name, size, "%.*s", (int)(file - path), path);
         for (int bit = 0; bit < 32; bit++)
-            opal__append(name, size, "%s", (stamp ^ stamp >> 32) >> bit & 1 ? "/." : "/");
+            opal__append(name, size, "%s", stamp >> bit & 1 ? "/." : "/");
         path = file;
     }
     opal__append(name, size, "%s", path);

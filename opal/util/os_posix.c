@@ -172,7 +172,10 @@ uint64_t opal__os_file_stamp(const char *path) {
         return 0;
     const uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
                               (uint64_t)file.st_mtim.tv_sec, (uint64_t)file.st_mtim.tv_nsec};
-    return opal__hash64(facts, sizeof facts);
+    uint64_t stamp = 1;
+    for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
+        stamp = opal__hash_mix(stamp, facts[i]);
+    return stamp;
 }
 
 bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset) {

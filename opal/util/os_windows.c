@@ -173,9 +173,9 @@ uint64_t opal__os_file_stamp(const char *path) {
     WIN32_FILE_ATTRIBUTE_DATA file;
     if (!GetFileAttributesExA(path, GetFileExInfoStandard, &file))
         return 0;
-    const DWORD facts[] = {file.nFileSizeLow, file.ftLastWriteTime.dwLowDateTime,
-                           file.ftLastWriteTime.dwHighDateTime};
-    return opal__hash64(facts, sizeof facts);
+    FILETIME written = file.ftLastWriteTime;
+    return opal__hash_mix(opal__hash_mix(1, file.nFileSizeLow),
+                          (uint64_t)written.dwHighDateTime << 32 | written.dwLowDateTime);
 }
 
 bool opal__os_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
