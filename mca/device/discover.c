@@ -1,29 +1,40 @@
 /* The device framework: which modules to ask, and what to make of their answers. */
 #include "mca/device/merge.h"
 #include "mca/device/task.h"
+#include "opal/util/clock.h"
 #include "opal/util/options.h"
 #include "opal/util/text.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-#define PARAMS(P)                                                                                 \
-    P(bool, isolate, "true", 4,                                                                   \
-      "Run each driver in a helper process. If false, drivers run in the host, where they may "   \
-      "start threads, set signal handlers, print, hang or crash")                                 \
-    P(duration, timeout, "8s", 3,                                                                 \
-      "How long a driver in a helper may take to list its devices" OPAL_RANGE("1ms", ""))         \
-    P(duration, test_timeout, "60s", 4,                                                           \
-      "How long a driver in a helper may take to build and run the test kernel" OPAL_RANGE("1ms", \
-                                                                                           ""))
+#define PARAMS(P)                                                                               \
+    P(bool, isolate, "true", 4,                                                                 \
+      "Run each driver in a helper process. If false, drivers run in the host, where they may " \
+      "start threads, set signal handlers, print, hang or crash")                               \
+    P(duration, timeout, "8s", 3,                                                               \
+      "How long a driver in a helper may take to list its devices" OPAL_RANGE("1ms", "")        \
+          OPAL_LIVE)                                                                            \
+    P(duration, test_timeout, "60s", 4,                                                         \
+      "How long a driver in a helper may take to build and run the test kernel" OPAL_RANGE(     \
+          "1ms", "") OPAL_LIVE)
 typedef OPAL_CONFIG(PARAMS) config;
+
+#define COUNTERS(C)                                                                     \
+    C(events, discoveries, "Discoveries that gave an inventory")                        \
+    C(events, discovery_failures, "Discoveries that gave none")                         \
+    C(time, discovery_time, "Time spent in discoveries")                                \
+    C(events, driver_timeouts, "Probes and tests that a driver did not finish in time") \
+    C(events, driver_failures, "Probes and tests in which a driver failed, crashed or exited")
+typedef OPAL_COUNTER_SET(COUNTERS) counters;
 
 enum { ALL_KINDS = 2 * OPAL_DEVICE_NETWORK - 1 };
 
 /* One call's tasks and findings. */
 typedef struct survey {
     opal__discovery shared;
-    const config *settings;
+    const config *settings; /* as they were at its start */
+    counters *counted;
     opal__task *probes; /* best first */
     size_t probe_count;
     opal__sighting *sightings;
@@ -45,8 +56,9 @@ static void close_framework(opal_component *self) {
 }
 
 OPAL_FRAMEWORK(device, OPAL_DEVICE_ABI, opal_device_ops, OPAL_ALL_THAT_WORK,
-               "The machine's topology, and its compute and network devices", PARAMS,
-               .open = open_framework, .close = close_framework);
+               "The machine's topology, and its compute and network devices" OPAL_NO_INSTANCES
+                   OPAL_COUNTERS(COUNTERS),
+               PARAMS, .open = open_framework, .close = close_framework);
 
 static opal_status describe(opal_context *context, opal_description **description,
                             const opal_framework_info **framework) {
@@ -111,6 +123,13 @@ static opal_status plan_probes(survey *self) {
     return OPAL_OK;
 }
 
+static void count_fault(const survey *self, const opal__task *task) {
+    if (task->status == OPAL_ERR_TIMEOUT)
+        opal_count(&self->counted->driver_timeouts, 1);
+    else if (task->status && task->status != OPAL_DECLINED && !task->blameless)
+        opal_count(&self->counted->driver_failures, 1);
+}
+
 /* Fails if the host ran short of something: the result would lack devices that are in order. */
 static opal_status run_side_by_side(survey *self, opal__task *tasks, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -119,6 +138,8 @@ static opal_status run_side_by_side(survey *self, opal__task *tasks, size_t coun
     for (size_t i = 0; i < count; i++)
         if (tasks[i].module)
             opal__task_finish(&self->shared, &tasks[i]);
+    for (size_t i = 0; i < count; i++)
+        count_fault(self, &tasks[i]);
     for (size_t i = 0; i < count; i++)
         if (tasks[i].blameless)
             return OPAL_FAIL(tasks[i].status, "%s", tasks[i].error);
@@ -251,11 +272,16 @@ opal_status opal_inventory_discover(opal_context *context, const opal_inventory_
         status = describe(context, &description, &self.shared.described);
     if (status)
         return status;
-    self.settings = self.shared.framework->base.config;
+    const opal_component *base = &self.shared.framework->base;
+    self.counted = base->counters;
 
-    pthread_mutex_lock(self.shared.framework->base.state);
+    pthread_mutex_lock(base->state);
+    int64_t start = opal__now();
+    self.settings = opal_config(base);
     status = run_survey(&self, ours.test, inventory);
-    pthread_mutex_unlock(self.shared.framework->base.state);
+    opal_count(&self.counted->discovery_time, opal__now() - start);
+    opal_count(status ? &self.counted->discovery_failures : &self.counted->discoveries, 1);
+    pthread_mutex_unlock(base->state);
 
     for (size_t i = 0; i < self.probe_count; i++)
         opal_inventory_destroy(self.probes[i].report);

@@ -37,6 +37,17 @@ static size_t put_settings(const char **words, const opal_param_info *param) {
     return count;
 }
 
+/* Every user of the machine can read a helper's arguments. */
+static opal_status refuse_secrets(const opal_param_info *param) {
+    for (; param; param = param->next)
+        if (param->secret && *param->value)
+            return OPAL_FAIL(OPAL_ERR_SETTING,
+                             "%s is secret, so no helper can be given it; set "
+                             "device_base_isolate=false",
+                             param->name);
+    return OPAL_OK;
+}
+
 static const char *folder_of(opal__arena *arena, const char *file) {
     size_t length = file ? strlen(file) : 0;
     while (length && !opal__os_is_slash(file[length - 1]))
@@ -49,6 +60,9 @@ static const char *folder_of(opal__arena *arena, const char *file) {
 static opal_status ask_helper(opal__discovery *discovery, opal__task *task) {
     opal__arena *arena = &discovery->arena;
     const opal_param_info *shared = discovery->described->params, *own = task->component->params;
+    opal_status status = refuse_secrets(own);
+    if (status)
+        return status;
     size_t first_own = HELPER_ARG_SETTINGS + put_settings(NULL, shared);
     size_t count = first_own + put_settings(NULL, own);
     const char **words = (const char **)opal__arena_alloc(arena, (count + 1) * sizeof *words);

@@ -1,5 +1,6 @@
 /* The job front end: ties a worker to the component that knows this process's launcher. */
 #include "opal/protocol/launchers.h"
+#include "opal/util/clock.h"
 #include "opal/util/fast.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"
@@ -12,12 +13,24 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-OPAL_FRAMEWORK(job, OPAL_JOB_ABI, opal_job_ops, OPAL_BEST_ONE,
-               "Rank, size and address exchange under a launcher", OPAL_NO_PARAMS, .open = NULL);
+#define COUNTERS(C)                                                                   \
+    C(events, joins, "Joins that succeeded")                                          \
+    C(events, join_failures, "Joins that failed")                                     \
+    C(time, join_time, "Time spent in joins, most of it waiting for the other ranks") \
+    C(events, lookups, "Addresses of other ranks that the launcher gave")             \
+    C(events, lookup_failures, "Addresses that it could not give")                    \
+    C(events, ranks_lost, "Ranks that a job's worker found gone")
+typedef OPAL_COUNTER_SET(COUNTERS) counters;
+
+OPAL_FRAMEWORK(
+    job, OPAL_JOB_ABI, opal_job_ops, OPAL_BEST_THAT_WORKS,
+    "Rank, size and address exchange under a launcher" OPAL_NO_INSTANCES OPAL_COUNTERS(COUNTERS),
+    OPAL_NO_PARAMS, .open = NULL);
 
 struct opal_job {
     opal_member member;
     opal_context *context;
+    counters *counted;
     const opal_job_ops *ops; /* NULL until `enter` has succeeded */
     opal_worker *worker;
     long process;
@@ -33,12 +46,9 @@ static void yield_to_abort(void) {
         sleep(1);
 }
 
-static opal_status enter(opal_job *job) {
+static opal_status enter(opal_job *job, opal_framework *framework) {
     opal_member *member = &job->member;
-    opal_framework *framework = NULL;
-    opal_status status = opal_framework_open(job->context, "job", &framework);
-    if (status == OPAL_OK)
-        status = opal_framework_select(framework, NULL, &member->module);
+    opal_status status = opal_framework_select(framework, NULL, &member->module);
     if (status != OPAL_OK)
         return status;
 
@@ -72,12 +82,18 @@ static void reclaim(const opal_job *job) {
 
 static opal_status lookup(void *arg, int peer, const void **address, size_t *length) {
     opal_job *job = arg;
-    return job->ops->lookup(&job->member, peer, address, length);
+    opal_status status = job->ops->lookup(&job->member, peer, address, length);
+    if (status != OPAL_PENDING)
+        opal_count(status == OPAL_OK ? &job->counted->lookups : &job->counted->lookup_failures, 1);
+    return status;
 }
 
 static void lost(void *arg, int peer) {
     opal_job *job = arg;
-    if (job->ops->lost && peer < job->member.size)
+    if (peer >= job->member.size)
+        return;
+    opal_count(&job->counted->ranks_lost, 1);
+    if (job->ops->lost)
         job->ops->lost(&job->member, peer);
 }
 
@@ -119,23 +135,15 @@ static opal_status finish(opal_job *job, opal_status status, bool tell_others) {
     return status == OPAL_OK ? OPAL_OK : OPAL_FAIL(status, "%s", cause);
 }
 
-opal_status opal_job_join(opal_context *context, unsigned flags, opal_job **job) {
-    if (job)
-        *job = NULL;
-    if (!context || !job)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
-                         "opal_job_join needs a context and a place for the job");
-    if (flags & ~(unsigned)OPAL_WORKER_THREAD_SAFE)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
-                         "opal_job_join got the flags %#x; pass 0 or OPAL_WORKER_THREAD_SAFE",
-                         flags);
+static opal_status join(opal_framework *framework, unsigned flags, opal_job **job) {
     opal_job *joining = calloc(1, sizeof *joining);
     if (!joining)
         return OPAL_FAIL_MEMORY();
-    joining->context = opal_context_retain(context);
+    joining->context = opal_context_retain(framework->base.context);
+    joining->counted = framework->base.counters;
     joining->process = opal__os_process_id();
 
-    opal_status status = enter(joining);
+    opal_status status = enter(joining, framework);
     if (status != OPAL_OK)
         return finish(joining, status, false);
     reclaim(joining);
@@ -150,6 +158,29 @@ opal_status opal_job_join(opal_context *context, unsigned flags, opal_job **job)
         return finish(joining, status, false);
     *job = joining;
     return OPAL_OK;
+}
+
+opal_status opal_job_join(opal_context *context, unsigned flags, opal_job **job) {
+    if (job)
+        *job = NULL;
+    if (!context || !job)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                         "opal_job_join needs a context and a place for the job");
+    if (flags & ~(unsigned)OPAL_WORKER_THREAD_SAFE)
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT,
+                         "opal_job_join got the flags %#x; pass 0 or OPAL_WORKER_THREAD_SAFE",
+                         flags);
+    opal_framework *framework;
+    opal_status status = opal_framework_open(context, "job", &framework);
+    if (status != OPAL_OK)
+        return status;
+
+    counters *counted = framework->base.counters;
+    int64_t start = opal__now();
+    status = join(framework, flags, job);
+    opal_count(&counted->join_time, opal__now() - start);
+    opal_count(status == OPAL_OK ? &counted->joins : &counted->join_failures, 1);
+    return status;
 }
 
 opal_status opal_job_leave(opal_job *job) {

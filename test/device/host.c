@@ -63,6 +63,9 @@ static void assert_mock_fails(const char *name, const char *timeout, const char 
     ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND, reason);
     const char *log = test_log();
     ASSERT_CONTAINS(log, reason);
+    bool hangs = strcmp(name, "hang") == 0;
+    ck_assert_int_eq(test_counter(context, "device_base_driver_timeouts"), hangs);
+    ck_assert_int_eq(test_counter(context, "device_base_driver_failures"), !hangs);
     opal_context_destroy(context);
 }
 
@@ -207,6 +210,28 @@ START_TEST(a_host_out_of_descriptors_can_try_again) {
     setrlimit(RLIMIT_NOFILE, &usual);
     ASSERT_STATUS(status, OPAL_ERR_SYSTEM);
     ck_assert_uint_eq(discover_gpus(context), 2);
+    ck_assert_int_eq(test_counter(context, "device_base_discoveries"), 2);
+    ck_assert_int_eq(test_counter(context, "device_base_driver_failures"), 0);
+    opal_context_destroy(context);
+}
+END_TEST
+
+START_TEST(a_new_timeout_holds_from_the_next_discovery) {
+    opal_context *context =
+        TEST_CONTEXT(PATIENT, "device", "cuda", "device_cuda_library", mock("hang").text);
+    opal_framework *framework;
+    opal_inventory *inventory;
+    ASSERT_OK(opal_framework_open(context, "device", &framework));
+    ASSERT_OK(opal_param_set(context, "device_base_timeout", "50ms"));
+    ASSERT_OK(opal_param_set(context, "device_base_test_timeout", "50ms"));
+    int64_t start = opal__now();
+    ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND,
+                   "raise device_base_timeout");
+    int64_t spent = test_counter(context, "device_base_discovery_time");
+    ck_assert(spent >= OPAL_MILLISECONDS(50) && spent <= opal__now() - start);
+    ck_assert_int_lt(spent, OPAL_MILLISECONDS(120000));
+    ck_assert_int_eq(test_counter(context, "device_base_discoveries"), 0);
+    ck_assert_int_eq(test_counter(context, "device_base_discovery_failures"), 1);
     opal_context_destroy(context);
 }
 END_TEST
@@ -289,7 +314,9 @@ static opal_status init_inner(opal_component *self) {
     return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
 }
 
-OPAL_COMPONENT(device, inner, OPAL_DEVICE_ABI, "1.0.0", 1, 0, "Part of the host", OPAL_NO_PARAMS,
+#define INNER_PARAMS(P) P(string, licence, "", 3, "A key" OPAL_SECRET)
+
+OPAL_COMPONENT(device, inner, OPAL_DEVICE_ABI, "1.0.0", 1, 0, "Part of the host", INNER_PARAMS,
                .init = init_inner);
 
 START_TEST(a_component_of_the_hosts_own_is_not_run_unasked) {
@@ -298,6 +325,16 @@ START_TEST(a_component_of_the_hosts_own_is_not_run_unasked) {
     opal_inventory *inventory;
     ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND,
                    "device_base_isolate=false");
+    opal_context_destroy(context);
+}
+END_TEST
+
+START_TEST(no_helper_is_given_a_secret) {
+    opal_context *context = TEST_CONTEXT("device", "inner", "device_inner_licence", "hunter2");
+    ASSERT_OK(opal_context_declare(context, OPAL_DECLARATION(device, inner)));
+    opal_inventory *inventory;
+    ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND,
+                   "device_inner_licence is secret");
     opal_context_destroy(context);
 }
 END_TEST
@@ -405,10 +442,12 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_killed_host_leaves_no_driver_running);
     tcase_add_test(group, a_failed_driver_is_not_tried_again);
     tcase_add_test(group, a_host_out_of_descriptors_can_try_again);
+    tcase_add_test(group, a_new_timeout_holds_from_the_next_discovery);
     tcase_add_test(group, a_bound_thread_gets_the_whole_process_cpu_set);
     tcase_add_test(group, other_kinds_components_stay_unloaded);
     tcase_add_loop_test(group, the_helper_gets_the_hosts_settings_from_any_source, 0, 4);
     tcase_add_test(group, a_component_of_the_hosts_own_is_not_run_unasked);
+    tcase_add_test(group, no_helper_is_given_a_secret);
     tcase_add_test(group, threads_may_share_a_context);
     tcase_add_test(group, a_reader_needs_only_the_segment);
     if (test_is_long()) {

@@ -1,5 +1,6 @@
 /* The job front end, with job/singleton and with a component that plays a launcher. */
 #include "components/job/common.h"
+#include "opal/util/clock.h"
 #include "test/support/harness.h"
 
 #include <opal/job_component.h>
@@ -8,12 +9,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum { SLOW_LOOKUP = 3 };
+
 /* What the component is to do, and what it has seen. */
 static struct {
     opal_job_ops ops;
     int rank, size;
     const char *name; /* of the job, or NULL */
     opal_status exchange_status;
+    opal_worker *rank_1; /* whose address it has, or NULL */
     int lookups, leaves;
     char told[256];
 } play;
@@ -37,10 +41,11 @@ static opal_status exchange(opal_member *member, const void *address, size_t len
 
 static opal_status lookup(opal_member *member, int rank, const void **address, size_t *length) {
     (void)member;
-    (void)address;
-    (void)length;
     play.lookups++;
-    return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d is make-believe", rank);
+    if (rank != 1 || !play.rank_1)
+        return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d is make-believe", rank);
+    *address = opal_worker_address(play.rank_1, length);
+    return play.lookups < SLOW_LOOKUP ? OPAL_PENDING : OPAL_OK;
 }
 
 static void leave(opal_member *member) {
@@ -174,6 +179,41 @@ START_TEST(an_address_is_fetched_on_first_use) {
 }
 END_TEST
 
+START_TEST(joins_and_lookups_are_counted) {
+    opal_context *context = TEST_CONTEXT("transport", "self,sm");
+    ASSERT_OK(opal_context_declare(context, OPAL_DECLARATION(job, play)));
+    opal_job *jobs[2], *none;
+    play.size = 3;
+    int64_t start = opal__now();
+    for (play.rank = 0; play.rank < 2; play.rank++)
+        ASSERT_OK(opal_job_join(context, 0, &jobs[play.rank]));
+    play.exchange_status = OPAL_ERR_TIMEOUT;
+    ASSERT_STATUS(opal_job_join(context, 0, &none), OPAL_ERR_TIMEOUT);
+    ck_assert_int_eq(test_counter(context, "job_base_joins"), 2);
+    ck_assert_int_eq(test_counter(context, "job_base_join_failures"), 1);
+    ck_assert_int_gt(test_counter(context, "job_base_join_time"), 0);
+    ck_assert_int_le(test_counter(context, "job_base_join_time"), opal__now() - start);
+
+    /* Rank 1's address takes a few tries, which count as one lookup. */
+    opal_worker *worker = opal_job_worker(jobs[0]);
+    opal_request request;
+    play.rank_1 = opal_job_worker(jobs[1]);
+    ASSERT_OK(opal_issend(worker, (opal_envelope){.peer = 1}, "", 0, &request));
+    while (play.lookups < SLOW_LOOKUP)
+        opal_worker_progress(worker, OPAL_MILLISECONDS(1));
+    ck_assert_int_eq(test_counter(context, "job_base_ranks_lost"), 0);
+    ASSERT_OK(opal_job_leave(jobs[1]));
+    ASSERT_STATUS(opal_request_wait(&request, OPAL_FOREVER), OPAL_ERR_PEER_GONE);
+    ck_assert_int_eq(test_counter(context, "job_base_ranks_lost"), 1);
+    ck_assert_int_eq(test_counter(context, "job_base_lookup_failures"), 0);
+    ck_assert(opal_send(worker, (opal_envelope){.peer = 2}, "", 0) != OPAL_OK);
+    ck_assert_int_eq(test_counter(context, "job_base_lookups"), 1);
+    ck_assert_int_eq(test_counter(context, "job_base_lookup_failures"), 1);
+    ASSERT_OK(opal_job_leave(jobs[0]));
+    opal_context_destroy(context);
+}
+END_TEST
+
 START_TEST(a_failed_exchange_keeps_its_cause) {
     play.exchange_status = OPAL_ERR_TIMEOUT;
     opal_job *job = NULL;
@@ -212,6 +252,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_slurm_shell_may_run_a_program_alone);
     tcase_add_test(group, any_job_gives_its_workers_a_name);
     tcase_add_test(group, an_address_is_fetched_on_first_use);
+    tcase_add_test(group, joins_and_lookups_are_counted);
     tcase_add_test(group, a_failed_exchange_keeps_its_cause);
     tcase_add_test(group, the_others_hear_of_a_rank_with_no_worker);
     tcase_add_test(group, a_faulty_component_is_refused);

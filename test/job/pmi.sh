@@ -11,9 +11,9 @@ check_programs_in_turn
 launch=("${flux[@]}" --no-mapping --value-most=16 4)
 check_places
 
-# A rank that does not come, or has no worker, is an error and no hang.
+# A rank that does not come, or has no worker, is an error and no hang. The time-out is live.
 launch=("${flux[@]}" 2)
-OPAL_MCA_job_pmi_timeout=1s wrapped 1 '[ $rank = 1 ] || "$RANK" join'
+TIMEOUT=job_pmi_timeout wrapped 1 '[ $rank = 1 ] && exec "$RANK" join leave; "$RANK" join hurry'
 holds err "not all ranks joined within job_pmi_timeout"
 wrapped 1 '[ $rank = 0 ] || export OPAL_MCA_transport=pigeon; "$RANK" join'
 holds err "rank 1 could not join" pigeon

@@ -15,13 +15,13 @@ check_programs_in_turn
 check_abort 42
 OPAL_MCA_job_pmix_keep_session=false expect 0 "${mpirun[@]}" -n 2 "$RANK" join talk leave
 
-# Ranks that do not come are an error, and no hang.
+# Ranks that do not come are an error, and no hang. The time-out is live.
 expect 1 "${mpirun[@]}" -n 2 sh -c \
     '[ $PMIX_RANK = 1 ] && exec touch ended; until [ -e ended ]; do sleep 0.1; done
     sleep 0.3; exec "$RANK" join'
 grep -qE 'rank 1 ended before it joined|without calling "init"' err || fail "no cause: $(cat err)"
-OPAL_MCA_job_pmix_timeout=1s expect 1 "${mpirun[@]}" -n 2 sh -c \
-    '[ $PMIX_RANK = 1 ] && exec sleep 600; exec "$RANK" join'
+TIMEOUT=job_pmix_timeout expect 1 "${mpirun[@]}" -n 2 sh -c \
+    '[ $PMIX_RANK = 1 ] && exec "$RANK" join pause; exec "$RANK" join hurry'
 holds err job_pmix_timeout
 
 # A broken launch is an error, and not N jobs of one.

@@ -1,6 +1,7 @@
 /* A rank for the launchers' tests. It does what its arguments say, in order:
  *
  *     join, leave      as many jobs as four may be open, and the newest is left first
+ *     hurry            sets the parameter in $TIMEOUT to 1s, and joins again in the same context
  *     talk             swaps a message with every rank of every open job, and checks it
  *     barrier          in the newest job
  *     place            prints the rank, the size and the local rank
@@ -41,6 +42,7 @@ static struct {
     int number; /* of the join, in this process */
 } open_jobs[4];
 static int open_count, joins;
+static opal_context *last_context; /* lives while its job is open */
 
 static void check(opal_status status) {
     if (status != OPAL_OK) {
@@ -63,9 +65,16 @@ static void join(void) {
     require(open_count < 4, "there is room for a job");
     check(opal_context_create(NULL, &context));
     opal_status status = opal_job_join(context, 0, &open_jobs[open_count].job);
+    last_context = context;
     opal_context_destroy(context); /* the job keeps it alive */
     check(status);
     open_jobs[open_count++].number = joins++;
+}
+
+static void hurry(void) {
+    opal_job *job;
+    check(opal_param_set(last_context, getenv("TIMEOUT"), "1s"));
+    check(opal_job_join(last_context, 0, &job));
 }
 
 static void leave(void) {
@@ -317,6 +326,7 @@ static const struct {
     void (*run)(void);
 } steps[] = {
     {"join", join},
+    {"hurry", hurry},
     {"leave", leave},
     {"talk", talk},
     {"place", place},

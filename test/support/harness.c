@@ -75,6 +75,12 @@ opal_description *test_installation(const char *framework) {
     return found;
 }
 
+int64_t test_counter(opal_context *context, const char *name) {
+    int64_t value;
+    ASSERT_OK(opal_counter_get(context, name, &value));
+    return value;
+}
+
 bool test_is_long(void) {
     return getenv("OPAL_TEST_LONG") != NULL;
 }

@@ -49,6 +49,9 @@ opal_description *test_installation(const char *framework);
 const char *test_log(void);
 void test_log_keep(void *arg, opal_log_level level, const char *message);
 
+/* The value of a counter, which must exist. */
+int64_t test_counter(opal_context *context, const char *name);
+
 /* Whether this is `make check-long`. */
 bool test_is_long(void);
 

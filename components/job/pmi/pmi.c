@@ -12,7 +12,7 @@
 
 #define PARAMS(P)                                                                           \
     P(duration, timeout, "10min", 3,                                                        \
-      "How long to wait for the other ranks to join" OPAL_RANGE("1s", ""))                  \
+      "How long to wait for the other ranks to join" OPAL_RANGE("1s", "") OPAL_LIVE)        \
     P(bool, keep_session, "true", 5,                                                        \
       "Stay connected to the launcher until exit(), so that the process can join again or " \
       "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
@@ -33,7 +33,7 @@ typedef struct membership {
 } membership;
 
 static void leave(opal_member *member) {
-    const config *settings = member->module->component->config;
+    const config *settings = opal_config(member->module->component);
     membership *joined = member->state;
     opal__pmi_release(settings->keep_session);
     free(joined->addresses.at);
@@ -58,7 +58,7 @@ static opal_status estimate_place(opal_member *member, opal__pmi_session *sessio
 }
 
 static opal_status enter(opal_member *member) {
-    const config *settings = member->module->component->config;
+    const config *settings = opal_config(member->module->component);
     const opal__launcher_id *launcher = member->module->state;
     membership *joined = member->state = calloc(1, sizeof *joined);
     if (!joined)

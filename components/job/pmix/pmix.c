@@ -1,14 +1,15 @@
 /* The component, and the steps of a join. */
 #include "components/job/pmix/membership.h"
 
-#define PARAMS(P)                                                                               \
-    P(duration, timeout, "10min", 3,                                                            \
-      "How long to wait for the other ranks to join, or for an address" OPAL_RANGE("1s", ""))   \
-    P(duration, lookup_timeout, "10s", 5,                                                       \
-      "A rank has gone if the launcher does not give its address in this time" OPAL_RANGE("1s", \
-                                                                                          ""))  \
-    P(bool, keep_session, "true", 5,                                                            \
-      "Stay connected to the launcher until exit(), so that the process can join again or "     \
+#define PARAMS(P)                                                                            \
+    P(duration, timeout, "10min", 3,                                                         \
+      "How long to wait for the other ranks to join, or for an address" OPAL_RANGE("1s", "") \
+          OPAL_LIVE)                                                                         \
+    P(duration, lookup_timeout, "10s", 5,                                                    \
+      "A rank has gone if the launcher does not give its address in this time" OPAL_RANGE(   \
+          "1s", "") OPAL_LIVE)                                                               \
+    P(bool, keep_session, "true", 5,                                                         \
+      "Stay connected to the launcher until exit(), so that the process can join again or "  \
       "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
 typedef OPAL_CONFIG(PARAMS) config;
 
@@ -28,7 +29,7 @@ static opal_status learn_place(opal_member *member) {
 }
 
 static void leave(opal_member *member) {
-    const config *settings = member->module->component->config;
+    const config *settings = opal_config(member->module->component);
     membership *joined = member->state;
     opal__pmix_forget_lookups(joined);
     free(joined->neighbours);
@@ -60,7 +61,7 @@ static opal_status connect_as_rank(membership *joined) {
 }
 
 static opal_status enter(opal_member *member) {
-    const config *settings = member->module->component->config;
+    const config *settings = opal_config(member->module->component);
     membership *joined = member->state = calloc(1, sizeof *joined);
     if (!joined)
         return OPAL_FAIL_MEMORY();
@@ -81,7 +82,7 @@ static opal_status enter(opal_member *member) {
 }
 
 static opal_status exchange(opal_member *member, const void *address, size_t length) {
-    const config *settings = member->module->component->config;
+    const config *settings = opal_config(member->module->component);
     membership *joined = member->state;
     if (!address)
         return OPAL_OK; /* the others learn of it when this process ends */
@@ -99,7 +100,7 @@ static opal_status exchange(opal_member *member, const void *address, size_t len
 }
 
 static opal_status lookup(opal_member *member, int rank, const void **address, size_t *length) {
-    const config *settings = member->module->component->config;
+    const config *settings = opal_config(member->module->component);
     int64_t timeout =
         settings->lookup_timeout < settings->timeout ? settings->lookup_timeout : settings->timeout;
     return opal__pmix_look_up(member->state, rank, timeout, address, length);
