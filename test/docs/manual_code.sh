@@ -47,12 +47,20 @@ typedef int table[100];
 static opal_segment_descriptor descriptor;
 #define fill(at) (descriptor = *opal_segment_describe(segment), ((int *)(at))[99] = 42)
 
+#define repair(queue) abort()
+
 static void heaps(void) {
     opal_segment *segment;
     opal_heap *heap;
     opal_offset block;
 #include "heap.1"
     assert(heap != first_heap && ((int *)opal_heap_address(heap, block))[99] == 42);
+    struct {
+        opal_heap_mutex mutex;
+        int length;
+    } *queue = memset(opal_heap_address(heap, block), 0, sizeof(table));
+#include "heap.2"
+    assert(queue->length == 1);
     opal_heap_detach(heap);
     opal_heap_detach(first_heap);
     opal_segment_detach(segment);

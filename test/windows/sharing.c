@@ -101,6 +101,31 @@ START_TEST(a_killed_process_blocks_no_other) {
 }
 END_TEST
 
+/* Nobody waits for the mutex when its holder dies, so Windows itself forgets it. */
+START_TEST(the_next_holder_of_a_mutex_hears_of_a_kill) {
+    shared ours;
+    opal_offset block;
+    bool died;
+    if (share(&ours)) {
+        ASSERT_OK(opal_heap_alloc(ours.heap, sizeof(opal_heap_mutex), 0, &block));
+        void *mutex = memset(opal_heap_address(ours.heap, block), 0, sizeof(opal_heap_mutex));
+        ASSERT_OK(opal_heap_lock(ours.heap, mutex, 0, &died));
+        ASSERT_OK(opal_heap_publish(ours.heap, "mutex", block, NULL));
+        publish(ours.heap, "started");
+        Sleep(INFINITE);
+    }
+    HANDLE holder = test_process_start(DESCRIPTOR, ours.text);
+    await(ours.heap, "started");
+    ASSERT_OK(opal_heap_find(ours.heap, "mutex", &block, NULL));
+    opal_heap_mutex *mutex = opal_heap_address(ours.heap, block);
+    ASSERT_STATUS(opal_heap_lock(ours.heap, mutex, 0, &died), OPAL_ERR_TIMEOUT);
+    ck_assert(TerminateProcess(holder, 9));
+    ck_assert_uint_eq(test_process_wait(holder, PATIENCE), 9);
+    ASSERT_OK(opal_heap_lock(ours.heap, mutex, OPAL_FOREVER, &died));
+    ck_assert(died);
+}
+END_TEST
+
 START_TEST(a_segment_goes_with_its_last_user) {
     opal_context *context = test_context(NULL);
     opal_segment *created, *attached, *late;
@@ -144,6 +169,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "sharing");
     tcase_add_test(group, two_processes_share_a_heap);
     tcase_add_test(group, a_killed_process_blocks_no_other);
+    tcase_add_test(group, the_next_holder_of_a_mutex_hears_of_a_kill);
     tcase_add_test(group, a_segment_goes_with_its_last_user);
     tcase_add_test(group, a_lone_rank_sends_to_itself);
     return suite;

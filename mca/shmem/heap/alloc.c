@@ -191,11 +191,13 @@ __attribute__((flatten)) opal_status opal_heap_alloc_from(opal_heap *heap, size_
         record_origin(&call, used, size, place);
     status = heap_leave(&call, status);
 
-    if (status == OPAL_ERR_NO_SPACE)
+    if (status == OPAL_ERR_NO_SPACE) {
+        opal_count(&heap->counters->heap_full, 1);
         return OPAL_FAIL(status,
                          "the heap has no free block of %zu bytes, with %" PRIu64 " of its %" PRIu64
                          " in use; free some, or make it in a larger segment",
                          size, heap_load(&heap->header->used), heap->end - heap->first);
+    }
     if (status)
         return status;
     if (heap->debug)

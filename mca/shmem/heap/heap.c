@@ -4,8 +4,6 @@
 #include "opal/util/options.h"
 #include "opal/util/os.h"
 
-#include <opal/component.h>
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,11 +62,13 @@ opal_status opal__heap_refuse_read_only(void) {
 
 opal_status opal__heap_recover(opal_heap *heap) {
     opal_status status = opal__heap_undo(heap, heap_load(&heap->header->progress));
-    if (status)
+    if (status) {
         opal__lock_release(&heap->lock);
-    else
-        atomic_fetch_add(&heap->header->recoveries, 1);
-    return status;
+        return status;
+    }
+    atomic_fetch_add(&heap->header->recoveries, 1);
+    opal_count(&heap->counters->heap_recoveries, 1);
+    return OPAL_OK;
 }
 
 /* ---- Handles ---- */
@@ -97,22 +97,11 @@ static bool is_read_only(const opal_segment *segment) {
     return opal_segment_flags(segment) & OPAL_SEGMENT_READ_ONLY;
 }
 
-/* What the heap takes from the shmem framework. */
-typedef struct settings {
-    opal_framework *framework;
-    bool debug;
-} settings;
-
-static opal_status read_settings(opal_context *context, settings *read) {
-    const char *debug;
-    opal_status status = opal_framework_open(context, "shmem", &read->framework);
-    if (!status)
-        status = opal_param_get(context, "shmem_base_heap_debug", &debug);
-    read->debug = !status && strcmp(debug, "true") == 0;
-    return status;
+static bool wants_debug(const opal_framework *shmem) {
+    return ((const opal__shmem_config *)opal_config(&shmem->base))->heap_debug;
 }
 
-static opal_status new_handle(const settings *with, opal_segment *segment, shape of,
+static opal_status new_handle(const opal_framework *shmem, opal_segment *segment, shape of,
                               opal_heap **handle) {
     opal_heap *heap = *handle = malloc(sizeof *heap);
     if (!heap)
@@ -125,24 +114,29 @@ static opal_status new_handle(const settings *with, opal_segment *segment, shape
                         .suffix = of.debug ? HEAP_GUARD : 0,
                         .max_roots = (size_t)of.max_roots,
                         .debug = of.debug,
-                        .read_only = is_read_only(segment)};
+                        .read_only = is_read_only(segment),
+                        .context = opal_context_retain(shmem->base.context),
+                        .counters = shmem->base.counters};
     if (heap->read_only)
         return OPAL_OK;
 
-    if (with->debug && !of.debug)
-        opal_log(&with->framework->base, OPAL_LOG_WARNING,
+    if (wants_debug(shmem) && !of.debug)
+        opal_log(&shmem->base, OPAL_LOG_WARNING,
                  "shmem_base_heap_debug has no effect on a heap that was made without it; set it "
                  "for the process that creates the heap");
     if (!opal__lock_survives_death())
-        opal_log(&with->framework->base, OPAL_LOG_WARNING,
+        opal_log(&shmem->base, OPAL_LOG_WARNING,
                  "this system has no robust futexes, so if this process is killed inside a heap "
-                 "call, the others will wait for ever");
+                 "call or with a mutex, the others will wait for ever");
     return opal__lock_open(&heap->lock, &heap->header->lock, of.key);
 }
 
 void opal_heap_detach(opal_heap *heap) {
-    if (heap)
-        opal__lock_close(&heap->lock);
+    if (!heap)
+        return;
+    opal__heap_abandon_mutexes(heap);
+    opal__lock_close(&heap->lock);
+    opal_context_destroy(heap->context);
     free(heap);
 }
 
@@ -224,23 +218,23 @@ static opal_status format(opal_heap *heap, shape of) {
 opal_status opal_heap_create(opal_context *context, opal_segment *segment,
                              const opal_heap_options *options, opal_heap **heap) {
     opal_heap_options wanted;
-    settings with;
+    opal_framework *shmem;
     opal_status status = check_arguments(context, segment, heap);
     if (!status)
         status = OPAL_OPTIONS_COPY(&wanted, options, opal_heap_options);
     if (!status)
-        status = read_settings(context, &with);
+        status = opal_framework_open(context, "shmem", &shmem);
     if (status)
         return status;
 
     shape of = {.size = opal_segment_size(segment),
                 .max_roots = wanted.max_roots ? wanted.max_roots : DEFAULT_ROOTS,
-                .debug = with.debug};
+                .debug = wants_debug(shmem)};
     status = check_fit(segment, of);
     if (!status)
         status = agree_on_key(opal_segment_address(segment), &of.key);
     if (!status)
-        status = new_handle(&with, segment, of, heap);
+        status = new_handle(shmem, segment, of, heap);
     if (!status)
         status = format(*heap, of);
     return drop_if_failed(heap, status);
@@ -276,7 +270,7 @@ static opal_status read_shape(const opal_segment *segment, shape *of) {
 
 opal_status opal_heap_attach(opal_context *context, opal_segment *segment, unsigned flags,
                              opal_heap **heap) {
-    settings with;
+    opal_framework *shmem;
     shape of;
     opal_status status = check_arguments(context, segment, heap);
     if (status)
@@ -286,11 +280,11 @@ opal_status opal_heap_attach(opal_context *context, opal_segment *segment, unsig
     if (flags & OPAL_HEAP_RECOVER && is_read_only(segment))
         return opal__heap_refuse_read_only();
 
-    status = read_settings(context, &with);
+    status = opal_framework_open(context, "shmem", &shmem);
     if (!status)
         status = read_shape(segment, &of);
     if (!status)
-        status = new_handle(&with, segment, of, heap);
+        status = new_handle(shmem, segment, of, heap);
     if (!status && flags & OPAL_HEAP_RECOVER)
         opal__lock_reset(&(*heap)->header->lock);
     if (!status)

@@ -3,6 +3,7 @@
 #ifndef OPAL_SHMEM_HEAP_H
 #define OPAL_SHMEM_HEAP_H
 
+#include "mca/shmem/framework.h"
 #include "mca/shmem/heap/format.h"
 
 #include <inttypes.h>
@@ -15,6 +16,8 @@ struct opal_heap {
     size_t max_roots;
     bool debug, read_only;
     opal__lock lock;
+    opal_context *context; /* retained, since it owns the counters */
+    opal__shmem_counters *counters;
 };
 
 static inline void *heap_at(const opal_heap *heap, uint64_t offset) {
@@ -165,6 +168,11 @@ bool opal__heap_read_root(const heap_root *root, opal_offset *block, heap_name *
 
 /* Whether `block` is a root, and if so one of its names. */
 bool opal__heap_name_of(const opal_heap *heap, opal_offset block, heap_name *name);
+
+/* ---- mutex.c ---- */
+
+/* Gives up the mutexes that this thread holds through a handle, as its death would. */
+void opal__heap_abandon_mutexes(const opal_heap *heap);
 
 /* ---- debug.c: only for a heap with debug aids ---- */
 

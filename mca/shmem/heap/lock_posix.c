@@ -1,4 +1,4 @@
-/* The heap's lock on Linux.
+/* The heap's lock and the host's mutexes on Linux.
  *
  * A robust pthread mutex would not do. When a thread dies, the kernel declares the mutex that it
  * held or was waiting for abandoned if the mutex holds that thread's id, and ids repeat between PID
@@ -33,6 +33,7 @@ typedef struct shared {
     _Atomic uint64_t seats[SEATS];
     _Atomic uint64_t namespaces[SEATS]; /* whose each seat is, or 0 */
     _Atomic uint64_t arrivals;          /* counts the namespaces that were given a seat */
+    _Atomic uint64_t epoch;             /* what a held mutex has in `taken`; 0 until one is taken */
 } shared;
 
 _Static_assert(sizeof(shared) <= sizeof(opal__lock_area), "the lock fits its area");
@@ -50,8 +51,8 @@ typedef struct local {
 
 /* ---- This thread, as the kernel knows it ---- */
 
-/* The list that the C library registered for this thread, or NULL. We use only list_op_pending,
- * which the C library needs only while it locks or unlocks a robust mutex. */
+/* The list that the C library registered for this thread, or NULL. The lock uses only
+ * list_op_pending, which the C library needs only while it locks or unlocks a robust mutex. */
 static struct robust_list_head *registered_list(void) {
     struct robust_list_head *list;
     size_t size;
@@ -160,7 +161,10 @@ static bool become_owner(shared *area, _Atomic uint64_t *seat) {
            atomic_compare_exchange_strong(&area->owner, &owner, next);
 }
 
-static bool try_lock(shared *area, local *ours) {
+static bool try_lock(void *handle) {
+    const opal__lock *lock = handle;
+    shared *area = (shared *)lock->area;
+    local *ours = lock->local;
     _Atomic uint64_t *seat = our_seat(area, ours);
     struct thread *thread = &this_thread;
     __asm__("" : "+r"(thread)); /* or GCC calls __tls_get_addr() for each use */
@@ -197,15 +201,15 @@ static void nap(long nanoseconds) {
     nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
 }
 
-__attribute__((noinline)) static opal_status wait_for_lock(shared *area, local *ours,
-                                                           int64_t timeout) {
+__attribute__((noinline)) static opal_status
+keep_trying(bool (*attempt)(void *arg), void *arg, _Atomic uint64_t *hungry, int64_t timeout) {
     /* One who takes the lock again at once would starve those who nap, so it gives way when asked.
      * It also clears the request, which may be that of a waiter who has died since. */
-    if (atomic_load(&area->hungry) && atomic_exchange(&area->hungry, 0))
+    if (timeout > 0 && atomic_load(hungry) && atomic_exchange(hungry, 0))
         nap(LONGEST_NAP);
 
     for (int i = 0; i < SPINS; i++) {
-        if (try_lock(area, ours))
+        if (attempt(arg))
             return OPAL_OK;
         relax();
     }
@@ -215,15 +219,15 @@ __attribute__((noinline)) static opal_status wait_for_lock(shared *area, local *
         if (length < LONGEST_NAP)
             length *= 2;
         else
-            atomic_store(&area->hungry, 1);
+            atomic_store(hungry, 1);
         nap(length);
-        if (try_lock(area, ours))
+        if (attempt(arg))
             return OPAL_OK;
     }
     return OPAL_ERR_TIMEOUT;
 }
 
-/* ---- The interface ---- */
+/* ---- The lock ---- */
 
 opal_status opal__lock_open(opal__lock *lock, opal__lock_area *area, uint64_t key) {
     (void)key;
@@ -248,11 +252,118 @@ void opal__lock_reset(opal__lock_area *area) {
 
 __attribute__((flatten)) opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout) {
     shared *area = (shared *)lock->area;
-    if (!atomic_load(&area->hungry) && try_lock(area, lock->local))
+    if (!atomic_load(&area->hungry) && try_lock(lock))
         return OPAL_OK;
-    return wait_for_lock(area, lock->local, timeout);
+    return keep_trying(try_lock, lock, &area->hungry, timeout);
 }
 
 void opal__lock_release(opal__lock *lock) {
     leave_seat(((local *)lock->local)->held);
+}
+
+/* ---- Mutexes ----
+ *
+ * A mutex is held while the host's code runs, which may need list_op_pending for a heap call or a
+ * robust pthread mutex. So its seat goes into the thread's robust list itself.
+ *
+ * One seat serves all namespaces. It is taken and listed, or left and unlisted, only under the
+ * heap's lock, which the kernel releases after it has been through the list. So no dying thread's
+ * list names a seat that is another's. */
+
+/* An entry of a robust list. musl's are not aligned. */
+typedef struct __attribute__((packed, may_alias)) entry {
+    char *next; /* the C library may set the lowest bit */
+} entry;
+
+/* The C library decides how far behind its seat an entry lies: 20 to 32 bytes in those known. It
+ * may write a back pointer before the entry. */
+static bool has_room_for_entries(const struct robust_list_head *list) {
+    long at = (long)offsetof(opal__mutex, seat) - list->futex_offset, size = sizeof(entry);
+    return at - size >= (long)offsetof(opal__mutex, links) &&
+           at + size <= (long)sizeof(opal__mutex);
+}
+
+/* NULL stands for the end of the list, which is its head. */
+static entry *entry_of(struct robust_list_head *list, opal__mutex *mutex) {
+    return mutex ? (entry *)((char *)&mutex->seat - list->futex_offset) : (entry *)list;
+}
+
+/* Makes the link after `earlier` lead to `to` in place of `from`. Ours stay at the end of the list,
+ * behind the C library's, whose back pointers thus stay right. No link of ours is ever read here,
+ * since another process could have overwritten it. */
+static void relink(struct robust_list_head *list, opal__mutex *earlier, opal__mutex *from,
+                   opal__mutex *to) {
+    entry *at = entry_of(list, earlier);
+    while (!earlier && at->next != (char *)entry_of(list, from) && at->next != (char *)list)
+        at = (entry *)(at->next - (uintptr_t)at->next % 2);
+    atomic_signal_fence(memory_order_seq_cst); /* as in watch() */
+    at->next = (char *)entry_of(list, to);
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* A mutex that was taken before opal__lock_reset() has another epoch. */
+static bool is_held(const opal__hold *hold) {
+    uint64_t taken = atomic_load(&hold->mutex->taken);
+    return taken && taken == atomic_load(&((shared *)hold->lock->area)->epoch) &&
+           is_occupied(atomic_load(&hold->mutex->seat));
+}
+
+typedef struct waiter {
+    const opal__hold *hold;
+    int64_t deadline;
+} waiter;
+
+/* On success this thread has the heap's lock, and so the mutex stays free. */
+static bool reserve_mutex(void *arg) {
+    const waiter *self = arg;
+    opal__lock *lock = self->hold->lock;
+    if (is_held(self->hold) || opal__lock_acquire(lock, opal__time_left(self->deadline)))
+        return false;
+    if (!is_held(self->hold))
+        return true;
+    opal__lock_release(lock);
+    return false;
+}
+
+opal_status opal__mutex_acquire(opal__hold *hold, opal__mutex *earlier, int64_t timeout,
+                                bool *holder_died) {
+    opal__mutex *mutex = hold->mutex;
+    waiter self = {hold, timeout == INT64_MAX ? INT64_MAX : opal__deadline(timeout)};
+    opal_status status = keep_trying(reserve_mutex, &self, &mutex->hungry, timeout);
+    if (status)
+        return status;
+
+    struct robust_list_head *list = this_thread.list;
+    if (has_room_for_entries(list)) {
+        entry_of(list, mutex)->next = (char *)list;
+        relink(list, earlier, NULL, mutex);
+    } else if (list != &this_thread.stand_in) {
+        opal__lock_release(hold->lock);
+        return OPAL_FAIL(OPAL_ERR_UNSUPPORTED,
+                         "this C library's robust futex offset, %ld, does not fit a heap's mutex",
+                         list->futex_offset);
+    }
+
+    shared *area = (shared *)hold->lock->area;
+    if (!atomic_load(&area->epoch))
+        atomic_store(&area->epoch, (uint64_t)opal__now() | 1);
+    atomic_store(&mutex->seat, occupant(this_thread.id));
+    *holder_died = atomic_exchange(&mutex->taken, atomic_load(&area->epoch)) != 0;
+    opal__lock_release(hold->lock);
+    return OPAL_OK;
+}
+
+bool opal__mutex_release(const opal__hold *hold, opal__mutex *earlier, opal__mutex *later,
+                         bool abandon) {
+    opal__mutex *mutex = hold->mutex;
+    opal__lock_acquire(hold->lock, INT64_MAX);
+    bool intact = is_held(hold) && atomic_load(&mutex->seat) == occupant(this_thread.id);
+    if (intact && !abandon)
+        atomic_store(&mutex->taken, 0);
+    if (intact)
+        atomic_store(&mutex->seat, 0);
+    if (has_room_for_entries(this_thread.list))
+        relink(this_thread.list, earlier, mutex, later);
+    opal__lock_release(hold->lock);
+    return intact;
 }

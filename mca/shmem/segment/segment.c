@@ -1,5 +1,6 @@
 /* The shmem framework's front end: it chooses a component for each segment, labels what it creates,
  * and believes nothing that it attaches until the label agrees. */
+#include "mca/shmem/framework.h"
 #include "mca/shmem/segment/record.h"
 #include "opal/util/os.h"
 #include "opal/util/text.h"
@@ -7,18 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define PARAMS(P)                   \
-    P(bool, heap_debug, "false", 4, \
-      "Give new heaps guard words, poison and a record of where each block was allocated")
-
-OPAL_FRAMEWORK(shmem, OPAL_SHMEM_ABI, opal_shmem_ops, OPAL_BEST_ONE, "Segments of shared memory",
-               PARAMS, .open = NULL);
-
 struct opal_segment {
     const opal_shmem_ops *ops;
     opal_mapping mapping;
     opal__record label; /* a copy, which no other process can change */
     opal_segment_descriptor descriptor;
+    opal__shmem_counters *counters;
 };
 
 /* ---- Components ---- */
@@ -32,8 +27,9 @@ static opal_status next_module(opal_context *context, opal_module **module) {
 
 static opal_status prepare(opal_segment *draft, const opal_module *module, opal_segment_kind kind) {
     const opal_shmem_ops *ops = module->ops;
-    *draft = (opal_segment){.ops = ops,
-                            .mapping = {.component = module->component, .kind = kind, .fd = -1}};
+    draft->ops = ops;
+    draft->mapping = (opal_mapping){.component = module->component, .kind = kind, .fd = -1};
+    draft->label = (opal__record){0};
     if (!ops->page_size || !ops->create || !ops->attach || !ops->detach)
         return OPAL_FAIL(OPAL_ERR_DAMAGED,
                          "shmem/%s lacks page_size, create, attach or detach; set shmem=^%s",
@@ -48,7 +44,7 @@ static opal_status unlink_mapping(opal_segment *segment) {
 /* ---- Handles ---- */
 
 /* A handle is allocated first, so that nothing can fail once its segment is visible to others. */
-static opal_status begin(const opal_context *context, unsigned flags, opal_segment **segment) {
+static opal_status begin(opal_context *context, unsigned flags, opal_segment **segment) {
     if (segment)
         *segment = NULL;
     if (!context || !segment)
@@ -56,18 +52,35 @@ static opal_status begin(const opal_context *context, unsigned flags, opal_segme
     if (flags & ~(unsigned)OPAL_SEGMENT_READ_ONLY)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT,
                          "the segment's flags are %#x; give 0 or OPAL_SEGMENT_READ_ONLY", flags);
-    *segment = malloc(sizeof **segment);
-    return *segment ? OPAL_OK : OPAL_FAIL_MEMORY();
+    opal_framework *framework;
+    opal_status status = opal_framework_open(context, "shmem", &framework);
+    if (status)
+        return status;
+    if (!(*segment = malloc(sizeof **segment)))
+        return OPAL_FAIL_MEMORY();
+    (*segment)->counters = framework->base.counters;
+    return OPAL_OK;
 }
 
+static void count_mapped(const opal_segment *segment, int change) {
+    opal_count(&segment->counters->segments, change);
+    opal_count(&segment->counters->mapped_bytes, change * (int64_t)segment->label.size);
+}
+
+typedef enum origin { CREATED, ATTACHED } origin;
+
 /* Completes a handle that is now mapped, or frees it after a failure. */
-static opal_status finish(opal_status status, opal_segment **segment) {
+static opal_status finish(origin how, opal_status status, opal_segment **segment) {
     opal_segment *made = *segment;
+    opal__shmem_counters *counters = made->counters;
     if (status) {
+        opal_count(how == CREATED ? &counters->create_failures : &counters->attach_failures, 1);
         free(made);
         *segment = NULL;
         return status;
     }
+    opal_count(how == CREATED ? &counters->creates : &counters->attaches, 1);
+    count_mapped(made, 1);
     made->mapping.name = NULL;
     opal__descriptor_write(&made->descriptor, &made->label, made->mapping.place);
     opal_context_retain(made->mapping.component->context);
@@ -79,6 +92,7 @@ void opal_segment_detach(opal_segment *segment) {
         return;
     opal_context *context = segment->mapping.component->context;
     segment->ops->detach(&segment->mapping);
+    count_mapped(segment, -1);
     free(segment);
     opal_context_destroy(context);
 }
@@ -211,7 +225,7 @@ static opal_status open_name(opal_segment *draft, opal_context *context, const c
 opal_status opal_segment_open(opal_context *context, const char *name, unsigned flags,
                               opal_segment **segment) {
     opal_status status = begin(context, flags, segment);
-    return status ? status : finish(open_name(*segment, context, name, flags), segment);
+    return status ? status : finish(ATTACHED, open_name(*segment, context, name, flags), segment);
 }
 
 opal_status opal_segment_remove(opal_context *context, const char *name) {
@@ -309,7 +323,7 @@ opal_status opal_segment_create(opal_context *context, const char *name, size_t 
                                 opal_segment **segment) {
     opal_segment_kind kind = name ? OPAL_SEGMENT_PERSISTENT : OPAL_SEGMENT_TRANSIENT;
     opal_status status = begin(context, 0, segment);
-    return status ? status : finish(create(*segment, context, kind, name, size), segment);
+    return status ? status : finish(CREATED, create(*segment, context, kind, name, size), segment);
 }
 
 opal_status opal_segment_create_unnamed(opal_context *context, size_t size, opal_segment **segment,
@@ -318,7 +332,8 @@ opal_status opal_segment_create_unnamed(opal_context *context, size_t size, opal
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the place for the segment's file descriptor is NULL");
     opal_status status = begin(context, 0, segment);
     if (!status)
-        status = finish(create(*segment, context, OPAL_SEGMENT_UNNAMED, NULL, size), segment);
+        status =
+            finish(CREATED, create(*segment, context, OPAL_SEGMENT_UNNAMED, NULL, size), segment);
     *fd = status ? -1 : (*segment)->mapping.fd;
     return status;
 }
@@ -384,14 +399,18 @@ static opal_status attach(opal_segment *draft, opal_context *context,
 opal_status opal_segment_attach(opal_context *context, const opal_segment_descriptor *descriptor,
                                 unsigned flags, opal_segment **segment) {
     opal_status status = begin(context, flags, segment);
-    return status ? status : finish(attach(*segment, context, descriptor, NULL, flags), segment);
+    if (status)
+        return status;
+    return finish(ATTACHED, attach(*segment, context, descriptor, NULL, flags), segment);
 }
 
 opal_status opal_segment_attach_unnamed(opal_context *context,
                                         const opal_segment_descriptor *descriptor, int fd,
                                         unsigned flags, opal_segment **segment) {
     opal_status status = begin(context, flags, segment);
-    return status ? status : finish(attach(*segment, context, descriptor, &fd, flags), segment);
+    if (status)
+        return status;
+    return finish(ATTACHED, attach(*segment, context, descriptor, &fd, flags), segment);
 }
 
 /* ---- What exists ---- */
@@ -452,17 +471,23 @@ opal_status opal_segment_reclaim(opal_context *context, size_t *removed) {
     *removed = 0;
     if (!context)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the context is NULL");
+    opal_framework *framework;
+    opal_status status = opal_framework_open(context, "shmem", &framework);
+    if (status)
+        return status;
 
     /* One component's failure does not cost the others their turn. */
     char cause[OPAL_LINE_MAX];
     opal_module *module = NULL;
-    opal_status status, failure = OPAL_OK;
-    while (!(status = next_module(context, &module)) && module) {
+    opal_status failure = OPAL_OK;
+    while (!(status = opal_framework_select(framework, module, &module)) && module) {
         const opal_shmem_ops *ops = module->ops;
         if (ops->reclaim && (status = ops->reclaim(module->component, removed))) {
             failure = status;
             snprintf(cause, sizeof cause, "%s", opal_last_error());
         }
     }
+    opal__shmem_counters *counters = framework->base.counters;
+    opal_count(&counters->orphans_reclaimed, (int64_t)*removed);
     return failure ? OPAL_FAIL(failure, "%s", cause) : status;
 }

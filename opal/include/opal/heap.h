@@ -24,8 +24,9 @@ typedef struct opal_heap opal_heap;
 typedef uint64_t opal_offset;
 
 enum {
-    OPAL_HEAP_MAX_NAME = 63,       /**< bytes in the name of a root */
-    OPAL_HEAP_MAX_ALIGNMENT = 4096 /**< what every process's mapping is sure to have */
+    OPAL_HEAP_MAX_NAME = 63,        /**< bytes in the name of a root */
+    OPAL_HEAP_MAX_ALIGNMENT = 4096, /**< what every process's mapping is sure to have */
+    OPAL_HEAP_MAX_HELD = 32         /**< mutexes that one thread holds at a time, in all heaps */
 };
 
 /** Set `size`, and leave zero what should keep its default. */
@@ -43,8 +44,8 @@ OPAL_API opal_status opal_heap_create(opal_context *context, opal_segment *segme
 enum {
     /** Checks only the heap's header, in constant time, and not each block. */
     OPAL_HEAP_QUICK = 1 << 0,
-    /** The caller vouches that nobody is using the heap, so that a lock which looks held is stale:
-     *  for a heap that comes from before the system's start, or from a copy. */
+    /** The caller vouches that nobody is using the heap, so that a lock or mutex which looks held
+     *  is stale: for a heap that comes from before the system's start, or from a copy. */
     OPAL_HEAP_RECOVER = 1 << 1
 };
 
@@ -54,7 +55,8 @@ enum {
 OPAL_API opal_status opal_heap_attach(opal_context *context, opal_segment *segment, unsigned flags,
                                       opal_heap **heap);
 
-/** Frees the handle. The heap and its blocks stay. Accepts NULL. */
+/** Frees the handle. The heap and its blocks stay. A mutex that this thread holds through it passes
+ *  on as if its holder had died; no other thread may hold one through it. Accepts NULL. */
 OPAL_API void opal_heap_detach(opal_heap *heap);
 
 /** Allocates `size` bytes, in constant time; they are not cleared. `alignment` is a power of two,
@@ -92,6 +94,26 @@ OPAL_API opal_status opal_heap_find(opal_heap *heap, const char *name, opal_offs
 
 /** Removes a name. The block stays allocated, and goes to `*block` unless that is NULL. */
 OPAL_API opal_status opal_heap_unpublish(opal_heap *heap, const char *name, opal_offset *block);
+
+/** A lock for the host's own structures, among all threads that share a heap, in any process and
+ *  PID namespace. It lies in a block of that heap, and zeros are a free mutex. It must not be
+ *  moved, cleared or freed while a thread holds it or waits for it. */
+typedef struct opal_heap_mutex {
+    uint64_t opaque[8];
+} opal_heap_mutex;
+
+/** Takes a mutex, or fails with OPAL_ERR_TIMEOUT after `timeout` nanoseconds, which may be 0 or
+ *  OPAL_FOREVER. The holder may make any heap call, and take other mutexes. One that it holds
+ *  already, or more than OPAL_HEAP_MAX_HELD, is OPAL_ERR_STATE.
+ *
+ *  `*holder_died` tells that the last holder ended without unlocking, so that the caller must
+ *  repair what the mutex protects. Each new holder is told so until one unlocks. */
+OPAL_API opal_status opal_heap_lock(opal_heap *heap, opal_heap_mutex *mutex, int64_t timeout,
+                                    bool *holder_died);
+
+/** Releases a mutex. In any thread but its holder, as in a forked child, that is OPAL_ERR_STATE. A
+ *  mutex that was overwritten meanwhile is OPAL_ERR_DAMAGED, and no longer held. */
+OPAL_API opal_status opal_heap_unlock(opal_heap *heap, opal_heap_mutex *mutex);
 
 /** Bytes are counted with each block's overhead, except in `largest_free`. */
 typedef struct opal_heap_usage {

@@ -1,11 +1,11 @@
 #!/bin/bash
-# examples/heap.c builds against the installation and prints what the manual says.
+# examples/heap.c builds against the installation and repairs what its killed child leaves.
 . "$SOURCE/test/support/harness.sh"
 
 compile heap "$SOURCE/examples/heap.c"
 for debug in false true; do
     OPAL_MCA_shmem_base_heap_debug=$debug expect 0 ./heap
-    [[ $(<out) == $'1\n4\n9\nblocks left: 0' ]] || fail "the example printed: $(<out)"
+    [[ $(sort out) == $'1\n4\n9\nlength: 3' ]] || fail "the example printed: $(<out)"
 done
 
 OPAL_MCA_shmem_base_heap_debug=perhaps expect 1 ./heap

@@ -60,6 +60,7 @@ START_TEST(bad_arguments_are_refused) {
     ASSERT_REFUSED(opal_heap_alloc(a.heap, 1, 8192, &block), OPAL_ERR_ARGUMENT, "up to 4096");
     for (size_t less = 0; less < 5000; less += 8)
         ASSERT_STATUS(opal_heap_alloc(a.heap, SIZE_MAX - less, 4096, &block), OPAL_ERR_NO_SPACE);
+    ck_assert_int_eq(test_counter(a.context, "shmem_base_heap_full"), 5000 / 8);
     ASSERT_STATUS(opal_heap_find(a.heap, NULL, &block, NULL), OPAL_ERR_ARGUMENT);
     ASSERT_STATUS(opal_heap_stats(a.heap, &(opal_heap_usage){0}), OPAL_ERR_ARGUMENT);
     ASSERT_STATUS(opal_heap_walk(a.heap, NULL, NULL), OPAL_ERR_ARGUMENT);

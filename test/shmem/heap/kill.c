@@ -2,14 +2,12 @@
 #include "test/shmem/heap/support.h"
 
 #include "mca/shmem/heap/format.h"
-#include "test/support/process.h"
+#include "test/shmem/heap/children.h"
 
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,19 +18,11 @@ static unsigned log_length(const test_heap *a) {
     return heap_log_length(((heap_header *)a->bytes)->progress);
 }
 
-static bool deaths_are_noticed(void) {
-    if (!strstr(test_log(), "no robust futexes"))
-        return true;
-    test_skip("kills inside heap calls", "this system has no robust futexes");
-    return false;
-}
-
 /* ---- Workers, which call the heap until they are killed ---- */
 
 /* This lies in shared memory. A block is in its slot only while it is allocated and filled. */
 typedef struct worker {
-    pid_t child;       /* ours to wait for */
-    _Atomic pid_t pid; /* ours to kill: the child's own child, in a PID namespace */
+    test_child process;
     atomic_bool calling;
     _Atomic uint64_t calls;
     _Atomic opal_offset slots[SLOTS];
@@ -52,13 +42,6 @@ static worker *new_workers(void) {
 static bool is_intact(opal_heap *heap, opal_offset block) {
     const unsigned char *bytes = opal_heap_address(heap, block);
     return !bytes || (*bytes && test_all_are(bytes, *bytes, *bytes));
-}
-
-static void require(bool condition) {
-    if (!condition) {
-        fprintf(stderr, "a worker failed; its last error: %s\n", opal_last_error());
-        _exit(1);
-    }
 }
 
 #define CALL(self, call)                                                      \
@@ -87,56 +70,19 @@ static _Noreturn void work(worker *self, opal_heap *heap, uint64_t seed) {
     }
 }
 
-static pid_t fork_bound(void) {
-    pid_t child = fork();
-    require(child >= 0 && (child > 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) == 0));
-    return child;
-}
-
-static bool have_namespaces(void) {
-    pid_t child = fork_bound();
-    if (child == 0)
-        _exit(!enter_namespaces(CLONE_NEWPID));
-    if (wait_for(child) == 0)
-        return true;
-    test_skip("a heap across PID namespaces", "this user cannot make one");
-    return false;
-}
-
-/* With `contained`, the worker is process 1 of a namespace of its own, as every such worker is. */
 static void start(worker *self, opal_heap *heap, bool contained, uint64_t seed) {
-    self->pid = 0;
     self->calls = 0;
-    pid_t child = fork_bound();
-    if (child == 0 && contained) {
-        require(enter_namespaces(CLONE_NEWPID));
-        pid_t inner = fork_bound();
-        int status;
-        if (inner > 0) {
-            self->pid = inner;
-            require(waitpid(inner, &status, 0) == inner && WIFSIGNALED(status));
-            raise(WTERMSIG(status));
-        }
-    }
-    if (child == 0)
+    if (test_child_start(&self->process, contained))
         work(self, heap, seed);
-    self->child = child;
-    if (!contained)
-        self->pid = child;
-    while (!self->pid)
-        usleep(100);
 }
 
 static void wait_for_calls(const worker *self, uint64_t more) {
-    for (uint64_t goal = self->calls + more; self->calls < goal; usleep(100))
-        if (waitpid(self->child, NULL, WNOHANG))
-            ck_abort_msg("a worker ended by itself");
+    for (uint64_t goal = self->calls + more; self->calls < goal;)
+        test_child_nap(&self->process);
 }
 
 static void end(const worker *self) {
-    ck_assert_int_eq(kill(self->pid, SIGKILL), 0);
-    int status = wait_for(self->child);
-    ck_assert_msg(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "a worker failed");
+    test_child_kill(&self->process);
 }
 
 static void clear_after(worker *dead, opal_heap *heap) {
@@ -158,7 +104,7 @@ static const struct {
 START_TEST(random_kills_leave_a_sound_heap) {
     int count = crews[_i].workers;
     test_heap a = test_heap_new(SIZE, crews[_i].debug), b = test_heap_attach(&a, 0);
-    if (deaths_are_noticed() && (!crews[_i].contained || have_namespaces())) {
+    if (test_deaths_are_noticed() && (!crews[_i].contained || have_namespaces())) {
         worker *workers = new_workers();
         uint64_t seed = _i, kills = 0, inside = 0, wanted = test_is_long() ? 1000 : 20;
         for (int i = 0; i < count; i++)
@@ -202,10 +148,10 @@ static bool is_stopped(pid_t pid) {
 
 static void stop_halfway(const worker *self, const test_heap *a) {
     do {
-        kill(self->pid, SIGCONT);
+        kill(self->process.pid, SIGCONT);
         wait_for_calls(self, SLOTS);
-        kill(self->pid, SIGSTOP);
-        while (!is_stopped(self->pid))
+        kill(self->process.pid, SIGSTOP);
+        while (!is_stopped(self->process.pid))
             usleep(100);
     } while (log_length(a) == 0);
 }
@@ -213,7 +159,7 @@ static void stop_halfway(const worker *self, const test_heap *a) {
 /* With a robust pthread mutex, the death of the waiter would free the lock: its id is the same. */
 START_TEST(only_the_holders_death_frees_the_lock) {
     test_heap a = test_heap_new(SIZE, false);
-    if (deaths_are_noticed()) {
+    if (test_deaths_are_noticed()) {
         bool contained = have_namespaces();
         worker *holder = new_workers(), *waiter = holder + 1;
         start(holder, a.heap, contained, 1);
@@ -234,6 +180,7 @@ START_TEST(only_the_holders_death_frees_the_lock) {
         end(holder);
         ck_assert_uint_eq(test_heap_digest(a.heap), before);
         ck_assert_uint_eq(test_heap_usage(a.heap).recoveries, 1);
+        ck_assert_int_eq(test_counter(a.context, "shmem_base_heap_recoveries"), 1);
         test_heap_close(&reader);
     }
     test_heap_close(&a);
@@ -247,7 +194,7 @@ START_TEST(a_persistent_heap_outlives_all_its_processes) {
     ASSERT_OK(opal_segment_create(a.context, name, SIZE, &a.segment));
     a.bytes = opal_segment_address(a.segment);
     ASSERT_OK(opal_heap_create(a.context, a.segment, NULL, &a.heap));
-    if (deaths_are_noticed()) {
+    if (test_deaths_are_noticed()) {
         worker *last = new_workers();
         start(last, a.heap, false, 1);
         stop_halfway(last, &a);

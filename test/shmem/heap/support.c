@@ -47,6 +47,30 @@ opal_heap_usage test_heap_usage(opal_heap *heap) {
     return usage;
 }
 
+opal_heap_mutex *test_heap_mutexes(opal_heap *heap, size_t count) {
+    size_t size = count * sizeof(opal_heap_mutex);
+    return memset(opal_heap_address(heap, test_heap_alloc(heap, size)), 0, size);
+}
+
+bool test_heap_lock(opal_heap *heap, opal_heap_mutex *mutex) {
+    bool died;
+    ASSERT_OK(opal_heap_lock(heap, mutex, OPAL_MILLISECONDS(60000), &died));
+    return died;
+}
+
+bool test_heap_finds_death(opal_heap *heap, opal_heap_mutex *mutex) {
+    bool died = test_heap_lock(heap, mutex);
+    ASSERT_OK(opal_heap_unlock(heap, mutex));
+    return died;
+}
+
+bool test_deaths_are_noticed(void) {
+    if (!strstr(test_log(), "no robust futexes"))
+        return true;
+    test_skip("the death of a heap's user", "this system has no robust futexes");
+    return false;
+}
+
 static void digest_number(uint64_t *digest, uint64_t number) {
     number ^= *digest;
     *digest = test_random(&number);

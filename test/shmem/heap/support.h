@@ -26,6 +26,16 @@ void test_heap_close(test_heap *heap);
 opal_offset test_heap_alloc(opal_heap *heap, size_t size);
 opal_heap_usage test_heap_usage(opal_heap *heap);
 
+/* A block of free mutexes. */
+opal_heap_mutex *test_heap_mutexes(opal_heap *heap, size_t count);
+
+/* Both lock a mutex that must be free, and tell whether its holder died. The second unlocks it. */
+bool test_heap_lock(opal_heap *heap, opal_heap_mutex *mutex);
+bool test_heap_finds_death(opal_heap *heap, opal_heap_mutex *mutex);
+
+/* To be asked once, after a heap was made. If they are not, it records a skip. */
+bool test_deaths_are_noticed(void);
+
 /* A hash of the walk and the statistics, leaving out processes and recoveries. */
 uint64_t test_heap_digest(opal_heap *heap);
 

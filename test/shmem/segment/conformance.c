@@ -78,6 +78,32 @@ START_TEST(a_reader_sees_writes_and_cannot_unlink) {
 }
 END_TEST
 
+START_TEST(segments_are_counted) {
+    opal_context *context = context_for(_i);
+    opal_segment *first, *second, *attached, *none;
+    ASSERT_OK(opal_segment_create(context, NULL, SIZE, &first));
+    ASSERT_OK(opal_segment_create(context, NULL, 7, &second));
+    ASSERT_OK(opal_segment_attach(context, opal_segment_describe(first), 0, &attached));
+    ck_assert_int_eq(test_counter(context, "shmem_base_segments"), 3);
+    ck_assert_int_eq(test_counter(context, "shmem_base_mapped_bytes"), 2 * SIZE + 7);
+
+    opal_segment_descriptor stale = *opal_segment_describe(first);
+    opal_segment_detach(first);
+    opal_segment_detach(attached);
+    ASSERT_STATUS(opal_segment_attach(context, &stale, 0, &none), OPAL_ERR_NOT_FOUND);
+    ASSERT_STATUS(opal_segment_open(context, own_name('n'), 0, &none), OPAL_ERR_NOT_FOUND);
+    ASSERT_STATUS(opal_segment_create(context, NULL, 0, &none), OPAL_ERR_ARGUMENT);
+    ck_assert_int_eq(test_counter(context, "shmem_base_segments"), 1);
+    ck_assert_int_eq(test_counter(context, "shmem_base_mapped_bytes"), 7);
+    ck_assert_int_eq(test_counter(context, "shmem_base_creates"), 2);
+    ck_assert_int_eq(test_counter(context, "shmem_base_create_failures"), 1);
+    ck_assert_int_eq(test_counter(context, "shmem_base_attaches"), 1);
+    ck_assert_int_eq(test_counter(context, "shmem_base_attach_failures"), 2);
+    opal_segment_detach(second);
+    opal_context_destroy(context);
+}
+END_TEST
+
 START_TEST(a_handle_outlives_its_context) {
     opal_context *context = context_for(_i);
     opal_segment *segment;
@@ -371,6 +397,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "conformance");
     tcase_add_loop_test(group, a_new_segment_is_aligned_zeros_of_its_size, 0, count);
     tcase_add_loop_test(group, a_reader_sees_writes_and_cannot_unlink, 0, count);
+    tcase_add_loop_test(group, segments_are_counted, 0, count);
     tcase_add_loop_test(group, a_handle_outlives_its_context, 0, count);
     tcase_add_loop_test(group, an_unnamed_segment_is_shared_and_verified, 0, count);
     tcase_add_loop_test(group, lifetimes_follow_the_model, 0, count);

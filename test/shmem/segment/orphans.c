@@ -88,6 +88,7 @@ START_TEST(a_kill_at_any_system_call_leaves_only_orphans) {
         orphans += found.orphans;
     }
     ck_assert_int_gt(orphans, 0);
+    ck_assert_int_eq(test_counter(ours, "shmem_base_orphans_reclaimed"), orphans);
     ck_assert_int_eq(objects_left(), 0);
     ck_assert_str_eq(test_log(), "");
     opal_context_destroy(theirs);
