@@ -68,7 +68,8 @@ static opal_status declare_instance(opal_context *context, opal__setting *settin
 }
 
 static bool is_affected(const opal__component *component, const opal__param *param) {
-    return component == param->owner || component->parent == param->owner;
+    return component == param->owner || (component->parent && strcmp(component->parent->self.name,
+                                                                     param->owner->self.name) == 0);
 }
 
 static opal_status change(opal__plan *plan, const opal__param *param, opal__setting *setting) {

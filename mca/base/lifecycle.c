@@ -85,6 +85,9 @@ void opal__component_consider(opal__component *component, opal__wish wish) {
 static void release(opal__component *component) {
     opal__component_unload(component);
     component->holds = false;
+    /* A reload may have found it in another directory while it ran, or in none. */
+    component->file = component->installed =
+        component->installed ? component->installed : component->file;
 }
 
 void opal__component_stop(opal__component *component) {

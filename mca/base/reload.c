@@ -153,8 +153,11 @@ static void note_better(opal__plan *plan, const opal__framework *framework) {
 
 /* `fresh` is what a restart would find in place of a component, or NULL. */
 static void note_component(opal__plan *plan, opal__component *each, opal__component *fresh) {
-    if (each->holds && each->parent)
-        each->installed = each->parent->installed;
+    if (each->holds && each->parent) {
+        const opal__component *code =
+            opal__component_find(each->framework, opal__span_of(each->parent->self.name));
+        each->installed = code ? code->installed : NULL;
+    }
     if (each->holds && opal__component_is_replaced(each)) {
         if (fresh && !opal__component_read(fresh) && fresh->problem)
             note(plan, each, true,

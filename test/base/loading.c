@@ -200,6 +200,25 @@ START_TEST(a_plugin_added_later_is_found_by_a_reload) {
 }
 END_TEST
 
+START_TEST(a_plugin_that_left_the_path_while_it_ran_can_be_asked_for_again) {
+    install();
+    opal_context *context = demo_context((opal_context_options){
+        .component_path = test_folder(), .user_file = test_file("user", "")});
+    opal_module *module = winner(context);
+    test_file("user", "mca_base_component_path =");
+    char news[1024] = "";
+    ASSERT_OK(opal_context_reload(context, note, news));
+    ASSERT_CONTAINS(news,
+                    "!demo/plug keeps its old code until a restart: its file has been removed");
+    opal_module_drop(module, OPAL_FAIL(OPAL_ERR_SYSTEM, "worn out"));
+    ASSERT_REFUSED(opal_framework_require(demo_open(context, "demo"), "plug", &module),
+                   OPAL_ERR_DAMAGED, "worn out");
+    ASSERT_OK(opal_context_reload(context, note, news));
+    ASSERT_CONTAINS(news, "demo/plug is gone");
+    opal_context_destroy(context);
+}
+END_TEST
+
 #ifndef _WIN32
 START_TEST(whoever_loads_a_plugin_gets_the_installed_file) {
     char path[600], news[1024] = "";
@@ -241,6 +260,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, damage_anywhere_is_described_and_runs_no_code);
     tcase_add_loop_test(group, a_plugin_replaced_after_its_manifest_was_read_is_used, 0, 2);
     tcase_add_test(group, a_plugin_added_later_is_found_by_a_reload);
+    tcase_add_test(group, a_plugin_that_left_the_path_while_it_ran_can_be_asked_for_again);
 #ifndef _WIN32 /* it knows a DLL by its path */
     tcase_add_loop_test(group, whoever_loads_a_plugin_gets_the_installed_file, 0, 2);
 #endif
