@@ -51,8 +51,11 @@ void made_up_link(made_up *worker, int peer, uint64_t instance, const char *tran
 char *made_up_reply(const made_up *worker, size_t *length) {
     static char bytes[sizeof(opal__top_reply) + sizeof(made_up)];
     const opal_snapshot *snapshot = &worker->snapshot;
-    opal__top_reply head = {OPAL_TOP_VERSION, snapshot->request_count, snapshot->unmatched_count,
-                            snapshot->peer_count, *snapshot};
+    opal__top_reply head = {.version = OPAL_TOP_VERSION,
+                            .requests = snapshot->request_count,
+                            .unmatched = snapshot->unmatched_count,
+                            .peers = snapshot->peer_count,
+                            .snapshot = *snapshot};
     head.snapshot.request_count += worker->unlisted;
     char *end = mempcpy(bytes, &head, sizeof head);
     end = mempcpy(end, worker->requests, head.requests * sizeof(opal_pending));

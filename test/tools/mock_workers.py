@@ -9,11 +9,13 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Callable, Optional
+from typing import Callable, Optional, Sequence
 
 from top_terminal import Session
 
 NOBODY = 65534
+VERSION, HEAD = 2, "4I2iIiQq3Q3PQ2I"
+Counter = tuple[int, bytes, bytes]  # its value, kind and name
 Answer = Callable[[socket.socket], object]
 
 
@@ -46,13 +48,16 @@ def end(*listeners: socket.socket) -> None:
         listener.close()
 
 
-def idle_reply(rank: int, version: int = 1) -> bytes:
-    return struct.pack("4I2iIiQq3Q3P", version, 0, 0, 0, rank, 0, 0, 0, rank + 1, 10**10, *[0] * 6)
+def idle_reply(rank: int, version: int = VERSION, context: int = 1,
+               counters: Sequence[Counter] = (), unlisted: int = 0) -> bytes:
+    head = struct.pack(HEAD, version, 0, 0, 0, rank, 0, 0, 0, rank + 1, 10**10, *[0] * 6,
+                       context, len(counters), len(counters) + unlisted)
+    return head + b"".join(struct.pack("q8s80s", *counter) for counter in counters)
 
 
 def waiting_reply(rank: int) -> bytes:
     """A call has long been waiting for a message from the worker itself."""
-    head = struct.pack("4I2iIiQq3Q3P", 1, 1, 0, 0, rank, 0, 0, 1, rank + 1, 10**10, 1, *[0] * 5)
+    head = struct.pack(HEAD, VERSION, 1, 0, 0, rank, 0, 0, 1, rank + 1, 10**10, 1, *[0] * 8)
     return head + struct.pack("3i4x3i?Qq2Q", rank, 7, 0, 1, 0, 0, True, 0, 10**10, 0, 0)
 
 
@@ -105,7 +110,7 @@ def check_bad_replies(job: bytes) -> None:
         asker.recv(1)
 
     answers: list[Optional[Answer]] = [
-        says(idle_reply(0)), says(idle_reply(1, version=2)), says(idle_reply(2)[:-1]),
+        says(idle_reply(0)), says(idle_reply(1, version=1)), says(idle_reply(2)[:-1]),
         says(idle_reply(3) + bytes(150000)), never_closes, says(b""), None, None,
         lambda _: end(listeners.pop())]
     listeners = [listen(address(rank, job), answer) for rank, answer in enumerate(answers)]
@@ -136,13 +141,41 @@ def check_second_answer(job: bytes) -> None:
 def check_hostile_text(with_json: bool) -> None:
     with open("/proc/self/comm", "wb") as command:
         command.write(b"a\033[2J\n:\"\xff")
-    listener = listen(address(0, b"\033]0;x\a\xc2\x9b:\"\\%d" % os.getpid()), says(idle_reply(0)))
+    reply = idle_reply(0, counters=[(-1, b"\033" * 8, b"\033[5m\n:\"" + b"\xff" * 73)])
+    listener = listen(address(0, b"\033]0;x\a\xc2\x9b:\"\\%d" % os.getpid()), says(reply))
     for style in ["--once", "--parsable"] + ["--json"] * with_json:
         text = top(style)
-        assert b"x1b]0;x" in text and b"x1b[2J" in text, text
+        assert b"x1b]0;x" in text and b"x1b[2J" in text and b"x1b[5m" in text, text
         assert re.fullmatch(rb"[ -~\n]*", text), text
         assert style != "--json" or json.loads(text)["job"][0]["worker"][0]["state"] == "idle"
     end(listener)
+
+
+def check_counters(job: bytes) -> None:
+    """Ranks 0 and 2 share a context. Rank 3's reply has too many counters."""
+    def growing(asker: socket.socket) -> None:
+        counters = [(time.monotonic_ns() // 10**6, b"events", b"a_ticks"), (-3, b"level", b"a_now")]
+        asker.send(idle_reply(1, context=8, counters=counters, unlisted=5))
+
+    shared = [(3 << 20, b"bytes", b"b_read"), (2500000, b"time", b"b_busy")]
+    answers = [says(idle_reply(0, context=7, counters=shared)), growing,
+               says(idle_reply(2, context=7, counters=shared)),
+               says(idle_reply(3, context=9, counters=shared * 257))]
+    listeners = [listen(address(rank, job), answer) for rank, answer in enumerate(answers)]
+    text = top("--once")
+    assert re.search(rb"workers 0, 2\n.*\n +b_read +3(\.0)? MiB\n +b_busy +2.500ms\n", text), text
+    assert re.search(rb"worker 1\n.*\n.*\n +a_now +-3\n +and 5 more\n", text), text
+    assert text.count(b"Counters of") == 2 and b"unreadable" in text, text
+    lines = top("--parsable").splitlines()
+    for line in (b"job:0:worker:2:context:%016x" % 7, b"context:0:id:%016x" % 7,
+                 b"context:0:counter:0:name:b_read", b"context:0:counter:0:kind:bytes",
+                 b"context:0:counter:0:value:3145728", b"context:1:counter_count:7"):
+        assert line in lines, lines
+
+    live = Session(str(os.getpid()))
+    live.until(rb"\[1;1HCounters of .*? a_ticks +\d+ +(9\d\d|10\d\d)/s\033.*? a_now +-3\033", b"c")
+    live.until(rb"\[ended 0\]", b"q")
+    end(*listeners)
 
 
 def check_few_descriptors(job: bytes) -> None:
@@ -201,6 +234,7 @@ def main() -> None:
         "replies": lambda: check_bad_replies(job),
         "second": lambda: check_second_answer(job),
         "text": lambda: check_hostile_text(sys.argv[2] == "json"),
+        "counters": lambda: check_counters(job),
         "descriptors": lambda: check_few_descriptors(job),
         "live": lambda: check_live_view(job),
         "user": lambda: check_other_user(job, sys.argv[2])}

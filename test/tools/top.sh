@@ -68,10 +68,16 @@ counts twice.out 2 "Job run."
 expect 0 opal_top "$(cat channels.0.pid)"
 holds out "2 of 2 ranks" "UNMATCHED MESSAGE" " WAITED"
 counts out 1 "  Process "
+counts out 1 "Counters of process $(cat channels.0.pid) (hanging_rank), with worker 0"
+counts out 1 "Counters of"
 
 # All of a snapshot is shown, and nothing of a message or an address.
 shows tags "lies unmatched"
-lacks tags.out " WAITED"
+lacks tags.out " WAITED" COUNTER
+holds tags.out --counters
+expect 0 opal_top --counters "${started[tags]}"
+counts out 2 transport_sm_links_unshared
+grep -qE '^  transport_base_bytes_received +23 B$' out || fail "no counter in $(cat out)"
 expect 0 opal_top --verbose "${started[tags]}"
 counts out 2 " WAITED"
 cat out >all
@@ -86,12 +92,16 @@ if can_json; then
     cat out >>all
     python3 - <<'END'
 import json
-[job] = json.load(open("out"))["job"]
+everything = json.load(open("out"))
+[job] = everything["job"]
 first, second = job["worker"]
 [peer] = [peer for peer in first["peer"] if peer["id"] == 1]
 assert [finding["kind"] for finding in job["finding"]] == ["deadlock", "mismatch"], job
 assert first["request"][0]["age_ns"] > 1e8 and peer["waited_ns"] > 1e8, first
 assert peer["instance"] == second["instance"] and first["unmatched"][0]["channel"] == 3, job
+[context] = [each for each in everything["context"] if each["id"] == first["context"]]
+assert {"name": "transport_base_links", "kind": "level", "value": 1} in context["counter"], context
+assert context["pid"] == first["pid"] and context["counter_count"] == len(context["counter"])
 END
 fi
 lacks all payload

@@ -9,6 +9,7 @@ check() {
 check replies
 check descriptors
 check live
+check counters
 check second
 if can_json; then check text json; else check text plain; fi
 if python3 -c 'import os; assert os.getuid() == 0; os.setuid(65534)' 2>/dev/null; then

@@ -1,4 +1,5 @@
-/* A worker's reply. Once it is taken, its numbers are in range and its texts are safe to show. */
+/* A worker's reply. Once it is taken, its numbers are in range and its texts are safe to show,
+ * except those of its counters. */
 #include "tools/common/survey.h"
 
 #include "opal/util/clock.h"
@@ -32,9 +33,11 @@ static bool head_is_sound(const surveyed *worker, const opal__top_reply *head, s
     return head->requests <= OPAL_TOP_PENDING_MOST && head->requests <= snapshot->request_count &&
            head->unmatched <= OPAL_TOP_PENDING_MOST &&
            head->unmatched <= snapshot->unmatched_count && head->peers <= OPAL_TOP_PEERS_MOST &&
-           head->peers <= snapshot->peer_count &&
+           head->peers <= snapshot->peer_count && head->counters <= OPAL_TOP_COUNTERS_MOST &&
+           head->counters <= head->counter_count &&
            length == sizeof *head + (head->requests + head->unmatched) * sizeof(opal_pending) +
-                         head->peers * sizeof(opal_peer_summary) &&
+                         head->peers * sizeof(opal_peer_summary) +
+                         head->counters * sizeof(opal__top_counter) &&
            snapshot->id == worker->id && snapshot->instance == worker->instance &&
            snapshot->ranks >= 0 && snapshot->ranks <= OPAL_PEER_MAX + 1 && snapshot->waiting >= 0 &&
            snapshot->idle >= 0;
@@ -92,6 +95,10 @@ opal_status survey_take_reply(surveyed *worker, const void *bytes, size_t length
     worker->traffic = traffic_of(reply);
     worker->contact = CONTACT_ANSWERED;
     return OPAL_OK;
+}
+
+const opal__top_counter *survey_counters(const surveyed *worker) {
+    return (const opal__top_counter *)(worker->reply->snapshot.peers + worker->reply->peers);
 }
 
 const opal_peer_summary *survey_peer(const surveyed *worker, int peer) {

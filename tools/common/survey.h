@@ -85,11 +85,15 @@ void survey_escape(char *to, const char *text, size_t most);
 
 #define SURVEY_REPLY_MOST                                                                 \
     (sizeof(opal__top_reply) + 2 * (size_t)OPAL_TOP_PENDING_MOST * sizeof(opal_pending) + \
-     OPAL_TOP_PEERS_MOST * sizeof(opal_peer_summary))
+     OPAL_TOP_PEERS_MOST * sizeof(opal_peer_summary) +                                    \
+     OPAL_TOP_COUNTERS_MOST * sizeof(opal__top_counter))
 
 /* Validates a reply, and sets the worker's `contact`. A good one is copied to `reply`. This fails
  * only when memory has run out. */
 opal_status survey_take_reply(surveyed *worker, const void *bytes, size_t length);
+
+/* The counters in the worker's reply. Their texts need survey_escape(). */
+const opal__top_counter *survey_counters(const surveyed *worker);
 
 /* A peer in the worker's reply, or NULL. */
 const opal_peer_summary *survey_peer(const surveyed *worker, int peer);

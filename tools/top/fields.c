@@ -1,4 +1,5 @@
-/* --parsable and --json: all of each snapshot, and the diagnosis. Times are in nanoseconds. */
+/* --parsable and --json: all of each snapshot, the diagnosis and the counters. Times are in
+ * nanoseconds. */
 #include "tools/top/top.h"
 
 #include "tools/common/phrases.h"
@@ -25,8 +26,8 @@ static void put_count(info_writer *out, const char *key, uint64_t count) {
 }
 
 /* As text, since not every reader of JSON keeps 64 bits of a number. */
-static void put_instance(info_writer *out, uint64_t instance) {
-    info_text(out, "instance", instance ? phrase_of("%016" PRIx64, instance).text : NULL);
+static void put_id(info_writer *out, const char *key, uint64_t id) {
+    info_text(out, key, id ? phrase_of("%016" PRIx64, id).text : NULL);
 }
 
 static void put_pending(info_writer *out, const wait_job *job, const opal_pending *pending,
@@ -51,7 +52,7 @@ static void put_peer(info_writer *out, const opal_peer_summary *peer) {
     info_open(out, NULL);
     info_number(out, "id", peer->peer);
     info_text(out, "state", top_peer_state(peer->state));
-    put_instance(out, peer->instance);
+    put_id(out, "instance", peer->instance);
     info_value(out, "transport", peer->transport);
     put_count(out, "messages_sent", peer->messages_sent);
     put_count(out, "bytes_sent", peer->bytes_sent);
@@ -63,6 +64,7 @@ static void put_peer(info_writer *out, const opal_peer_summary *peer) {
 
 static void put_snapshot(info_writer *out, const wait_job *job, const opal__top_reply *reply) {
     const opal_snapshot *snapshot = &reply->snapshot;
+    put_id(out, "context", reply->context);
     info_number(out, "ranks", snapshot->ranks);
     info_bool(out, "thread_safe", snapshot->flags & OPAL_WORKER_THREAD_SAFE);
     info_bool(out, "one_host", snapshot->flags & OPAL_WORKER_ONE_HOST);
@@ -92,7 +94,7 @@ static void put_worker(info_writer *out, const wait_node *node) {
     info_number(out, "id", worker->id);
     info_number(out, "pid", worker->process);
     info_value(out, "command", worker->command);
-    put_instance(out, worker->instance);
+    put_id(out, "instance", worker->instance);
     info_text(out, "state", top_state(node));
     if (worker->contact == CONTACT_ANSWERED)
         put_snapshot(out, node->job, worker->reply);
@@ -114,6 +116,24 @@ static void put_finding(info_writer *out, const finding *found) {
     info_close(out);
 }
 
+static void put_context(info_writer *out, const top_context *context) {
+    info_open(out, NULL);
+    put_id(out, "id", context->id);
+    info_number(out, "pid", context->process);
+    info_value(out, "command", context->workers[0]->command);
+    put_count(out, "counter_count", context->whole_count);
+    info_open_list(out, "counter");
+    for (size_t i = 0; i < context->count; i++) {
+        info_open(out, NULL);
+        info_value(out, "name", context->counters[i].name);
+        info_value(out, "kind", context->counters[i].kind);
+        info_number(out, "value", context->counters[i].value);
+        info_close(out);
+    }
+    info_close(out);
+    info_close(out);
+}
+
 void top_write_fields(const top_view *view, info_writer *out) {
     info_open_list(out, "job");
     for (size_t i = 0; i < view->found.graph.job_count; i++) {
@@ -131,5 +151,9 @@ void top_write_fields(const top_view *view, info_writer *out) {
         info_close(out);
         info_close(out);
     }
+    info_close(out);
+    info_open_list(out, "context");
+    for (size_t i = 0; i < view->contexts.count; i++)
+        put_context(out, &view->contexts.list[i]);
     info_close(out);
 }

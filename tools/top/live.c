@@ -81,9 +81,10 @@ static void draw_page(screen *self, const char *text, int width) {
     }
     char status[128];
     int last = self->top + self->page < lines ? self->top + self->page : lines;
-    int length = snprintf(status, sizeof status,
-                          "q quit, v details, arrows scroll | workers: %zu | lines %d-%d of %d",
-                          self->view->all.count, self->top + 1, last, lines);
+    int length =
+        snprintf(status, sizeof status,
+                 "q quit, v details, c counters, arrows scroll | workers: %zu | lines %d-%d of %d",
+                 self->view->all.count, self->top + 1, last, lines);
     fputs(CSI "7m", stdout);
     draw_line(self->page, status, length, width);
     fputs(CSI "m", stdout);
@@ -130,6 +131,10 @@ static size_t press(screen *self, const char *keys) {
     }
     self->quit |= *keys == 'q';
     self->view->verbose ^= *keys == 'v';
+    if (*keys == 'c') {
+        self->view->counters = !self->view->counters;
+        self->top = 0; /* where they appear */
+    }
     return 1;
 }
 

@@ -19,13 +19,15 @@ static const char help[] =
     "\n"
     "  --once           print the table once; the default unless the output is a terminal\n"
     "  -v, --verbose    list each worker's requests, unmatched messages and peers\n"
+    "  -c, --counters   list the counters of libopal and of its host, for each context\n"
     "  --parsable       print all of that once, as lines of colon-separated fields\n"
     "  --json           print all of that once, as JSON\n"
     "  --help, --version\n"
     "\n"
     "With PIDs, it shows only the jobs of those processes and their descendants, and\n"
-    "lists those processes' own workers as --verbose does.\n"
-    "Keys: q quits, v switches --verbose, and the arrows, Page Up and Page Down scroll.\n"
+    "lists those processes' own workers as --verbose and --counters do.\n"
+    "Keys: q quits, v switches --verbose, c switches --counters, and the arrows, Page Up\n"
+    "and Page Down scroll.\n"
     "The exit status is 0 whatever the diagnosis, and 1 if opal_top itself fails.\n";
 
 typedef struct top_options {
@@ -37,6 +39,8 @@ typedef struct top_options {
 opal_status top_refresh(top_view *view, int64_t patience) {
     diagnosis_release(&view->found);
     opal_status status = survey_ask(&view->all, patience);
+    if (status == OPAL_OK)
+        status = top_contexts_renew(&view->contexts, &view->all);
     return status == OPAL_OK ? diagnosis_make(&view->all, &view->found) : status;
 }
 
@@ -53,14 +57,12 @@ static opal_status parse_process(const char *word, pid_t *process) {
 
 static opal_status parse(int argc, char **argv, top_options *options, top_view *view,
                          pid_t *processes) {
-    static const struct option known[] = {{"once", no_argument, NULL, 'o'},
-                                          {"verbose", no_argument, NULL, 'v'},
-                                          {"parsable", no_argument, NULL, INFO_PARSABLE},
-                                          {"json", no_argument, NULL, INFO_JSON},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {"version", no_argument, NULL, 'V'},
-                                          {NULL, 0, NULL, 0}};
-    for (int option; (option = getopt_long_only(argc, argv, "hvV", known, NULL)) != -1;) {
+    static const struct option known[] = {
+        {"once", no_argument, NULL, 'o'},       {"verbose", no_argument, NULL, 'v'},
+        {"counters", no_argument, NULL, 'c'},   {"parsable", no_argument, NULL, INFO_PARSABLE},
+        {"json", no_argument, NULL, INFO_JSON}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},    {NULL, 0, NULL, 0}};
+    for (int option; (option = getopt_long_only(argc, argv, "chvV", known, NULL)) != -1;) {
         switch (option) {
         case INFO_PARSABLE:
         case INFO_JSON:
@@ -73,6 +75,9 @@ static opal_status parse(int argc, char **argv, top_options *options, top_view *
             break;
         case 'v':
             view->verbose = true;
+            break;
+        case 'c':
+            view->counters = true;
             break;
         case 'h':
             options->text = help;
@@ -134,6 +139,7 @@ int main(int argc, char **argv) {
     if (status != OPAL_OK)
         fprintf(stderr, "opal_top: %s\n", opal_last_error());
     diagnosis_release(&view.found);
+    top_contexts_release(&view.contexts);
     survey_release(&view.all);
     free(processes);
     return status == OPAL_OK ? EXIT_SUCCESS : EXIT_FAILURE;

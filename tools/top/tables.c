@@ -206,11 +206,11 @@ static void print_findings(const finding *found, int width, FILE *out) {
     }
 }
 
-static bool wants_details(const top_view *view, const surveyed *worker) {
+static bool is_named(const top_view *view, pid_t process) {
     for (size_t i = 0; i < view->all.process_count; i++)
-        if (view->all.processes[i] == worker->process)
+        if (view->all.processes[i] == process)
             return true;
-    return view->verbose;
+    return false;
 }
 
 static void print_job(const top_view *view, size_t index, top_layout layout, FILE *out) {
@@ -233,7 +233,7 @@ static void print_job(const top_view *view, size_t index, top_layout layout, FIL
     grid_print(&(grid){columns, OPAL_COUNT(columns), job->count, fill_worker, &rows}, 2,
                layout.width, out);
     for (size_t i = 0; i < job->count; i++)
-        if (wants_details(view, job->members[i].worker))
+        if (view->verbose || is_named(view, job->members[i].worker->process))
             print_details(&job->members[i], layout.width, out);
     if (!layout.live && findings) {
         fputc('\n', out);
@@ -241,7 +241,26 @@ static void print_job(const top_view *view, size_t index, top_layout layout, FIL
     }
 }
 
+static void print_counters_after_jobs(const top_view *view, top_layout layout, FILE *out) {
+    bool any = false;
+    for (size_t i = 0; i < view->contexts.count; i++) {
+        if (view->counters || is_named(view, view->contexts.list[i].process)) {
+            fputc('\n', out);
+            top_print_counters(&view->contexts.list[i], layout, out);
+            any = true;
+        }
+    }
+    if (view->contexts.count && !any && !layout.live)
+        fprintf(out, "\nopal_top --counters adds each process's counters.\n");
+}
+
 void top_print(const top_view *view, top_layout layout, FILE *out) {
+    /* Below a large job, the key would seem to do nothing. */
+    bool counters_first = layout.live && view->counters;
+    for (size_t i = 0; counters_first && i < view->contexts.count; i++) {
+        top_print_counters(&view->contexts.list[i], layout, out);
+        fputc('\n', out);
+    }
     if (view->found.graph.job_count == 0)
         fprintf(out, "No libopal worker of %s is running on this machine.\n",
                 view->all.process_count ? "those processes" : "yours");
@@ -250,4 +269,6 @@ void top_print(const top_view *view, top_layout layout, FILE *out) {
             fputc('\n', out);
         print_job(view, i, layout, out);
     }
+    if (!counters_first)
+        print_counters_after_jobs(view, layout, out);
 }

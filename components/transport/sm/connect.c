@@ -77,14 +77,19 @@ void opal__sm_socket_free(sm_socket *socket) {
     free(socket);
 }
 
-/* Closes a stranger, and tells it opal_last_error(). */
+static void drop(sm_socket *stranger) {
+    opal_count(&sm_counters_of(stranger->endpoint)->connections_dropped, 1);
+    opal__sm_socket_free(stranger);
+}
+
+/* Drops a stranger, and tells it opal_last_error(). */
 static void refuse(sm_socket *socket) {
     sm_packet head = {.kind = SM_REFUSAL};
     struct iovec parts[] = {{&head, sizeof head},
                             {(void *)opal_last_error(), strlen(opal_last_error())}};
     sendmsg(socket->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = OPAL_COUNT(parts)},
             MSG_NOSIGNAL);
-    opal__sm_socket_free(socket);
+    drop(socket);
 }
 
 static void on_socket(opal_watch *watch, unsigned events);
@@ -259,7 +264,7 @@ static void hear_stranger(sm_socket *socket) {
     if (socket->waits)
         memcpy(socket->greeting, first.greeting, sizeof socket->greeting);
     else
-        opal__sm_socket_free(socket);
+        drop(socket);
 }
 
 static void on_socket(opal_watch *watch, unsigned events) {
@@ -306,8 +311,10 @@ static opal_status accept_one(sm_endpoint *endpoint) {
                              : OPAL_FAIL_ERRNO("cannot accept a peer (see `ulimit -n`)");
     socket->watch.fd = fd;
     pid_t process;
-    if (fd < 0 || !opal__process_is_our_user(fd, &process)) {
+    if (fd < 0) {
         opal__sm_socket_free(socket);
+    } else if (!opal__process_is_our_user(fd, &process)) {
+        drop(socket);
     } else if (opal_watch_set(endpoint->base, &socket->watch, OPAL_READABLE)) {
         opal_log(endpoint->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
                  opal_last_error());

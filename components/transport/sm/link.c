@@ -11,6 +11,7 @@ sm_link *opal__sm_link_create(opal_link *base) {
     link->base = base;
     link->endpoint = base->endpoint->state;
     link->endpoint->links++;
+    opal_count(&sm_counters_of(link->endpoint)->links, 1);
     opal__list_init(&link->in_active);
     opal__list_init(&link->in_awaiting);
     sm_count_unpolled(link->endpoint, 1);
@@ -82,6 +83,7 @@ void opal__sm_disconnect(opal_link *base) {
     if (!link->reads_ring || opal__list_empty(&link->in_active))
         sm_count_unpolled(endpoint, -1);
     endpoint->links--;
+    opal_count(&sm_counters_of(endpoint)->links, -1);
     opal__list_remove(&link->in_active);
     opal__list_remove(&link->in_awaiting);
     opal__map_clear(&link->fetches_by_id, NULL);

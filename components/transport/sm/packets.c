@@ -67,6 +67,7 @@ void opal__sm_packets_flush(sm_link *link) {
         opal__sm_packet_send(link, (sm_packet){.kind = SM_UNSHARED}, reason, strlen(reason), -1)) {
         link->due &= ~(1U << SM_UNSHARED);
         /* Only now is it sure that the cause was not just the peer's end. */
+        opal_count(&sm_counters_of(link->endpoint)->links_unshared, 1);
         if (!link->endpoint->warned_unshared)
             opal_log(link->endpoint->component, OPAL_LOG_WARNING,
                      "messages with rank %d go through a socket, which is slower: %s",
@@ -191,6 +192,7 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
         if (link->writes_ring || link->reads_ring || link->due)
             return false;
         stay_on_socket(link, bytes, length);
+        opal_count(&sm_counters_of(link->endpoint)->links_unshared, 1);
         return true;
     case SM_RINGS:
         if (!link->segment || link->reads_ring)

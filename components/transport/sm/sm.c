@@ -176,13 +176,17 @@ static opal_status sm_open(opal_endpoint *base) {
     return status;
 }
 
-static opal_status query(opal_component *self, const char *hint, int *priority) {
-    (void)hint;
-    (void)priority;
+static opal_status validate(opal_component *self) {
     const sm_config *config = self->config;
     if (config->bulk == SM_BULK_SPLIT && !config->process_vm)
         return OPAL_FAIL(OPAL_ERR_SETTING,
                          "transport_sm_bulk = split needs transport_sm_process_vm");
+    return OPAL_OK;
+}
+
+static opal_status query(opal_component *self, const char *hint, int *priority) {
+    (void)hint;
+    (void)priority;
     opal_framework *shmem;
     opal_module *winner;
     opal_status status = opal_framework_open(self->context, "shmem", &shmem);
@@ -209,6 +213,8 @@ static opal_status init(opal_component *self) {
     return opal_module_add(self, NULL, &ops, sizeof ops, NULL);
 }
 
-OPAL_COMPONENT(transport, sm, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 50, OPAL_THREAD_SAFE,
-               "Shared memory between one user's processes on one machine", SM_PARAMS, .init = init,
-               .query = query);
+OPAL_COMPONENT(
+    transport, sm, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 50,
+    OPAL_THREAD_SAFE | OPAL_SAFE_TO_LOAD,
+    "Shared memory between one user's processes on one machine" OPAL_COUNTERS(SM_COUNTERS),
+    SM_PARAMS, .validate = validate, .query = query, .init = init);

@@ -41,6 +41,13 @@
       "pull, to finish a receive while its sender is busy, and for puts and gets")
 typedef OPAL_CONFIG(SM_PARAMS) sm_config;
 
+#define SM_COUNTERS(C)                                                      \
+    C(level, links, "Links that are up now")                                \
+    C(events, links_unshared,                                               \
+      "Links left on their slower socket, since no memory could be shared") \
+    C(events, connections_dropped, "Incoming connections that were strange or refused")
+typedef OPAL_COUNTER_SET(SM_COUNTERS) sm_counters;
+
 _Static_assert((int)SM_PAYLOAD_MAX >= OPAL_SEND_LEAST, "every transport takes that much");
 
 enum { SM_BULK_AUTO, SM_BULK_PIPELINE, SM_BULK_SPLIT };
@@ -157,6 +164,10 @@ typedef struct sm_endpoint {
 } sm_endpoint;
 
 /* ---- sm.c ---- */
+
+static inline sm_counters *sm_counters_of(const sm_endpoint *endpoint) {
+    return endpoint->component->counters;
+}
 
 /* A link is polled while it is active and reads from its ring. This counts those that are not. */
 OPAL_INLINE void sm_count_unpolled(sm_endpoint *endpoint, int change) {

@@ -26,13 +26,24 @@ void opal__tcp_close_watch(tcp_endpoint *tcp, opal_watch *watch) {
 
 /* ---- The timer, which runs only while something has a deadline ---- */
 
+static void set_timer(const tcp_endpoint *tcp, int64_t time) {
+    struct itimerspec when = {.it_value = {time / 1000000000, (long)(time % 1000000000)}};
+    timerfd_settime(tcp->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+void opal__tcp_fire_timer(const tcp_endpoint *tcp) {
+    set_timer(tcp, 1); /* 0 would stop it */
+}
+
 void opal__tcp_wake_by(tcp_endpoint *tcp, int64_t time) {
     time += TIMER_GRAIN - time % TIMER_GRAIN;
     if (time >= tcp->wake_at)
         return;
     tcp->wake_at = time;
-    struct itimerspec when = {.it_value = {time / 1000000000, (long)(time % 1000000000)}};
-    timerfd_settime(tcp->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+    set_timer(tcp, time);
+    /* That may have undone the firing by a thread that has changed the settings. */
+    if (opal_config(tcp->base->module->component) != tcp->config)
+        opal__tcp_fire_timer(tcp);
 }
 
 static void timer_ready(opal_watch *watch, unsigned events) {
@@ -43,6 +54,7 @@ static void timer_ready(opal_watch *watch, unsigned events) {
         return; /* it was set again since it fired */
     tcp->wake_at = INT64_MAX;
     int64_t now = opal__now();
+    opal__tcp_settings_tick(tcp);
     opal__tcp_listen_tick(tcp, now);
     opal__tcp_connect_tick(tcp, now);
     opal__tcp_health_tick(tcp, now);
@@ -75,12 +87,14 @@ static opal_status start_endpoint(tcp_endpoint *tcp, const tcp_network *network)
     tcp->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     if (tcp->timer.fd < 0)
         return OPAL_FAIL_ERRNO("cannot create a timer%s", tcp_remedy(errno));
+    opal__tcp_settings_follow(tcp);
     opal_status status = opal_watch_set(tcp->base, &tcp->timer, OPAL_READABLE);
     return status == OPAL_OK ? opal__tcp_listen(tcp) : status;
 }
 
 static void close_endpoint(opal_endpoint *endpoint) {
     tcp_endpoint *tcp = endpoint->state;
+    opal__tcp_settings_unfollow(tcp);
     opal__tcp_listen_end(tcp);
     opal__tcp_encryption_end(tcp);
     opal__tcp_close_watch(tcp, &tcp->timer);
@@ -96,19 +110,21 @@ static opal_status open_endpoint(opal_endpoint *endpoint) {
     if (!tcp)
         return OPAL_FAIL_MEMORY();
     *tcp = (tcp_endpoint){.base = endpoint,
-                          .config = component->config,
+                          .config = opal_config(component),
+                          .counters = component->counters,
                           .polls = 1,
                           .timer = {.fd = -1, .ready = timer_ready},
                           .wake_at = INT64_MAX};
-    opal__list *lists[] = {&tcp->due,       &tcp->polled,  &tcp->deferred, &tcp->connectors,
-                           &tcp->ungreeted, &tcp->claimed, &tcp->unacked};
+    opal__list *lists[] = {&tcp->due,        &tcp->polled,    &tcp->deferred,
+                           &tcp->connectors, &tcp->ungreeted, &tcp->claimed,
+                           &tcp->unacked,    &tcp->started,   &tcp->in_component};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
     endpoint->state = tcp;
     endpoint->eager_limit = tcp->config->eager_limit;
     endpoint->piece_least = PIECE_LEAST;
 
-    opal_status status = start_endpoint(tcp, component->state);
+    opal_status status = start_endpoint(tcp, &((tcp_component *)component->state)->network);
     if (status != OPAL_OK)
         close_endpoint(endpoint);
     return status;
@@ -159,17 +175,14 @@ static const opal_transport_ops ops = {.open = open_endpoint,
 /* ---- The component ---- */
 
 static opal_status choose_interfaces(opal_component *self, tcp_network *network) {
-    const tcp_config *config = self->config;
+    const tcp_config *config = opal_config(self);
     char unmatched[1024] = "";
     opal_status status = opal__tcp_network_choose(network, config->if_include, config->if_exclude,
                                                   unmatched, sizeof unmatched);
     if (status != OPAL_OK)
         return status;
     if (*unmatched)
-        opal_log(
-            self, OPAL_LOG_WARNING,
-            "no interface that is up and has an address matches %s in transport_tcp_if_include",
-            unmatched);
+        opal_log(self, OPAL_LOG_WARNING, TCP_UNMATCHED, unmatched);
     if (network->usable > WIRE_ADDRS_MAX && network->locals[WIRE_ADDRS_MAX].has_carrier)
         opal_log(
             self, OPAL_LOG_WARNING,
@@ -180,14 +193,11 @@ static opal_status choose_interfaces(opal_component *self, tcp_network *network)
 }
 
 static opal_status init(opal_component *self) {
-    const tcp_config *config = self->config;
-    if (config->port_max && config->port_max < config->port_min)
-        return OPAL_FAIL(OPAL_ERR_SETTING,
-                         "transport_tcp_port_max (%d) is below transport_tcp_port_min (%d)",
-                         config->port_max, config->port_min);
-    tcp_network *network = self->state = calloc(1, sizeof *network);
-    if (!network)
+    tcp_component *state = self->state = calloc(1, sizeof *state);
+    if (!state)
         return OPAL_FAIL_MEMORY();
+    opal__list_init(&state->endpoints);
+    tcp_network *network = &state->network;
     opal_status status = opal__tcp_network_scan(network);
     if (status == OPAL_OK)
         status = choose_interfaces(self, network);
@@ -204,12 +214,14 @@ static opal_status init(opal_component *self) {
 }
 
 static void close_component(opal_component *self) {
-    tcp_network *network = self->state;
-    if (network)
-        free(network->locals);
-    free(network);
+    tcp_component *state = self->state;
+    if (state)
+        free(state->network.locals);
+    free(state);
 }
 
-OPAL_COMPONENT(transport, tcp, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 10, OPAL_THREAD_SAFE,
-               "TCP over IPv4 and IPv6, with TLS 1.3 beyond loopback", TCP_PARAMS, .init = init,
-               .close = close_component);
+OPAL_COMPONENT(transport, tcp, OPAL_TRANSPORT_ABI, OPAL_LIBRARY_VERSION, 10,
+               OPAL_THREAD_SAFE | OPAL_SAFE_TO_LOAD,
+               "TCP over IPv4 and IPv6, with TLS 1.3 beyond loopback" OPAL_COUNTERS(TCP_COUNTERS),
+               TCP_PARAMS, .validate = opal__tcp_validate, .init = init,
+               .changed = opal__tcp_settings_changed, .close = close_component);

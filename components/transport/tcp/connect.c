@@ -36,8 +36,8 @@ typedef struct attempt {
     tcp_rank rank;
     stage stage;
     int64_t started;
-    int64_t deadline; /* while it is connecting or probing */
-    const char *why;  /* it failed or was passed over; if NULL, see `error` */
+    int64_t probe_deadline;
+    const char *why; /* it failed or was passed over; if NULL, see `error` */
     int error;
     bool was_late, warned;
     tcp_handshake handshake;
@@ -64,6 +64,12 @@ static bool has_deadline(const attempt *path) {
     return path->stage == CONNECTING || path->stage == PROBING;
 }
 
+static int64_t deadline_of(const attempt *path) {
+    return path->stage == PROBING
+               ? path->probe_deadline
+               : path->started + path->connector->link->tcp->config->connect_timeout;
+}
+
 static bool leaves_loopback(const attempt *path) {
     return !opal__tcp_is_loopback(&path->addr.ip);
 }
@@ -75,6 +81,7 @@ static void hang_up(attempt *path) {
 
 static void give_up(attempt *path, const char *why, int error) {
     hang_up(path);
+    opal_count(&path->connector->link->tcp->counters->addresses_failed, 1);
     path->stage = FAILED;
     path->why = why;
     path->error = error;
@@ -111,7 +118,7 @@ static void probe(attempt *path) {
         return;
     }
     path->stage = PROBING;
-    path->deadline = opal__deadline(timeout < PROBE_WAIT ? timeout : PROBE_WAIT);
+    path->probe_deadline = opal__deadline(timeout < PROBE_WAIT ? timeout : PROBE_WAIT);
     watch_for(path, OPAL_WRITABLE);
 }
 
@@ -197,7 +204,6 @@ static void start(attempt *path) {
     path->stage = CONNECTING;
     path->received = 0;
     path->started = opal__now();
-    path->deadline = path->started + tcp->config->connect_timeout;
     path->connector->next_at = path->started + STAGGER;
     greet(path);
 }
@@ -336,7 +342,7 @@ static opal_status advance(tcp_connector *connector, int64_t now) {
         if (path->stage == UNTRIED)
             opal__tcp_wake_by(tcp, connector->next_at);
         else if (has_deadline(path))
-            opal__tcp_wake_by(tcp, path->deadline);
+            opal__tcp_wake_by(tcp, deadline_of(path));
         under_way |= is_under_way(path);
         on_loopback |= path->stage == GREETED && !leaves_loopback(path);
     }
@@ -388,10 +394,23 @@ void opal__tcp_connect_tick(tcp_endpoint *tcp, int64_t now) {
         tcp_connector *connector = OPAL_CONTAINER(node, tcp_connector, node);
         for (size_t i = 0; i < connector->count; i++) {
             attempt *path = &connector->attempts[i];
-            if (has_deadline(path) && now >= path->deadline)
+            if (has_deadline(path) && now >= deadline_of(path))
                 expire(path);
         }
         advance_or_fail(connector, now);
+    }
+}
+
+void opal__tcp_connect_retune(tcp_endpoint *tcp) {
+    OPAL_LIST_EACH (node, &tcp->connectors) {
+        const tcp_connector *connector = OPAL_CONTAINER(node, tcp_connector, node);
+        for (size_t i = 0; i < connector->count; i++) {
+            const attempt *path = &connector->attempts[i];
+            if (is_under_way(path))
+                opal__tcp_tune_new(tcp, path->watch.fd);
+            if (path->stage == GREETED)
+                opal__tcp_tune_greeted(tcp, path->watch.fd);
+        }
     }
 }
 

@@ -20,18 +20,23 @@ static void lock(void) {
     pthread_mutex_lock(&mutex);
 }
 
-static void unlock(void) {
+void opal__tcp_unlock(void) {
     pthread_mutex_unlock(&mutex);
 }
 
 static void forget_parents_links(void) {
     OPAL_LIST_EACH (node, &links)
         opal__list_leave(node);
-    unlock();
+    opal__tcp_unlock();
 }
 
 static void prepare_for_forks(void) {
-    pthread_atfork(lock, unlock, forget_parents_links);
+    pthread_atfork(lock, opal__tcp_unlock, forget_parents_links);
+}
+
+void opal__tcp_lock(void) {
+    pthread_once(&once, prepare_for_forks);
+    lock();
 }
 
 /* Whether a link is connected, and over a path that can lose packets. */
@@ -42,18 +47,17 @@ static bool is_exposed(const tcp_link *link) {
 void opal__tcp_exit_add(tcp_link *link) {
     if (!is_exposed(link))
         return;
-    pthread_once(&once, prepare_for_forks);
-    lock();
+    opal__tcp_lock();
     opal__list_append(&links, &link->at_exit);
-    unlock();
+    opal__tcp_unlock();
 }
 
 void opal__tcp_exit_remove(tcp_link *link) {
     if (!is_exposed(link))
         return;
-    lock();
+    opal__tcp_lock();
     opal__list_leave(&link->at_exit);
-    unlock();
+    opal__tcp_unlock();
 }
 
 /* Other threads may still be using the links. It reads only their descriptors, which stay open and
@@ -66,5 +70,5 @@ __attribute__((destructor)) static void await_acknowledgements(void) {
         while (opal__tcp_send_state(fd).in_flight > 0 && opal__now() < deadline)
             poll(NULL, 0, 1);
     }
-    unlock();
+    opal__tcp_unlock();
 }

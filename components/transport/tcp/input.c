@@ -17,6 +17,8 @@ static bool reject(tcp_link *link, const char *what) {
 static void report_end(tcp_link *link, int error) {
     tcp_text far = opal__tcp_text(link->remote);
     errno = link->error ? link->error : error;
+    bool silent = errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH;
+    opal_count(&link->tcp->counters->partitions, silent);
     if (link->tls && opal__tcp_tls_failure(link->tls))
         opal_last_error_set(
             "TLS failed on the connection to %s (%s); its bytes may have been changed on the way",
@@ -27,7 +29,7 @@ static void report_end(tcp_link *link, int error) {
             far.text);
     else if (errno == 0 || errno == EPIPE || errno == ECONNRESET)
         opal_last_error_set("%s closed the connection", far.text);
-    else if (errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH)
+    else if (silent)
         opal_last_error_set_errno("%s stayed silent for transport_tcp_partition_timeout, so its "
                                   "machine or the network is down",
                                   far.text);

@@ -193,7 +193,7 @@ tcp_link *opal__tcp_link_create(tcp_endpoint *tcp) {
         return NULL;
     *link = (tcp_link){.watch = {.fd = -1, .ready = link_ready}, .tcp = tcp};
     opal__list *lists[] = {&link->due,      &link->polled,      &link->unacked, &link->at_exit,
-                           &link->fetching, &link->unrequested, &link->serving};
+                           &link->fetching, &link->unrequested, &link->serving, &link->started};
     for (size_t i = 0; i < OPAL_COUNT(lists); i++)
         opal__list_init(lists[i]);
     return link;
@@ -204,6 +204,8 @@ void opal__tcp_link_start(tcp_link *link, int fd, tcp_tls *tls) {
     link->watch.fd = fd;
     link->phase = TCP_UP;
     link->tcp->started_count++;
+    opal__list_append(&link->tcp->started, &link->started);
+    opal_count(&link->tcp->counters->links, 1);
     link->local = opal__tcp_local_addr(fd);
     link->remote = opal__tcp_remote_addr(fd);
     opal__tcp_tune_linked(fd);
@@ -220,7 +222,11 @@ void opal__tcp_link_break(tcp_link *link, int error) {
 }
 
 static void retire(tcp_link *link) {
-    link->tcp->started_count -= link->phase == TCP_UP || link->phase == TCP_BROKEN;
+    if (link->phase == TCP_UP || link->phase == TCP_BROKEN) {
+        link->tcp->started_count--;
+        opal__list_leave(&link->started);
+        opal_count(&link->tcp->counters->links, -1);
+    }
     link->phase = TCP_DOWN;
     stop_polling(link);
     set_due(link, false);

@@ -12,19 +12,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    UNGREETED_MAX = 64,
-    CLAIMED_MAX = 256,
-    ACCEPTS_AT_ONCE = 16,
-    FIRST_UNPRIVILEGED_PORT = 1024
-};
+enum { UNGREETED_MAX = 64, CLAIMED_MAX = 256, ACCEPTS_AT_ONCE = 16 };
 
 typedef struct incoming {
     opal_watch watch;
     opal__list node; /* in the endpoint's `ungreeted`, `claimed` or `deferred` */
     tcp_endpoint *tcp;
     tcp_link *link; /* made after the greeting and before the admission, which cannot be undone */
-    int64_t deadline;
+    int64_t arrived;
     bool is_claimed;
     unsigned char nonce[TLS_NONCE_SIZE]; /* of its claim */
     tcp_handshake handshake;
@@ -33,6 +28,16 @@ typedef struct incoming {
 } incoming;
 
 /* ---- Admitting ---- */
+
+static int64_t deadline_of(const incoming *conn) {
+    return conn->arrived + conn->tcp->config->greeting_timeout;
+}
+
+/* With no deadline, it is the kernel that notices if the peer's machine goes silent. */
+static void tune_claimed(const incoming *conn) {
+    opal__tcp_tune_new(conn->tcp, conn->watch.fd);
+    opal__tcp_tune_greeted(conn->tcp, conn->watch.fd);
+}
 
 static void refuse(incoming *conn, wire_opening reason) {
     unsigned char reply[WIRE_REPLY_SIZE] = {0};
@@ -58,6 +63,7 @@ static void forget(incoming *conn) {
 
 static void drop(incoming *conn, const char *why) {
     if (why) {
+        opal_count(&conn->tcp->counters->connections_dropped, 1);
         tcp_text from = opal__tcp_text(opal__tcp_remote_addr(conn->watch.fd));
         opal_log(conn->tcp->base->module->component, OPAL_LOG_INFO,
                  "dropped a connection from %s: %s", from.text, why);
@@ -78,7 +84,7 @@ static incoming *oldest_of(const opal__list *list) {
 /* A fresh claim keeps its descriptor, or two peers could take one from each other for ever. */
 bool opal__tcp_drop_ungreeted(tcp_endpoint *tcp) {
     incoming *conn = oldest_of(&tcp->ungreeted), *claim = oldest_of(&tcp->claimed);
-    if (!conn && claim && opal__now() >= claim->deadline)
+    if (!conn && claim && opal__now() >= deadline_of(claim))
         conn = claim;
     if (conn)
         drop_as_late(conn);
@@ -161,9 +167,7 @@ static bool take_claim(incoming *conn) {
     conn->is_claimed = true;
     opal__list_append(&tcp->claimed, &conn->node);
     tcp->claimed_count++;
-    /* With no deadline, it is the kernel that notices if the peer's machine goes silent. */
-    opal__tcp_tune_new(tcp, conn->watch.fd);
-    opal__tcp_tune_greeted(tcp, conn->watch.fd);
+    tune_claimed(conn);
     return true;
 }
 
@@ -239,9 +243,8 @@ static void add_incoming(const tcp_listener *listener, int fd, tcp_addr from) {
         close(fd);
         return;
     }
-    *conn = (incoming){.watch = {.fd = fd, .ready = incoming_ready},
-                       .tcp = tcp,
-                       .deadline = opal__now() + tcp->config->greeting_timeout};
+    *conn = (incoming){
+        .watch = {.fd = fd, .ready = incoming_ready}, .tcp = tcp, .arrived = opal__now()};
     opal__list_append(&tcp->ungreeted, &conn->node);
     tcp->ungreeted_count++;
     bool stays_on_loopback = listener->on_loopback && opal__tcp_is_loopback(&from.ip);
@@ -250,7 +253,7 @@ static void add_incoming(const tcp_listener *listener, int fd, tcp_addr from) {
     if (opal_watch_set(tcp->base, &conn->watch, OPAL_READABLE) != OPAL_OK)
         drop(conn, "its socket cannot be watched");
     else if (read_hello(conn))
-        opal__tcp_wake_by(tcp, conn->deadline);
+        opal__tcp_wake_by(tcp, deadline_of(conn));
     if (tcp->ungreeted_count > UNGREETED_MAX)
         opal__tcp_drop_ungreeted(tcp);
 }
@@ -295,12 +298,23 @@ static void listener_ready(opal_watch *watch, unsigned events) {
 void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now) {
     OPAL_LIST_EACH (node, &tcp->ungreeted) {
         incoming *conn = OPAL_CONTAINER(node, incoming, node);
-        if (now < conn->deadline) {
-            opal__tcp_wake_by(tcp, conn->deadline);
+        if (now < deadline_of(conn)) {
+            opal__tcp_wake_by(tcp, deadline_of(conn));
             break;
         }
         if (read_hello(conn))
             drop_as_late(conn);
+    }
+}
+
+void opal__tcp_listen_retune(tcp_endpoint *tcp) {
+    const opal__list *lists[] = {&tcp->claimed, &tcp->deferred};
+    for (size_t i = 0; i < OPAL_COUNT(lists); i++) {
+        OPAL_LIST_EACH (node, lists[i]) {
+            const incoming *conn = OPAL_CONTAINER(node, incoming, node);
+            if (conn->is_claimed)
+                tune_claimed(conn);
+        }
     }
 }
 
@@ -330,7 +344,7 @@ static opal_status listen_on(const tcp_endpoint *tcp, tcp_ip ip, int *fd) {
     if (least && !most)
         most = UINT16_MAX;
     else if (most && !least)
-        least = most < FIRST_UNPRIVILEGED_PORT ? 1 : FIRST_UNPRIVILEGED_PORT;
+        least = most < TCP_FIRST_UNPRIVILEGED_PORT ? 1 : TCP_FIRST_UNPRIVILEGED_PORT;
 
     /* Workers that start at different ports seldom need a second try. */
     int count = most - least + 1;

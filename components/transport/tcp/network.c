@@ -153,7 +153,7 @@ static bool list_names(const char *list, const tcp_local *local) {
     return false;
 }
 
-static opal_status validate_list(const char *name, const char *list) {
+opal_status opal__tcp_list_validate(const char *name, const char *list) {
     opal__span rest = opal__span_of(list), item;
     while (opal__span_next(&rest, ',', &item)) {
         tcp_range range;
@@ -199,11 +199,6 @@ static void allow_each(tcp_network *network, const char *include, const char *ex
 
 opal_status opal__tcp_network_choose(tcp_network *network, const char *include, const char *exclude,
                                      char *unmatched, size_t size) {
-    opal_status status = validate_list("transport_tcp_if_include", include);
-    if (status == OPAL_OK)
-        status = validate_list("transport_tcp_if_exclude", exclude);
-    if (status != OPAL_OK)
-        return status;
     if (network->count == 0)
         return OPAL_FAIL(OPAL_DECLINED, "no network interface is up and has an address");
 

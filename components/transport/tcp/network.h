@@ -60,11 +60,16 @@ typedef struct tcp_network {
 /* Finds the addresses of the interfaces that are up; none is usable yet. Free `locals`. */
 opal_status opal__tcp_network_scan(tcp_network *network);
 
+/* Checks the syntax of a list of interfaces, which is the parameter `name`. */
+opal_status opal__tcp_list_validate(const char *name, const char *list);
+
 /* Makes usable what `include` names and `exclude` does not, with the addresses that have no carrier
  * last. An empty `include` names all that have carrier. Items of `include` that name nothing are
- * appended to `unmatched`. Fails if an item is malformed or nothing is left. */
+ * appended to `unmatched`. Fails if nothing is left. */
 opal_status opal__tcp_network_choose(tcp_network *network, const char *include, const char *exclude,
                                      char *unmatched, size_t size);
+#define TCP_UNMATCHED \
+    "no interface that is up and has an address matches %s in transport_tcp_if_include"
 
 /* The classes of a peer's addresses, best first. */
 typedef enum tcp_rank {

@@ -1,6 +1,7 @@
 /* What the files of the tcp transport share.
  *
- *   component.c   parameters, modules, the endpoint and its timer
+ *   component.c   modules, the endpoint and its timer
+ *   settings.c    validating the parameters, and taking up new time-outs
  *   network.c     interfaces, and the ranking of a peer's addresses
  *   connect.c     outgoing connections, until they are answered
  *   listen.c      incoming connections, until they are admitted
@@ -23,34 +24,49 @@
 
 #include <sys/uio.h>
 
-#define TCP_PARAMS(P)                                                                             \
-    P(string, if_include, "", 1,                                                                  \
-      "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "    \
-      "loopback alone under opal_run and with no launcher")                                       \
-    P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")      \
-    P(bool, encrypt, "true", 1,                                                                   \
-      "Encrypt every link that leaves loopback, with TLS. Set it to false, on both sides, only "  \
-      "for a network that you trust")                                                             \
-    P(int, port_min, "0", 2,                                                                      \
-      "The lowest port to listen on. With both bounds 0 the system chooses" OPAL_RANGE("0",       \
-                                                                                       "65535"))  \
-    P(int, port_max, "0", 2,                                                                      \
-      "The highest port to listen on, or 0 for no bound" OPAL_RANGE("0", "65535"))                \
-    P(duration, partition_timeout, "60s", 2,                                                      \
-      "How long a peer's machine may stay silent before the link fails" OPAL_RANGE("2s", "900s")) \
-    P(duration, connect_timeout, "20s", 3,                                                        \
-      "How long each of a peer's addresses may take to accept a connection" OPAL_RANGE("10ms",    \
-                                                                                       "900s"))   \
-    P(duration, greeting_timeout, "10s", 6,                                                       \
-      "How long an incoming connection may stay silent before it is dropped" OPAL_RANGE("10ms",   \
-                                                                                        "900s"))  \
-    P(size, eager_limit, "64k", 4,                                                                \
-      "The longest message that is sent before its receive is posted" OPAL_RANGE("64", "256k"))   \
-    P(bool, batch, "true", 5,                                                                     \
-      "Hold all but the first of a burst of short non-blocking sends until the next test or "     \
+#define TCP_PARAMS(P)                                                                            \
+    P(string, if_include, "", 1,                                                                 \
+      "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "   \
+      "loopback alone under opal_run and with no launcher")                                      \
+    P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")     \
+    P(bool, encrypt, "true", 1,                                                                  \
+      "Encrypt every link that leaves loopback, with TLS. Set it to false, on both sides, only " \
+      "for a network that you trust")                                                            \
+    P(int, port_min, "0", 2,                                                                     \
+      "The lowest port to listen on. With both bounds 0 the system chooses" OPAL_RANGE("0",      \
+                                                                                       "65535")) \
+    P(int, port_max, "0", 2,                                                                     \
+      "The highest port to listen on, or 0 for no bound" OPAL_RANGE("0", "65535"))               \
+    P(duration, partition_timeout, "60s", 2,                                                     \
+      "How long a peer's machine may stay silent before the link fails" OPAL_RANGE("2s", "900s") \
+          OPAL_LIVE)                                                                             \
+    P(duration, connect_timeout, "20s", 3,                                                       \
+      "How long each of a peer's addresses may take to accept a connection" OPAL_RANGE(          \
+          "10ms", "900s") OPAL_LIVE)                                                             \
+    P(duration, greeting_timeout, "10s", 6,                                                      \
+      "How long an incoming connection may stay silent before it is dropped" OPAL_RANGE(         \
+          "10ms", "900s") OPAL_LIVE)                                                             \
+    P(size, eager_limit, "64k", 4,                                                               \
+      "The longest message that is sent before its receive is posted" OPAL_RANGE("64", "256k"))  \
+    P(bool, batch, "true", 5,                                                                    \
+      "Hold all but the first of a burst of short non-blocking sends until the next test or "    \
       "wait, and write them together")
 
 typedef OPAL_CONFIG(TCP_PARAMS) tcp_config;
+
+#define TCP_COUNTERS(C)                                                                         \
+    C(level, links, "Links that are up now")                                                    \
+    C(events, addresses_failed, "Addresses of peers to which no connection could be made")      \
+    C(events, connections_dropped, "Incoming connections that were silent, strange or refused") \
+    C(events, partitions, "Links that have failed since the peer's machine was silent")
+typedef OPAL_COUNTER_SET(TCP_COUNTERS) tcp_counters;
+
+typedef struct tcp_component {
+    tcp_network network;
+    opal__list endpoints; /* under opal__tcp_lock() */
+} tcp_component;
+
+enum { TCP_FIRST_UNPRIVILEGED_PORT = 1024 };
 
 /* Room for the longest message, behind a batch of short ones. */
 enum { TCP_BATCH_MAX = 32 << 10, TCP_BUFFER_SIZE = WIRE_MESSAGE_MAX + TCP_BATCH_MAX };
@@ -96,7 +112,7 @@ typedef struct tcp_listener {
 
 struct tcp_endpoint {
     opal_endpoint *base;
-    const tcp_config *config;
+    const tcp_config *config; /* as of the last opal__tcp_settings_tick() */
 
     opal__list due;      /* links with work that no watch would announce */
     opal__list polled;   /* active links, which `progress` reads without waiting for a watch */
@@ -120,6 +136,10 @@ struct tcp_endpoint {
     opal__list unacked;    /* links with bytes that the peer's kernel may not have acknowledged */
     int64_t check_at;      /* when those are next checked */
     unsigned ungreeted_count, claimed_count;
+
+    opal__list started; /* the links of `started_count` */
+    opal__list in_component;
+    tcp_counters *counters;
 
     tcp_network network; /* this endpoint's own copy */
     size_t listener_count;
@@ -184,6 +204,8 @@ typedef struct tcp_link {
     bool owes_drained;    /* `send` has answered OPAL_PENDING */
     bool wakes_when_sent; /* the socket counts as writable only when all its bytes are sent */
     bool ack_requested;   /* the last frame was a WIRE_ACK_REQUEST */
+
+    opal__list started; /* its place in the endpoint's list */
 } tcp_link;
 
 /* What tcp keeps in a transfer's scratch space. */
@@ -218,12 +240,25 @@ static inline bool tcp_would_block(int error) {
 
 /* ---- component.c ---- */
 
-/* Has the three `tick` functions called at that time or soon after. They may run earlier too, so
+/* Has the `tick` functions called at that time or soon after. They may run earlier too, so
  * each asks again for what it still needs. */
 void opal__tcp_wake_by(tcp_endpoint *tcp, int64_t time);
 
+/* Has them called at once. Any thread may call this. */
+void opal__tcp_fire_timer(const tcp_endpoint *tcp);
+
 /* Ends a watch and closes its descriptor, if it has one. */
 void opal__tcp_close_watch(tcp_endpoint *tcp, opal_watch *watch);
+
+/* ---- settings.c ---- */
+
+opal_status opal__tcp_validate(opal_component *self);
+void opal__tcp_settings_changed(opal_component *self, const void *before);
+
+/* From `follow` to `unfollow`, a change of the settings fires the endpoint's timer. */
+void opal__tcp_settings_follow(tcp_endpoint *tcp);
+void opal__tcp_settings_unfollow(tcp_endpoint *tcp);
+void opal__tcp_settings_tick(tcp_endpoint *tcp);
 
 /* ---- connect.c ---- */
 
@@ -231,12 +266,18 @@ opal_status opal__tcp_connect(tcp_link *link, const void *address, size_t length
 void opal__tcp_connect_end(tcp_link *link);
 void opal__tcp_connect_tick(tcp_endpoint *tcp, int64_t now);
 
+/* Gives the outgoing connections a new partition_timeout. */
+void opal__tcp_connect_retune(tcp_endpoint *tcp);
+
 /* ---- listen.c ---- */
 
 /* Listens on the usable addresses, and publishes them. */
 opal_status opal__tcp_listen(tcp_endpoint *tcp);
 void opal__tcp_listen_end(tcp_endpoint *tcp);
 void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now);
+
+/* Gives the incoming connections a new partition_timeout. */
+void opal__tcp_listen_retune(tcp_endpoint *tcp);
 
 /* Tries again to admit one deferred connection, or all after `readmit` was set. */
 bool opal__tcp_admit_deferred(tcp_endpoint *tcp);
@@ -434,6 +475,10 @@ void opal__tcp_health_watch(tcp_link *link);
 void opal__tcp_health_tick(tcp_endpoint *tcp, int64_t now);
 
 /* ---- exit.c ---- */
+
+/* The one lock for what threads share. A forked child finds it free. */
+void opal__tcp_lock(void);
+void opal__tcp_unlock(void);
 
 /* From `add` to `remove`, exit() waits for the link's packets to be acknowledged. */
 void opal__tcp_exit_add(tcp_link *link);

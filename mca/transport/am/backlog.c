@@ -123,6 +123,7 @@ static void release(opal_request *public, void *arg) {
     opal__am *am = opal__am_of(request->worker);
     if (request->status != OPAL_OK && request->status != OPAL_DECLINED) {
         am->lost++;
+        opal_count(&request->worker->counters->messages_lost, 1);
         am->last_lost = receiver->peer->link.peer;
         am->loss = request->status;
     }

@@ -92,6 +92,8 @@ static void end(opal__peer *peer, opal_status failure) {
 
 void opal__peer_fail(opal__peer *peer, opal_status failure) {
     const opal_worker_options *options = &peer->worker->options;
+    opal__worker_counters *counters = peer->worker->counters;
+    opal_count(peer->dialing.chosen ? &counters->peers_lost : &counters->peers_unreachable, 1);
     if (options->lost && failure == OPAL_ERR_PEER_GONE)
         options->lost(options->lookup_arg, peer->link.peer);
     end(peer, failure);

@@ -70,6 +70,7 @@ static void set_text(char **place, const char *text) {
 
 /* Adds opal_last_error() to the account of the failed attempts. */
 static void note_failure(opal__peer *peer) {
+    opal_count(&peer->worker->counters->connect_failures, 1);
     opal_last_error_set("%s%s%s: %s", peer->dialing.attempts ? peer->dialing.attempts : "",
                         peer->dialing.attempts ? "; " : "", opal__endpoint_name(endpoint_of(peer)),
                         opal_last_error());
@@ -182,6 +183,8 @@ opal_status opal__peer_use(opal_worker *worker, int id, opal__peer **peer) {
 }
 
 void opal__link_disconnect(opal__peer *peer) {
+    if (peer->link.endpoint && peer->dialing.chosen && !peer->link.endpoint->to_self)
+        opal_count(&peer->worker->counters->links, -1);
     if (peer->link.endpoint)
         endpoint_of(peer)->ops->disconnect(&peer->link);
     clear_link(peer);
@@ -243,6 +246,10 @@ void opal_link_up(opal_link *link) {
     peer->state = OPAL__LINKED;
     peer->dialing.chosen = endpoint_of(peer);
     opal__queue_start(peer);
+    if (!link->endpoint->to_self) {
+        opal_count(&peer->worker->counters->links, 1);
+        opal_count(&peer->worker->counters->links_made, 1);
+    }
     opal_log(link->endpoint->module->component, OPAL_LOG_INFO, "links rank %d to %s %d",
              peer->worker->options.id, opal__id_word(link->peer), link->peer);
 }
@@ -314,26 +321,38 @@ bool opal__link_may_lose(const opal__peer *peer) {
            (!peer->link.leads || peer->dialing.tried != 1U << index_of(endpoint_of(peer)));
 }
 
+/* The peer that has sent a greeting, if it may have a link. OPAL_AGAIN: ask again later. */
+static opal_status recognise(opal__endpoint *endpoint, const unsigned char *greeting,
+                             opal__peer **peer) {
+    opal_worker *worker = endpoint->worker;
+    if (!opal__secret_equals(greeting + OPAL_IDENTITY_SIZE, worker->self.token))
+        return OPAL_FAIL(OPAL_ERR_PERMISSION, "it does not hold this worker's address");
+    opal__identity identity;
+    opal_status status;
+    opal__endpoint_use(endpoint);
+    if ((status = opal__identity_read(greeting, &identity)) ||
+        (status = opal__peer_meet(worker, &identity, peer))) {
+        if (status != OPAL_AGAIN)
+            opal_log(endpoint->base.module->component, OPAL_LOG_WARNING,
+                     "a peer is turned away: %s", opal_last_error());
+        return status;
+    }
+    if ((*peer)->state >= OPAL__BROKEN || identity.id == worker->options.id)
+        return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d has been given up", identity.id);
+    return OPAL_OK;
+}
+
 opal_status opal_endpoint_admit(opal_endpoint *base,
                                 const unsigned char greeting[OPAL_GREETING_SIZE],
                                 unsigned char answer[OPAL_ANSWER_SIZE], opal_link **link) {
     opal__endpoint *endpoint = (opal__endpoint *)base;
     opal_worker *worker = endpoint->worker;
-    if (!opal__secret_equals(greeting + OPAL_IDENTITY_SIZE, worker->self.token))
-        return OPAL_FAIL(OPAL_ERR_PERMISSION, "it does not hold this worker's address");
-    opal__identity identity;
     opal__peer *peer;
-    opal_status status;
-    opal__endpoint_use(endpoint);
-    if ((status = opal__identity_read(greeting, &identity)) ||
-        (status = opal__peer_meet(worker, &identity, &peer))) {
-        if (status != OPAL_AGAIN)
-            opal_log(base->module->component, OPAL_LOG_WARNING, "a peer is turned away: %s",
-                     opal_last_error());
+    opal_status status = recognise(endpoint, greeting, &peer);
+    if (status && status != OPAL_AGAIN)
+        opal_count(&worker->counters->greetings_refused, 1);
+    if (status)
         return status;
-    }
-    if (peer->state >= OPAL__BROKEN || identity.id == worker->options.id)
-        return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d has been given up", identity.id);
     if (ours_goes_first(peer, endpoint))
         return base->links_at_once
                    ? OPAL_FAIL(OPAL_ERR_EXISTS, "the two are linked by another transport already")

@@ -5,6 +5,7 @@
 
 void opal__shortage_note(opal_worker *worker) {
     opal__shortage *shortage = &worker->shortage;
+    opal_count(&worker->counters->shortages, 1);
     *shortage->cause = '\0';
     opal__append(shortage->cause, sizeof shortage->cause, "%s", opal_last_error());
 }

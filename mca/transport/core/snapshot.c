@@ -152,6 +152,7 @@ opal_status opal__snapshot_take(opal_worker *worker, size_t most, opal_snapshot 
     }
     opal__collector collector = {.worker = worker, .most = most, .tick = opal__tick()};
     opal__note_activity(worker, collector.tick);
+    opal__traffic_publish(worker);
     snapshot->waiting = add_waits(&collector);
     OPAL_EACH_PROTOCOL(list, worker, &collector);
     OPAL_LIST_EACH (node, &worker->peers.all) {

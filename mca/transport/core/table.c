@@ -105,6 +105,7 @@ void opal__peer_free(opal__peer *peer) {
     for (size_t i = 0; i < OPAL_COUNT(nodes); i++)
         opal__list_remove(nodes[i]);
     peers->count--;
+    opal__traffic_retire(peer);
     release(peer);
 }
 

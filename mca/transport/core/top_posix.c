@@ -8,11 +8,15 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 enum { QUEUE = 8 };
+
+/* The longest reply nearly fills a socket's default buffer. The kernel gives twice this. */
+enum { SEND_BUFFER = 200 << 10 };
 
 static size_t at_most(size_t count, size_t most) {
     return count < most ? count : most;
@@ -33,14 +37,48 @@ static void promote_peers(const opal_snapshot *snapshot, size_t listed) {
     }
 }
 
+typedef struct counter_list {
+    uint32_t listed, count;
+    opal__top_counter items[OPAL_TOP_COUNTERS_MOST];
+} counter_list;
+
+static void add_counter(void *arg, const opal_counter_info *counter) {
+    counter_list *list = arg;
+    size_t length = strlen(counter->name);
+    list->count++;
+    if (list->listed == OPAL_TOP_COUNTERS_MOST || length > sizeof list->items->name)
+        return;
+    opal__top_counter *item = &list->items[list->listed++];
+    *item = (opal__top_counter){.value = counter->value};
+    memcpy(item->kind, counter->kind, strnlen(counter->kind, sizeof item->kind));
+    memcpy(item->name, counter->name, length);
+}
+
+/* A forked child has counters of its own, in a context with its parent's id. */
+static uint64_t context_of(const opal_worker *worker) {
+    const opal__transport_state *state = worker->framework->base.state;
+    return state->id + (uint64_t)worker->process;
+}
+
 static void answer(opal_worker *worker, int fd) {
     opal_snapshot *snapshot;
     size_t listed, unmatched;
-    if (opal__snapshot_take(worker, OPAL_TOP_PENDING_MOST, &snapshot, &listed, &unmatched))
+    counter_list *counters = malloc(sizeof *counters);
+    if (!counters ||
+        opal__snapshot_take(worker, OPAL_TOP_PENDING_MOST, &snapshot, &listed, &unmatched)) {
+        free(counters);
         return;
-    opal__top_reply reply = {
-        OPAL_TOP_VERSION, (uint32_t)at_most(listed, OPAL_TOP_PENDING_MOST), (uint32_t)unmatched,
-        (uint32_t)at_most(snapshot->peer_count, OPAL_TOP_PEERS_MOST), *snapshot};
+    }
+    counters->listed = counters->count = 0;
+    opal_context_counters(worker->framework->base.context, add_counter, counters);
+    opal__top_reply reply = {.version = OPAL_TOP_VERSION,
+                             .requests = (uint32_t)at_most(listed, OPAL_TOP_PENDING_MOST),
+                             .unmatched = (uint32_t)unmatched,
+                             .peers = (uint32_t)at_most(snapshot->peer_count, OPAL_TOP_PEERS_MOST),
+                             .snapshot = *snapshot,
+                             .context = context_of(worker),
+                             .counters = counters->listed,
+                             .counter_count = counters->count};
     reply.snapshot.requests = reply.snapshot.unmatched = NULL;
     reply.snapshot.peers = NULL;
     if (reply.peers < snapshot->peer_count)
@@ -48,9 +86,12 @@ static void answer(opal_worker *worker, int fd) {
     struct iovec parts[] = {{&reply, sizeof reply},
                             {(void *)snapshot->requests, reply.requests * sizeof(opal_pending)},
                             {(void *)snapshot->unmatched, reply.unmatched * sizeof(opal_pending)},
-                            {(void *)snapshot->peers, reply.peers * sizeof(opal_peer_summary)}};
+                            {(void *)snapshot->peers, reply.peers * sizeof(opal_peer_summary)},
+                            {counters->items, reply.counters * sizeof(opal__top_counter)}};
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
     sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = OPAL_COUNT(parts)}, MSG_NOSIGNAL);
     opal_snapshot_destroy(snapshot);
+    free(counters);
 }
 
 /* A user namespace shows every user that it lacks under one id, and then only the right to signal

@@ -10,8 +10,30 @@
 
 #include <stdlib.h>
 
+static opal_status open_framework(opal_component *self) {
+    opal__transport_state *state = malloc(sizeof *state);
+    opal_status status = state ? opal__os_random(&state->id, sizeof state->id) : OPAL_FAIL_MEMORY();
+    if (status)
+        free(state);
+    else
+        self->state = state;
+    return status;
+}
+
+static void close_framework(opal_component *self) {
+    free(self->state);
+}
+
 OPAL_FRAMEWORK(transport, OPAL_TRANSPORT_ABI, opal_transport_ops, OPAL_ALL_THAT_WORK,
-               "Messages between processes", OPAL_WORKER_PARAMS, .open = NULL);
+               "Messages between processes" OPAL_NO_INSTANCES OPAL_COUNTERS(OPAL_WORKER_COUNTERS),
+               OPAL_WORKER_PARAMS, .open = open_framework, .close = close_framework);
+
+void opal__worker_update_config(opal_worker *worker) {
+    const opal__worker_config *before = worker->config;
+    worker->config = opal_config(&worker->framework->base);
+    if (worker->config->spin != before->spin)
+        opal__spin_set(&worker->idle.spin, worker->config->spin);
+}
 
 static opal_status check_options(const opal_worker_options *options) {
     if (options->flags &
@@ -177,6 +199,8 @@ static void release(opal_worker *worker) {
     for (size_t i = worker->self.count; i-- > 0;)
         worker->endpoints[i].ops->close(&worker->endpoints[i].base);
 
+    opal__traffic_publish(worker);
+    opal_count(&worker->counters->workers, -1);
     opal__peers_free(worker);
     opal__arrays_free(worker);
     opal__completion_queues_free(worker);
@@ -209,7 +233,9 @@ opal_status opal_worker_create(opal_context *context, const opal_worker_options 
         return OPAL_FAIL_MEMORY();
     opal_context_retain(context);
     worker->framework = framework;
-    worker->config = framework->base.config;
+    worker->config = opal_config(&framework->base);
+    worker->counters = framework->base.counters;
+    opal_count(&worker->counters->workers, 1);
     opal__spin_init(&worker->idle.spin, worker->config->spin, options.local_ranks);
     if ((status = start(worker))) {
         release(worker);
@@ -225,6 +251,7 @@ opal_status opal_worker_create(opal_context *context, const opal_worker_options 
 static opal_status finish(opal_worker *worker) {
     char error[OPAL_LINE_MAX] = "";
     opal_status closed = OPAL_OK;
+    opal__worker_update_config(worker);
     for (int i = 0; !closed && i < OPAL_PROTOCOLS_MAX; i++)
         closed = opal__protocols[i]->close ? opal__protocols[i]->close(worker) : OPAL_OK;
     opal__append(error, sizeof error, "%s", closed ? opal_last_error() : "");

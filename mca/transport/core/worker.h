@@ -4,6 +4,7 @@
 #define OPAL_MCA_TRANSPORT_CORE_WORKER_H
 
 #include "mca/transport/core/address.h"
+#include "mca/transport/core/counters.h"
 #include "mca/transport/core/protocol.h"
 #include "mca/transport/core/work.h"
 #include "mca/transport/wait/state.h"
@@ -16,11 +17,16 @@
     P(size, bsend_buffer, "32m", 2,                                                               \
       "Size of a worker's own buffer for buffered sends; memory is used only as it fills")        \
     P(duration, close_timeout, "10s", 3,                                                          \
-      "How long closing a worker waits for its buffered sends to be delivered")                   \
+      "How long closing a worker waits for its buffered sends to be delivered" OPAL_LIVE)         \
     P(duration, spin, "auto", 5,                                                                  \
       "How long a waiting worker polls before it sleeps; auto is up to 8 ms for a job's rank "    \
-      "that has a core to itself, and at most 50 us otherwise")
+      "that has a core to itself, and at most 50 us otherwise" OPAL_LIVE)
 typedef OPAL_CONFIG(OPAL_WORKER_PARAMS) opal__worker_config;
+
+/* The framework's state in one context. */
+typedef struct opal__transport_state {
+    uint64_t id; /* random; by it opal_top knows which workers share their counters */
+} opal__transport_state;
 
 typedef struct opal__endpoint {
     opal_endpoint base;
@@ -106,7 +112,9 @@ struct opal_worker {
     bool warned_of_window;
 
     opal_framework *framework;
-    const opal__worker_config *config;
+    const opal__worker_config *config; /* as of the last opal__worker_update_config() */
+    opal__worker_counters *counters;
+    opal__published published;
     opal_worker_options options;
     long process;
     opal__list in_all_workers;
@@ -124,6 +132,9 @@ OPAL_INLINE bool opal__is_owner(const opal_worker *worker) {
 OPAL_INLINE bool opal__is_server(const opal_worker *worker) {
     return worker->options.flags & OPAL_WORKER_SERVER;
 }
+
+/* Takes up the live settings. It runs once in each tick in which the worker is used. */
+void opal__worker_update_config(opal_worker *worker);
 
 /* Allocates a zeroed worker or peer, followed by the protocols' states in their order. `states` is
  * the offset of the array that is to point to them, or hold NULL. */

@@ -25,6 +25,7 @@ void opal__buffered_note_loss(opal__peer *peer, size_t count, opal_status cause)
         return;
     opal__tag_peer_of(peer)->lost += count;
     tag->lost += count;
+    opal_count(&peer->worker->counters->messages_lost, (int64_t)count);
     tag->last_lost = peer->link.peer;
     tag->loss = cause;
 }

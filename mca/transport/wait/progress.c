@@ -95,6 +95,8 @@ bool opal__epoll(opal_worker *worker, int timeout) {
     if (tick != progress->tick) {
         opal__note_activity(worker, tick);
         opal__departed_sweep(&worker->peers, SWEPT_IN_A_TICK);
+        opal__traffic_publish_if_due(worker, tick);
+        opal__worker_update_config(worker);
     }
     progress->tick = tick;
     progress->armed = false;
@@ -150,7 +152,10 @@ bool opal__arm(opal_worker *worker) {
         opal__poller_wake_at(worker->progress.poller, worker->progress.postponed_until);
     if (!opal__list_empty(&worker->peers.looking_up))
         opal__poller_wake_at(worker->progress.poller, worker->peers.next_lookup);
-    opal__note_activity(worker, opal__tick());
+    int64_t tick = opal__tick();
+    opal__note_activity(worker, tick);
+    opal__traffic_publish_if_due(worker, tick);
+    opal_count(&worker->counters->sleeps, 1);
     worker->progress.armed = true;
     return true;
 }

@@ -26,16 +26,19 @@ static int64_t clamp(int64_t value, int64_t least, int64_t most) {
 }
 
 void opal__spin_init(opal__spin *spin, int64_t setting, int local_ranks) {
-    *spin = (opal__spin){.local_ranks = local_ranks,
-                         .least = setting,
-                         .brief = setting,
-                         .most = setting,
-                         .probe_gap = PROBE_GAP_LEAST};
+    *spin = (opal__spin){.local_ranks = local_ranks, .probe_gap = PROBE_GAP_LEAST};
+    opal__spin_set(spin, setting);
+}
+
+void opal__spin_set(opal__spin *spin, int64_t setting) {
+    spin->least = spin->brief = spin->most = setting;
     if (setting == OPAL_AUTO) {
-        spin->least = local_ranks ? OPAL__SPIN_SHORT : OPAL__SPIN_SHORT / 4;
+        spin->least = spin->local_ranks ? OPAL__SPIN_SHORT : OPAL__SPIN_SHORT / 4;
         spin->brief = OPAL__SPIN_SHORT;
-        spin->most = local_ranks ? OPAL__SPIN_LONG : OPAL__SPIN_SHORT;
+        spin->most = spin->local_ranks ? OPAL__SPIN_LONG : OPAL__SPIN_SHORT;
     }
+    if (spin->cpus_counted)
+        opal__spin_count_cpus(spin);
 }
 
 /* A CPU set that is smaller than the job proves nothing, since each rank may be bound to a core of

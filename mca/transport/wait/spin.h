@@ -46,6 +46,9 @@ typedef struct opal__spin {
 /* `setting` is transport_base_spin, and `local_ranks` as in opal_worker_options. */
 void opal__spin_init(opal__spin *spin, int64_t setting, int local_ranks);
 
+/* Takes a new setting, also in the middle of a wait. */
+void opal__spin_set(opal__spin *spin, int64_t setting);
+
 /* Reads the CPU set and the quota. Call it once, in the first wait that needs the policy: the host
  * has set its affinity by then. */
 void opal__spin_count_cpus(opal__spin *spin);

@@ -109,6 +109,7 @@ void opal__queue_note_funds(opal__peer *peer, opal__channel *channel) {
 
 /* Moves all that is queued to its channels. False if there was no memory, which ends the link. */
 static bool sort_into_channels(opal__peer *peer) {
+    int64_t moved = 0;
     OPAL_LIST_EACH (node, &peer->wire.queued) {
         opal__channel *channel =
             opal__channel_get(peer, opal__request_at(node)->received.envelope.channel);
@@ -119,7 +120,10 @@ static bool sort_into_channels(opal__peer *peer) {
         if (opal__list_empty(&channel->in_backlog))
             opal__list_append(&peer->wire.backlog, &channel->in_backlog);
         opal__queue_note_funds(peer, channel);
+        moved++;
     }
+    if (moved)
+        opal_count(&peer->worker->counters->credit_waits, moved);
     return true;
 }
 

@@ -38,14 +38,12 @@ START_TEST(one_host_keeps_to_loopback) {
 END_TEST
 
 static const struct {
-    const char *settings[5], *warning; /* empty: it is silent */
+    const char *settings[3], *warning; /* empty: it is silent */
     bool listens;
 } warnings[] = {
     {{"transport_tcp_if_include", "lo,nosuch0"}, "\"nosuch0\" in transport_tcp_if_include", true},
-    {{"transport_tcp_if_include", "127.0.0.0/88"}, "\"127.0.0.0/88\"", false},
     {{"transport_tcp_if_exclude", "nosuch0"}, "", true},
     {{"transport_tcp_if_exclude", "lo"}, "leave no interface", false},
-    {{"transport_tcp_port_min", "9", "transport_tcp_port_max", "8"}, "(8) is below", false},
 };
 
 START_TEST(a_setting_that_misses_is_a_warning) {

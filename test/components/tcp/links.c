@@ -68,11 +68,12 @@ static void expect_partition(party *self, const party *peer, opal_request *reque
     ASSERT_CONTAINS(opal_last_error(), "stayed silent for transport_tcp_partition_timeout");
 }
 
-/* In a network namespace of the test's own, loopback goes down and no packet passes any more. */
+/* In a network namespace of the test's own, loopback goes down and no packet passes any more.
+ * The peers are impatient from the start, and `a` only once its connections exist. */
 START_TEST(a_partition_fails_a_link_in_any_state) {
     if (!enter_network_namespace("a tcp partition"))
         return;
-    party *a = PARTY(0, IMPATIENT), *peers[4];
+    party *a = PARTY(0, "transport_tcp_partition_timeout", "900s"), *peers[4];
     enum { IDLE, WRITTEN, FULL, UNANSWERED };
     for (int i = IDLE; i <= UNANSWERED; i++)
         introduce(a, peers[i] = PARTY(1 + i, IMPATIENT));
@@ -84,6 +85,7 @@ START_TEST(a_partition_fails_a_link_in_any_state) {
     ASSERT_OK(opal_irecv(a->worker, envelope_of(peers[IDLE]), NULL, 0, &idle));
     ASSERT_OK(opal_irecv(a->worker, envelope_of(peers[UNANSWERED]), NULL, 0, &unanswered));
     run_one(a, 10);
+    ASSERT_OK(opal_param_set(a->context, IMPATIENT));
 
     set_loopback(false);
     int64_t cut_at = opal__now();
@@ -95,6 +97,7 @@ START_TEST(a_partition_fails_a_link_in_any_state) {
     if (test_is_long())
         ck_assert_int_lt(opal__now() - cut_at, OPAL_MILLISECONDS(3500));
     end_bulk(&huge, OPAL_ERR_PEER_GONE);
+    ck_assert_int_eq(party_counter(a, "transport_tcp_partitions"), 3);
 }
 END_TEST
 

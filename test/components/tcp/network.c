@@ -92,10 +92,10 @@ END_TEST
 
 START_TEST(bad_settings_are_explained) {
     tcp_network network;
-    ASSERT_REFUSED(choose(&network, "eth0,10.1.0.0/40", ""), OPAL_ERR_SETTING,
-                   "\"10.1.0.0/40\" in transport_tcp_if_include");
-    ASSERT_REFUSED(choose(&network, "", "10.1.0,lo"), OPAL_ERR_SETTING,
-                   "\"10.1.0\" in transport_tcp_if_exclude");
+    ASSERT_REFUSED(opal__tcp_list_validate("ours", "eth0,10.1.0.0/40"), OPAL_ERR_SETTING,
+                   "\"10.1.0.0/40\" in ours");
+    ASSERT_REFUSED(opal__tcp_list_validate("ours", "10.1.0,lo"), OPAL_ERR_SETTING,
+                   "\"10.1.0\" in ours");
     ASSERT_STATUS(choose(&network, "ib0", "192.168.0.0/16"), OPAL_ERR_SETTING);
     ASSERT_CONTAINS(opal_last_error(), "leave no interface; this machine has lo 127.0.0.1/8, eth0");
 }

@@ -63,11 +63,15 @@ void rig_start(rig *self, int fd) {
     *self = (rig){.endpoint.state = &self->tcp,
                   .link.endpoint = &self->endpoint,
                   .config.batch = true,
-                  .tcp = {.base = &self->endpoint, .config = &self->config, .polls = 1}};
+                  .tcp = {.base = &self->endpoint,
+                          .config = &self->config,
+                          .polls = 1,
+                          .counters = &self->counters}};
     opal__list_init(&self->tcp.due);
     opal__list_init(&self->tcp.polled);
     opal__list_init(&self->tcp.deferred);
     opal__list_init(&self->tcp.unacked);
+    opal__list_init(&self->tcp.started);
     tcp_link *link = self->link.state = opal__tcp_link_create(&self->tcp);
     if (!link)
         abort();

@@ -12,6 +12,7 @@ typedef struct rig {
     opal_link link;
     tcp_endpoint tcp;
     tcp_config config;
+    tcp_counters counters;
 
     opal_transfer offered[RIG_TRANSFERS]; /* those with data are on offer */
     /* Optional; its result is that of opal_link_deliver(). */

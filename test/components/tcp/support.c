@@ -37,6 +37,7 @@ party *party_create(int id, unsigned flags, const char *const *settings) {
         ASSERT_OK(opal_param_set(context, settings[0], settings[1]));
     party *self = calloc(1, sizeof *self);
     self->id = id;
+    self->context = context;
     opal_worker_options options = {.size = sizeof options, .flags = flags, .id = id};
     ASSERT_OK(opal_worker_create(context, &options, &self->worker));
     opal_context_destroy(context);
@@ -86,6 +87,12 @@ opal_peer_info info_of(party *self, const party *peer) {
     opal_peer_info info = {.size = sizeof info};
     ASSERT_OK(opal_worker_peer_info(self->worker, peer->id, &info));
     return info;
+}
+
+int64_t party_counter(const party *self, const char *name) {
+    int64_t value;
+    ASSERT_OK(opal_counter_get(self->context, name, &value));
+    return value;
 }
 
 void run_one(party *self, int milliseconds) {

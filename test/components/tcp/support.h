@@ -10,6 +10,7 @@
 /* A worker on self and tcp, with the sockets that it listens on, found among the descriptors. */
 typedef struct party {
     opal_worker *worker;
+    opal_context *context; /* its own, which lasts as long as the worker */
     int id;
     size_t listening;
     int listeners[WIRE_ADDRS_MAX];
@@ -30,6 +31,7 @@ void parties_destroy(void); /* all that are left */
 void introduce(party *one, party *other);
 opal_envelope envelope_of(const party *peer);
 opal_peer_info info_of(party *self, const party *peer);
+int64_t party_counter(const party *self, const char *name);
 
 /* Runs one party, or all, for a while. */
 void run_one(party *self, int milliseconds);

@@ -126,6 +126,58 @@ START_TEST(short_waits_with_work_between_them_never_sleep) {
 }
 END_TEST
 
+static bool has_slept(void *arg) {
+    (void)arg;
+    return sleeps > 0;
+}
+
+static void *stop_spinning(void *arg) {
+    ASSERT_OK(opal_param_set(context, "transport_base_spin", "0s"));
+    return arg;
+}
+
+START_TEST(a_worker_takes_a_new_spin) {
+    rig_open(1, "self", "mmap");
+    sleeps = 0;
+    while (!sleeps)
+        opal_worker_progress(workers[0], OPAL_MILLISECONDS(1));
+    ASSERT_OK(opal_param_set(context, "transport_base_spin", "1h"));
+    for (int64_t tick = opal__tick(); workers[0]->progress.tick <= tick;)
+        opal_worker_progress(workers[0], 0);
+    sleeps = 0;
+    ASSERT_STATUS(opal_worker_wait(workers[0], has_slept, NULL, OPAL_MILLISECONDS(20)),
+                  OPAL_ERR_TIMEOUT);
+
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, stop_spinning, NULL), 0);
+    while (!sleeps)
+        opal_worker_progress(workers[0], OPAL_MILLISECONDS(1));
+    pthread_join(thread, NULL);
+    rig_close();
+}
+END_TEST
+
+/* With the first value the close would outlast the test's time limit. */
+START_TEST(a_close_waits_as_long_as_the_reloaded_file_says) {
+    static const char unread[1 << 20];
+    const char *file =
+        test_file("live.conf", "transport = sm\ntransport_base_close_timeout = 9h\n");
+    context = test_context_with((opal_context_options){.user_file = file});
+    for (int id = 0; id < 2; id++) {
+        opal_worker_options options = {.size = sizeof options, .id = id};
+        ASSERT_OK(opal_worker_create(context, &options, &workers[id]));
+    }
+    int peer;
+    ASSERT_OK(opal_worker_connect(workers[0], opal_worker_address_text(workers[1]), &peer));
+    ASSERT_OK(opal_bsend(workers[0], (opal_envelope){.peer = peer}, unread, sizeof unread));
+    test_file("live.conf", "transport = sm\ntransport_base_close_timeout = 1ms\n");
+    ASSERT_OK(opal_context_reload(context, NULL, NULL));
+    ASSERT_STATUS(opal_worker_destroy(workers[0]), OPAL_ERR_TIMEOUT);
+    opal_worker_destroy(workers[1]);
+    opal_context_destroy(context);
+}
+END_TEST
+
 enum { TRIPS = 300 };
 static opal_worker *shared;
 static atomic_int received;
@@ -177,6 +229,8 @@ Suite *test_suite(void) {
     tcase_add_test(group, sm_links_are_watched_while_they_are_not_polled);
     tcase_add_loop_test(group, waits_that_time_out_add_up_to_a_sleep, 0, 2);
     tcase_add_test(group, short_waits_with_work_between_them_never_sleep);
+    tcase_add_test(group, a_worker_takes_a_new_spin);
+    tcase_add_test(group, a_close_waits_as_long_as_the_reloaded_file_says);
     tcase_add_loop_test(group, a_wait_sees_the_callbacks_of_other_threads, 0, 2);
     return suite;
 }

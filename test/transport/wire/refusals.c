@@ -317,8 +317,17 @@ END_TEST
 START_TEST(sm_settings_that_contradict_each_other) {
     opal_context *context = TEST_CONTEXT("transport", "sm", "transport_sm_bulk", "split",
                                          "transport_sm_process_vm", "false");
-    ASSERT_REFUSED(opal_worker_create(context, NULL, &worker), OPAL_ERR_NOT_FOUND,
+    ASSERT_STATUS(opal_context_check(context, OPAL_CHECK_STRICT), OPAL_ERR_SETTING);
+    ASSERT_CONTAINS(test_log(), "split needs transport_sm_process_vm");
+    ASSERT_REFUSED(opal_worker_create(context, NULL, &worker), OPAL_ERR_SETTING,
                    "split needs transport_sm_process_vm");
+    opal_context_destroy(context);
+}
+END_TEST
+
+START_TEST(a_transport_has_no_instances) {
+    opal_context *context = TEST_CONTEXT("transport_second_instance_of", "tcp");
+    ASSERT_REFUSED(opal_worker_create(context, NULL, &worker), OPAL_ERR_SETTING, "instance");
     opal_context_destroy(context);
 }
 END_TEST
@@ -341,5 +350,6 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_claim_belongs_to_its_worker);
     tcase_add_test(group, requests_that_are_missing_or_unused);
     tcase_add_test(group, sm_settings_that_contradict_each_other);
+    tcase_add_test(group, a_transport_has_no_instances);
     return suite;
 }
