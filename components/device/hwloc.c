@@ -4,10 +4,10 @@
 #include <hwloc.h>
 #include <stdlib.h>
 
-#define PARAMS(P)                                                                           \
-    OPAL_DEVICE_KINDS(P, "machine,package,numa,cache,core,thread,gpu,accelerator,network")  \
-    P(path, topology_file, "", 5,                                                           \
-      "Read the topology from this file, as `lstopo --of xml` writes it, and not from the " \
+#define PARAMS(P)                                                                          \
+    OPAL_DEVICE_KINDS(P, "machine,package,numa,cache,core,thread,gpu,accelerator,network") \
+    P(path, topology_file, "", 5,                                                          \
+      "Read the topology from this file, as lstopo --of xml writes it, and not from the "  \
       "machine")
 typedef OPAL_CONFIG(PARAMS) config;
 
@@ -205,7 +205,7 @@ static opal_status load(hwloc_topology_t topology, const char *file, unsigned ki
         return OPAL_FAIL_ERRNO("broken driver: hwloc cannot discover this machine");
     return OPAL_FAIL(OPAL_ERR_SETTING,
                      "device_hwloc_topology_file names %s, which hwloc cannot read as a topology; "
-                     "write one with `lstopo --of xml`",
+                     "write one with lstopo --of xml",
                      file);
 }
 

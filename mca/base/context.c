@@ -15,7 +15,8 @@
 
 #define PARAMS(P)                                                                                 \
     P(files, param_files, "", 2,                                                                  \
-      "Files to read in place of the user's and the system's; the leftmost wins, and `none` "     \
+      "Files to read in place of the user's and the system's; the leftmost wins, and the word "   \
+      "none "                                                                                     \
       "reads neither" OPAL_SYNONYMS("mca_param_files") OPAL_ENVIRONMENT_ONLY)                     \
     P(files, tune_files, "", 3,                                                                   \
       "Files to read as well, which beat the user's and the system's; the leftmost "              \

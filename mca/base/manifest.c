@@ -53,45 +53,53 @@ bool opal__is_component_name(const char *name) {
     return is_name(name, "_", OPAL_NAME_MOST);
 }
 
-/* The parameter and the counter that the fields at hand belong to. */
-typedef struct rows {
-    opal__param *param;
+/* The manifest, with the parameter and the counter that the fields at hand belong to. */
+typedef struct target {
+    opal__manifest *manifest;
+    opal__param *row;
     opal_counter_info *counter;
-} rows;
+} target;
 
 /* Keeps a field in its place. One with an unknown key has none. */
-static void take_field(opal__manifest *manifest, rows last, char key, const char *text) {
-    opal__param *row = last.param;
-    opal__host *host = &manifest->host;
-    const struct {
-        char key;
-        const char **text;
-    } texts[] = {
-        {'P', &row->name},           {'t', &row->type},          {'d', &row->initial},
-        {'h', &row->help},           {'s', &row->synonyms},      {'o', &row->deprecated},
-        {'<', &row->domain.least},   {'>', &row->domain.most},   {'c', &row->domain.choices},
-        {'F', &manifest->framework}, {'N', &manifest->name},     {'V', &manifest->version},
-        {'S', &manifest->summary},   {'C', &last.counter->name}, {'k', &last.counter->kind},
-        {'?', &last.counter->help},  {'H', &host->name},         {'E', &host->env_prefix},
-        {'U', &host->user_file},     {'Y', &host->system_file},  {'O', &host->override_file},
-        {'L', &host->component_path}};
-    const struct {
-        char key;
-        bool *mark;
-    } marks[] = {{'r', &row->read_only},
-                 {'e', &row->environment_only},
-                 {'v', &row->live},
-                 {'x', &row->secret},
-                 {'q', &row->required},
-                 {'I', &manifest->no_instances},
-                 {'Z', &manifest->no_components}};
-    for (size_t i = 0; i < OPAL_COUNT(texts); i++)
-        if (texts[i].key == key)
-            *texts[i].text = text;
-    for (size_t i = 0; i < OPAL_COUNT(marks); i++)
-        *marks[i].mark |= marks[i].key == key;
-    if (key == 'l')
-        row->level = text[0] && !text[1] ? text[0] - '0' : 0;
+static void take_field(target to, char key, const char *text) {
+    /* clang-format off */
+    switch (key) {
+    case 'F': to.manifest->framework = text; break;
+    case 'N': to.manifest->name = text; break;
+    case 'V': to.manifest->version = text; break;
+    case 'S': to.manifest->summary = text; break;
+    case 'I': to.manifest->no_instances = true; break;
+    case 'Z': to.manifest->no_components = true; break;
+
+    case 'P': to.row->name = text; break;
+    case 't': to.row->type = text; break;
+    case 'd': to.row->initial = text; break;
+    case 'l': to.row->level = text[0] && !text[1] ? text[0] - '0' : 0; break;
+    case 'h': to.row->help = text; break;
+    case 's': to.row->synonyms = text; break;
+    case 'o': to.row->deprecated = text; break;
+    case '<': to.row->domain.least = text; break;
+    case '>': to.row->domain.most = text; break;
+    case 'c': to.row->domain.choices = text; break;
+    case 'r': to.row->read_only = true; break;
+    case 'e': to.row->environment_only = true; break;
+    case 'v': to.row->live = true; break;
+    case 'x': to.row->secret = true; break;
+    case 'q': to.row->required = true; break;
+
+    case 'C': to.counter->name = text; break;
+    case 'k': to.counter->kind = text; break;
+    case '?': to.counter->help = text; break;
+
+    case 'H': to.manifest->host.name = text; break;
+    case 'E': to.manifest->host.env_prefix = text; break;
+    case 'U': to.manifest->host.user_file = text; break;
+    case 'Y': to.manifest->host.system_file = text; break;
+    case 'O': to.manifest->host.override_file = text; break;
+    case 'L': to.manifest->host.component_path = text; break;
+    default: break;
+    }
+    /* clang-format on */
 }
 
 #define EACH_FIELD(at, manifest)                                     \
@@ -99,12 +107,12 @@ static void take_field(opal__manifest *manifest, rows last, char key, const char
          (at) < (manifest)->bytes + (manifest)->head.length; (at) += strlen(at) + 1)
 
 static opal_status read_fields(opal__arena *arena, opal__manifest *manifest) {
-    rows last = {&(opal__param){.name = NULL}, &(opal_counter_info){.name = NULL}};
+    target last = {manifest, &(opal__param){.name = NULL}, &(opal_counter_info){.name = NULL}};
     opal__param **params = &manifest->params;
     opal_counter_info **counters = &manifest->counters;
     EACH_FIELD (at, manifest) {
         if (*at == 'P') {
-            if (!(last.param = *params = opal__arena_alloc(arena, sizeof **params)))
+            if (!(last.row = *params = opal__arena_alloc(arena, sizeof **params)))
                 return OPAL_FAIL_MEMORY();
             **params = (opal__param){.type = "",
                                      .initial = "",
@@ -114,14 +122,14 @@ static opal_status read_fields(opal__arena *arena, opal__manifest *manifest) {
                                      .inherited = "",
                                      .domain = {.least = "", .most = "", .choices = ""},
                                      .in_config = true};
-            params = &last.param->next;
+            params = &last.row->next;
         } else if (*at == 'C') {
             if (!(last.counter = *counters = opal__arena_alloc(arena, sizeof **counters)))
                 return OPAL_FAIL_MEMORY();
             **counters = (opal_counter_info){.kind = "", .help = ""};
             counters = (opal_counter_info **)&last.counter->next;
         }
-        take_field(manifest, last, *at, at + 1);
+        take_field(last, *at, at + 1);
     }
     return OPAL_OK;
 }

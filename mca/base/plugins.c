@@ -27,8 +27,7 @@ static void consider_file(scan *self, const char *folder, const char *file) {
     if (!is_library && !strstr(file, OPAL_OS_PLUGIN_SUFFIX "."))
         return;
     const char *slash = opal__os_is_slash(folder[strlen(folder) - 1]) ? "" : "/";
-    const char *path =
-        opal__intern(context, opal__arena_printf(&self->scratch, "%s%s%s", folder, slash, file));
+    const char *path = opal__intern(context, OPAL_JOIN(&self->scratch, folder, slash, file));
     opal__span stem = {file, is_library ? (size_t)(suffix - file) : 0};
     size_t length = opal__span_skip(&stem, "mca_") ? strcspn(stem.at, "_") : 0;
     if (length == 0 || length + 1 >= stem.length) {

@@ -61,12 +61,12 @@ static void add_framework_rows(opal__arena *arena, opal__manifest *manifest, con
                           .initial = "error",
                           .level = 8,
                           .live = true,
-                          .help = "How much to log; `component` (10) traces the selection"});
+                          .help = "How much to log; 10, or component, traces the selection"});
     if (manifest->no_components)
         return;
     add_row(arena, manifest,
             (opal__param){.name = "hint",
-                          .synonyms = opal__arena_printf(arena, "%s_base_RUNTIME_QUERY_hint", name),
+                          .synonyms = OPAL_JOIN(arena, name, "_base_RUNTIME_QUERY_hint"),
                           .type = "string",
                           .initial = "",
                           .level = 5,
@@ -97,9 +97,8 @@ static void add_component_rows(opal__arena *arena, opal__manifest *manifest, boo
 
 static const char *full_name(const opal__component *component, const char *row) {
     const char *framework = component->framework->name;
-    return *row ? opal__arena_printf(&component->self.context->arena, "%s_%s_%s", framework,
-                                     component->self.name, row)
-                : framework;
+    opal__arena *arena = &component->self.context->arena;
+    return *row ? OPAL_JOIN(arena, framework, "_", component->self.name, "_", row) : framework;
 }
 
 static void name_rows(opal__component *component, opal__manifest *manifest) {
@@ -156,17 +155,15 @@ void opal__component_forget(opal__component *component) {
 
 /* ---- The lists ---- */
 
-opal__framework *opal__framework_get(opal_context *context, opal__span wanted) {
-    opal__framework *framework = opal__framework_find(context, wanted);
-    if (framework)
-        return framework;
-    const char *name = opal__settings_key(&context->arena, wanted);
-    if (!name || !(framework = opal__arena_alloc(&context->arena, sizeof *framework)))
+static opal__framework *add_framework(opal_context *context, const char *name,
+                                      const opal__manifest *manifest) {
+    opal__framework *framework = opal__arena_alloc(&context->arena, sizeof *framework);
+    if (!name || !framework)
         return NULL;
     framework->name = name;
     framework->base =
         (opal__component){.self = {.context = context, .name = "base"}, .framework = framework};
-    opal__component_adopt(&framework->base, &(opal__manifest){.summary = ""});
+    opal__component_adopt(&framework->base, manifest);
     if (context->arena.exhausted)
         return NULL;
 
@@ -176,6 +173,13 @@ opal__framework *opal__framework_get(opal_context *context, opal__span wanted) {
         place = &(*place)->next;
     framework->next = *place;
     return *place = framework;
+}
+
+opal__framework *opal__framework_get(opal_context *context, opal__span wanted) {
+    opal__framework *known = opal__framework_find(context, wanted);
+    return known ? known
+                 : add_framework(context, opal__settings_key(&context->arena, wanted),
+                                 &(opal__manifest){.summary = ""});
 }
 
 /* The record that this component had before it was retired, or a new one. Names and files are
@@ -245,10 +249,17 @@ void opal__component_retire(opal__component *component) {
 
 opal_status opal__registry_declare(opal_context *context, const opal__manifest *manifest,
                                    const opal_declaration *declaration) {
-    opal__framework *framework = opal__framework_get(context, opal__span_of(manifest->framework));
+    opal__span name = opal__span_of(manifest->framework);
+    bool own = strcmp(manifest->name, "base") == 0;
+    bool is_new = own && !opal__framework_find(context, name);
+    opal__framework *framework =
+        is_new ? add_framework(context, name.at, manifest) : opal__framework_get(context, name);
     if (!framework)
         return OPAL_ERR_NO_MEMORY;
-    bool own = strcmp(manifest->name, "base") == 0;
+    if (is_new) {
+        framework->base.declaration = declaration;
+        return OPAL_OK;
+    }
     opal__component *component =
         own ? &framework->base : opal__component_find(framework, opal__span_of(manifest->name));
     if (component && !component->file && !component->parent && component->manifest.bytes)
