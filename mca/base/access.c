@@ -2,10 +2,10 @@
 #include "mca/base/entry.h"
 #include "mca/base/instance.h"
 #include "mca/base/intern.h"
-#include "mca/base/lifecycle.h"
 #include "mca/base/live.h"
 #include "mca/base/lookup.h"
 #include "mca/base/param.h"
+#include "mca/base/registry.h"
 #include "mca/base/settings.h"
 #include "mca/base/spelling.h"
 #include "mca/base/turn.h"
@@ -18,8 +18,8 @@ static const char *key_of(const opal_context *context, opal__arena *arena, const
 static opal_status unknown(opal_context *context, const char *key, opal_status status) {
     char suggestion[OPAL_LINE_MAX] = "";
     opal__param_suggest(context, key, suggestion, sizeof suggestion);
-    return OPAL_FAIL(status, "there is no parameter %.*s%s", (int)strcspn(key, "="), key,
-                     suggestion);
+    return OPAL_FAIL(status, "there is no parameter %.*s%s", (int)strcspn(key, OPAL_VALUE_STARTS),
+                     key, suggestion);
 }
 
 static opal_status get(opal_context *context, const char *key, const char **value) {
@@ -111,6 +111,10 @@ static opal_status set_late(opal_context *context, opal__setting *setting) {
         return too_late(setting->name, "framework", owner->framework->name);
     if (!param->live && owner->holds)
         return too_late(setting->name, "instance", owner->self.name);
+    const opal__param *origin = owner->manifest.params; /* an instance's instance_of */
+    if (owner->parent && owner->holds && opal__plan_is_orphan(owner, opal__param_latest(origin)))
+        return OPAL_FAIL(OPAL_ERR_STATE, "%s cannot be set until a restart, since %s has changed",
+                         setting->name, origin->name);
     opal__plan plan = {.updates = NULL};
     opal_status status = change(&plan, param, setting);
     opal__arena_free(&plan.arena);

@@ -103,10 +103,19 @@ static void run_validate(opal__validation *pass, opal__component *component) {
         opal__component_unload(component);
 }
 
+/* The settings of a component that has instances may be only what those share. */
+static bool runs_only_as_instances(const opal__component *component, opal__wish wish) {
+    const opal__component *each = component->framework->components;
+    while (each && each->parent != component)
+        each = each->next;
+    return each && !component->holds && !opal__is_named(component, wish);
+}
+
 void opal__check_component(opal__validation *pass, opal__component *component, unsigned flags) {
     opal__wish wish = opal__wish_of(component->framework);
     if (component->shadowed_by || component->problem || !component->manifest.bytes ||
-        (component != &component->framework->base && opal__exclusion(component, wish)))
+        (component != &component->framework->base && opal__exclusion(component, wish)) ||
+        (!component->parent && runs_only_as_instances(component, wish)))
         return;
     if (flags & OPAL_CHECK_REQUIRED)
         check_required(pass, component, wish);

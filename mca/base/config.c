@@ -58,8 +58,10 @@ void opal__config_apply(opal__component *component, const opal__held *values, co
     }
     /* Pairs with the load in opal_config(). A component without live parameters reads the pointer
      * plainly, so it must see no store. */
-    if (component->self.config != config)
+    if (component->self.config != config) {
+        component->former = component->self.config;
         __atomic_store_n(&component->self.config, config, __ATOMIC_RELEASE);
+    }
     component->holds = true;
 }
 

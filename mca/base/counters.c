@@ -48,7 +48,8 @@ static opal_status get(opal_context *context, const char *key, int64_t *value) {
     search self = {.nearest.wanted = opal__span_of(key), .value = value};
     if (framework) {
         OPAL_EACH_PART (part, framework)
-            if (opal__is_named_for(key, part) && opal__component_read(part))
+            if (opal__is_named_for(key, part) &&
+                (part == &framework->base || opal__component_read(part)))
                 opal__counters_visit(part, compare, &self);
         if (self.found)
             return OPAL_OK;

@@ -7,6 +7,7 @@
 #include "mca/base/spelling.h"
 #include "mca/base/turn.h"
 #include "mca/base/validate.h"
+#include "opal/util/fast.h"
 
 void opal__framework_close(opal__framework *framework) {
     opal__component *base = &framework->base;
@@ -70,6 +71,14 @@ static opal_status open_framework(opal__framework *framework) {
     return status;
 }
 
+/* A reload could not allow it, so a start does not either. */
+static bool is_validating(const opal_context *context) {
+    const opal__framework *each = context->frameworks;
+    while (each && each->validator != opal__thread())
+        each = each->next;
+    return each;
+}
+
 opal_status opal_framework_open(opal_context *context, const char *name, opal_framework **opened) {
     if (!context || !name || !opened)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_framework_open was given NULL");
@@ -83,6 +92,9 @@ opal_status opal_framework_open(opal_context *context, const char *name, opal_fr
         status = OPAL_ERR_NOT_FOUND;
     } else if (framework == context->frameworks) {
         status = OPAL_FAIL(OPAL_ERR_UNSUPPORTED, "mca is the base layer, and has no components");
+    } else if (is_validating(context)) {
+        status =
+            OPAL_FAIL(OPAL_ERR_STATE, "a validate call may read parameters, but not use %s", name);
     } else if (!(status = open_framework(context->frameworks)) &&
                !(status = open_framework(framework))) {
         *opened = &framework->base.as_framework;

@@ -89,6 +89,6 @@ void opal__instance_update(opal_context *context, const char *key) {
 
 void opal__instances_update(opal_context *context) {
     for (const opal__setting *each = NULL; (each = opal__settings_next(context, each));)
-        if (opal__declares_instance(each->name))
+        if (opal__declares_instance(each->name) && opal__setting_is_latest(context, each))
             opal__instance_update(context, each->name);
 }

@@ -4,6 +4,7 @@
 #include "mca/base/intern.h"
 #include "mca/base/loader.h"
 #include "mca/base/plugins.h"
+#include "mca/base/registry.h"
 #include "mca/base/turn.h"
 
 const char *opal_verdict_name(opal_verdict verdict) {
@@ -44,19 +45,6 @@ static void reject_damaged(opal__component *component) {
     opal__verdict(component, OPAL_VERDICT_FAILED, "%s",
                   component->problem ? component->problem : "out of memory");
     opal__component_report(component, false);
-}
-
-void opal__component_reset(opal__component *component) {
-    component->stage = OPAL__UNSEEN;
-    component->verdict = OPAL_VERDICT_NONE;
-    component->fault = OPAL__NO_FAULT;
-    component->reason = component->lowered = NULL;
-    component->rank = 0;
-    component->stale = true;
-    component->framework->settled = false;
-    /* A dependency may have been installed since, or a permission given. */
-    if (component->file && (component->manifest.bytes || !component->manifest.head.length))
-        component->problem = NULL;
 }
 
 void opal__component_consider(opal__component *component, opal__wish wish) {

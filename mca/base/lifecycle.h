@@ -23,7 +23,4 @@ void opal__component_init(opal__component *component);
 /* Closes and unloads one whose open has succeeded. The caller sets its stage. */
 void opal__component_stop(opal__component *component);
 
-/* Makes one that is not running UNSEEN again, since what decided its fate may have changed. */
-void opal__component_reset(opal__component *component);
-
 #endif

@@ -58,16 +58,18 @@ static void plan_param(opal__plan *plan, const opal__param *param, opal__held *v
         *value = param->held;
 }
 
+bool opal__plan_is_orphan(const opal__component *instance, opal__held instance_of) {
+    return !opal__span_is(opal__span_of(instance_of.text),
+                          opal__span_of(instance->parent->self.name));
+}
+
 opal_status opal__plan_add(opal__plan *plan, opal__component *component) {
     opal__held *values = opal__config_values(component, &plan->arena), *value = values;
     update *made = opal__arena_alloc(&plan->arena, sizeof *made);
     if (!values || !made)
         return OPAL_FAIL_MEMORY();
-    /* The settings of an instance that is gone, or is another component's now, are not for this. */
-    const opal__param *first = component->manifest.params;
-    if (component->parent &&
-        !opal__span_is(opal__span_of(values->text), opal__span_of(first->held.text))) {
-        plan_param(plan, first, values);
+    if (component->parent && opal__plan_is_orphan(component, *values)) {
+        plan_param(plan, component->manifest.params, values);
         return OPAL_OK;
     }
     if (opal__config_fault(component, values))

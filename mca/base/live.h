@@ -17,6 +17,10 @@ typedef struct opal__plan {
     opal__news *news, *last_news; /* what the host will be told */
 } opal__plan;
 
+/* Whether a running instance is gone from the settings, or is another component's there. Those of
+ * its name are then not meant for it, so it keeps all its values. */
+bool opal__plan_is_orphan(const opal__component *instance, opal__held instance_of);
+
 /* Works out what the settings, as they are at this moment, mean for a running component. */
 opal_status opal__plan_add(opal__plan *plan, opal__component *component);
 

@@ -6,6 +6,7 @@
 #include "mca/base/plugins.h"
 #include "mca/base/registry.h"
 #include "mca/base/turn.h"
+#include "opal/util/fast.h"
 #include "opal/util/options.h"
 #include "opal/util/os.h"
 
@@ -33,39 +34,57 @@ static void close_library(void *library) {
 
 #include <ltdl.h>
 
-/* libltdl's state belongs to the process, and it has no lock of its own. */
-static pthread_mutex_t ltdl_lock = PTHREAD_MUTEX_INITIALIZER;
+/* libltdl's state belongs to the process, and it has no lock of its own. Nor may another thread
+ * load a plugin between the choice of a name and its use. A plugin's constructor may come here
+ * again. */
+static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local int library_lock_depth;
+
+static void lock_libraries(void) {
+    if (library_lock_depth++ == 0)
+        pthread_mutex_lock(&library_lock);
+}
+
+static void unlock_libraries(void) {
+    if (--library_lock_depth == 0)
+        pthread_mutex_unlock(&library_lock);
+}
+
+static opal_status open_with_ltdl(plugin *opened) {
+    bool started = lt_dlinit() == 0;
+    if (started && (opened->library = lt_dlopen(opened->name))) {
+        opened->declaration = lt_dlsym(opened->library, opened->symbol);
+        return opened->declaration
+                   ? OPAL_OK
+                   : OPAL_FAIL(OPAL_ERR_DAMAGED, "it does not export %s", opened->symbol);
+    }
+    opal_last_error_set("libltdl cannot open it: %s", lt_dlerror());
+    if (started)
+        lt_dlexit();
+    return OPAL_ERR_SYSTEM;
+}
 
 static opal_status open_library(const char *file, uint64_t stamp, plugin *opened) {
+    lock_libraries();
     opal__os_library_name(file, stamp, opened->name, sizeof opened->name);
     /* libltdl binds lazily, so an undefined function would kill the process at its call, and it
      * reports every failure as "file not found". So the dynamic linker goes first. */
     void *bound;
     opal_status status = opal__os_bind_library(opened->name, &bound);
-    if (status)
-        return status;
-
-    pthread_mutex_lock(&ltdl_lock);
-    bool started = lt_dlinit() == 0;
-    if (started && (opened->library = lt_dlopen(opened->name)))
-        opened->declaration = lt_dlsym(opened->library, opened->symbol);
-    if (!opened->library)
-        status = OPAL_FAIL(OPAL_ERR_SYSTEM, "libltdl cannot open it: %s", lt_dlerror());
-    else if (!opened->declaration)
-        status = OPAL_FAIL(OPAL_ERR_DAMAGED, "it does not export %s", opened->symbol);
-    if (!opened->library && started)
-        lt_dlexit();
-    pthread_mutex_unlock(&ltdl_lock);
-    opal__os_release_library(bound);
+    if (!status) {
+        status = open_with_ltdl(opened);
+        opal__os_release_library(bound);
+    }
+    unlock_libraries();
     return status;
 }
 
 static void close_library(void *library) {
+    lock_libraries();
     opal__os_pin_signal_handlers();
-    pthread_mutex_lock(&ltdl_lock);
     lt_dlclose(library);
     lt_dlexit();
-    pthread_mutex_unlock(&ltdl_lock);
+    unlock_libraries();
 }
 
 #endif
@@ -187,9 +206,11 @@ opal_status opal__component_validate(opal__component *component, const void *con
                                 .manifest = component->manifest,
                                 .calls = component->calls};
     opal_last_error_set("its validate call gave no reason");
+    component->framework->validator = opal__thread();
     step_out(component);
     opal_status status =
         call_as(&stand_in, (opal_calls){.init = stand_in.calls.validate}, NULL, NULL);
     step_in(component);
+    component->framework->validator = 0;
     return status == OPAL_OK || status == OPAL_DECLINED ? status : OPAL_ERR_SETTING;
 }

@@ -16,10 +16,15 @@ void opal__context_log(const opal_context *context, opal_log_level level, const 
     fprintf(stderr, "libopal: %s%s\n", level == OPAL_LOG_ERROR ? "error: " : kind, line);
 }
 
-static void hide(char line[OPAL_LINE_MAX], const char *secret) {
-    if (strlen(secret) < SECRET_LEAST)
+OPAL_PRINTF(2, 3) static void format_line(char line[OPAL_LINE_MAX], const char *format, ...) {
+    OPAL_FORMAT_LINE(line, format);
+}
+
+static void hide(char line[OPAL_LINE_MAX], const char *text) {
+    if (strlen(text) < SECRET_LEAST)
         return;
-    char clean[OPAL_LINE_MAX] = "";
+    char secret[OPAL_LINE_MAX], clean[OPAL_LINE_MAX] = "";
+    format_line(secret, "%s", text); /* as it would stand in a line */
     const char *rest = line;
     for (const char *found; (found = strstr(rest, secret)); rest = found + strlen(secret))
         opal__append(clean, sizeof clean, "%.*s" OPAL_HIDDEN_VALUE, (int)(found - rest), rest);
@@ -27,9 +32,8 @@ static void hide(char line[OPAL_LINE_MAX], const char *secret) {
     memcpy(line, clean, sizeof clean);
 }
 
-/* A component may repeat a secret in passing, as part of a library's message or of a URL. */
-static void hide_secrets(const opal__component *component, char line[OPAL_LINE_MAX]) {
-    const opal__value *value = opal_config(&component->self);
+static void hide_those_of(const opal__component *component, const opal__value *value,
+                          char line[OPAL_LINE_MAX]) {
     for (const opal__param *param = component->manifest.params; value && param;
          value += param->in_config, param = param->next) {
         if (!param->secret || param->domain.type < OPAL__STRING)
@@ -40,6 +44,13 @@ static void hide_secrets(const opal__component *component, char line[OPAL_LINE_M
             for (const char *const *item = value->items; *item; item++)
                 hide(line, *item);
     }
+}
+
+/* A component may repeat a secret in passing, as part of a library's message or of a URL. Its
+ * `changed` call, and an operation that began before a change, know the former one too. */
+static void hide_secrets(const opal__component *component, char line[OPAL_LINE_MAX]) {
+    hide_those_of(component, opal_config(&component->self), line);
+    hide_those_of(component, component->former, line);
 }
 
 void opal__hide_secrets_in_error(const opal__component *component) {

@@ -149,8 +149,23 @@ void opal__component_forget(opal__component *component) {
     each_name(component, unindex_name);
     component->manifest = (opal__manifest){.bytes = NULL};
     component->self.config = component->self.counters = NULL;
+    component->former = NULL;
     component->problem = NULL;
+    component->framework->has_new_manifest = true;
     component->tried = component->ran = component->warned = false;
+}
+
+void opal__component_reset(opal__component *component) {
+    component->stage = OPAL__UNSEEN;
+    component->verdict = OPAL_VERDICT_NONE;
+    component->fault = OPAL__NO_FAULT;
+    component->reason = component->lowered = NULL;
+    component->rank = 0;
+    component->stale = true;
+    component->framework->settled = false;
+    /* A dependency may have been installed since, or a permission given. */
+    if (component->file && (component->manifest.bytes || !component->manifest.head.length))
+        component->problem = NULL;
 }
 
 /* ---- The lists ---- */
@@ -241,6 +256,7 @@ void opal__component_retire(opal__component *component) {
     while (*place != component)
         place = &(*place)->next;
     *place = component->next;
+    opal__component_reset(component);
     each_name(component, unindex_name);
     framework->instances -= component->parent != NULL;
     component->next = framework->retired;

@@ -21,6 +21,9 @@ void opal__component_adopt(opal__component *component, const opal__manifest *giv
 /* Takes that away again, with all that was found out about its file. */
 void opal__component_forget(opal__component *component);
 
+/* Makes one that is not running UNSEEN again, since what decided its fate may have changed. */
+void opal__component_reset(opal__component *component);
+
 /* Adds what a manifest declares. `declaration` is NULL for another program's. */
 opal_status opal__registry_declare(opal_context *context, const opal__manifest *manifest,
                                    const opal_declaration *declaration);

@@ -33,29 +33,37 @@ static opal_status validate_clone(opal_context *clone, const opal_context *conte
     return opal__validation_end(&pass);
 }
 
-static bool has_setting(const opal__reading *reading, const opal__setting *wanted) {
-    const opal__setting *each = opal__table_get(&reading->settings.by_name, wanted->name);
-    while (each && strcmp(each->text, wanted->text) != 0)
-        each = each->same_name;
-    return each;
+static void swap_readings(opal_context *a, opal_context *b) {
+    opal__reading kept = a->reading;
+    a->reading = b->reading;
+    b->reading = kept;
 }
 
-/* Marks the clone's components that have a setting in one reading and not in the other. Those that
- * are running are left to the plan, and those of a framework that is not open to their start. */
-static void mark_edited(opal_context *clone, const opal_context *context, const opal__reading *one,
-                        const opal__reading *other) {
-    for (const opal__setting *setting = one->settings.first; setting; setting = setting->next) {
-        const opal__framework *own = opal__framework_of(context, setting->name);
-        if (!own || !own->base.holds || has_setting(other, setting))
-            continue;
-        opal__component *each = opal__framework_of(clone, setting->name)->components;
-        for (; each; each = each->next) {
-            if (opal__is_named_for(setting->name, each) ||
-                (each->parent && opal__is_named_for(setting->name, each->parent))) {
-                const opal__component *twin =
-                    opal__component_find(own, opal__span_of(each->self.name));
-                each->edited = !twin || !twin->holds;
-            }
+static bool has_new_value(const opal__component *component, opal_context *clone,
+                          opal_context *context) {
+    bool differs = false;
+    for (const opal__param *param = component->manifest.params; param && !differs;
+         param = param->next) {
+        const char *after = opal__param_latest(param).text; /* interned */
+        swap_readings(context, clone);
+        differs = opal__param_latest(param).text != after;
+        swap_readings(context, clone);
+    }
+    return differs;
+}
+
+/* Marks the clone's components to which the files now give other values. Those that are running are
+ * left to the plan, and those of a framework that is not open to their start. */
+static void mark_edited(opal_context *clone, opal_context *context) {
+    for (const opal__setting *old = context->reading.settings.first; old; old = old->next)
+        if (opal__framework_of(clone, old->name))
+            opal__param_find(clone, old->name); /* its line may be gone, and its manifest unread */
+    for (const opal__framework *fresh = clone->frameworks; fresh; fresh = fresh->next) {
+        const opal__framework *own = opal__framework_find(context, opal__span_of(fresh->name));
+        for (opal__component *each = fresh->components; each && own && own->base.holds;
+             each = each->next) {
+            const opal__component *twin = opal__component_find(own, opal__span_of(each->self.name));
+            each->edited = !(twin && twin->holds) && has_new_value(each, clone, context);
         }
     }
 }
@@ -65,7 +73,7 @@ static opal_status check_edited(opal_context *clone) {
     opal__context_lock(clone);
     for (const opal__framework *each = clone->frameworks; each; each = each->next)
         for (opal__component *part = each->components; part; part = part->next)
-            if (part->edited && opal__component_read(part))
+            if (part->edited)
                 opal__check_component(&pass, part, OPAL_CHECK_REQUIRED | OPAL_CHECK_VALIDATE);
     opal__context_unlock(clone);
     return opal__validation_end(&pass);
@@ -78,19 +86,12 @@ static opal_status start_clone(opal_context *clone, opal_context *context) {
     opal_status status = opal__context_leave(clone, opal__context_enter(clone));
     opal__context_lock(context);
     if (!status && !(status = validate_clone(clone, context))) {
-        mark_edited(clone, context, &clone->reading, &context->reading);
-        mark_edited(clone, context, &context->reading, &clone->reading);
+        mark_edited(clone, context);
         opal__context_unlock(context);
         status = check_edited(clone);
         opal__context_lock(context);
     }
     return clone->arena.exhausted ? OPAL_FAIL_MEMORY() : status;
-}
-
-static void swap_readings(opal_context *a, opal_context *b) {
-    opal__reading kept = a->reading;
-    a->reading = b->reading;
-    b->reading = kept;
 }
 
 static opal_status plan_running(opal__plan *plan, opal_context *context, opal_context *clone) {
@@ -113,11 +114,8 @@ static void relist(opal_context *context) {
             next = each->next;
             each->was_listed = true;
             each->installed = NULL;
-            if (each->holds)
-                continue;
-            opal__component_reset(each);
-            if (each->file || each->parent)
-                opal__component_retire(each);
+            if (!each->holds)
+                (each->file || each->parent ? opal__component_retire : opal__component_reset)(each);
         }
         framework->settled = false;
     }
@@ -190,18 +188,27 @@ static void note_components(opal__plan *plan, const opal__framework *framework,
     note_better(plan, framework);
 }
 
-/* Whoever edits a line expects something to change. */
-static void note_beaten(opal__plan *plan, opal_context *context, const opal__reading *before) {
-    for (const opal__setting *each = context->reading.settings.first; each; each = each->next) {
-        const opal__param *param =
-            has_setting(before, each) ? NULL : opal__table_get(&context->params, each->name);
-        const opal__setting *winner =
-            param ? opal__param_resolve(context, &plan->arena, param).setting : NULL;
-        if (winner && !winner->file && winner->tier > each->tier)
+static bool was_there(const opal__reading *before, const opal__setting *setting) {
+    const opal__setting *each = opal__table_get(&before->settings.by_name, setting->name);
+    while (each && strcmp(each->text, setting->text) != 0)
+        each = each->same_name;
+    return each;
+}
+
+/* Whoever edits a line expects something to change. `each` is the last setting of its name, and
+ * those of one file follow each other, the last line first. */
+static void note_beaten(opal__plan *plan, opal_context *context, const opal__setting *each,
+                        const opal__reading *before) {
+    const opal__param *param = opal__table_get(&context->params, each->name);
+    if (!param || param->environment_only)
+        return;
+    opal__resolved winner = opal__param_resolve(context, &plan->arena, param);
+    for (size_t file = 0; each && winner.setting; file = each->file, each = each->same_name)
+        if (each->file != file && each != winner.limit && each != winner.setting &&
+            strcmp(each->text, winner.setting->text) != 0 && !was_there(before, each))
             opal__plan_note(plan, param->name, false, "%s has no effect: the %s sets it too",
                             opal__setting_quote(&plan->arena, each, !param->secret),
-                            winner->source);
-    }
+                            winner.setting->source);
 }
 
 static opal_status reload(opal_context *context, opal__plan *plan) {
@@ -214,7 +221,9 @@ static opal_status reload(opal_context *context, opal__plan *plan) {
         relist(context);
         for (opal__framework *each = context->frameworks; each; each = each->next)
             note_components(plan, each, clone);
-        note_beaten(plan, context, &clone->reading);
+        for (const opal__setting *each = context->reading.settings.first; each; each = each->next)
+            if (opal__setting_is_latest(context, each))
+                note_beaten(plan, context, each, &clone->reading);
         context->arena.exhausted |= plan->arena.exhausted;
     }
     opal_context_destroy(clone);

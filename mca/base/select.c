@@ -2,8 +2,10 @@
 #include "mca/base/entry.h"
 #include "mca/base/lifecycle.h"
 #include "mca/base/plugins.h"
+#include "mca/base/registry.h"
 #include "mca/base/spelling.h"
 #include "mca/base/turn.h"
+#include "mca/base/validate.h"
 
 static bool takes_all(const opal__framework *framework) {
     return opal__policy_of(framework) == OPAL_ALL_THAT_WORK;
@@ -172,6 +174,17 @@ static opal_status require(opal__framework *framework, const char *name, opal_mo
     return component->verdict == OPAL_VERDICT_DECLINED ? OPAL_DECLINED : OPAL_ERR_DAMAGED;
 }
 
+/* A plugin that was replaced since its framework opened may have lost a parameter. */
+static void warn_of_lost_names(opal__framework *framework) {
+    char error[OPAL_LINE_MAX] = "";
+    opal__append(error, sizeof error, "%s", opal_last_error());
+    opal__validation pass = {.context = framework->base.self.context};
+    opal__validate_names(&pass, framework);
+    opal__validation_end(&pass);
+    framework->has_new_manifest = false;
+    opal_last_error_set("%s", error);
+}
+
 /* Runs require() if there is a name, and else select_after(). What is running already is given
  * without a turn, so a host's threads do not wait while another component starts. */
 static opal_status choose(opal_framework *handle, const char *name, const opal_module *after,
@@ -185,6 +198,8 @@ static opal_status choose(opal_framework *handle, const char *name, const opal_m
         !(name ? find_running(framework, name, module) : find_next(framework, after, module)) &&
         !(status = opal__turn_take(framework))) {
         status = name ? require(framework, name, module) : select_after(framework, after, module);
+        if (framework->has_new_manifest)
+            warn_of_lost_names(framework);
         opal__turn_give(framework);
     }
     return opal__context_leave(handle->base.context, status);

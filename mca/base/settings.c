@@ -128,6 +128,14 @@ opal__setting *opal__settings_next(const opal_context *context, const opal__sett
     return next || (after && after->file) ? next : context->reading.settings.first;
 }
 
+bool opal__setting_is_latest(opal_context *context, const opal__setting *setting) {
+    const opal__setting *each =
+        opal__table_get(&store_of(context, setting)->by_name, setting->name);
+    while (each && each->withdrawn)
+        each = each->same_name;
+    return each == setting;
+}
+
 static int strongest_first(const void *left, const void *right) {
     const opal__setting *a = *(opal__setting *const *)left, *b = *(opal__setting *const *)right;
     if (a->tier != b->tier)
@@ -205,11 +213,10 @@ const opal__setting *opal__settings_strongest(const opal_context *context, opal_
 }
 
 const char *opal__setting_quote(opal__arena *arena, const opal__setting *setting, bool with_text) {
-    /* `--mca NAME=VALUE` leaves a value in the name. */
-    size_t name = strcspn(setting->written, "=");
+    size_t name = strcspn(setting->written, OPAL_VALUE_STARTS);
     const char *quote = opal__arena_printf(
         arena, "%.*s%s%s%.*s%s (%s%s)", (int)(name < 200 ? name : 200), setting->written,
-        setting->written[name] ? "=..." : "", with_text ? " = \"" : "", with_text ? 200 : 0,
+        setting->written[name] ? "..." : "", with_text ? " = \"" : "", with_text ? 200 : 0,
         setting->text, with_text ? "\"" : "",
         setting->tier == OPAL__DEFAULTS ? "the host's " : "from ", setting->source);
     return quote ? quote : "a setting";

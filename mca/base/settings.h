@@ -32,6 +32,9 @@ void opal__settings_index(opal_context *context);
 /* All settings in turn: the first for NULL, and NULL after the last. */
 opal__setting *opal__settings_next(const opal_context *context, const opal__setting *after);
 
+/* True for one setting of each name in each store, so that work for a name is not repeated. */
+bool opal__setting_is_latest(opal_context *context, const opal__setting *setting);
+
 /* Every setting of a parameter, under any of its names: strongest first, and then NULL. */
 opal__setting **opal__settings_of(const opal_context *context, opal__arena *arena,
                                   const opal__param *param);
@@ -39,6 +42,9 @@ opal__setting **opal__settings_of(const opal_context *context, opal__arena *aren
 /* The strongest setting under one name, or NULL. */
 const opal__setting *opal__settings_strongest(const opal_context *context, opal__arena *arena,
                                               const char *key);
+
+/* `--mca NAME=VALUE` and `NAME:VALUE=` leave a value in the name, which messages cut off here. */
+#define OPAL_VALUE_STARTS "=: "
 
 /* A setting as messages show it: NAME = "TEXT" (from SOURCE), or without the text. */
 const char *opal__setting_quote(opal__arena *arena, const opal__setting *setting, bool with_text);

@@ -30,7 +30,7 @@ typedef enum opal__tier {
 
 typedef struct opal__setting {
     struct opal__setting *next;      /* in its store, oldest first */
-    struct opal__setting *same_name; /* in no order */
+    struct opal__setting *same_name; /* in its store, newest first */
     const char *name;                /* in lower case; NULL until the context has started */
     const char *written;             /* the name as it was written */
     const char *text, *source;
@@ -39,7 +39,7 @@ typedef struct opal__setting {
     size_t serial;  /* the higher wins within a file */
     bool withdrawn; /* by opal_param_set(); as a trial, it withdraws the API's settings of its name
                      */
-    bool warned;
+    bool warned, warned_unknown;
 } opal__setting;
 
 typedef struct opal__store {
@@ -144,6 +144,7 @@ typedef struct opal__component {
 
     bool holds;       /* it is starting or running, so its manifest and its `held` values stand */
     const void *told; /* the config struct that it last heard of */
+    const void *_Atomic former; /* the one before its present one, or NULL */
     opal_module *modules;
     const char *reason, *lowered; /* for its verdict; and why its query lowered its priority */
     opal_verdict verdict;
@@ -169,12 +170,14 @@ typedef struct opal__framework {
     atomic_int verbosity;
     size_t instances;
 
-    uintptr_t holder; /* the thread whose turn it is, or 0 */
-    int depth;        /* how often that has taken it */
-    int calls;        /* how many calls of its components are running */
+    uintptr_t holder;    /* the thread whose turn it is, or 0 */
+    uintptr_t validator; /* the thread that is in a validate call here, or 0 */
+    int depth;           /* how often that has taken it */
+    int calls;           /* how many calls of its components are running */
 
-    int ranked;   /* how many components have a rank */
-    bool settled; /* no candidate is left to try */
+    int ranked;            /* how many components have a rank */
+    bool has_new_manifest; /* since the names of its settings were validated */
+    bool settled;          /* no candidate is left to try */
     bool warned;
 } opal__framework;
 

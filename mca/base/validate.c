@@ -171,9 +171,10 @@ void opal__validate_values(opal__validation *pass, opal__framework *framework) {
 /* It may be a misspelt secret, so its value is not shown. */
 static void validate_unknown(opal__validation *pass, opal__setting *setting) {
     /* A host may give defaults for components that are not installed. */
-    if (setting->warned || pass->files_only || (setting->tier == OPAL__DEFAULTS && !pass->checking))
+    if (setting->warned_unknown || pass->files_only ||
+        (setting->tier == OPAL__DEFAULTS && !pass->checking))
         return;
-    setting->warned = true;
+    setting->warned_unknown = true;
     if (++pass->unknown > UNKNOWN_NAMES_MAX)
         return;
     char suggestion[OPAL_LINE_MAX] = "";
@@ -203,7 +204,8 @@ static bool expects_a_component(opal__framework *framework, const opal__setting 
 static void refuse_absent(opal__validation *pass, const opal__framework *framework,
                           const opal__setting *setting) {
     const char *name = setting->name + strlen(framework->name) + 1;
-    opal__component_missing(framework, (opal__span){name, strcspn(name, "_=")}, true);
+    opal__component_missing(framework, (opal__span){name, strcspn(name, "_" OPAL_VALUE_STARTS)},
+                            true);
     opal_last_error_set("%s is refused: %s; to use another, name it in the parameter %s",
                         opal__setting_quote(&pass->scratch, setting, false), opal_last_error(),
                         framework->name);
@@ -212,9 +214,12 @@ static void refuse_absent(opal__validation *pass, const opal__framework *framewo
 
 /* Only the strongest of a name's settings counts. */
 static void validate_instance(opal__validation *pass, const opal__setting *setting) {
-    if (setting == opal__settings_strongest(pass->context, &pass->scratch, setting->name) &&
-        opal__instance_check(pass->context, setting->name))
-        opal__validation_fail(pass, setting, opal_last_error());
+    if (!opal__setting_is_latest(pass->context, setting))
+        return;
+    const opal__setting *first =
+        opal__settings_strongest(pass->context, &pass->scratch, setting->name);
+    if (first && !first->file == !setting->file && opal__instance_check(pass->context, first->name))
+        opal__validation_fail(pass, first, opal_last_error());
 }
 
 void opal__validate_names(opal__validation *pass, const opal__framework *framework) {

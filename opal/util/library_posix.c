@@ -6,22 +6,24 @@
 #include "opal/util/text.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <signal.h>
 
-static int has_name(struct dl_phdr_info *object, size_t size, void *name) {
-    (void)size;
-    const char *slash = strrchr(object->dlpi_name, '/');
-    return slash && strcmp(slash, name) == 0;
+static bool is_loaded(const char *path, int flags) {
+    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD | flags);
+    if (library)
+        dlclose(library);
+    else
+        dlerror(); /* the host must not find our error */
+    return library;
 }
 
 /* For a path that it has loaded before, the dynamic linker gives that library without a look at the
  * disk. For a new spelling it compares inodes. So the stamp is spelt into the path as "/" and "/.",
  * which unlike /proc/self/fd keeps $ORIGIN and debuggers working. */
 void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size) {
-    char *file = strrchr(path, '/');
+    const char *file = strrchr(path, '/');
     *name = '\0';
-    if (file && dl_iterate_phdr(has_name, file)) {
+    if (file && is_loaded(path, 0)) {
         opal__append(name, size, "%.*s", (int)(file - path), path);
         for (int bit = 0; bit < 32; bit++)
             opal__append(name, size, "%s", stamp >> bit & 1 ? "/." : "/");
@@ -48,13 +50,8 @@ void opal__os_pin_signal_handlers(void) {
         void *code;
         memcpy(&code, &action.sa_handler, sizeof code);
         Dl_info owner;
-        if (!dladdr(code, &owner) || !strchr(owner.dli_fname, '/'))
-            continue;
-        void *library = dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-        if (library)
-            dlclose(library);
-        else
-            dlerror(); /* it is the program itself; the host must not find our error */
+        if (dladdr(code, &owner) && strchr(owner.dli_fname, '/'))
+            is_loaded(owner.dli_fname, RTLD_NODELETE);
     }
 }
 

@@ -139,6 +139,7 @@ START_TEST(a_reload_adds_and_removes_those_that_do_not_run) {
     ASSERT_OK(knob_reload(context, "tuned_a_instance_of = spare\ntuned_a_low = "
                                    "3\ntuned_c_instance_of = knob\ntuned_c_room = 21"));
     ck_assert_int_eq(knob_now(a)->low, 2);
+    ASSERT_REFUSED(opal_param_set(context, "tuned_a_low", "4"), OPAL_ERR_STATE, "a restart");
     ASSERT_CONTAINS(knob_news(), "tuned/c has new settings");
     test_log();
     ck_assert_int_eq(knob_now(knob_start(context, "c"))->room, 21);
@@ -159,6 +160,15 @@ START_TEST(one_that_was_refused_or_dropped_starts_again_with_new_settings) {
     opal_module_drop(module, OPAL_FAIL(OPAL_DECLINED, "its table is gone"));
     ASSERT_OK(opal_param_set(context, "tuned_a_room", "11"));
     ck_assert_int_eq(knob_now(knob_start(context, "a"))->room, 11);
+
+    ASSERT_OK(opal_param_set(context, "tuned_b_instance_of", "knob"));
+    ASSERT_OK(opal_param_set(context, "tuned_b_room", "10"));
+    ASSERT_OK(opal_param_set(context, "tuned_knob_high", "11"));
+    ASSERT_STATUS(opal_framework_require(tuned, "b", &module), OPAL_ERR_SETTING);
+    ASSERT_OK(opal_param_set(context, "tuned_b_instance_of", NULL));
+    ASSERT_OK(opal_param_set(context, "tuned_knob_high", NULL));
+    ASSERT_OK(opal_param_set(context, "tuned_b_instance_of", "knob"));
+    knob_start(context, "b");
     opal_context_destroy(context);
 }
 END_TEST

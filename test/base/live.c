@@ -90,6 +90,53 @@ START_TEST(a_reload_keeps_stronger_sources_and_warns_of_new_mistakes) {
 }
 END_TEST
 
+START_TEST(a_component_that_is_not_running_is_validated_when_its_values_change) {
+    opal_context *context = KNOB_CONTEXT("tuned_knob_low = 10\ntuned_knob_low = 2", NULL);
+    demo_open(context, "tuned");
+    ASSERT_REFUSED(knob_reload(context, "tuned_knob_low = 2\ntuned_knob_low = 10"),
+                   OPAL_ERR_SETTING, "10, 9");
+    ASSERT_REFUSED(knob_reload(context, "tuned_knob_low = 2\ntuned_top = 1"), OPAL_ERR_SETTING,
+                   "2, 1");
+    /* With an instance, its settings may be only a part of that one's. */
+    ASSERT_OK(
+        knob_reload(context, "tuned_knob_low = 10\ntuned_a_instance_of = knob\ntuned_a_high = 11"));
+    ASSERT_OK(opal_context_check(context, OPAL_CHECK_VALIDATE | OPAL_CHECK_REQUIRED));
+    opal_context_destroy(context);
+}
+END_TEST
+
+START_TEST(an_edit_that_another_file_beats_is_reported_once) {
+    opal_context *context = knob_context_with((opal_context_options){
+        .user_file = test_file("knob.conf", ""), .system_file = test_file("system", "")});
+    knob_start(context, "knob");
+    test_file("system", "tuned_knob_low = 5\ntuned_knob_low = 3");
+    ASSERT_OK(knob_reload(context, "tuned_knob_low = 2"));
+    ck_assert_uint_eq(demo_count(knob_news(), "has no effect"), 1);
+    ASSERT_CONTAINS(knob_news(), "system:2)) has no effect: the file (");
+    ASSERT_OK(knob_reload(context, "tuned_knob_low = 2"));
+    ck_assert_str_eq(knob_news(), "");
+    opal_context_destroy(context);
+}
+END_TEST
+
+/* Quadratic work would take minutes. */
+START_TEST(lines_that_repeat_cost_no_more_than_others) {
+    enum { LINES = 20000 };
+    static char file[LINES * 32];
+    opal_context *context = KNOB_CONTEXT("", NULL);
+    const opal_component *knob = knob_start(context, "knob");
+    for (int round = 1; round <= 2; round++) {
+        char *end = file;
+        for (int i = 0; i < LINES; i++)
+            end += i % 2 ? sprintf(end, "tuned_top = %d\n", round * LINES + i)
+                         : sprintf(end, "tuned_a_instance_of = spare\n");
+        ASSERT_OK(knob_reload(context, file));
+    }
+    ck_assert_int_eq(knob_now(knob)->high, 3 * LINES - 1);
+    opal_context_destroy(context);
+}
+END_TEST
+
 START_TEST(the_verbosity_and_a_hosts_own_rows_are_live) {
     opal_context *context = KNOB_CONTEXT("", NULL);
     opal_component *knob = knob_start(context, "knob"), *own = &demo_open(context, "own")->base;
@@ -232,6 +279,9 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_reload_changes_live_rows_and_reports_the_rest);
     tcase_add_loop_test(group, one_fault_changes_nothing, 0, OPAL_COUNT(refused));
     tcase_add_test(group, a_reload_keeps_stronger_sources_and_warns_of_new_mistakes);
+    tcase_add_test(group, a_component_that_is_not_running_is_validated_when_its_values_change);
+    tcase_add_test(group, an_edit_that_another_file_beats_is_reported_once);
+    tcase_add_test(group, lines_that_repeat_cost_no_more_than_others);
     tcase_add_test(group, the_verbosity_and_a_hosts_own_rows_are_live);
     tcase_add_test(group, a_selection_that_was_stopped_works_after_a_reload);
     tcase_add_test(group, a_better_component_waits_for_a_restart);

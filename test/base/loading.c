@@ -178,6 +178,20 @@ START_TEST(a_plugin_replaced_after_its_manifest_was_read_is_used) {
 }
 END_TEST
 
+START_TEST(a_parameter_that_the_next_version_lacks_draws_a_warning) {
+    install();
+    opal_context *context = plugged(DEMO_LIST("demo_plug_works", "yes"));
+    demo_open(context, "demo");
+    for (size_t at = 0; at + sizeof "Pworks" < original_size; at++)
+        if (memcmp(original + at, "Pworks", sizeof "Pworks") == 0)
+            original[at + 1] = 'f';
+    test_write(PLUGIN, original, original_size);
+    ck_assert_str_eq(winner(context)->name, "plug");
+    ck_assert_uint_eq(demo_count(test_log(), "did you mean demo_plug_forks?"), 1);
+    opal_context_destroy(context);
+}
+END_TEST
+
 static void note(void *news, const opal_change *change) {
     opal__append(news, 1024, "%s%s;", change->needs_restart ? "!" : "", change->text);
 }
@@ -259,6 +273,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_plugin_cut_short_at_any_byte_is_named_and_passed_over);
     tcase_add_test(group, damage_anywhere_is_described_and_runs_no_code);
     tcase_add_loop_test(group, a_plugin_replaced_after_its_manifest_was_read_is_used, 0, 2);
+    tcase_add_test(group, a_parameter_that_the_next_version_lacks_draws_a_warning);
     tcase_add_test(group, a_plugin_added_later_is_found_by_a_reload);
     tcase_add_test(group, a_plugin_that_left_the_path_while_it_ran_can_be_asked_for_again);
 #ifndef _WIN32 /* it knows a DLL by its path */

@@ -11,9 +11,10 @@ static void assert_hidden(const char *text) {
 START_TEST(a_secret_is_in_no_description_log_or_error) {
     opal_context *context = knob_context_with((opal_context_options){
         .override_file = test_file("override", "tuned_knob_pin = 1"),
-        .user_file = test_file("knob.conf", "tuned_knob_password = hunter1\ntuned_knob_pin=12345\n"
-                                            "tuned_knob_pasword = hunter2\n-x KEY=hunter3\n"
-                                            "tunde_knob_password = hunter4\nother = hunter5"),
+        .user_file =
+            test_file("knob.conf", "tuned_knob_password = hunter\t1\ntuned_knob_pin=12345\n"
+                                   "tuned_knob_pasword = hunter2\n-x KEY=hunter3\n"
+                                   "tunde_knob_password = hunter4\nother:hunter5=="),
         .defaults = DEMO_LIST("tuned_knob_password", "hunter6", "tuned_base_verbose", "max"),
         .command_line = DEMO_LIST("tuned_knob_password=hunter7", "x")});
     knob_start(context, "knob");
@@ -22,11 +23,13 @@ START_TEST(a_secret_is_in_no_description_log_or_error) {
     ASSERT_CONTAINS(log, "me:(secret)@there");
     ck_assert_uint_eq(demo_count(log, "names no parameter"), 4);
     assert_hidden(log);
-    ck_assert_str_eq(demo_value(context, "tuned_knob_password"), "hunter1");
+    ck_assert_str_eq(demo_value(context, "tuned_knob_password"), "hunter\t1");
 
     ASSERT_OK(knob_reload(context, "tuned_knob_password = hunter8"));
     ASSERT_CONTAINS(knob_news(), "tuned_knob_password has a new value");
     assert_hidden(knob_news());
+    opal_log(knob_start(context, "knob"), OPAL_LOG_INFO, "%s", knob_before->password);
+    assert_hidden(test_log());
     ASSERT_REFUSED(opal_param_set(context, "tuned_knob_low", "10"), OPAL_ERR_SETTING, "((secret))");
 
     opal_description *description = NULL;
@@ -121,6 +124,8 @@ static void list_counter(void *text, const opal_counter_info *counter) {
     opal__append(text, 256, "%s %s %d;", counter->name, counter->kind, (int)counter->value);
 }
 
+OPAL_COMPONENT(undeclared, part, DEMO_ABI, "1", 0, 0, "", OPAL_NO_PARAMS, NULL);
+
 START_TEST(counters_are_listed_before_they_count) {
     opal_context *context = KNOB_CONTEXT("tuned_a_instance_of = knob", NULL);
     opal_description *description = NULL;
@@ -137,6 +142,8 @@ START_TEST(counters_are_listed_before_they_count) {
     ck_assert_int_eq(value, 1);
     ASSERT_OK(opal_counter_get(context, "tuned_knob_running", &value));
     ck_assert_int_eq(value, 0);
+    ASSERT_OK(opal_context_declare(context, OPAL_DECLARATION(undeclared, part)));
+    ASSERT_STATUS(opal_counter_get(context, "undeclared_base_x", &value), OPAL_ERR_NOT_FOUND);
     ASSERT_REFUSED(opal_counter_get(context, "tuned_a_runing", &value), OPAL_ERR_NOT_FOUND,
                    "did you mean tuned_a_running?");
     opal_context_destroy(context);

@@ -18,6 +18,13 @@ static void changed(opal_component *self, const void *before) {
     ASSERT_OK(act(self));
 }
 
+static opal_status validate(opal_component *self) {
+    const char *value = NULL;
+    opal_framework *other = NULL;
+    ASSERT_REFUSED(opal_framework_open(self->context, "demo", &other), OPAL_ERR_STATE, "validate");
+    return opal_param_get(self->context, "demo", &value);
+}
+
 static void stop(opal_component *self) {
     if (errand)
         ASSERT_OK(act(self));
@@ -27,7 +34,7 @@ static void stop(opal_component *self) {
 OPAL_FRAMEWORK(left, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "", OPAL_NO_PARAMS, NULL);
 OPAL_FRAMEWORK(right, DEMO_ABI, demo_ops, OPAL_BEST_ONE, "", OPAL_NO_PARAMS, NULL);
 OPAL_COMPONENT(left, actor, DEMO_ABI, "1", 0, 0, "", PARAMS, .init = init, .changed = changed,
-               .close = stop);
+               .validate = validate, .close = stop);
 OPAL_COMPONENT(right, actor, DEMO_ABI, "1", 0, 0, "", OPAL_NO_PARAMS, .init = init);
 
 static opal_context *stage(opal_status (*what)(opal_component *), void *(*on_a_thread)(void *)) {

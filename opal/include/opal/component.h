@@ -2,7 +2,7 @@
  *
  * libopal's own frameworks use nothing but this. Any thread may call the functions. The base makes
  * the opal_calls of one framework's components one at a time. Meanwhile they, and threads that they
- * wait for, may read parameters and use other frameworks. */
+ * wait for, may read parameters and, outside validate, use other frameworks. */
 #ifndef OPAL_COMPONENT_H
 #define OPAL_COMPONENT_H
 

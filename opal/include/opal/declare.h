@@ -92,7 +92,8 @@ typedef struct opal_calls {
     opal_status (*open)(opal_component *self);
     /** Runs once open has succeeded, however far query and init came. */
     void (*close)(opal_component *self);
-    /** Checks the parameters in `self->config` against each other, and changes nothing. It runs
+    /** Checks the parameters in `self->config` against each other. It may read other parameters,
+     *  but changes nothing and uses no framework. It runs
      *  before open, before new values are accepted, and in opal_context_check(), always with a
      *  `self` of its own that has no state. A failure is an error under every policy, except that
      *  OPAL_DECLINED means "valid, but not for this machine", of which only a check warns. */
