@@ -193,8 +193,9 @@ EXTRA_DIST += test/support/harness.sh test/support/nodes.sh test/support/slurm.s
 	test/support/three_hosts.sh test/run test/summary tools/install-packages
 
 # Most tests run several processes, and some look for the segments of others. So even with --jobs
-# they run in turn. Those that have machines of their own, and mostly wait, run beside the rest.
-ASIDE_LOGS = test/job/cluster.log test/components/tcp/hosts.log test/adapters/openmpi/hosts.log
+# they run in turn. Those that have machines of their own, or only configure, run beside the rest.
+ASIDE_LOGS = test/job/cluster.log test/components/tcp/hosts.log test/adapters/openmpi/hosts.log \
+	test/release/configure.log
 in_turn = $(if $(word 2,$(1)),$(eval $(word 2,$(1)): | $(firstword $(1))) \
 	$(call in_turn,$(wordlist 2,$(words $(1)),$(1))))
 $(call in_turn,$(filter $(ASIDE_LOGS),$(TEST_LOGS)))

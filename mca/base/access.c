@@ -141,6 +141,9 @@ static opal_status set(opal_context *context, opal__arena *scratch, const char *
     if (framework == context->frameworks)
         return OPAL_FAIL(OPAL_ERR_STATE,
                          "%s cannot be set any more; set it before any parameter is read", key);
+    for (const opal__framework *each = context->frameworks; each && !framework; each = each->next)
+        if (each->base.holds && opal__is_near_miss(each, key))
+            return unknown(context, key, OPAL_ERR_STATE); /* no opening is left to warn of it */
     opal_status status = framework ? opal__turn_take(framework) : OPAL_OK;
     if (status)
         return status;

@@ -318,7 +318,8 @@ START_TEST(setting_too_late_is_an_error) {
     ASSERT_STATUS(opal_param_set(context, "mca_base_component_path", "/x"), OPAL_ERR_STATE);
     ASSERT_OK(opal_param_set(context, "typed_base_count", "4"));
     demo_open(context, "typed");
-    static const char *const names[] = {"typed_base_count", "TYPED_ALIAS", "typed", "typed_nope"};
+    static const char *const names[] = {"typed_base_count", "TYPED_ALIAS", "typed", "typed_nope",
+                                        "tyepd_base_count"};
     for (size_t i = 0; i < OPAL_COUNT(names); i++)
         ASSERT_STATUS(opal_param_set(context, names[i], "5"), OPAL_ERR_STATE);
     ASSERT_OK(opal_param_set(context, "demo", "beta"));
