@@ -68,8 +68,8 @@ static opal_status declare_instance(opal_context *context, opal__setting *settin
 }
 
 static bool is_affected(const opal__component *component, const opal__param *param) {
-    return component == param->owner || (component->parent && strcmp(component->parent->self.name,
-                                                                     param->owner->self.name) == 0);
+    const opal__component *owner = param->owner, *parent = component->parent;
+    return component == owner || (parent && strcmp(parent->self.name, owner->self.name) == 0);
 }
 
 static opal_status change(opal__plan *plan, const opal__param *param, opal__setting *setting) {
@@ -121,6 +121,15 @@ static opal_status set_late(opal_context *context, opal__setting *setting) {
     return status;
 }
 
+/* A framework that is open will not look at the names again. */
+static void warn_of_near_miss(opal_context *context, const char *key) {
+    opal__validation pass = {.context = context};
+    for (const opal__framework *each = context->frameworks; each; each = each->next)
+        if (each->base.holds && opal__is_near_miss(each, key))
+            opal__validate_names(&pass, each);
+    opal__validation_end(&pass);
+}
+
 static opal_status set(opal_context *context, opal__arena *scratch, const char *name,
                        const char *value) {
     opal__span text = opal__span_trim(opal__span_of(value ? value : ""));
@@ -141,9 +150,6 @@ static opal_status set(opal_context *context, opal__arena *scratch, const char *
     if (framework == context->frameworks)
         return OPAL_FAIL(OPAL_ERR_STATE,
                          "%s cannot be set any more; set it before any parameter is read", key);
-    for (const opal__framework *each = context->frameworks; each && !framework; each = each->next)
-        if (each->base.holds && opal__is_near_miss(each, key))
-            return unknown(context, key, OPAL_ERR_STATE); /* no opening is left to warn of it */
     opal_status status = framework ? opal__turn_take(framework) : OPAL_OK;
     if (status)
         return status;
@@ -156,6 +162,8 @@ static opal_status set(opal_context *context, opal__arena *scratch, const char *
     }
     if (framework)
         opal__turn_give(framework);
+    else
+        warn_of_near_miss(context, key);
     return status;
 }
 

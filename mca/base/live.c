@@ -26,8 +26,7 @@ void opal__plan_note(opal__plan *plan, const char *name, bool needs_restart, con
     plan->last_news = news;
 }
 
-/* A selection list can change as long as all that runs could have been started under the new one.
- */
+/* A selection list can change if all that runs could have been started under the new one. */
 static bool allows_what_runs(const opal__framework *framework, const char *list) {
     opal__wish wish = {list, opal__wish_of(framework).hint};
     for (const opal__component *each = framework->components; each; each = each->next)

@@ -18,8 +18,7 @@ bool opal__is_open_mpi_word(opal__span word);
 /* Whether a name that starts with no framework's was probably meant for this one. */
 bool opal__is_near_miss(const opal__framework *framework, const char *key);
 
-/* The parameter that an environment variable with a wrong prefix was probably meant for, or NULL.
- */
+/* The parameter that a variable with a wrong prefix was probably meant for, or NULL. */
 const opal__param *opal__misspelt_variable(opal_context *context, opal__span variable);
 
 #endif

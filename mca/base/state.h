@@ -37,8 +37,7 @@ typedef struct opal__setting {
     opal__tier tier;
     size_t file;    /* 0, or its file's place among those read: the lower wins within a tier */
     size_t serial;  /* the higher wins within a file */
-    bool withdrawn; /* by opal_param_set(); as a trial, it withdraws the API's settings of its name
-                     */
+    bool withdrawn; /* the API has taken it back, or is trying to */
     bool warned, warned_unknown;
 } opal__setting;
 

@@ -6,6 +6,7 @@
 #include "opal/util/text.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <signal.h>
 
 static bool is_loaded(const char *path, int flags) {
@@ -41,6 +42,24 @@ void opal__os_release_library(void *library) {
     dlclose(library);
 }
 
+/* Stops at the first object that holds one of two addresses, and gives 1 or 2. */
+static int find_either(struct dl_phdr_info *object, size_t size, void *arg) {
+    (void)size;
+    void *const *addresses = arg;
+    for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
+         part++)
+        for (int i = 0; i < 2 && part->p_type == PT_LOAD; i++)
+            if ((uintptr_t)addresses[i] - object->dlpi_addr - part->p_vaddr < part->p_memsz)
+                return i + 1;
+    return 0;
+}
+
+/* The program, and what it loaded before libopal, are not ours to unload. */
+static bool may_be_a_plugins(void *code) {
+    static char ours;
+    return dl_iterate_phdr(find_either, (void *[]){code, &ours}) == 2;
+}
+
 void opal__os_pin_signal_handlers(void) {
     for (int number = 1; number < NSIG; number++) {
         struct sigaction action;
@@ -50,7 +69,7 @@ void opal__os_pin_signal_handlers(void) {
         void *code;
         memcpy(&code, &action.sa_handler, sizeof code);
         Dl_info owner;
-        if (dladdr(code, &owner) && strchr(owner.dli_fname, '/'))
+        if (may_be_a_plugins(code) && dladdr(code, &owner))
             is_loaded(owner.dli_fname, RTLD_NODELETE);
     }
 }

@@ -88,7 +88,8 @@ opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *l
  * the process has an earlier one of that name. */
 void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size);
 
-/* Keeps each library that holds a signal handler mapped until the process ends. */
+/* Keeps each library that holds a signal handler, and was loaded after libopal, mapped until the
+ * process ends. */
 void opal__os_pin_signal_handlers(void);
 
 /* Loads a library with every symbol bound, or fails with the dynamic linker's own words. */

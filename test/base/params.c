@@ -318,11 +318,12 @@ START_TEST(setting_too_late_is_an_error) {
     ASSERT_STATUS(opal_param_set(context, "mca_base_component_path", "/x"), OPAL_ERR_STATE);
     ASSERT_OK(opal_param_set(context, "typed_base_count", "4"));
     demo_open(context, "typed");
-    static const char *const names[] = {"typed_base_count", "TYPED_ALIAS", "typed", "typed_nope",
-                                        "tyepd_base_count"};
+    static const char *const names[] = {"typed_base_count", "TYPED_ALIAS", "typed", "typed_nope"};
     for (size_t i = 0; i < OPAL_COUNT(names); i++)
         ASSERT_STATUS(opal_param_set(context, names[i], "5"), OPAL_ERR_STATE);
     ASSERT_OK(opal_param_set(context, "demo", "beta"));
+    ASSERT_OK(opal_param_set(context, "tyepd_base_count", "5"));
+    ck_assert_uint_eq(demo_count(test_log(), "did you mean typed_base_count?"), 1);
     ck_assert_str_eq(demo_value(context, "typed_base_count"), "4");
     ck_assert_str_eq(before, "3");
     opal_context_destroy(context);

@@ -1,5 +1,4 @@
-/* --template. Settings start with "# " and prose with "## ", so that a script can tell them apart.
- */
+/* --template. Settings start with "# " and prose with "## ", so a script can tell them apart. */
 #include "tools/info/walk.h"
 
 #include <string.h>

@@ -43,12 +43,10 @@ typedef struct opal_context_options {
     const char *const *command_line;
     opal_log_fn *log; /**< a line on stderr */
     void *log_arg;
-    /** OPAL_HOST_DECLARATION(name): the prefix, files, path and defaults that OPAL_HOST declares.
-     */
+    /** OPAL_HOST_DECLARATION(name), for the prefix, files, path and defaults of OPAL_HOST. */
     const struct opal_declaration *host;
     /** For a tool that looks at another program: programs or libraries, and then NULL. Each is read
-     *  as by opal_context_read_host(), and the first OPAL_HOST in them takes the place of `host`.
-     */
+     *  as by opal_context_read_host(), and the first OPAL_HOST in them stands in for `host`. */
     const char *const *host_files;
 } opal_context_options;
 
@@ -75,7 +73,7 @@ OPAL_API opal_context *opal_context_retain(opal_context *context);
 OPAL_API opal_status opal_param_set(opal_context *context, const char *name, const char *value);
 
 /** Gives the value in force, in the form that opal_info prints, and a secret one too. The text
- * lives as long as the context. Loads no component. */
+ *  lives as long as the context. Loads no component. */
 OPAL_API opal_status opal_param_get(opal_context *context, const char *name, const char **value);
 
 /** Something that opal_context_reload() found changed. Later releases may add fields at the end. */

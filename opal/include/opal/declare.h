@@ -81,8 +81,8 @@ typedef struct opal_component opal_component;
  *  NULL, but one with no init declines. A framework may have all but query and init.
  *
  *  To decline quietly, as when hardware is absent, return OPAL_FAIL(OPAL_DECLINED, why). To refuse
- * a user's setting, use OPAL_ERR_SETTING. Any other status is a failure, as is a C++ exception. The
- *  framework's policy says whether the search goes on after those two, with a warning. */
+ *  a user's setting, use OPAL_ERR_SETTING. Any other status is a failure, as is a C++ exception.
+ *  The framework's policy says whether the search goes on after those two, with a warning. */
 typedef struct opal_calls {
     /** Adds the component's modules with opal_module_add(). */
     opal_status (*init)(opal_component *self);
@@ -93,16 +93,15 @@ typedef struct opal_calls {
     /** Runs once open has succeeded, however far query and init came. */
     void (*close)(opal_component *self);
     /** Checks the parameters in `self->config` against each other. It may read other parameters,
-     *  but changes nothing and uses no framework. It runs
-     *  before open, before new values are accepted, and in opal_context_check(), always with a
-     *  `self` of its own that has no state. A failure is an error under every policy, except that
-     *  OPAL_DECLINED means "valid, but not for this machine", of which only a check warns. */
+     *  but changes nothing and uses no framework. It runs before open, before new values are
+     *  accepted, and in opal_context_check(), always with a `self` of its own that has no state. A
+     *  failure is an error under every policy, except that OPAL_DECLINED means "valid, but not for
+     *  this machine", of which only a check warns. */
     opal_status (*validate)(opal_component *self);
     /** Tells a running component that live parameters have changed. `before` is its former config
      *  struct. It runs on the thread that made the change, while others may be in its modules. */
     void (*changed)(opal_component *self, const void *before);
-    /** The macros set this in C++. It makes the only call in `one`, and catches what that throws.
-     */
+    /** The macros set this in C++. It makes the only call in `one`, and catches exceptions. */
     opal_status (*guard)(const struct opal_calls *one, opal_component *self, const void *argument,
                          int *priority);
 } opal_calls;
@@ -131,7 +130,7 @@ typedef struct opal_declaration {
 
 /** Declares a component, for the file mca_<framework>_<name>.so or to be built in. The last
  *  arguments initialise its opal_calls, in any order. Names are in lower case, and a framework's
- * has no `_`. */
+ *  has no `_`. */
 #define OPAL_COMPONENT(framework, name, abi, version, priority, flags, summary, PARAMS, ...)       \
     OPAL_DECLARE_(opal_manifest_##framework##_##name, opal_declaration_##framework##_##name,       \
                   "F" #framework "\0N" #name "\0V" version "\0S" summary, abi, priority, flags, 0, \

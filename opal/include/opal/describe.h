@@ -61,8 +61,8 @@ typedef struct opal_param_info {
     const struct opal_param_info *next;
     const char *name;
     /** "int", "int64", "size", "duration", "double", "bool", "verbosity", "enum", "flags",
-     * "string", "strings" (a comma list), "path", "files" (a comma list of paths), "dirs" (a colon
-     * list), "selection" or "filter". */
+     *  "string", "strings" (a comma list), "path", "files" (a comma list of paths), "dirs" (a colon
+     *  list), "selection" or "filter". */
     const char *type;
     const char *help;
     const char *accepts;       /**< in words, with the range or the choices */
