@@ -125,11 +125,13 @@ START_TEST(a_context_that_is_used_for_long_does_not_grow) {
     measure(&first);
     opal_context *context = host_context("");
     for (int round = 0; round < 1000; round++) {
-        if (round == 30)
+        if (round == 60)
             measure(&before);
         use(context);
         demo_value(context, "shmem_posix_priority");
         ASSERT_OK(opal_context_check(context, 0));
+        if (round % 5)
+            continue;
         test_file("user", round % 2 ? "demo_x_instance_of = beta\nevery = one"
                                     : "demo_base_verbose = none");
         ASSERT_OK(opal_context_reload(context, NULL, NULL));

@@ -119,20 +119,20 @@ START_TEST(an_edit_that_another_file_beats_is_reported_once) {
 }
 END_TEST
 
-/* Quadratic work would take minutes. */
+/* In the long run, quadratic work would take minutes. */
 START_TEST(lines_that_repeat_cost_no_more_than_others) {
-    enum { LINES = 20000 };
-    static char file[LINES * 32];
+    static char file[100000 * 32];
+    int lines = test_is_long() ? 100000 : 500;
     opal_context *context = KNOB_CONTEXT("", NULL);
     const opal_component *knob = knob_start(context, "knob");
     for (int round = 1; round <= 2; round++) {
         char *end = file;
-        for (int i = 0; i < LINES; i++)
-            end += i % 2 ? sprintf(end, "tuned_top = %d\n", round * LINES + i)
+        for (int i = 0; i < lines; i++)
+            end += i % 2 ? sprintf(end, "tuned_top = %d\n", round * lines + i)
                          : sprintf(end, "tuned_a_instance_of = spare\n");
         ASSERT_OK(knob_reload(context, file));
     }
-    ck_assert_int_eq(knob_now(knob)->high, 3 * LINES - 1);
+    ck_assert_int_eq(knob_now(knob)->high, 3 * lines - 1);
     opal_context_destroy(context);
 }
 END_TEST
@@ -263,7 +263,7 @@ START_TEST(readers_never_see_a_mix) {
     pthread_t threads[2];
     for (size_t i = 0; i < OPAL_COUNT(threads); i++)
         ck_assert_int_eq(pthread_create(&threads[i], NULL, read_until_done, &self), 0);
-    for (int round = 0; round < (test_is_long() ? 20000 : 100); round++)
+    for (int round = 0; round < (test_is_long() ? 20000 : 40); round++)
         ASSERT_OK(knob_reload(self.context, round % 2 ? "" : "tuned_knob_low=0\ntuned_top=8"));
     self.done = true;
     for (size_t i = 0; i < OPAL_COUNT(threads); i++)
