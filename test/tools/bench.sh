@@ -80,6 +80,8 @@ compare --who libopal --rows app --workloads stream_4k --over tcp --thread-safe
 holds out "over tcp on loopback, thread-safe" stream_4k
 compare --who libopal,ompi4 --rows ops --scale 1000
 holds out "8 B put, one way" "allreduce of 1 MiB"
+
+[[ ${OPAL_TEST_LONG-} ]] || exit 0 # the other kinds of row take half a minute
 if [[ -x ${OPAL_TEST_OPENMPI5-}/bin/ucx_perftest ]] && unshare --net true 2>/dev/null; then
     compare --who ucx --rows ops --scale 10000 --ompi5 "$OPAL_TEST_OPENMPI5"
     holds out "UCX 1." "fetch-and-add"

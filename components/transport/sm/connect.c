@@ -247,6 +247,7 @@ static void admit(sm_socket *socket) {
 
 /* Oldest first, so that the workers that have had one id get it in turn. */
 static void admit_waiting(sm_endpoint *endpoint) {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a socket leaves the list before it is freed */
     OPAL_LIST_EACH (node, &endpoint->strangers)
         if (OPAL_CONTAINER(node, sm_socket, in_strangers)->waits)
             admit(OPAL_CONTAINER(node, sm_socket, in_strangers));

@@ -51,6 +51,9 @@ static bool applies(const scenario *plan, const variant *over) {
         return false;
     if (plan->only && strcmp(plan->only, over->transport) != 0)
         return false;
+    const char *own_only = getenv("OPAL_TEST_OWN_ONLY");
+    if (!plan->only && own_only && strcmp(own_only, over->transport) == 0)
+        return false;
     if (strcmp(over->transport, "self") == 0)
         return plan->flags & ALONE;
     return plan->flags & DATA_PATH || strcmp(over->name, over->transport) == 0;
