@@ -90,9 +90,12 @@ opal_status opal__binary_find_manifests(const opal__binary *file, uint64_t *offs
     ElfW(Ehdr) header;
     opal_status status;
     *offset = *length = 0;
-    if ((status = opal__binary_starts(file, ELFMAG, SELFMAG, "ELF")) ||
-        (status = opal__binary_read(file, 0, &header, sizeof header)) ||
-        (status = check_header(&header)) || (status = check_segments(file, &header)))
+    bool is_elf = opal__binary_read(file, 0, &header, sizeof header) == OPAL_OK &&
+                  memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
+    if (!is_elf && ((status = opal__binary_starts(file, ELFMAG, SELFMAG, "ELF")) ||
+                    (status = opal__binary_read(file, 0, &header, sizeof header))))
+        return status;
+    if ((status = check_header(&header)) || (status = check_segments(file, &header)))
         return status;
     return header.e_shnum ? find_section(file, &header, offset, length) : OPAL_OK;
 }

@@ -146,7 +146,7 @@ static int last_name_first(const void *left, const void *right) {
 
 static void read_site_files(opal_context *context, const char *system_file) {
     opal__arena *arena = &context->reading.arena;
-    const char *path = opal__arena_printf(arena, "%s.d", system_file), *files[SITE_FILES_MOST + 1];
+    const char *path = opal__arena_printf(arena, "%s.d", system_file);
     const char *absolute = opal__path_anchor(context, arena, path);
     DIR *folder = absolute ? opendir(absolute) : NULL;
     if (!folder) {
@@ -157,14 +157,16 @@ static void read_site_files(opal_context *context, const char *system_file) {
         }
         return;
     }
+    const char **files = opal__arena_alloc(arena, (SITE_FILES_MOST + 1) * sizeof *files);
     size_t count = 0;
-    for (const struct dirent *entry; count <= SITE_FILES_MOST && (entry = readdir(folder));)
+    for (const struct dirent *entry;
+         files && count <= SITE_FILES_MOST && (entry = readdir(folder));)
         if (is_site_file(context, path, entry->d_name))
             files[count++] = opal__arena_printf(arena, "%s/%s", path, entry->d_name);
     closedir(folder);
     if (count > SITE_FILES_MOST)
         skip(context, path, " is skipped", "it has more than the limit of 1000 files");
-    if (count > SITE_FILES_MOST || arena->exhausted)
+    if (count > SITE_FILES_MOST || !files || arena->exhausted)
         return;
     qsort(files, count, sizeof *files, last_name_first);
     for (size_t i = 0; i < count; i++)

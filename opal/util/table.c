@@ -23,7 +23,7 @@ static struct opal__table_slot *find(const opal__table *table, const char *key) 
 }
 
 static bool grow(opal__table *table) {
-    opal__table bigger = {.capacity = table->capacity ? 2 * table->capacity : 32,
+    opal__table bigger = {.capacity = table->capacity ? 2 * table->capacity : 128,
                           .count = table->count};
     bigger.slots = calloc(bigger.capacity, sizeof *bigger.slots);
     if (!bigger.slots)

@@ -10,6 +10,9 @@ size_t opal__span_blank(opal__span span) {
 }
 
 opal__span opal__span_trim(opal__span span) {
+    /* No blank starts or ends in a visible ASCII character, and most texts do both. */
+    if (span.length && (signed char)*span.at > ' ' && (signed char)span.at[span.length - 1] > ' ')
+        return span;
     for (size_t blank; (blank = opal__span_blank(span));)
         span = opal__span_after(span, blank);
     for (;;) {
