@@ -10,6 +10,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -28,9 +29,10 @@ static inline bool linker_says(const char *complaint, const char *library, int e
 
 /* Loads a vendor's library for good, since its threads and exit handlers may outlive any call.
  * `setting` names what chose the library, or is NULL if the user did not: its absence is then no
- * fault. */
-static inline opal_status load_vendor(const char *library, const char *setting, void **handle) {
-    *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+ * fault. `binding` is RTLD_LAZY or RTLD_NOW. */
+static inline opal_status load_vendor(const char *library, const char *setting, int binding,
+                                      void **handle) {
+    *handle = dlopen(library, binding | RTLD_LOCAL);
     if (*handle)
         return OPAL_OK;
     const char *complaint = dlerror();
@@ -86,13 +88,16 @@ typedef struct pci_address {
     unsigned domain, bus, device, function;
 } pci_address;
 
-/* `at` is NULL if unknown. */
-static inline void report_pci_address(opal_device_report *report, const pci_address *at) {
-    char text[40];
+#define NO_DOMAIN UINT_MAX
+
+/* `name` is "pci_address" or "pci_location". `at` is NULL if unknown. */
+static inline void report_pci(opal_device_report *report, const char *name, const pci_address *at) {
+    char text[40] = "";
+    if (at && at->domain != NO_DOMAIN)
+        opal__append(text, sizeof text, "%04x:", at->domain);
     if (at)
-        snprintf(text, sizeof text, "%04x:%02x:%02x.%x", at->domain, at->bus, at->device,
-                 at->function);
-    opal_device_report_text(report, "pci_address", at ? text : NULL);
+        opal__append(text, sizeof text, "%02x:%02x.%x", at->bus, at->device, at->function);
+    opal_device_report_text(report, name, at ? text : NULL);
 }
 
 /* Reports <stem>_x, <stem>_y and <stem>_z. `sizes` is NULL if unknown. */

@@ -31,6 +31,8 @@ typedef struct cuda_api {
 enum { STUB_LIBRARY = 34, FOUND_NO_DEVICE = 100, NOT_PERMITTED = 800 };
 enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 
+enum { PCI_VENDOR_NVIDIA = 0x10de };
+
 static const struct field {
     const char *name;
     int attribute;
@@ -58,8 +60,8 @@ static const struct field {
 
 static opal_status load(const char *library, cuda_api *api) {
     void *handle;
-    opal_status status =
-        load_vendor(library, strcmp(library, DRIVER) ? "device_cuda_library" : NULL, &handle);
+    opal_status status = load_vendor(
+        library, strcmp(library, DRIVER) ? "device_cuda_library" : NULL, RTLD_LAZY, &handle);
     if (status)
         return status;
     /* clang-format off */
@@ -68,7 +70,7 @@ static opal_status load(const char *library, cuda_api *api) {
     VENDOR_BIND(cuDeviceGetPCIBusId) VENDOR_BIND(cuDeviceGetAttribute)
     VENDOR_BIND(cuDeviceTotalMem_v2)
         /* clang-format on */
-        /* Only the second version tells the partitions of a GPU apart. */
+        /* For a MIG instance the first version gives its GPU's UUID, and the second its own. */
         if (!find_function(handle, "cuDeviceGetUuid_v2", (void *)&api->get_uuid))
             find_function(handle, "cuDeviceGetUuid", (void *)&api->get_uuid);
     return OPAL_OK;
@@ -132,7 +134,7 @@ static void report_identity(const cuda_api *api, int device, opal_device_report 
     pci_address address;
     bool known =
         !api->cuDeviceGetPCIBusId(text, sizeof text - 1, device) && parse_address(text, &address);
-    report_pci_address(report, known ? &address : NULL);
+    report_pci(report, "pci_address", known ? &address : NULL);
 }
 
 static void report_version(opal_device_report *report, const char *name, bool known, int major,
@@ -194,6 +196,7 @@ static opal_status probe(opal_module *module, const opal_device_request *request
         opal_device_report_add(report, OPAL_DEVICE_GPU, OPAL_DEVICE_NO_PARENT);
         status = report_name(&api, device, report);
         opal_device_report_text(report, "vendor", "NVIDIA");
+        opal_device_report_number(report, "vendor_id", true, PCI_VENDOR_NVIDIA);
         report_properties(&api, device, report);
         report_identity(&api, device, report);
         opal_device_report_number(report, "index", true, (uint64_t)ordinal);
@@ -202,7 +205,7 @@ static opal_status probe(opal_module *module, const opal_device_request *request
 }
 
 static opal_status init(opal_component *self) {
-    static const opal_device_ops ops = {.probe = probe};
+    static const opal_device_ops ops = {.probe = probe, .starts_slowly = true};
     const config *settings = self->config;
     return add_vendor_module(self, settings->library, &ops);
 }

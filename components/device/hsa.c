@@ -59,8 +59,8 @@ static const struct field {
 
 static opal_status load(const char *library, hsa_api *api) {
     void *handle;
-    opal_status status =
-        load_vendor(library, strcmp(library, RUNTIME) ? "device_hsa_library" : NULL, &handle);
+    opal_status status = load_vendor(
+        library, strcmp(library, RUNTIME) ? "device_hsa_library" : NULL, RTLD_LAZY, &handle);
     if (status)
         return status;
     CORE_CALLS(VENDOR_BIND)
@@ -191,7 +191,8 @@ static void report_identity(walk *self, unsigned kind) {
     bool known = kind != OPAL_DEVICE_CPU && ask(self, HSA_AMD_AGENT_INFO_DOMAIN, &domain) &&
                  ask(self, HSA_AMD_AGENT_INFO_BDFID, &place);
     pci_address address = {domain, place >> 8 & 0xff, place >> 3 & 0x1f, place & 7};
-    report_pci_address(self->report, known ? &address : NULL);
+    report_pci(self->report, "pci_address", NULL); /* until the location has been settled */
+    report_pci(self->report, "pci_location", known ? &address : NULL);
 }
 
 static void report_names(walk *self) {
@@ -266,7 +267,7 @@ static opal_status probe(opal_module *module, const opal_device_request *request
 }
 
 static opal_status init(opal_component *self) {
-    static const opal_device_ops ops = {.probe = probe};
+    static const opal_device_ops ops = {.probe = probe, .starts_slowly = true};
     const config *settings = self->config;
     return add_vendor_module(self, settings->library, &ops);
 }

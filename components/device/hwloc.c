@@ -12,7 +12,8 @@
 typedef OPAL_CONFIG(PARAMS) config;
 
 /* hwloc would start vendors' drivers through these. They have components of their own. */
-#define VENDOR_BACKENDS(F) F("opencl") F("gl") F("cuda") F("nvml") F("rsmi") F("levelzero")
+#define VENDOR_BACKENDS(F) \
+    F("opencl") F("gl") F("cuda") F("nvml") F("rsmi") F("levelzero") F("amdsmi") F("vulkan")
 
 /* PCI base classes, and the one subclass of serial bus that is a network. */
 enum { PCI_NETWORK = 0x02, PCI_DISPLAY = 0x03, PCI_ACCELERATOR = 0x12 };
@@ -25,6 +26,36 @@ typedef struct walk {
     struct hwloc_distances_s *distances; /* between NUMA nodes, or NULL */
     bool exhausted;
 } walk;
+
+/* ---- What differs in hwloc 3 ---- */
+
+#if HWLOC_API_VERSION >= 0x30000
+static const char *host_name(hwloc_topology_t topology) {
+    return hwloc_get_info_by_name(hwloc_topology_get_infos(topology), "HostName");
+}
+
+static struct hwloc_info_s *cpu_kind(hwloc_topology_t topology, unsigned kind, int *rank,
+                                     unsigned *count) {
+    struct hwloc_infos_s *infos;
+    if (hwloc_cpukinds_get_info(topology, kind, NULL, rank, &infos, 0) != 0)
+        return NULL;
+    *count = infos->count;
+    return infos->array;
+}
+#else
+static const char *host_name(hwloc_topology_t topology) {
+    return hwloc_obj_get_info_by_name(hwloc_get_root_obj(topology), "HostName");
+}
+
+static struct hwloc_info_s *cpu_kind(hwloc_topology_t topology, unsigned kind, int *rank,
+                                     unsigned *count) {
+    struct hwloc_info_s *infos = NULL;
+    hwloc_cpukinds_get_info(topology, kind, NULL, rank, count, &infos, 0);
+    return infos;
+}
+#endif
+
+/* ---- Attributes ---- */
 
 static void report_cpus(walk *self, const char *name, hwloc_const_bitmap_t cpus) {
     char *list = NULL;
@@ -54,17 +85,18 @@ static unsigned kind_of_pci(unsigned class_id) {
     return 0;
 }
 
-/* The first NUMA node to which all these CPUs are local, or NULL if they span several. */
+/* The NUMA node to which all these CPUs are local, or NULL if they span several. hwloc lists the
+ * ordinary memory of a CPU before its high-bandwidth memory and any that many nodes share. */
 static hwloc_obj_t node_of(const walk *self, hwloc_const_cpuset_t cpus) {
     hwloc_obj_t node = NULL;
     while ((node = hwloc_get_next_obj_by_type(self->topology, HWLOC_OBJ_NUMANODE, node)))
-        if (hwloc_bitmap_isincluded(cpus, node->cpuset))
-            break;
-    return node;
+        if (hwloc_bitmap_intersects(cpus, node->cpuset))
+            return hwloc_bitmap_isincluded(cpus, node->cpuset) ? node : NULL;
+    return NULL;
 }
 
 static void report_place(walk *self, hwloc_const_cpuset_t cpus) {
-    hwloc_obj_t node = hwloc_bitmap_iszero(cpus) ? NULL : node_of(self, cpus);
+    hwloc_obj_t node = node_of(self, cpus);
     report_cpus(self, "cpus", cpus);
     opal_device_report_number(self->report, "numa_node", node != NULL, node ? node->os_index : 0);
 }
@@ -90,8 +122,8 @@ static void report_devices(walk *self) {
         opal_device_report_add(self->report, kind, OPAL_DEVICE_NO_PARENT);
         report_info(self, "name", device, "PCIDevice");
         report_info(self, "vendor", device, "PCIVendor");
-        report_pci_address(self->report,
-                           &(pci_address){pci->domain, pci->bus, pci->dev, pci->func});
+        report_pci(self->report, "pci_address",
+                   &(pci_address){pci->domain, pci->bus, pci->dev, pci->func});
         opal_device_report_number(self->report, "vendor_id", true, pci->vendor_id);
         opal_device_report_number(self->report, "device_id", true, pci->device_id);
         report_size(self, "link_bytes_per_second", (uint64_t)(pci->linkspeed * 1000) * 1000000);
@@ -120,10 +152,22 @@ static unsigned kind_of(hwloc_obj_t object) {
     }
 }
 
+/* What the node's nearest CPUs get from it, as the firmware says; 0 if that is unknown. */
+static uint64_t performance(const walk *self, hwloc_obj_t node, hwloc_memattr_id_t attribute) {
+    struct hwloc_location from;
+    hwloc_uint64_t value;
+    return hwloc_memattr_get_best_initiator(self->topology, attribute, node, 0, &from, &value)
+               ? 0
+               : value;
+}
+
 static void report_node(walk *self, hwloc_obj_t node) {
     opal_device_report_number(self->report, "numa_node", true, node->os_index);
-    opal_device_report_number(self->report, "memory_bytes", true,
-                              node->attr->numanode.local_memory);
+    report_size(self, "memory_bytes", node->attr->numanode.local_memory);
+    opal_device_report_text(self->report, "memory_kind", node->subtype);
+    report_size(self, "bandwidth_bytes_per_second",
+                performance(self, node, HWLOC_MEMATTR_ID_BANDWIDTH) << 20); /* from MiB/s */
+    report_size(self, "latency_ns", performance(self, node, HWLOC_MEMATTR_ID_LATENCY));
     for (unsigned i = 0; self->distances && i < self->distances->nbobjs; i++) {
         hwloc_obj_t other = self->distances->objs[i];
         hwloc_uint64_t there, back;
@@ -147,9 +191,37 @@ static void report_cache(walk *self, hwloc_obj_t cache) {
     report_size(self, "cache_line_bytes", cache->attr->cache.linesize);
 }
 
+/* The processor's own word decides. Without one, as on Arm, the slowest cores are the efficient
+ * ones. `rank` is -1 if hwloc cannot order the kinds. */
+static const char *core_kind(const char *type, int rank) {
+    if (type && strcmp(type, "IntelCore") == 0)
+        return "performance";
+    if (type && (strcmp(type, "IntelAtom") == 0 || strcmp(type, "IntelLowPower") == 0))
+        return "efficiency";
+    return rank < 0 ? NULL : rank ? "performance" : "efficiency";
+}
+
+static void report_core_kind(walk *self, hwloc_const_cpuset_t cpus) {
+    int kind = hwloc_cpukinds_get_by_cpuset(self->topology, cpus, 0), rank = -1;
+    if (kind < 0 || hwloc_cpukinds_get_nr(self->topology, 0) < 2)
+        return;
+    unsigned count = 0;
+    const struct hwloc_info_s *infos = cpu_kind(self->topology, (unsigned)kind, &rank, &count);
+    const char *type = NULL, *clock = "0";
+    for (unsigned i = 0; infos && i < count; i++)
+        if (strcmp(infos[i].name, "CoreType") == 0)
+            type = infos[i].value;
+        else if (strcmp(infos[i].name, "FrequencyMaxMHz") == 0)
+            clock = infos[i].value;
+    opal_device_report_text(self->report, "core_kind", core_kind(type, rank));
+    opal_device_report_text(self->report, "core_type", type);
+    opal_device_report_number(self->report, "performance_rank", rank >= 0, (uint64_t)rank);
+    report_size(self, "clock_mhz", strtoull(clock, NULL, 10));
+}
+
 static void report_details(walk *self, hwloc_obj_t object, unsigned kind) {
     if (kind == OPAL_DEVICE_MACHINE) {
-        report_info(self, "name", object, "HostName");
+        opal_device_report_text(self->report, "name", host_name(self->topology));
         report_size(self, "memory_bytes", object->total_memory);
         report_cpus(self, "allowed_cpus", self->allowed);
     } else if (kind == OPAL_DEVICE_PACKAGE) {
@@ -165,6 +237,7 @@ static void report_details(walk *self, hwloc_obj_t object, unsigned kind) {
                                   object->os_index);
     if (kind & (OPAL_DEVICE_CORE | OPAL_DEVICE_THREAD)) {
         report_place(self, object->cpuset);
+        report_core_kind(self, object->cpuset);
         opal_device_report_flag(self->report, "allowed", true,
                                 hwloc_bitmap_intersects(object->cpuset, self->allowed));
     } else {

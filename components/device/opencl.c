@@ -2,11 +2,11 @@
 #include "components/device/opencl.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
-#define LOADER "libOpenCL.so.1"
 #define PARAMS(P)                               \
     OPAL_DEVICE_KINDS(P, "cpu,gpu,accelerator") \
-    P(path, library, LOADER, 6, "The ICD loader: a path, or a name for the dynamic linker")
+    P(path, library, USUAL_LOADER, 6, "The ICD loader: a path, or a name for the dynamic linker")
 typedef OPAL_CONFIG(PARAMS) config;
 
 typedef struct found_device {
@@ -22,25 +22,25 @@ typedef struct session {
     opal__opencl api;
     opal__arena arena;
     found_device *devices, **end;
+    struct stat library; /* the driver's file; zeros if it cannot be found */
 } session;
 
 static opal_status load_loader(const char *library, opal__opencl *api) {
     void *handle;
-    opal_status status =
-        load_vendor(library, strcmp(library, LOADER) ? "device_opencl_library" : NULL, &handle);
+    opal_status status = opal__opencl_open_loader(library, &handle);
     if (status)
         return status;
     OPENCL_CALLS(VENDOR_BIND)
     return OPAL_OK;
 }
 
-/* The loader passes over a bad driver in silence, so the driver itself is asked first. */
-static opal_status load_driver(const opal__icd *driver, clIcdGetPlatformIDsKHR_fn *list) {
-    if (!driver->library)
-        return OPAL_FAIL(driver->forbidden ? OPAL_ERR_PERMISSION : OPAL_ERR_DAMAGED, "%s",
-                         driver->problem);
+/* The loader passes over a bad driver in silence, so the driver itself is asked too. The loader
+ * has had its turn: a driver that it loaded, lazily or from its own run-time path, is found as it
+ * is. One that it could not load is bound at once here, to learn what it lacks. */
+static opal_status load_driver(session *self, clIcdGetPlatformIDsKHR_fn *list) {
+    const opal__icd *driver = self->module->state;
     void *handle;
-    opal_status status = load_vendor(driver->library, driver->setting, &handle);
+    opal_status status = load_vendor(driver->library, driver->setting, RTLD_NOW, &handle);
     if (status)
         return status;
 
@@ -54,6 +54,9 @@ static opal_status load_driver(const opal__icd *driver, clIcdGetPlatformIDsKHR_f
     if (!*list)
         return BROKEN_DRIVER("%s is no installable OpenCL driver; remove %s", driver->library,
                              driver->name);
+    Dl_info info;
+    if (dladdr(address, &info))
+        stat(info.dli_fname, &self->library);
     return OPAL_OK;
 }
 
@@ -128,13 +131,16 @@ static opal_status find_devices(session *self) {
     cl_platform_id *own = NULL, *loaded = NULL;
     cl_uint own_count = 0, loaded_count = 0;
     self->end = &self->devices;
+    const opal__icd *driver = self->module->state;
+    if (driver->status)
+        return OPAL_FAIL(driver->status, "%s", driver->problem);
     opal_status status = load_loader(settings->library, &self->api);
     if (!status)
-        status = load_driver(self->module->state, &list_own);
+        status = list_platforms(self, self->api.clGetPlatformIDs, &loaded, &loaded_count);
+    if (!status)
+        status = load_driver(self, &list_own);
     if (!status)
         status = list_platforms(self, list_own, &own, &own_count);
-    if (!status)
-        status = list_platforms(self, self->api.clGetPlatformIDs, &loaded, &loaded_count);
     if (status)
         return status;
 
@@ -155,15 +161,25 @@ static opal_status find_devices(session *self) {
     return OPAL_OK;
 }
 
+/* The dynamic linker loads a file once, whatever its name. So its devices are the same ones. */
+static void report_key(const session *self, size_t place, opal_device_report *report) {
+    char key[64];
+    snprintf(key, sizeof key, "%ju:%ju:%zu", (uintmax_t)self->library.st_dev,
+             (uintmax_t)self->library.st_ino, place);
+    opal_device_report_text(report, "driver_key", self->library.st_ino ? key : NULL);
+}
+
 static opal_status probe(opal_module *module, const opal_device_request *request,
                          opal_device_report *report) {
     (void)request;
     session self = {.module = module};
     opal_status status = find_devices(&self);
+    size_t place = 0;
     for (const found_device *device = self.devices; !status && device; device = device->next) {
         if (!opal__opencl_describe(&self.api, device->platform, device->id, report))
             status = OPAL_FAIL_MEMORY();
         opal_device_report_text(report, "driver", module->name);
+        report_key(&self, place++, report);
         opal_device_report_number(report, "index", true, device->index);
     }
     opal__arena_free(&self.arena);
@@ -186,24 +202,38 @@ static opal_status test(opal_module *module, size_t index) {
 
 /* The helper's loader must see this driver alone. The first variable tells that to ocl-icd.
  * Khronos' loader takes it for a folder that holds nothing, and follows the second. */
-static opal_status add_driver(opal_component *self, opal__icd *driver) {
+static opal_status add_driver(opal_component *self, const opal__icd_loader *loader,
+                              opal__icd *driver) {
     const char *library = driver->library ? driver->library : "/dev/null";
-    const char *const pairs[] = {"OCL_ICD_VENDORS", library, "OCL_ICD_FILENAMES", library, NULL};
-    void *environment = opal__arena_alloc(self->state, sizeof pairs);
-    if (!environment)
+    const struct lists {
+        const char *environment[5], *settings[3];
+    } wanted = {{VENDORS, library, FILENAMES, library}, {"device_opencl_library", loader->file}};
+    struct lists *kept = opal__arena_alloc(self->state, sizeof *kept);
+    if (!kept)
         return OPAL_FAIL_MEMORY();
-    opal_device_ops ops = {probe, test, memcpy(environment, (const void *)pairs, sizeof pairs)};
+    *kept = wanted;
+    opal_device_ops ops = {.probe = probe,
+                           .test = test,
+                           .environment = kept->environment,
+                           .settings = kept->settings,
+                           /* These wait for the same kernel drivers as CUDA and HSA do. */
+                           .starts_slowly =
+                               strstr(library, "libnvidia-opencl") || strstr(library, "libamdocl")};
     return opal_module_add(self, driver->name, &ops, sizeof ops, driver);
 }
 
 static opal_status init(opal_component *self) {
+    const config *settings = self->config;
     self->state = calloc(1, sizeof(opal__arena));
     if (!self->state)
         return OPAL_FAIL_MEMORY();
-    opal__icd *driver;
-    opal_status status = opal__opencl_list_drivers(self->state, &driver);
+    opal__icd_loader loader = {0};
+    opal__icd *driver = NULL;
+    opal_status status = opal__opencl_study_loader(self->state, settings->library, &loader);
+    if (!status)
+        status = opal__opencl_list_drivers(self->state, &loader, &driver);
     for (; !status && driver; driver = driver->next)
-        status = add_driver(self, driver);
+        status = add_driver(self, &loader, driver);
     return status;
 }
 

@@ -24,6 +24,27 @@ typedef struct opal__opencl {
     OPENCL_CALLS(VENDOR_MEMBER)
 } opal__opencl;
 
+#define USUAL_LOADER "libOpenCL.so.1"
+#define VENDORS "OCL_ICD_VENDORS"
+#define VENDOR_PATH "OPENCL_VENDOR_PATH"
+#define FILENAMES "OCL_ICD_FILENAMES"
+
+/* An ICD loader: ocl-icd, or Khronos' or one derived from it, such as the CUDA toolkit's. */
+typedef struct opal__icd_loader {
+    const char *file;
+    const char *folder; /* of .icd files, if no variable names another */
+    bool is_ocl_icd;
+    bool enters_subfolders;
+    bool needs_slash;                              /* it adds none between a folder and a file */
+    const char *vendors, *vendor_path, *filenames; /* NULL unless set, and known to the loader */
+} opal__icd_loader;
+
+opal_status opal__opencl_open_loader(const char *library, void **handle);
+
+/* Leaves the loader unloaded, unless the host has it open, and starts no driver. */
+opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
+                                      opal__icd_loader *loader);
+
 /* An installable client driver. */
 typedef struct opal__icd {
     struct opal__icd *next;
@@ -31,11 +52,12 @@ typedef struct opal__icd {
     const char *library; /* NULL if the file is of no use */
     const char *setting; /* the variable that names the library, or NULL */
     const char *problem; /* why the file is of no use */
-    bool forbidden;      /* whether that is its permissions */
+    opal_status status;  /* that goes with the problem */
 } opal__icd;
 
-/* Lists the drivers that the ICD loader would load, by name, and loads none. */
-opal_status opal__opencl_list_drivers(opal__arena *arena, opal__icd **drivers);
+/* Lists the drivers that the loader would open, by name, and loads none. */
+opal_status opal__opencl_list_drivers(opal__arena *arena, const opal__icd_loader *loader,
+                                      opal__icd **drivers);
 
 /* Reports a device's attributes, and those of its platform. False if memory ran out. */
 bool opal__opencl_describe(const opal__opencl *api, cl_platform_id platform, cl_device_id device,

@@ -130,6 +130,23 @@ static void report_work_item_sizes(subject *self) {
     report_dimensions(self->report, "max_work_group", given && size ? sizes : NULL);
 }
 
+static bool ask_bus(const subject *self, pci_address *address) {
+    cl_device_pci_bus_info_khr bus = {0};
+    bool known = ask(self, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof bus, &bus, NULL);
+    *address = (pci_address){bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function};
+    return known;
+}
+
+/* AMD's driver for CPUs answers too, with another type. */
+static bool ask_amd_topology(const subject *self, pci_address *address) {
+    cl_device_topology_amd place = {0};
+    bool known = ask(self, CL_DEVICE_TOPOLOGY_AMD, sizeof place, &place, NULL) &&
+                 place.raw.type == CL_DEVICE_TOPOLOGY_TYPE_PCIE_AMD;
+    *address = (pci_address){NO_DOMAIN, (cl_uchar)place.pcie.bus, (cl_uchar)place.pcie.device,
+                             (cl_uchar)place.pcie.function};
+    return known;
+}
+
 /* Without the extension, a query's number may mean anything to a driver. */
 static void report_identity(subject *self) {
     const char *extensions = ask_text(self, CL_DEVICE_EXTENSIONS);
@@ -138,11 +155,16 @@ static void report_identity(subject *self) {
                  ask(self, CL_DEVICE_UUID_KHR, sizeof uuid, uuid, NULL);
     report_uuid(self->report, known ? uuid : NULL);
 
-    cl_device_pci_bus_info_khr bus = {0};
-    known = opal__has_word(extensions, "cl_khr_pci_bus_info") &&
-            ask(self, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof bus, &bus, NULL);
-    pci_address address = {bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function};
-    report_pci_address(self->report, known ? &address : NULL);
+    bool has_amd_queries = opal__has_word(extensions, "cl_amd_device_attribute_query");
+    pci_address address;
+    known = (opal__has_word(extensions, "cl_khr_pci_bus_info") && ask_bus(self, &address)) ||
+            (has_amd_queries && ask_amd_topology(self, &address));
+    /* By either query, ROCm's function may be a partition's number. */
+    report_pci(self->report, "pci_address", known && !has_amd_queries ? &address : NULL);
+    if (!has_amd_queries)
+        return;
+    report_pci(self->report, "pci_location", known ? &address : NULL);
+    opal_device_report_text(self->report, "board_name", ask_text(self, CL_DEVICE_BOARD_NAME_AMD));
 }
 
 /* A simulator claims every type, and runs on the CPU. */

@@ -1,4 +1,4 @@
-/* Finding the OpenCL drivers by the ICD loaders' rules, which libOpenCL(7) gives for ocl-icd. */
+/* Finding the OpenCL drivers that an ICD loader would open. libOpenCL(7) has ocl-icd's rules. */
 #include "components/device/opencl.h"
 
 #include <dirent.h>
@@ -6,18 +6,18 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#define VENDORS "OCL_ICD_VENDORS"
-#define VENDOR_PATH "OPENCL_VENDOR_PATH"
-#define FILENAMES "OCL_ICD_FILENAMES"
+/* Subfolders may be links, and so may form a circle. */
+enum { DEEPEST_SUBFOLDER = 4 };
 
 typedef struct listing {
     opal__arena *arena;
+    const opal__icd_loader *loader;
     opal__icd *first;
 } listing;
 
-static const char *variable(const char *name) {
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
+static bool is_folder(const char *path) {
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISDIR(file.st_mode);
 }
 
 static bool is_icd_file(const char *name) {
@@ -25,13 +25,13 @@ static bool is_icd_file(const char *name) {
     return length > strlen(".icd") && strcmp(name + length - strlen(".icd"), ".icd") == 0;
 }
 
-/* A library that is named twice is one driver. */
+/* A library may come under two names. Only its probes can tell, by their `driver_key`. */
 static void add(listing *self, opal__icd driver) {
     opal__icd **end = &self->first;
     for (; *end; end = &(*end)->next)
-        if (driver.library && (*end)->library && strcmp((*end)->library, driver.library) == 0)
+        if (driver.name && strcmp((*end)->name, driver.name) == 0)
             return;
-    *end = opal__arena_alloc(self->arena, sizeof driver);
+    *end = driver.name ? opal__arena_alloc(self->arena, sizeof driver) : NULL;
     if (*end)
         **end = driver;
 }
@@ -41,8 +41,9 @@ static void add_library(listing *self, opal__span library, const char *setting) 
     add(self, (opal__icd){.name = copy, .library = copy, .setting = setting});
 }
 
-/* The first line of an .icd file names the library. */
-static opal_status read_icd_file(opal__arena *arena, const char *path, const char **library) {
+/* For ocl-icd the first line of an .icd file names the library, and for Khronos' loader all of the
+ * file but a last newline does. */
+static opal_status read_icd_file(listing *self, const char *path, const char **library) {
     int fd;
     uint64_t size;
     opal_status status = opal__os_open_file(path, &fd, &size);
@@ -54,10 +55,18 @@ static opal_status read_icd_file(opal__arena *arena, const char *path, const cha
     char text[PATH_MAX] = "";
     bool whole = opal__os_read_at(fd, text, size < sizeof text ? size : sizeof text - 1, 0);
     close(fd);
-    opal__span line = opal__span_trim((opal__span){text, strcspn(text, "\n")});
-    if (!whole || !line.length)
+    opal__span line = {text, strcspn(text, "\n")}, name = opal__span_trim(line);
+    if (!whole || !name.length)
         return BROKEN_DRIVER("the first line of %s names no library; repair or remove it", path);
-    *library = opal__arena_slice(arena, line.at, line.length);
+    if (name.length < line.length || opal__span_skip(&name, "\xef\xbb\xbf"))
+        return BROKEN_DRIVER("%s has a blank, a carriage return or a byte order mark beside its "
+                             "library's name, and the ICD loader takes it as part of the name; "
+                             "remove it from the file",
+                             path);
+    if (!self->loader->is_ocl_icd && size > line.length + 1)
+        return BROKEN_DRIVER("%s has more than one line, which %s cannot read; remove the others",
+                             path, self->loader->file);
+    *library = opal__arena_slice(self->arena, line.at, line.length);
     return OPAL_OK;
 }
 
@@ -66,15 +75,14 @@ static void add_file(listing *self, const char *path) {
     if (!path)
         return;
     opal__icd driver = {.name = path};
-    opal_status status = read_icd_file(self->arena, path, &driver.library);
-    driver.forbidden = status == OPAL_ERR_PERMISSION;
-    if (status)
+    driver.status = read_icd_file(self, path, &driver.library);
+    if (driver.status)
         driver.problem = opal__arena_copy(self->arena, opal_last_error());
     add(self, driver);
 }
 
-static int names_driver(const struct dirent *entry) {
-    return is_icd_file(entry->d_name);
+static int is_child(const struct dirent *entry) {
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
 static int by_name(const struct dirent **a, const struct dirent **b) {
@@ -82,9 +90,10 @@ static int by_name(const struct dirent **a, const struct dirent **b) {
 }
 
 /* `setting` is the variable that names the folder, or NULL. */
-static opal_status add_folder(listing *self, const char *folder, const char *setting) {
+/* NOLINTNEXTLINE(misc-no-recursion): down to DEEPEST_SUBFOLDER */
+static opal_status add_folder(listing *self, const char *folder, const char *setting, int depth) {
     struct dirent **entries;
-    int count = scandir(folder, &entries, names_driver, by_name);
+    int count = scandir(folder, &entries, is_child, by_name);
     if (count < 0 && errno == EACCES)
         return NO_PERMISSION("the OpenCL drivers in %s cannot be listed; make it readable", folder);
     if (count < 0 && errno != ENOENT && errno != ENOTDIR)
@@ -94,8 +103,13 @@ static opal_status add_folder(listing *self, const char *folder, const char *set
                                    setting, folder)
                        : OPAL_OK;
 
+    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
     for (int i = 0; i < count; i++) {
-        add_file(self, opal__arena_printf(self->arena, "%s/%s", folder, entries[i]->d_name));
+        const char *path = OPAL_JOIN(self->arena, folder, slash, entries[i]->d_name);
+        if (is_icd_file(entries[i]->d_name))
+            add_file(self, path);
+        else if (path && self->loader->enters_subfolders && depth < DEEPEST_SUBFOLDER)
+            add_folder(self, path, NULL, depth + 1); /* the loader passes over a closed one too */
         free(entries[i]);
     }
     free((void *)entries);
@@ -115,31 +129,55 @@ static opal_status add_chosen_file(listing *self, const char *folder, const char
     return OPAL_OK;
 }
 
-opal_status opal__opencl_list_drivers(opal__arena *arena, opal__icd **drivers) {
-    listing self = {.arena = arena};
-    const char *chosen = variable(VENDORS), *moved = variable(VENDOR_PATH);
-    const char *folder = moved ? moved : "/etc/OpenCL/vendors", *more = variable(FILENAMES);
+/* Each `list_as` gives the folder that it read, or would have. */
+static opal_status list_as_ocl_icd(listing *self, const char **folder) {
+    const char *chosen = self->loader->vendors, *moved = self->loader->vendor_path;
+    if (moved && *moved)
+        *folder = moved;
+    if (!chosen || !*chosen)
+        return add_folder(self, *folder, *folder == moved ? VENDOR_PATH : NULL, 0);
+    if (is_folder(chosen))
+        return add_folder(self, *folder = chosen, VENDORS, 0);
+    if (is_icd_file(chosen))
+        return add_chosen_file(self, *folder, chosen);
+    add_library(self, opal__span_of(chosen), VENDORS);
+    return OPAL_OK;
+}
 
-    struct stat file;
-    opal_status status = OPAL_OK;
-    if (!chosen) {
-        status = add_folder(&self, folder, moved ? VENDOR_PATH : NULL);
-    } else if (stat(chosen, &file) == 0 && S_ISDIR(file.st_mode)) {
-        folder = chosen;
-        status = add_folder(&self, folder, VENDORS);
-    } else if (is_icd_file(chosen)) {
-        status = add_chosen_file(&self, folder, chosen);
-    } else {
-        add_library(&self, opal__span_of(chosen), VENDORS);
-    }
-    opal__span rest = opal__span_of(more ? more : ""), library;
+static opal_status list_as_khronos(listing *self, const char **folder) {
+    const opal__icd_loader *loader = self->loader;
+    opal__span rest = opal__span_of(loader->filenames ? loader->filenames : ""), library;
     while (opal__span_next(&rest, ':', &library))
-        add_library(&self, library, FILENAMES);
+        add_library(self, library, FILENAMES);
 
+    const char *chosen = loader->vendors;
+    if (!chosen)
+        return add_folder(self, *folder, NULL, 0);
+    *folder = "the empty " VENDORS;
+    if (!*chosen)
+        return OPAL_OK;
+    if (loader->needs_slash && is_folder(chosen) && chosen[strlen(chosen) - 1] != '/')
+        return OPAL_FAIL(OPAL_ERR_SETTING,
+                         "no runtime: %s finds nothing in " VENDORS "=%s; end it with a slash",
+                         loader->file, chosen);
+    return add_folder(self, *folder = chosen, VENDORS, 0);
+}
+
+opal_status opal__opencl_list_drivers(opal__arena *arena, const opal__icd_loader *loader,
+                                      opal__icd **drivers) {
+    listing self = {.arena = arena, .loader = loader};
+    const char *folder = loader->folder;
+    opal_status status =
+        loader->is_ocl_icd ? list_as_ocl_icd(&self, &folder) : list_as_khronos(&self, &folder);
+    /* A folder that is of no use does not cost the drivers that were named one by one. */
+    if (status && self.first)
+        add(&self, (opal__icd){.name = folder,
+                               .problem = opal__arena_copy(arena, opal_last_error()),
+                               .status = status});
     *drivers = self.first;
     if (arena->exhausted)
         return OPAL_FAIL_MEMORY();
-    if (!status && !self.first)
-        return NO_RUNTIME("%s names no OpenCL driver", folder);
-    return status;
+    if (self.first)
+        return OPAL_OK;
+    return status ? status : NO_RUNTIME("%s names no OpenCL driver for %s", folder, loader->file);
 }

@@ -1,4 +1,5 @@
 /* The device framework: which modules to ask, and what to make of their answers. */
+#include "mca/device/address.h"
 #include "mca/device/merge.h"
 #include "mca/device/task.h"
 #include "opal/util/clock.h"
@@ -12,9 +13,9 @@
     P(bool, isolate, "true", 4,                                                                 \
       "Run each driver in a helper process. If false, drivers run in the host, where they may " \
       "start threads, set signal handlers, print, hang or crash")                               \
-    P(duration, timeout, "8s", 3,                                                               \
-      "How long a driver in a helper may take to list its devices" OPAL_RANGE("1ms", "")        \
-          OPAL_LIVE)                                                                            \
+    P(duration, timeout, "auto", 3,                                                             \
+      "How long a driver in a helper may take to list its devices. auto is a minute for "       \
+      "NVIDIA's and AMD's drivers, and 8 seconds for others" OPAL_RANGE("1ms", "") OPAL_LIVE)   \
     P(duration, test_timeout, "60s", 4,                                                         \
       "How long a driver in a helper may take to build and run the test kernel" OPAL_RANGE(     \
           "1ms", "") OPAL_LIVE)
@@ -29,6 +30,10 @@ typedef OPAL_CONFIG(PARAMS) config;
 typedef OPAL_COUNTER_SET(COUNTERS) counters;
 
 enum { ALL_KINDS = 2 * OPAL_DEVICE_NETWORK - 1 };
+
+/* An NVIDIA driver that is not kept in persistence mode has been reported to take 6.5 s to start,
+ * and takes longer with more GPUs. */
+static const int64_t USUAL_TIMEOUT = INT64_C(8000000000), SLOW_START_TIMEOUT = INT64_C(60000000000);
 
 /* One call's tasks and findings. */
 typedef struct survey {
@@ -97,8 +102,11 @@ static opal_status add_probe(survey *self, opal_module *module,
     size_t place = self->probe_count++;
     for (; place && probes[place - 1].module->priority < module->priority; place--)
         probes[place] = probes[place - 1];
-    probes[place] =
-        (opal__task){.module = module, .component = component, .timeout = self->settings->timeout};
+    const opal_device_ops *ops = module->ops;
+    int64_t timeout = self->settings->timeout;
+    if (timeout == OPAL_AUTO)
+        timeout = ops->starts_slowly ? SLOW_START_TIMEOUT : USUAL_TIMEOUT;
+    probes[place] = (opal__task){.module = module, .component = component, .timeout = timeout};
     return OPAL_OK;
 }
 
@@ -135,6 +143,9 @@ static opal_status run_side_by_side(survey *self, opal__task *tasks, size_t coun
     for (size_t i = 0; i < count; i++)
         if (tasks[i].module)
             opal__task_start(&self->shared, &tasks[i]);
+    for (size_t i = 0; i < count; i++)
+        if (tasks[i].module)
+            opal__task_warn_if_slow(&self->shared, &tasks[i]);
     for (size_t i = 0; i < count; i++)
         if (tasks[i].module)
             opal__task_finish(&self->shared, &tasks[i]);
@@ -176,6 +187,7 @@ static opal_status list_sightings(survey *self) {
             self->sightings[self->sighting_count++] =
                 (opal__sighting){.device = device, .source = source};
     }
+    opal__settle_addresses(self->sightings, self->sighting_count);
     return OPAL_OK;
 }
 

@@ -78,6 +78,10 @@ static bool await(int socket, int64_t deadline) {
     return ready > 0;
 }
 
+bool opal__helper_await(const opal__helper *helper, int64_t deadline) {
+    return await(helper->socket, deadline);
+}
+
 /* Gives OPAL_ERR_TIMEOUT, or OPAL_ERR_PEER_GONE at the end of the stream, and sets no error. */
 static opal_status receive(int socket, void *buffer, size_t size, int64_t deadline) {
     for (size_t done = 0; done < size;) {

@@ -8,6 +8,12 @@ opal_status opal__helper_start(opal__helper *helper, const char *const *argument
                      "drivers cannot be isolated on Windows; set device_base_isolate=false");
 }
 
+bool opal__helper_await(const opal__helper *helper, int64_t deadline) {
+    (void)helper;
+    (void)deadline;
+    return true;
+}
+
 opal_status opal__helper_finish(opal__helper *helper, int64_t deadline, opal__helper_reply *reply,
                                 void **block) {
     (void)helper;

@@ -5,11 +5,15 @@
 
 #include <stdlib.h>
 
+/* What can show that two sightings are of one device, the surest first. The address is last, since
+ * the partitions of a GPU share it. */
+enum { BY_KEY, BY_UUID, BY_ADDRESS, IDS };
+
 /* A sighting, and the group of those that are the same device. A group is a list in the order of
  * the sightings, and its first member leads it. */
 typedef struct member {
     const opal__sighting *seen;
-    const char *uuid, *pci_address; /* NULL unless it identifies a device */
+    const char *ids[IDS]; /* NULL unless it identifies a device */
     struct member *leader, *next;
     size_t entry; /* in the result; if it is left out, that of its nearest ancestor there */
 } member;
@@ -29,21 +33,19 @@ static const char *real_uuid(const char *uuid) {
     return uuid && uuid[strspn(uuid, "0-")] ? uuid : NULL;
 }
 
-/* Without its domain, an address may be that of several devices. */
-static const char *full_address(const char *address) {
-    return address && strchr(address, ':') != strrchr(address, ':') ? address : NULL;
+/* A driver that sees both knows that they are two, as it does a GPU's MIG instances. That also
+ * holds of a sighting and itself. */
+static bool are_two_devices(const opal__sighting *a, const opal__sighting *b) {
+    return a->source == b->source ||
+           (a->partition != b->partition && a->partition != OPAL__NO_PARTITION &&
+            b->partition != OPAL__NO_PARTITION);
 }
 
-static bool same(const char *a, const char *b) {
-    return a && b && opal__span_is(opal__span_of(a), opal__span_of(b));
-}
-
-/* Makes two groups one, unless some driver sees both: then they are two devices, such as the
- * partitions of a GPU, which share its address. That also holds of a group and itself. */
+/* Makes two groups one, unless they are two devices. */
 static void join(member *a, member *b) {
     for (const member *x = a; x; x = x->next)
         for (const member *y = b; y; y = y->next)
-            if (x->seen->source == y->seen->source)
+            if (are_two_devices(x->seen, y->seen))
                 return;
 
     member *leader = a < b ? a : b, *first = NULL;
@@ -55,23 +57,19 @@ static void join(member *a, member *b) {
     }
 }
 
-/* UUIDs go first, since they tell partitions apart. */
 static void form_groups(merger *self) {
     member *end = self->members + self->count;
-    for (member *a = self->members; a < end; a++)
-        for (member *b = a + 1; a->uuid && b < end; b++)
-            if (same(a->uuid, b->uuid))
-                join(a->leader, b->leader);
-    for (member *a = self->members; a < end; a++)
-        for (member *b = a + 1; a->pci_address && b < end; b++)
-            if (same(a->pci_address, b->pci_address))
-                join(a->leader, b->leader);
+    for (int by = 0; by < IDS; by++)
+        for (member *a = self->members; a < end; a++)
+            for (member *b = a + 1; a->ids[by] && b < end; b++)
+                if (opal__same_id(a->ids[by], b->ids[by]))
+                    join(a->leader, b->leader);
 }
 
 static const char *group_address(const member *group) {
-    while (group && !group->pci_address)
+    while (group && !group->ids[BY_ADDRESS])
         group = group->next;
-    return group ? group->pci_address : NULL;
+    return group ? group->ids[BY_ADDRESS] : NULL;
 }
 
 /* Orders addresses as numbers, a longer domain being a larger one, and no address last. */
@@ -97,7 +95,12 @@ static void add_view(opal_device_report *report, const opal__sighting *seen) {
     opal__report_view(report);
     opal_attribute attribute;
     for (size_t i = 0; opal_device_attribute(seen->device, i, &attribute); i++)
-        opal_device_report_set(report, &attribute);
+        if (!*seen->pci_address || strcmp(attribute.name, "pci_address") != 0)
+            opal_device_report_set(report, &attribute);
+    if (*seen->pci_address)
+        opal_device_report_text(report, "pci_address", seen->pci_address);
+    if (seen->partition != OPAL__NO_PARTITION)
+        opal_device_report_number(report, "partition", true, (uint64_t)seen->partition);
     if (seen->tested)
         opal_device_report_flag(report, "test_passed", true, !seen->test_error);
     if (seen->test_error)
@@ -128,7 +131,7 @@ static const member *find_locator(const merger *self, const member *group) {
             return one;
     const char *address = group_address(group);
     for (const member *one = self->members; one < self->members + self->count; one++)
-        if (same(one->pci_address, address) && tells_place(one))
+        if (opal__same_id(one->ids[BY_ADDRESS], address) && tells_place(one))
             return one;
     return NULL;
 }
@@ -155,8 +158,12 @@ static void add_device(merger *self, const member *group) {
     opal__report_entry(&self->report, kind_of(group), find_parent(self, locator));
     for (const member *one = group; one; one = one->next)
         add_view(&self->report, one->seen);
-    if (locator && locator->leader != group)
-        add_view(&self->report, &(opal__sighting){.device = locator->seen->device});
+    if (locator && locator->leader != group) {
+        opal__sighting whole = *locator->seen;
+        whole.tested = false;
+        whole.test_error = NULL;
+        add_view(&self->report, &whole);
+    }
 }
 
 static opal_status merge(merger *self, member **devices, unsigned kinds,
@@ -183,8 +190,9 @@ opal_status opal__inventory_merge(const opal__sighting *sightings, size_t count,
         member *one = &self.members[i];
         *one = (member){.seen = &sightings[i], .leader = one, .entry = OPAL_DEVICE_NO_PARENT};
         if (!(kind_of(one) & OPAL_DEVICE_TOPOLOGY)) {
-            one->uuid = real_uuid(opal_device_text(one->seen->device, "uuid"));
-            one->pci_address = full_address(opal_device_text(one->seen->device, "pci_address"));
+            one->ids[BY_KEY] = opal_device_text(one->seen->device, "driver_key");
+            one->ids[BY_UUID] = real_uuid(opal_device_text(one->seen->device, "uuid"));
+            one->ids[BY_ADDRESS] = *one->seen->pci_address ? one->seen->pci_address : NULL;
         }
     }
     opal_status status;

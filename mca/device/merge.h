@@ -2,17 +2,10 @@
 #ifndef OPAL_DEVICE_MERGE_H
 #define OPAL_DEVICE_MERGE_H
 
-#include <opal/device.h>
+#include "mca/device/sighting.h"
 
-/* One entry of one report. */
-typedef struct opal__sighting {
-    const opal_device *device;
-    size_t source; /* the report's rank */
-    bool tested;
-    const char *test_error; /* NULL if it passed */
-} opal__sighting;
-
-/* Takes every entry of every report, by rank and then in the report's order. Keeps the `kinds`. */
+/* Takes every entry of every report, by rank and then in the report's order, with their addresses
+ * settled. Keeps the `kinds`. */
 opal_status opal__inventory_merge(const opal__sighting *sightings, size_t count, unsigned kinds,
                                   opal_inventory **inventory);
 

@@ -118,6 +118,19 @@ static bool is_name(const char *name) {
     return name && *name && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_")];
 }
 
+/* Drivers pad a name with blanks to the width of a register or a field. */
+static const char *tidy_text(opal_device_report *report, const opal_attribute *attribute) {
+    const char *last_word = strrchr(attribute->name, '_');
+    last_word = last_word ? last_word + 1 : attribute->name;
+    if (strcmp(last_word, "name") != 0 && strcmp(last_word, "vendor") != 0)
+        return attribute->text;
+    opal__span name = opal__span_trim(opal__span_of(attribute->text));
+    const char *copy = opal__arena_slice(&report->arena, name.at, name.length);
+    if (!copy)
+        fail(report, OPAL_ERR_NO_MEMORY, "out of memory");
+    return copy ? copy : "";
+}
+
 void opal_device_report_set(opal_device_report *report, const opal_attribute *attribute) {
     bool is_text = attribute->type == OPAL_ATTRIBUTE_TEXT;
     if (!report->views.size)
@@ -133,7 +146,8 @@ void opal_device_report_set(opal_device_report *report, const opal_attribute *at
     opal__put32(stored->name, intern(report, attribute->name));
     opal__put32(stored->type, attribute->type);
     if (attribute->type != OPAL_ATTRIBUTE_UNKNOWN)
-        opal__put64(stored->value, is_text ? intern(report, attribute->text) : attribute->number);
+        opal__put64(stored->value,
+                    is_text ? intern(report, tidy_text(report, attribute)) : attribute->number);
     increment(last_record(&report->entries)->attributes);
     increment(last_record(&report->views)->attributes);
 }

@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+static const int64_t NOTICE_AFTER = INT64_C(5000000000);
+
 static void conclude(opal__discovery *discovery, opal__task *task, opal_status status) {
     task->status = status;
     if (status) {
@@ -22,15 +24,25 @@ static opal_status ask_here(const opal__discovery *discovery, opal__task *task) 
     return opal_device_probe(task->module, &request, &task->report);
 }
 
+/* The value that the module wants its helper to have, or else the host's. */
+static const char *value_for_helper(const opal__task *task, const opal_param_info *param) {
+    const opal_device_ops *ops = task->module->ops;
+    for (const char *const *pair = ops->settings; pair && *pair; pair += 2)
+        if (strcmp(pair[0], param->name) == 0)
+            return pair[1];
+    return param->value;
+}
+
 /* Writes the names and values, unless `words` is NULL, and returns how many words they are. */
-static size_t put_settings(const char **words, const opal_param_info *param) {
+static size_t put_settings(const opal__task *task, const char **words,
+                           const opal_param_info *param) {
     size_t count = 0;
     for (; param; param = param->next) {
         if (param->read_only || strcmp(param->type, "selection") == 0)
             continue;
         if (words) {
             words[count] = param->name;
-            words[count + 1] = param->value;
+            words[count + 1] = value_for_helper(task, param);
         }
         count += 2;
     }
@@ -63,8 +75,8 @@ static opal_status ask_helper(opal__discovery *discovery, opal__task *task) {
     opal_status status = refuse_secrets(own);
     if (status)
         return status;
-    size_t first_own = HELPER_ARG_SETTINGS + put_settings(NULL, shared);
-    size_t count = first_own + put_settings(NULL, own);
+    size_t first_own = HELPER_ARG_SETTINGS + put_settings(task, NULL, shared);
+    size_t count = first_own + put_settings(task, NULL, own);
     const char **words = (const char **)opal__arena_alloc(arena, (count + 1) * sizeof *words);
     if (!words)
         return OPAL_FAIL_MEMORY();
@@ -77,8 +89,8 @@ static opal_status ask_helper(opal__discovery *discovery, opal__task *task) {
     words[HELPER_ARG_OPERATION] = task->is_test ? "test" : "probe";
     words[HELPER_ARG_NUMBER] =
         opal__arena_printf(arena, "%zu", task->is_test ? task->index : discovery->kinds);
-    put_settings(words + HELPER_ARG_SETTINGS, shared);
-    put_settings(words + first_own, own);
+    put_settings(task, words + HELPER_ARG_SETTINGS, shared);
+    put_settings(task, words + first_own, own);
     if (arena->exhausted)
         return OPAL_FAIL_MEMORY();
     return opal__helper_start(&task->helper, words);
@@ -88,11 +100,39 @@ void opal__task_start(opal__discovery *discovery, opal__task *task) {
     opal_log(task->module->component, OPAL_LOG_STEP, "%s %s in %s",
              task->is_test ? "testing a device of" : "probing", task->module->name,
              discovery->program ? "a helper process" : "this process");
+    task->started = opal__now();
     task->deadline = opal__deadline(task->timeout);
     conclude(discovery, task,
              discovery->program ? ask_helper(discovery, task) : ask_here(discovery, task));
     task->blameless = task->status == OPAL_ERR_NO_MEMORY ||
                       (discovery->program && task->status == OPAL_ERR_SYSTEM);
+}
+
+typedef struct duration_text {
+    char text[64];
+} duration_text;
+
+static duration_text format_duration(int64_t duration) {
+    const opal__domain domain = {OPAL__DURATION, "", "", "", false};
+    char buffer[sizeof(duration_text)];
+    duration_text result = {""};
+    opal__append(
+        result.text, sizeof result.text, "%s",
+        opal__value_format(&domain, (opal__value){.duration = duration}, buffer, sizeof buffer));
+    return result;
+}
+
+void opal__task_warn_if_slow(const opal__discovery *discovery, const opal__task *task) {
+    const opal_device_ops *ops = task->module->ops;
+    if (!discovery->program || task->status || task->is_test || !ops->starts_slowly ||
+        task->timeout <= NOTICE_AFTER ||
+        opal__helper_await(&task->helper, task->started + NOTICE_AFTER))
+        return;
+    opal_log(task->module->component, OPAL_LOG_WARNING,
+             "%s has not answered after %s; a GPU's driver is slow to start when no program is "
+             "using it. Waiting for up to %s (device_base_timeout)",
+             task->module->name, format_duration(NOTICE_AFTER).text,
+             format_duration(task->timeout).text);
 }
 
 static void relay_output(const opal__task *task, const opal__helper_reply *reply) {
@@ -114,17 +154,12 @@ static void relay_output(const opal__task *task, const opal__helper_reply *reply
 
 static opal_status read_reply(const opal__task *task, const opal__helper_reply *reply,
                               const void *block) {
-    if (reply->status == OPAL_ERR_TIMEOUT && !*reply->error) {
-        char text[64];
-        const opal__domain domain = {OPAL__DURATION, "", "", "", false};
+    if (reply->status == OPAL_ERR_TIMEOUT && !*reply->error)
         return OPAL_FAIL(OPAL_ERR_TIMEOUT,
                          "broken driver: %s gave no answer within %s; if it is only slow, raise "
                          "device_base_%stimeout",
-                         task->module->name,
-                         opal__value_format(&domain, (opal__value){.duration = task->timeout}, text,
-                                            sizeof text),
+                         task->module->name, format_duration(task->timeout).text,
                          task->is_test ? "test_" : "");
-    }
     if (reply->status)
         return OPAL_FAIL((opal_status)reply->status, "%.*s", (int)sizeof reply->error,
                          reply->error);

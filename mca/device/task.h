@@ -26,7 +26,7 @@ typedef struct opal__task {
     int64_t timeout;
 
     opal__helper helper;
-    int64_t deadline;
+    int64_t started, deadline;
 
     /* The answer. */
     opal_status status;
@@ -36,6 +36,8 @@ typedef struct opal__task {
 } opal__task;
 
 void opal__task_start(opal__discovery *discovery, opal__task *task);
+/* Waits a few seconds for a driver that starts slowly, and then says what the host waits for. */
+void opal__task_warn_if_slow(const opal__discovery *discovery, const opal__task *task);
 void opal__task_finish(opal__discovery *discovery, opal__task *task);
 
 #endif

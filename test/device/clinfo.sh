@@ -63,7 +63,7 @@ for device in 0 1 2; do
     OCL_ICD_VENDORS=$driver clinfo --raw --all-props >clinfo.txt
     compared=0
     while IFS=: read -r field ours; do
-        case $field in api | driver | index | test_passed | unknown) continue ;; esac
+        case $field in api | driver | driver_key | index | test_passed | unknown) continue ;; esac
         ours=${ours# } # a blank that clinfo's columns hide
         # POCL sets this bit for every precision, and clinfo shows it only for single.
         [[ $field != fp16 && $field != fp64 ]] || ours=${ours% correctly_rounded_divide_sqrt}

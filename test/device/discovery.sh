@@ -69,7 +69,7 @@ Devices
   |     `- Device 4 (network): Sample Adapter, ib0 mlx5_0, PCI 0000:5e:00.0, seen by hwloc
   |- Package 1: Sample CPU, 2 cores, CPUs 4-7
   |  |- NUMA node 2: 16 GiB, CPUs 4-5
-  |  |  `- Device 2 (gpu): Mock Instinct, 64 GiB, 104 compute units, PCI 0000:c1:02.1, seen by hsa+opencl+hwloc
+  |  |  `- Device 2 (gpu): Mock Instinct, 64 GiB, 104 compute units, PCI 0000:c1:00.0, seen by hsa+opencl+hwloc
   |  `- NUMA node 3: 16 GiB, CPUs 6-7
   |     `- Device 3 (gpu): Mock GPU, 80 GiB, 132 compute units, PCI 0001:3b:00.0, seen by cuda+opencl+hwloc
   `- Device 0 (cpu): Mock CPU, 64 GiB, seen by hsa
@@ -88,11 +88,9 @@ cmp first out
 expect 0 opal_info --devices --parsable --mca device_opencl_priority 99
 lines device:3: view:0:api:opencl compute_units:7 memory_bytes:85899345920
 
-# A GPU that CUDA hides is still on the bus, and the partitions of one are all at its place.
+# A GPU that CUDA hides is still on the bus.
 CUDA_VISIBLE_DEVICES=0 expect 0 opal_info --devices --parsable
 lines device:1: pci_address:0000:3b:00.0 view:0:api:hwloc
-expect 0 opal_info --devices --parsable --mca device_cuda_library "$(mock cuda partitioned)"
-lines device: {3,4}:pci_address:0001:3b:00.0 {3,4}:numa_node:3 3:index:0 4:index:1
 
 expect 0 opal_info --devices --level 3
 holds out 'Cache: L2, 1 MiB' 'compute capability 8.6'
@@ -115,6 +113,6 @@ compile server "$SOURCE/examples/database_server.c"
 LD_LIBRARY_PATH=$PREFIX/lib expect 0 ./server 4
 quiet
 holds out 'worker 0: CPU 0, Mock GPU at 0000:3b:00.0' 'worker 1: CPU 2, Mock GPU at 0000:3b:00.0' \
-    'worker 2: CPU 4, Mock Instinct at 0000:c1:02.1' 'worker 3: CPU 6, Mock GPU at 0001:3b:00.0'
+    'worker 2: CPU 4, Mock Instinct at 0000:c1:00.0' 'worker 3: CPU 6, Mock GPU at 0001:3b:00.0'
 CUDA_VISIBLE_DEVICES=0 LD_LIBRARY_PATH=$PREFIX/lib expect 0 ./server 4
 lacks out 0000:3b:00.0

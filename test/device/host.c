@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -385,12 +386,28 @@ END_TEST
 
 /* ---- Timed, so only for `make check-long` ---- */
 
-START_TEST(a_hang_costs_under_ten_seconds_by_default) {
+START_TEST(a_cold_driver_keeps_its_gpus_and_is_announced) {
     opal_context *context =
-        TEST_CONTEXT("device", "cuda", "device_cuda_library", mock("hang").text);
+        TEST_CONTEXT("device", "cuda", "device_cuda_library", mock("cold").text);
+    ck_assert_uint_eq(discover_gpus(context), 2);
+    const char *log = test_log();
+    ASSERT_CONTAINS(log, "cold.so has not answered after 5s");
+    ASSERT_CONTAINS(log, "up to 1m");
+    opal_context_destroy(context);
+}
+END_TEST
+
+/* hwloc waits for a writer to open the pipe. */
+START_TEST(any_other_hang_costs_under_ten_seconds_by_default) {
+    path pipe = {""};
+    opal__append(pipe.text, PATH_MAX, "%s/pipe.xml", test_folder());
+    ck_assert_int_eq(mkfifo(pipe.text, 0600), 0);
+    opal_context *context =
+        TEST_CONTEXT("device", "hwloc", "device_hwloc_topology_file", pipe.text);
     opal_inventory *inventory;
     int64_t start = opal__now();
-    ASSERT_STATUS(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND);
+    ASSERT_REFUSED(opal_inventory_discover(context, NULL, &inventory), OPAL_ERR_NOT_FOUND,
+                   "no answer within 8s");
     ck_assert_int_lt(opal__now() - start, INT64_C(10000000000));
     opal_context_destroy(context);
 }
@@ -451,7 +468,8 @@ Suite *test_suite(void) {
     tcase_add_test(group, threads_may_share_a_context);
     tcase_add_test(group, a_reader_needs_only_the_segment);
     if (test_is_long()) {
-        tcase_add_test(group, a_hang_costs_under_ten_seconds_by_default);
+        tcase_add_test(group, a_cold_driver_keeps_its_gpus_and_is_announced);
+        tcase_add_test(group, any_other_hang_costs_under_ten_seconds_by_default);
         tcase_add_test(group, a_large_machine_attaches_within_a_millisecond);
     }
     return suite;

@@ -23,7 +23,7 @@ lines device:0: kind:cpu 'name:Mock CPU' profile:full index:0 pools:1 pool_0_fin
 lacks out device:0:uuid: device:0:pci_address: device:0:wavefront_size: device:0:max_grid_x:
 lines device:1: kind:gpu 'name:Mock Instinct' agent_name:gfx90a vendor:AMD profile:base index:1 \
     'isa:amdgcn-amd-amdhsa--gfx90a gfx9-generic' uuid:GPU-0123456789abcdef \
-    pci_address:0000:c1:02.1 compute_units:104 clock_mhz:1700 cache_line_bytes:256 \
+    pci_address:0000:c1:00.0 compute_units:104 clock_mhz:1700 cache_line_bytes:256 \
     wavefront_size:64 max_wavefronts_per_unit:32 max_work_group_size:1024 max_work_group_x:1000 \
     max_work_group_y:512 max_work_group_z:256 max_grid_size:4294967295 max_grid_x:4000000000 \
     max_grid_y:70000 max_grid_z:60000 max_queues:128 min_queue_size:4096 max_queue_size:131072 \

@@ -189,6 +189,56 @@ START_TEST(merging_agrees_with_a_model) {
 }
 END_TEST
 
+/* The model for AMD's locations. Each of two domains may have a GPU at 3b:00.0, with some visible
+ * partitions. Driver 0 tells the domain and driver 1 does not; driver 2 sees the bus. */
+enum { DOMAINS = 2, PARTITIONS = 3, ABSENT = 1 << PARTITIONS };
+static unsigned visible[DOMAINS];
+
+static void located(opal_device_report *report, int driver) {
+    for (unsigned domain = 0; domain < DOMAINS; domain++)
+        for (unsigned partition = 0; visible[domain] != ABSENT && partition < PARTITIONS;
+             partition++) {
+            char text[16];
+            snprintf(text, sizeof text, "%04x:3b:00.%u", domain, partition);
+            if (driver == 2 ? partition : !(visible[domain] >> partition & 1))
+                continue;
+            add_gpu(report, "", NULL, driver == 2 ? text : NULL);
+            if (driver == 2) {
+                opal_device_report_number(report, "numa_node", true, domain);
+                continue;
+            }
+            opal_device_report_text(report, "pci_location", text + (driver ? 5 : 0));
+            opal_device_report_number(report, driver ? "vague" : "exact", true,
+                                      domain * PARTITIONS + partition);
+        }
+}
+
+START_TEST(a_location_joins_only_what_it_must_be) {
+    visible[0] = (unsigned)_i / (ABSENT + 1);
+    visible[1] = (unsigned)_i % (ABSENT + 1);
+    bool ambiguous = visible[0] != ABSENT && visible[1] != ABSENT;
+    opal_inventory *inventory = run_script(located, 0);
+    unsigned found[DOMAINS] = {0};
+    for (const opal_device *gpu = NULL; (gpu = opal_inventory_next(inventory, gpu, 0, NULL));) {
+        uint64_t exact = 0, vague = 0, partition = 0;
+        bool has_vague = opal_device_number(gpu, "vague", &vague);
+        if (!opal_device_number(gpu, "exact", &exact)) {
+            ck_assert(!has_vague || (ambiguous && !opal_device_text(gpu, "pci_address")));
+            continue;
+        }
+        ck_assert(ambiguous ? !has_vague : has_vague && vague == exact);
+        ck_assert_uint_eq(number_of(gpu, "numa_node"), exact / PARTITIONS);
+        ck_assert_str_eq(opal_device_text(gpu, "pci_address"),
+                         exact / PARTITIONS ? "0001:3b:00.0" : "0000:3b:00.0");
+        opal_device_number(gpu, "partition", &partition);
+        ck_assert_uint_eq(partition, exact % PARTITIONS);
+        found[exact / PARTITIONS] |= 1U << partition;
+    }
+    ck_assert(found[0] == visible[0] % ABSENT && found[1] == visible[1] % ABSENT);
+    opal_inventory_destroy(inventory);
+}
+END_TEST
+
 /* ---- Attributes ---- */
 
 static void reticent(opal_device_report *report, int driver) {
@@ -446,6 +496,9 @@ Suite *test_suite(void) {
     tcase_add_test(group, partitions_stay_apart_and_share_their_place);
     tcase_add_test(group, devices_are_in_the_order_of_their_addresses);
     tcase_add_test(group, merging_agrees_with_a_model);
+    /* Every machine but the last, which has no GPU. */
+    tcase_add_loop_test(group, a_location_joins_only_what_it_must_be, 0,
+                        (ABSENT + 1) * (ABSENT + 1) - 1);
     tcase_add_test(group, unknown_is_not_zero_and_the_next_view_answers);
     tcase_add_loop_test(group, a_components_mistake_costs_only_its_report, 0,
                         OPAL_COUNT(complaints));

@@ -14,14 +14,16 @@ drivers good
 list
 quiet
 device_count 2
-lines device:0: pci_address:0000:c1:02.1 index:1 cache_bytes:0 "driver:$WORK/vendors/good.icd"
-lines device:1: uuid:10111213-1415-1617-1819-1a1b1c1d1e1f compute_units:7 type:gpu
-lacks out :memory_bytes: device:0:uuid: device:1:pci_address:
+lines device:0: uuid:10111213-1415-1617-1819-1a1b1c1d1e1f pci_address:0001:3b:00.0 compute_units:7 \
+    type:gpu
+lines device:1: pci_location:c1:00.0 index:1 cache_bytes:0 "driver:$WORK/vendors/good.icd" \
+    'board_name:Mock Instinct'
+lacks out :memory_bytes: device:1:uuid: device:1:pci_address:
 
-# Two drivers of the same devices give one entry each, unless they tell only their names.
+# Two drivers of one device give one entry, unless they tell only its name or part of its address.
 drivers good again
 list
-device_count 2
+device_count 3
 lines device:0:view: "0:driver:$WORK/vendors/again.icd" "1:driver:$WORK/vendors/good.icd"
 drivers plain1 plain2
 list
@@ -88,7 +90,6 @@ holds err warning 'no permission: ' good.icd
 
 # The loader's variables, in each of their forms.
 drivers good crash
-printf '%s \r\n' "$(mock opencl good)" >vendors/good.icd
 for choice in "$WORK/vendors/good.icd" good.icd "$(mock opencl good)"; do
     OPENCL_VENDOR_PATH=$WORK/vendors OCL_ICD_VENDORS=$choice list
     quiet
@@ -98,13 +99,12 @@ for choice in "$WORK/absent" absent.icd; do
     OCL_ICD_VENDORS=$choice verdict opencl declined "OCL_ICD_VENDORS names $choice"
     holds err warning
 done
-drivers
-OCL_ICD_FILENAMES=$(mock opencl plain1):$(mock opencl plain2) list
-device_count 4
+verdict opencl declined 'device_opencl_library names' --mca device_opencl_library "$WORK/absent.so"
+holds err warning
+verdict opencl failed 'lacks clGetPlatformIDs' --mca device_opencl_library libm.so.6
 
 # In the host, where the loader has every driver at once, the result is the same.
 drivers good plain
-cp --remove-destination opencl-good.so opencl-plain.so # as links, they would be loaded as one
 list
 mv out isolated
 list --mca device_base_isolate false

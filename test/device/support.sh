@@ -3,13 +3,13 @@
 # shellcheck source=test/support/harness.sh
 . "$SOURCE/test/support/harness.sh"
 
-unset CUDA_VISIBLE_DEVICES OCL_ICD_VENDORS OCL_ICD_FILENAMES OPENCL_VENDOR_PATH XDG_CACHE_HOME
+unset {CUDA,ROCR}_VISIBLE_DEVICES OCL_ICD_VENDORS OCL_ICD_FILENAMES OPENCL_VENDOR_PATH XDG_CACHE_HOME
 # A machine under load may be slow to start a driver.
 export OPAL_MCA_device_base_timeout=120s OPAL_MCA_device_base_test_timeout=240s
 
 # mock cuda|hsa|opencl NAME: prints the path of that mock under a name, which says how it behaves.
 mock() {
-    ln -sf "$BUILD/test/device/mocks/.libs/$1.so" "$WORK/$1-$2.so"
+    cp --remove-destination "$BUILD/test/device/mocks/.libs/$1.so" "$WORK/$1-$2.so"
     echo "$WORK/$1-$2.so"
 }
 

@@ -102,8 +102,17 @@ static void add_count(summary *line, uint64_t count, const char *noun) {
 
 static void add_size(summary *line, const opal_device *entry, const char *name) {
     uint64_t bytes;
-    if (opal_device_number(entry, name, &bytes))
+    if (opal_device_number(entry, name, &bytes) && bytes)
         add_detail(line, "", info_size(bytes).text, "");
+}
+
+static void add_number(summary *line, const char *before, const opal_device *entry,
+                       const char *name, const char *after) {
+    uint64_t number;
+    char text[32];
+    if (opal_device_number(entry, name, &number) &&
+        snprintf(text, sizeof text, "%" PRIu64, number) > 0)
+        add_detail(line, before, text, after);
 }
 
 static void add_cpus(summary *line, const char *before, const char *cpus) {
@@ -118,12 +127,18 @@ static bool is_inside(const opal_device *entry, const opal_device *ancestor) {
     return entry != NULL;
 }
 
-static uint64_t count_inside(const listing *self, const opal_device *part, unsigned kind) {
-    uint64_t count = 0;
-    for (const opal_device *entry = part;
-         (entry = opal_inventory_next(self->inventory, entry, kind, NULL));)
-        count += is_inside(entry, part);
-    return count;
+static void add_cores(const listing *self, const opal_device *part, summary *line) {
+    uint64_t fast = 0, efficient = 0, others = 0;
+    for (const opal_device *core = part;
+         (core = opal_inventory_next(self->inventory, core, OPAL_DEVICE_CORE, NULL));) {
+        const char *kind = opal_device_text(core, "core_kind");
+        *(!kind                             ? &others
+          : strcmp(kind, "efficiency") == 0 ? &efficient
+                                            : &fast) += is_inside(core, part);
+    }
+    add_count(line, fast, "performance core");
+    add_count(line, efficient, "efficiency core");
+    add_count(line, others, fast || efficient ? "other core" : "core");
 }
 
 static void add_title(summary *line, const char *title, const opal_device *entry,
@@ -141,10 +156,19 @@ static void summarise_part(const listing *self, const opal_device *part, summary
     add_title(line, titles[__builtin_ctz(kind)], part,
               kind == OPAL_DEVICE_NUMA ? "numa_node" : "os_index");
     add_detail(line, "", opal_device_text(part, "name"), "");
+    add_detail(line, "", opal_device_text(part, "memory_kind"), "");
     add_size(line, part, "memory_bytes");
+    uint64_t bandwidth;
+    if (opal_device_number(part, "bandwidth_bytes_per_second", &bandwidth))
+        add_detail(line, "", info_size(bandwidth).text, "/s");
+    add_number(line, "", part, "latency_ns", " ns");
     add_size(line, part, "cache_bytes");
+    if (kind == OPAL_DEVICE_CORE) {
+        add_detail(line, "", opal_device_text(part, "core_kind"), "");
+        add_number(line, "", part, "clock_mhz", " MHz");
+    }
     if (kind & (OPAL_DEVICE_MACHINE | OPAL_DEVICE_PACKAGE))
-        add_count(line, count_inside(self, part, OPAL_DEVICE_CORE), "core");
+        add_cores(self, part, line);
     if (kind != OPAL_DEVICE_THREAD)
         add_cpus(line, "", opal_device_text(part, "cpus"));
     add_cpus(line, "this process may use ", opal_device_text(part, "allowed_cpus"));
@@ -164,6 +188,7 @@ static void summarise_device(const listing *self, const opal_device *device, sum
     opal_device_number(device, "compute_units", &units);
     add_count(line, units, "compute unit");
     add_detail(line, "PCI ", opal_device_text(device, "pci_address"), "");
+    add_number(line, "partition ", device, "partition", "");
 
     char apis[256] = "";
     const opal_device *view;
@@ -175,6 +200,7 @@ static void summarise_device(const listing *self, const opal_device *device, sum
 static void summarise_view(const opal_device *view, summary *line) {
     opal__append(line->text, sizeof line->text, "%s", opal_device_text(view, "api"));
     add_detail(line, "", opal_device_text(view, "platform_name"), "");
+    add_detail(line, "", opal_device_text(view, "board_name"), "");
     add_detail(line, "", opal_device_text(view, "vendor"), "");
     add_detail(line, "", opal_device_text(view, "version"), "");
     add_detail(line, "compute capability ", opal_device_text(view, "compute_capability"), "");

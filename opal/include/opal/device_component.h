@@ -11,7 +11,7 @@
 
 OPAL_BEGIN_DECLS
 
-#define OPAL_DEVICE_ABI OPAL_ABI(1, 0)
+#define OPAL_DEVICE_ABI OPAL_ABI(1, 1)
 
 /** The names of the kinds, in the order of their bits. */
 #define OPAL_DEVICE_KIND_NAMES "machine,package,numa,cache,core,thread,cpu,gpu,accelerator,network"
@@ -44,19 +44,27 @@ typedef struct opal_device_ops {
     opal_status (*test)(opal_module *module, size_t index);
     /** Optional. Name, value, ..., NULL: variables to set in the helper, and never in the host. */
     const char *const *environment;
+    /** Optional. In the same form, parameters of the component for which the helper gets these
+     *  values and not the host's, such as the file that the host found for a library's name. */
+    const char *const *settings;
+    /** The driver may first have to wake its GPUs, so by default it gets a minute. */
+    bool starts_slowly;
 } opal_device_ops;
 
 #define OPAL_DEVICE_NO_PARENT SIZE_MAX
 
 /** Starts an entry, and returns its index in the report. In the topology, `parent` is the index of
  *  an earlier entry; a device has OPAL_DEVICE_NO_PARENT and is placed by its number `numa_node`.
- *  Entries of different modules become one if they share the text `uuid`, or a `pci_address` in the
- *  form 0000:3b:00.0. A device that the API can compute on has the number `index`.
+ *  Entries of different modules become one if they share the text `uuid` or `driver_key`, or a
+ *  `pci_address` in the form 0000:3b:00.0. A `pci_location` stands for an address whose domain may
+ * be missing, and whose function may be a partition's number. A device that the API can compute on
+ * has the number `index`.
  *
  *  This and the next call need no check: a fault in either fails the probe once it has returned. */
 OPAL_API size_t opal_device_report_add(opal_device_report *report, unsigned kind, size_t parent);
 
-/** Gives the latest entry an attribute, which is copied. A name consists of a-z, 0-9 and `_`. */
+/** Gives the latest entry an attribute, which is copied. A name consists of a-z, 0-9 and `_`. If
+ *  its last word is `name` or `vendor`, the text loses the blanks around it. */
 OPAL_API void opal_device_report_set(opal_device_report *report, const opal_attribute *attribute);
 
 /** A NULL `text` is unknown. */

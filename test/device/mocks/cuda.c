@@ -1,9 +1,11 @@
-/* A CUDA driver with two GPUs of one name. With -DREAL_HEADER, its symbols, types and constants are
- * those of NVIDIA's own header, which is how the component's declarations are checked. */
+/* A CUDA driver with two GPUs of one name, or as "mig" two MIG instances of the first. With
+ * -DREAL_HEADER, its symbols, types and constants are those of NVIDIA's own header, which is how
+ * the component's declarations are checked. */
 #include "test/device/mocks/driver.h"
 
 #ifdef REAL_HEADER
 #include <cuda.h>
+#undef cuDeviceGetUuid
 #else
 typedef enum {
     CUDA_SUCCESS = 0,
@@ -41,7 +43,6 @@ typedef struct {
     char bytes[16];
 } CUuuid;
 #define cuDeviceTotalMem cuDeviceTotalMem_v2
-#define cuDeviceGetUuid cuDeviceGetUuid_v2
 #endif
 
 /* As with the real driver, a process that starts it spoils it for the children that it forks. */
@@ -90,24 +91,34 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 
 CUresult cuDeviceGetName(char *name, int len, CUdevice dev) {
     (void)dev;
-    snprintf(name, (size_t)len, "%s", mock_name("Mock GPU"));
+    snprintf(name, (size_t)len, "%s",
+             mock_name(mock_is("mig") ? "Mock GPU MIG 3g.40gb" : "Mock GPU"));
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev) {
+static CUresult give_uuid(CUuuid *uuid, int first_byte) {
     for (int i = 0; i < 16; i++)
-        uuid->bytes[i] = (char)(0x10 * (dev + 1) + i);
+        uuid->bytes[i] = (char)(first_byte + i);
     return CUDA_SUCCESS;
 }
 
-/* The addresses differ in their domain alone; partitions of one GPU have the same. */
+/* For a MIG instance this gives its GPU's. */
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev) {
+    return give_uuid(uuid, mock_is("mig") ? 0x10 : 0x10 * (dev + 1));
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev) {
+    return give_uuid(uuid, 0x10 * (dev + (mock_is("mig") ? 8 : 1)));
+}
+
+/* The GPUs' addresses differ in their domain alone. A MIG instance has its GPU's. */
 CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev) {
-    snprintf(pciBusId, (size_t)len, "%08X:3B:00.0", dev == 0 || mock_is("partitioned") ? 1U : 0U);
+    snprintf(pciBusId, (size_t)len, "%04X:3B:00.0", dev == 0 || mock_is("mig") ? 1U : 0U);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev) {
-    *bytes = (size_t)(dev ? 40 : 80) << 30;
+    *bytes = (size_t)(dev || mock_is("mig") ? 40 : 80) << 30;
     return mock_is("refuse") ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-/* What the mock drivers share. A mock does what its file's name says, so that one build, linked
+/* What the mock drivers share. A mock does what its file's name says, so that one build, copied
  * under several names, gives several drivers that behave differently side by side. */
 #ifndef OPAL_TEST_MOCKS_DRIVER_H
 #define OPAL_TEST_MOCKS_DRIVER_H
@@ -20,9 +20,13 @@ static inline const char *mock_file(void) {
     return dladdr(&anchor, &info) ? info.dli_fname : "/";
 }
 
-static inline bool mock_is(const char *behaviour) {
+static inline const char *mock_base_name(void) {
     const char *slash = strrchr(mock_file(), '/');
-    return strstr(slash ? slash : mock_file(), behaviour) != NULL;
+    return slash ? slash + 1 : mock_file();
+}
+
+static inline bool mock_is(const char *behaviour) {
+    return strstr(mock_base_name(), behaviour) != NULL;
 }
 
 /* `usual`, or for a mock called "long" that many of its first letter. */
@@ -71,10 +75,14 @@ static inline void mock_start(void) {
         printf("%099d\n", i);
     if (mock_is("fork") && fork() == 0)
         mock_hang();
-    if (mock_is("close"))
-        closefrom(0);
+    if (mock_is("nosy") && fcntl(77, F_GETFD) >= 0)
+        printf("descriptor 77 is open\n");
+    for (int fd = 0; mock_is("close") && fd < 1024; fd++)
+        close(fd);
     if (mock_is("meet"))
         mock_meet();
+    if (mock_is("cold"))
+        sleep(10);
     if (mock_is("crash"))
         abort();
     if (mock_is("exit"))

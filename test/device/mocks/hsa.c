@@ -1,10 +1,11 @@
-/* An HSA runtime with a CPU agent and a GPU agent, against the runtime's own headers. */
-#include "test/device/mocks/driver.h"
+/* An HSA runtime with a CPU agent and the GPU of kfd.h, against the runtime's own headers. */
+#include "test/device/mocks/kfd.h"
 
 #include <hsa/hsa.h>
 #include <hsa/hsa_ext_amd.h>
 
-enum { CPU = 1, GPU };
+/* A GPU agent's handle is its location. */
+enum { CPU = 1 };
 enum { SYSTEM_POOL = 1, COARSE_POOL, FINE_POOL, GROUP_POOL };
 
 #define GIVE(type, ...) (memcpy(value, &(type){__VA_ARGS__}, sizeof(type)), HSA_STATUS_SUCCESS)
@@ -34,7 +35,10 @@ hsa_status_t hsa_status_string(hsa_status_t status, const char **status_string) 
 hsa_status_t hsa_iterate_agents(hsa_status_t (*callback)(hsa_agent_t agent, void *data),
                                 void *data) {
     hsa_status_t status = callback((hsa_agent_t){CPU}, data);
-    return status ? status : callback((hsa_agent_t){GPU}, data);
+    unsigned locations[KFD_MOST_NODES], count = kfd_locations(locations);
+    for (unsigned i = 0; !status && i < count; i++)
+        status = callback((hsa_agent_t){locations[i]}, data);
+    return status;
 }
 
 /* Like the real runtime's, the CPU gives zeros where it has nothing to say. */
@@ -54,7 +58,6 @@ static hsa_status_t give_number(bool gpu, int attribute, void *value) {
         {HSA_AMD_AGENT_INFO_CACHELINE_SIZE, 256},
         {HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU, 32},
         {HSA_AMD_AGENT_INFO_DOMAIN, 0},
-        {HSA_AMD_AGENT_INFO_BDFID, 0xc1 << 8 | 2 << 3 | 1},
     };
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers && !mock_is("refuse"); i++)
         if (numbers[i].attribute == attribute)
@@ -64,16 +67,18 @@ static hsa_status_t give_number(bool gpu, int attribute, void *value) {
 
 hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, void *value) {
     typedef uint16_t three[3];
-    bool gpu = agent.handle == GPU;
+    bool gpu = agent.handle != CPU;
     switch ((int)attribute) {
     case HSA_AGENT_INFO_NAME:
-        return give_text(value, 64, gpu ? "gfx90a" : "Mock CPU");
+        return give_text(value, 64, gpu ? "gfx90a" : "Mock CPU       ");
     case HSA_AMD_AGENT_INFO_PRODUCT_NAME:
         return give_text(value, 64, gpu ? "Mock Instinct" : "");
     case HSA_AGENT_INFO_VENDOR_NAME:
         return give_text(value, 64, gpu ? "AMD" : "CPU");
     case HSA_AMD_AGENT_INFO_UUID:
         return give_text(value, 21, gpu ? "GPU-0123456789abcdef" : "CPU-XX");
+    case HSA_AMD_AGENT_INFO_BDFID:
+        return GIVE(uint32_t, gpu ? (uint32_t)agent.handle : 0);
     case HSA_AGENT_INFO_DEVICE:
         return GIVE(hsa_device_type_t, gpu ? HSA_DEVICE_TYPE_GPU : HSA_DEVICE_TYPE_CPU);
     case HSA_AGENT_INFO_FEATURE:
@@ -93,7 +98,7 @@ hsa_status_t hsa_agent_iterate_isas(hsa_agent_t agent,
                                     hsa_status_t (*callback)(hsa_isa_t isa, void *data),
                                     void *data) {
     hsa_status_t status = HSA_STATUS_SUCCESS;
-    for (uint64_t isa = 1; agent.handle == GPU && !status && isa <= 2; isa++)
+    for (uint64_t isa = 1; agent.handle != CPU && !status && isa <= 2; isa++)
         status = callback((hsa_isa_t){isa}, data);
     return status;
 }

@@ -1,7 +1,7 @@
-/* An installable OpenCL driver with two GPUs, against Khronos' headers. The first has the UUID of
- * the CUDA mock's first GPU, and the second the PCI address of the HSA mock's. They refuse most
- * queries, and a kernel that they run does nothing. */
-#include "test/device/mocks/driver.h"
+/* An installable OpenCL driver, against Khronos' headers. Its first device is the CUDA mock's first
+ * GPU, described as by NVIDIA's driver. The GPU of kfd.h follows, as ROCm's describes it. They
+ * refuse most queries, and a kernel that they run does nothing. */
+#include "test/device/mocks/kfd.h"
 
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_icd.h>
@@ -13,8 +13,8 @@
 static cl_icd_dispatch dispatch;
 static struct object {
     cl_icd_dispatch *dispatch;
-} platforms[2] = {{&dispatch}, {&dispatch}}, devices[2] = {{&dispatch}, {&dispatch}},
-  anything = {&dispatch};
+    unsigned location; /* of an AMD GPU */
+} platforms[2] = {{&dispatch}, {&dispatch}}, devices[1 + KFD_MOST_NODES], anything = {&dispatch};
 
 static cl_int give(const void *answer, size_t length, size_t size, void *value, size_t *needed) {
     if (value && size < length)
@@ -45,6 +45,12 @@ static cl_int describe_platform(cl_platform_id platform, cl_platform_info query,
                                 void *value, size_t *needed) {
     if (query == CL_PLATFORM_EXTENSIONS)
         return GIVE_TEXT(mock_is("foreign") ? "" : "cl_khr_icd");
+    if (query == CL_PLATFORM_NAME) {
+        const char *name = mock_base_name();
+        char stem[NAME_MAX];
+        snprintf(stem, sizeof stem, "%.*s", (int)strcspn(name, "."), name);
+        return GIVE_TEXT(stem);
+    }
     return GIVE_TEXT(query == CL_PLATFORM_VERSION ? "OpenCL 1.2 Mock" : "Mock");
 }
 
@@ -54,38 +60,81 @@ static cl_int list_devices(cl_platform_id platform, cl_device_type type, cl_uint
         return CL_OUT_OF_HOST_MEMORY;
     if (mock_is("empty") || !(type & CL_DEVICE_TYPE_GPU))
         return CL_DEVICE_NOT_FOUND;
-    for (cl_uint i = 0; i < 2 && i < room; i++)
+    unsigned locations[1 + KFD_MOST_NODES] = {0}, ours = 1 + kfd_locations(locations + 1);
+    for (cl_uint i = 0; i < ours && i < room; i++) {
+        devices[i] = (struct object){&dispatch, locations[i]};
         ids[i] = (cl_device_id)&devices[i];
+    }
     if (count)
-        *count = 2;
+        *count = ours;
     return CL_SUCCESS;
+}
+
+static cl_int identify_nvidia(cl_device_info query, size_t size, void *value, size_t *needed) {
+    typedef cl_uchar uuid[CL_UUID_SIZE_KHR];
+    switch (query) {
+    case CL_DEVICE_VENDOR_ID:
+        return GIVE(cl_uint, 0x10de);
+    case CL_DEVICE_EXTENSIONS:
+        return GIVE_TEXT("cl_khr_fp64 cl_khr_device_uuid cl_khr_pci_bus_info");
+    case CL_DEVICE_UUID_KHR:
+        return GIVE(uuid, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31);
+    case CL_DEVICE_PCI_BUS_INFO_KHR:
+        return GIVE(cl_device_pci_bus_info_khr, 1, 0x3b, 0, 0);
+    default:
+        return CL_INVALID_VALUE;
+    }
+}
+
+/* The bus is a signed char, and there is no domain. */
+static cl_int identify_amd(unsigned location, cl_device_info query, size_t size, void *value,
+                           size_t *needed) {
+    switch (query) {
+    case CL_DEVICE_VENDOR_ID:
+        return GIVE(cl_uint, 0x1002);
+    case CL_DEVICE_EXTENSIONS:
+        return GIVE_TEXT("cl_amd_device_attribute_query ");
+    case CL_DEVICE_BOARD_NAME_AMD:
+        return GIVE_TEXT("Mock Instinct");
+    case CL_DEVICE_TOPOLOGY_AMD:
+        return GIVE(cl_device_topology_amd, .pcie = {.type = CL_DEVICE_TOPOLOGY_TYPE_PCIE_AMD,
+                                                     .bus = (cl_char)(location >> 8),
+                                                     .device = (cl_char)(location >> 3 & 0x1f),
+                                                     .function = (cl_char)(location & 7)});
+    default:
+        return CL_INVALID_VALUE;
+    }
 }
 
 static cl_int describe_device(cl_device_id device, cl_device_info query, size_t size, void *value,
                               size_t *needed) {
-    typedef cl_uchar uuid[CL_UUID_SIZE_KHR];
-    bool first = device == (cl_device_id)devices;
+    unsigned location = ((struct object *)device)->location;
     switch (query) {
     case CL_DEVICE_NAME:
-        return GIVE_TEXT(mock_name(mock_is("odd") ? "Mock: \"\xff\"\n\033[2J" : "Mock GPU"));
+        if (mock_is("odd"))
+            return GIVE_TEXT("Mock: \"\xff\"\n\033[2J");
+        return GIVE_TEXT(mock_name(location ? "gfx90a:sramecc+:xnack-" : "Mock GPU"));
     case CL_DEVICE_TYPE:
         return GIVE(cl_device_type, CL_DEVICE_TYPE_GPU);
     case CL_DEVICE_MAX_COMPUTE_UNITS:
         return GIVE(cl_uint, 7);
     case CL_DEVICE_GLOBAL_MEM_CACHE_SIZE:
         return GIVE(cl_ulong, 0);
-    case CL_DEVICE_EXTENSIONS:
-        if (mock_is("plain"))
-            return GIVE_TEXT("");
-        return GIVE_TEXT(first ? "cl_khr_fp64 cl_khr_device_uuid" : "cl_khr_pci_bus_info");
-    case CL_DEVICE_UUID_KHR:
-        return GIVE(uuid, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31);
-    case CL_DEVICE_PCI_BUS_INFO_KHR:
-        return GIVE(cl_device_pci_bus_info_khr, 0, 0xc1, 2, 1);
     default:
-        return CL_INVALID_VALUE;
+        if (query == CL_DEVICE_EXTENSIONS && mock_is("plain"))
+            return GIVE_TEXT("");
+        return location ? identify_amd(location, query, size, value, needed)
+                        : identify_nvidia(query, size, value, needed);
     }
 }
+
+#ifdef MOCK_LAZY
+/* Nothing defines it, as a driver may refer to a library that it needs only for OpenGL. */
+void mock_unbound(void);
+void mock_never_called(void) {
+    mock_unbound();
+}
+#endif
 
 static cl_context create_context(const cl_context_properties *properties, cl_uint count,
                                  const cl_device_id *ids,

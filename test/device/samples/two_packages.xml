@@ -47,7 +47,7 @@
           </object>
         </object>
         <object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[c1-c1]">
-          <object type="PCIDev" pci_busid="0000:c1:02.1" pci_type="0380 [1002:740f] [0000:0000] 01" pci_link_speed="31.500000">
+          <object type="PCIDev" pci_busid="0000:c1:00.0" pci_type="0380 [1002:740f] [0000:0000] 01" pci_link_speed="31.500000">
             <info name="PCIDevice" value="Sample Instinct"/>
           </object>
         </object>
