@@ -36,7 +36,7 @@ include_HEADERS = opal/include/opal.h
 opalincludedir = $(includedir)/opal
 opalinclude_HEADERS =
 
-libopal_la_SOURCES = mca/builtin.c opal/util/status.c opal/util/status.h
+libopal_la_SOURCES = mca/builtin.c opal/util/linux.h opal/util/status.c opal/util/status.h
 libopal_la_CPPFLAGS = $(AM_CPPFLAGS) -DOPAL_BUILDING $(DIRECTORIES) \
 	-D'OPAL_BUILT_IN(X)=$(foreach name,$(BUILT_IN),X($(subst _,$(comma),$(name))))'
 libopal_la_LIBADD = libutil.la $(LTDL_LIBS) $(BUILT_IN_PARTS)
@@ -54,7 +54,7 @@ parts_of = $(foreach name,$(BUILT_IN),$(mca_$(name)_la_$(1)))
 BUILT_IN_LIBS = $(filter-out %.la,$(call parts_of,LIBADD))
 BUILT_IN_PARTS = $(sort $(call parts_of,OBJECTS) \
 	$(filter-out libutil.la,$(filter %.la,$(call parts_of,LIBADD)))) $(BUILT_IN_LIBS)
-PRIVATE_LIBS = $(LTDL_LIBS) $(BUILT_IN_LIBS) -pthread
+PRIVATE_LIBS = $(LTDL_LIBS) $(BUILT_IN_LIBS) $(LIBS) -pthread
 
 if EMBEDDED
 noinst_LTLIBRARIES += libopal.la
@@ -105,10 +105,14 @@ ALL_DEFINED = $(if $(SANITIZER),,-Wl$(comma)-z$(comma)defs)
 endif
 $(component_LTLIBRARIES) $(bin_PROGRAMS) $(helper_PROGRAMS): libopal.la
 
+# The dynamic linker looks in these by itself, and distributions want no run-time path there.
+IN_SYSTEM = $(and $(filter /usr,$(prefix:%/=%)),$(filter /usr/lib /usr/lib64 /usr/lib32 \
+	/usr/lib/$(shell $(CC) -print-multiarch 2>/dev/null),$(abspath $(libdir))))
+
 if SHARED
 LINK_OPAL = $(SHARED_LINK)
 link_from = -Wl,--gc-sections $(LINK_OPAL) \
-	$(call run_path,$$ORIGIN/$(call relative,$(1),$(libdir)))
+	$(if $(IN_SYSTEM),,$(call run_path,$$ORIGIN/$(call relative,$(1),$(libdir))))
 LINK_COMPONENT = -module -avoid-version -shared -no-undefined $(ALL_DEFINED) \
 	$(call link_from,$(componentdir))
 else
@@ -136,7 +140,7 @@ uninstall-hook:
 	rm -f '$(DESTDIR)$(libdir)'/libopal.so* '$(DESTDIR)$(libdir)'/libopal.a \
 		'$(DESTDIR)$(libdir)'/libopal.dll.a '$(DESTDIR)$(bindir)'/libopal-*.dll
 	for folder in '$(componentdir)' '$(helperdir)' '$(opalincludedir)' '$(cmakedir)' \
-		'$(manualdir)' '$(docdir)'; do rmdir '$(DESTDIR)'"$$folder" 2>/dev/null || :; done
+		'$(docdir)'; do rmdir '$(DESTDIR)'"$$folder" 2>/dev/null || :; done
 
 # ---- Tests ----
 
@@ -177,6 +181,10 @@ if !WINDOWS
 libtest_la_SOURCES += test/support/cross/check_posix.c
 endif
 endif
+if !WINDOWS
+check_PROGRAMS += test/support/sandbox
+test_support_sandbox_LDADD =
+endif
 $(check_PROGRAMS) $(noinst_PROGRAMS): libopal.la
 
 TEST_EXTENSIONS = .sh
@@ -184,7 +192,8 @@ SH_LOG_COMPILER = bash
 # Debian 12's leak checker crashes if a loaded library's thread-local block happens to lie 16 bytes
 # into a page, where it expects a header that glibc no longer writes. So it must not track them.
 AM_TESTS_ENVIRONMENT = export PREFIX='$(STAGE)$(prefix)' SOURCE='$(abs_srcdir)' \
-	BUILD='$(abs_builddir)' CC='$(CC)' SANITIZER='$(SANITIZER)' \
+	$(if $(IN_SYSTEM),LD_LIBRARY_PATH='$(STAGE)$(libdir)') \
+	BUILD='$(abs_builddir)' CC='$(CC)' SANITIZER='$(SANITIZER)' EMULATOR='$(EMULATOR)' \
 	ASAN_OPTIONS="intercept_tls_get_addr=0:$${ASAN_OPTIONS-}" \
 	TARBALL='$(abs_builddir)/$(distdir).tar.gz';
 LOG_COMPILER = $(EMULATOR)

@@ -24,6 +24,7 @@ AC_ARG_ENABLE([dlopen],
 # ---- The compiler ----
 
 AC_PROG_CC
+OPAL_CHECK_SYSTEM
 : "${ARFLAGS=cr}" "${AR_FLAGS=cr}"
 AC_SUBST([ARFLAGS])
 AM_PROG_AR
@@ -79,15 +80,18 @@ dnl This machine's packages are of no use in a cross build.
 AS_IF([test "$build" != "$host" && test -z "$PKG_CONFIG_LIBDIR$ac_cv_env_PKG_CONFIG_set"],
       [AS_CASE([$PKG_CONFIG], [*-pkg-config], [], [PKG_CONFIG=])])
 
-OPAL_PKG_OPTION([hwloc], [device/hwloc], [libhwloc-dev], [hwloc >= 2.4])
-OPAL_OPTION([opencl], [device/opencl], [ocl-icd-opencl-dev],
-            [AC_CHECK_HEADER([CL/cl.h], [AC_CHECK_LIB([OpenCL], [clGetPlatformIDs], [found=yes])],
-                             [], [#define CL_TARGET_OPENCL_VERSION 300])])
-OPAL_OPTION([hsa], [device/hsa], [libhsa-runtime-dev], [AC_CHECK_HEADER([hsa/hsa.h], [found=yes])])
-OPAL_PKG_OPTION([ucx], [transport/ucx], [libucx-dev], [ucx >= 1.13])
+OPAL_PKG_OPTION([hwloc], [device/hwloc], [libhwloc-dev 2.4 or newer], [hwloc >= 2.4])
+OPAL_OPTION([opencl], [device/opencl], [ocl-icd-opencl-dev with headers of 2021 or newer],
+            [AC_CHECK_DECL([CL_DEVICE_PCI_BUS_INFO_KHR], [found=yes], [], [[
+#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl_ext.h>]])])
+OPAL_OPTION([hsa], [device/hsa], [libhsa-runtime-dev 3.7 or newer],
+            [AC_CHECK_DECL([HSA_AMD_AGENT_INFO_UUID], [found=yes], [],
+                           [[#include <hsa/hsa_ext_amd.h>]])])
+OPAL_PKG_OPTION([ucx], [transport/ucx], [libucx-dev 1.13 or newer], [ucx >= 1.13])
 dnl Only the headers are used: tcp loads libssl.so.3 when it first needs it.
-OPAL_PKG_OPTION([openssl], [encryption for tcp], [libssl-dev], [openssl >= 3 openssl < 4])
-OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev], [pmix >= 3])
+OPAL_PKG_OPTION([openssl], [encryption for tcp], [libssl-dev 3], [openssl >= 3 openssl < 4])
+OPAL_PKG_OPTION([pmix], [job/pmix], [libpmix-dev 4 or newer], [pmix >= 4])
 dnl Debian's pmix.pc gives a run-time path, though the library is also in the usual place.
 AS_CASE([$PMIX_LIBS], [*'-Wl,-rpath -Wl,/usr/lib/'*],
         [AC_CHECK_LIB([pmix], [PMIx_Init], [PMIX_LIBS=-lpmix])])
@@ -97,9 +101,9 @@ OPAL_OPTION([openmpi], [opal_mpirun], [libopenmpi-dev 4.1], [
           [PKG_CHECK_MODULES([OPENMPI], [ompi-c >= 4.1 ompi-c < 4.2], [
         AS_IF([test -f "$($PKG_CONFIG --variable=includedir ompi-c)/openmpi/ompi/mca/pml/pml.h"],
               [found=yes])], [found=no])])])
-OPAL_PKG_OPTION([jansson], [opal_info --json], [libjansson-dev], [jansson])
-OPAL_OPTION([check], [the unit tests], [check], [
-    PKG_CHECK_MODULES([CHECK], [check], [found=yes],
+OPAL_PKG_OPTION([jansson], [opal_info --json], [libjansson-dev 2.8 or newer], [jansson >= 2.8])
+OPAL_OPTION([check], [the unit tests], [check 0.13 or newer], [
+    PKG_CHECK_MODULES([CHECK], [check >= 0.13], [found=yes],
                       [AS_IF([test "$build" != "$host"], [
         found=yes included_check=yes CHECK_CFLAGS='-I$(srcdir)/test/support/cross'])])])
 AM_CONDITIONAL([INCLUDED_CHECK], [test "$included_check" = yes])

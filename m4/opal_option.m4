@@ -22,7 +22,7 @@ see --enable-mca-static])])])])
 AS_CASE([$with_$1], [no|left_out], [], [yes|check], [$4],
         [AC_MSG_ERROR([--with-$1 takes no directory; set PKG_CONFIG_PATH or CPPFLAGS instead])])
 AS_IF([test "$with_$1,$found" = yes,no],
-      [AC_MSG_ERROR([--with-$1 was given, but $1 is missing; install $3])])
+      [AC_MSG_ERROR([--with-$1 was given, but $1 is missing or too old; install $3])])
 AS_IF([test "$found" = yes], [state=yes],
       [test "$with_$1" = no], [state="no (--without-$1)"],
       [test "$with_$1" = left_out], [state="no (neither a plugin nor built in)"],

@@ -2,6 +2,7 @@
 #include "components/job/common.h"
 #include "opal/protocol/launch.h"
 #include "opal/util/clock.h"
+#include "opal/util/linux.h"
 #include "opal/util/text.h"
 
 #include <inttypes.h>
@@ -35,12 +36,12 @@ static opal_status ask(opal__launch_request request, const void *body, size_t le
         return OPAL_FAIL_ERRNO("cannot make a socket to reach opal_run");
     struct sockaddr_un address;
     socklen_t address_length = opal__launch_address(request.job, &address);
-    if (TEMP_FAILURE_RETRY(connect(*fd, (struct sockaddr *)&address, address_length)) != 0)
+    if (OPAL_RETRY(connect(*fd, (struct sockaddr *)&address, address_length)) != 0)
         return OPAL_FAIL_ERRNO("cannot reach opal_run, which must still be running and be in this "
                                "process's network namespace");
     struct iovec parts[] = {{&request, sizeof request}, {(void *)body, length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-    if (TEMP_FAILURE_RETRY(sendmsg(*fd, &message, MSG_NOSIGNAL)) < 0)
+    if (OPAL_RETRY(sendmsg(*fd, &message, MSG_NOSIGNAL)) < 0)
         return OPAL_FAIL_ERRNO("cannot send this rank's request to opal_run");
     return OPAL_OK;
 }
@@ -53,7 +54,7 @@ static opal_status read_reply(int fd, opal__launch_reply *reply, int *file) {
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = CMSG_LEN(sizeof *file)};
-    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
+    ssize_t got = OPAL_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC));
     const struct cmsghdr *rights = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
     if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof *file))
         memcpy(file, CMSG_DATA(rights), sizeof *file);
@@ -75,9 +76,9 @@ static opal_status read_table(const opal_member *member, int fd) {
     const table *addresses = member->state;
     opal__launch_request request = request_of(member, OPAL_LAUNCH_READ, 0);
     for (size_t done = 0; done < addresses->size;) {
-        ssize_t got = TEMP_FAILURE_RETRY(send(fd, &request, sizeof request, MSG_NOSIGNAL));
+        ssize_t got = OPAL_RETRY(send(fd, &request, sizeof request, MSG_NOSIGNAL));
         if (got > 0)
-            got = TEMP_FAILURE_RETRY(recv(fd, addresses->bytes + done, addresses->size - done, 0));
+            got = OPAL_RETRY(recv(fd, addresses->bytes + done, addresses->size - done, 0));
         if (got < 0)
             return OPAL_FAIL_ERRNO("cannot read the other ranks' addresses from opal_run");
         if (got == 0)

@@ -10,8 +10,10 @@
 #include "components/shmem/common.h"
 
 #include "opal/util/hash.h"
+#include "opal/util/linux.h"
 #include "opal/util/os.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -147,7 +149,22 @@ static void sysv_detach(opal_mapping *mapping) {
     unmap(mapping->address, mapping->length);
 }
 
+/* Whether the kernel removes every segment with its last process. */
+static bool removal_is_forced(void) {
+    char setting = '0';
+    int fd = open("/proc/sys/kernel/shm_rmid_forced", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        opal__os_read_at(fd, &setting, 1, 0);
+        close(fd);
+    }
+    return setting != '0';
+}
+
 static opal_status sysv_create(opal_mapping *mapping) {
+    if (mapping->name && removal_is_forced())
+        return OPAL_FAIL(OPAL_ERR_UNSUPPORTED,
+                         "under kernel.shm_rmid_forced=1 a SysV segment cannot be persistent; use "
+                         "another component, or set that to 0 with sysctl");
     if (opal__shmem_check_memory(mapping->length))
         return OPAL_ERR_NO_SPACE;
     opal_status status = OPAL_AGAIN;
@@ -160,7 +177,8 @@ static opal_status sysv_create(opal_mapping *mapping) {
 
     /* shmget() has counted the pages against every limit; this allocates them. Linux before 5.14
      * lacks the call, and allocates them when they are touched. */
-    if (madvise(mapping->address, mapping->length, MADV_POPULATE_WRITE) == 0 || errno == EINVAL)
+    if (madvise(mapping->address, mapping->length, OPAL__MADV_POPULATE_WRITE) == 0 ||
+        errno == EINVAL)
         return OPAL_OK;
     sysv_unlink(mapping);
     sysv_detach(mapping);

@@ -97,5 +97,10 @@ opal_status opal__binary_find_manifests(const opal__binary *file, uint64_t *offs
         return status;
     if ((status = check_header(&header)) || (status = check_segments(file, &header)))
         return status;
-    return header.e_shnum ? find_section(file, &header, offset, length) : OPAL_OK;
+    if (!header.e_shnum)
+        return OPAL_FAIL(
+            OPAL_ERR_DAMAGED,
+            "its section headers were stripped, as by sstrip or --strip-sections, and "
+            "libopal finds its manifest by them; install it again, and use plain strip");
+    return find_section(file, &header, offset, length);
 }

@@ -1,7 +1,9 @@
 #include "opal/util/fast.h"
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
+#include <stdatomic.h>
 
 enum { STEP = 4 * sizeof(__m256i), READ_AHEAD = 2048, WRITE_AHEAD = 512 };
 
@@ -53,6 +55,15 @@ __attribute__((target("avx2"))) static void copy_past_cache(char *to, const char
 static void copy_by_movsb(void *to, const void *from, size_t length) {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 }
+
+/* The answer is kept, since a hypervisor takes microseconds to give it. */
+static unsigned amd_family(void) {
+    static _Atomic unsigned known;
+    unsigned signature = atomic_load_explicit(&known, memory_order_relaxed), unused;
+    if (!signature && __get_cpuid(1, &signature, &unused, &unused, &unused))
+        atomic_store_explicit(&known, signature, memory_order_relaxed);
+    return (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+}
 #endif
 
 /* On AMD's, asking for lines ahead costs up to a sixth. From Zen 5 on, `rep movsb` wins in every
@@ -61,10 +72,8 @@ opal__copy_way opal__copy_best_way(void) {
 #ifdef __x86_64__
     if (!__builtin_cpu_is("amd"))
         return OPAL__COPY_VECTORS_AHEAD;
-    if (__builtin_cpu_is("amdfam17h") || __builtin_cpu_is("amdfam19h"))
-        return OPAL__COPY_VECTORS;
-    if (__builtin_cpu_supports("avx512f")) /* no family before those has it */
-        return OPAL__COPY_MOVSB;
+    if (amd_family() >= 0x17)
+        return amd_family() >= 0x1a ? OPAL__COPY_MOVSB : OPAL__COPY_VECTORS;
 #endif
     return OPAL__COPY_PLAIN;
 }

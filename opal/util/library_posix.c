@@ -18,13 +18,22 @@ static bool is_loaded(const char *path, int flags) {
     return library;
 }
 
-/* For a path that it has loaded before, the dynamic linker gives that library without a look at the
- * disk. For a new spelling it compares inodes. So the stamp is spelt into the path as "/" and "/.",
- * which unlike /proc/self/fd keeps $ORIGIN and debuggers working. */
+/* Only glibc can tell whether a path has been loaded when its file has been replaced since. */
+static bool may_be_known(const char *path) {
+#ifdef __GLIBC__
+    return is_loaded(path, 0);
+#else
+    return path != NULL;
+#endif
+}
+
+/* For a path that they have loaded before, glibc and libltdl give that library without a look at
+ * the disk. For a new spelling the inodes are compared. So the stamp is spelt into the path as "/"
+ * and "/.", which unlike /proc/self/fd keeps $ORIGIN and debuggers working. */
 void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size) {
     const char *file = strrchr(path, '/');
     *name = '\0';
-    if (file && is_loaded(path, 0)) {
+    if (file && may_be_known(path)) {
         opal__append(name, size, "%.*s", (int)(file - path), path);
         for (int bit = 0; bit < 32; bit++)
             opal__append(name, size, "%s", stamp >> bit & 1 ? "/." : "/");

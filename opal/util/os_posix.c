@@ -2,6 +2,7 @@
 
 #include "opal/util/cgroup.h"
 #include "opal/util/hash.h"
+#include "opal/util/linux.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -19,8 +20,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+/* glibc's strerror_r() and musl's differ in what they return, but both libraries have %m. */
 const char *opal__os_error_text(int error, char *buffer, size_t size) {
-    return strerror_r(error, buffer, size);
+    int before = errno;
+    errno = error;
+    __extension__ snprintf(buffer, size, "%m");
+    errno = before;
+    return buffer;
 }
 
 opal_status opal__os_random(void *bytes, size_t size) {
@@ -83,8 +89,7 @@ int opal__os_copy_across(long process, uint64_t there, void *here, size_t size, 
 
 /* To kill(), a process that has not been reaped still exists. */
 bool opal__os_has_ended(long process) {
-    enum { PIDFD_OPEN = 434 }; /* Linux 5.3; older headers lack the name */
-    int fd = (int)syscall(PIDFD_OPEN, (pid_t)process, 0);
+    int fd = (int)syscall(OPAL__SYS_PIDFD_OPEN, (pid_t)process, 0);
     if (fd < 0)
         return kill((pid_t)process, 0) != 0 && errno == ESRCH;
     bool ended = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;

@@ -4,7 +4,6 @@
 #include "test/support/harness.h"
 #include "test/support/process.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,10 +11,6 @@
 #include <unistd.h>
 
 enum { THREADS = 4, MEMORY_NOISE = 8 << 10 };
-
-/* The sanitizers have allocators of their own, which mallinfo2() does not see. */
-size_t sanitizer_bytes(void) __asm__("__sanitizer_get_current_allocated_bytes")
-    __attribute__((weak));
 
 typedef struct footprint {
     size_t bytes, descriptors, threads, libraries;
@@ -28,7 +23,7 @@ static void measure(footprint *print) {
     *print = (footprint){.descriptors = count_entries("/proc/self/fd", NULL),
                          .threads = count_entries("/proc/self/task", NULL),
                          .libraries = count_mappings("/mca_"),
-                         .bytes = sanitizer_bytes ? sanitizer_bytes() : mallinfo2().uordblks};
+                         .bytes = allocated_bytes()};
     for (char **variable = environ; *variable; variable++)
         for (const char *c = *variable; *c; c++)
             print->environment = print->environment * 31 + (unsigned char)*c;
@@ -115,7 +110,7 @@ START_TEST(a_thousand_rounds_leave_nothing) {
     assert_no_growth(&before, &after);
     assert_undisturbed(&first, &after);
     ck_assert_uint_eq(after.descriptors, first.descriptors);
-    ck_assert_uint_eq(after.libraries, 0);
+    ck_assert_uint_eq(after.libraries, test_can_unload() ? 0 : before.libraries);
 }
 END_TEST
 
@@ -169,7 +164,7 @@ START_TEST(threads_may_share_a_context) {
         in_threads(share, context);
         opal_context_destroy(context);
     }
-    ck_assert_uint_eq(count_mappings("/mca_"), 0);
+    ck_assert(count_mappings("/mca_") == 0 || !test_can_unload());
 }
 END_TEST
 

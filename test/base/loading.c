@@ -59,7 +59,7 @@ START_TEST(only_selection_loads_and_the_last_context_unloads) {
     ck_assert(ops->since_2_1 == NULL);
     ck_assert_str_eq(marks(), "load plug\n");
     opal_context_destroy(other);
-    ck_assert_str_eq(marks(), "load plug\nunload plug\n");
+    ck_assert_str_eq(marks(), test_can_unload() ? "load plug\nunload plug\n" : "load plug\n");
 }
 END_TEST
 
@@ -71,7 +71,7 @@ START_TEST(a_loser_is_never_loaded_and_a_decliner_is_unloaded_at_once) {
     install();
     opal_context *context = plugged(DEMO_LIST(cases[_i][0], cases[_i][1]));
     ck_assert_str_eq(winner(context)->name, "alpha");
-    ck_assert_str_eq(marks(), cases[_i][2]);
+    ck_assert_str_eq(marks(), !*cases[_i][2] || test_can_unload() ? cases[_i][2] : "load plug\n");
     ck_assert_str_eq(test_log(), "");
     opal_context_destroy(context);
 }
@@ -259,7 +259,7 @@ START_TEST(whoever_loads_a_plugin_gets_the_installed_file) {
     opal_context_destroy(first);
     opal_context_destroy(later[0]);
     opal_context_destroy(later[1]);
-    ck_assert_uint_eq(demo_count(marks(), "unload"), 3);
+    ck_assert_uint_eq(demo_count(marks(), "unload"), test_can_unload() ? 3 : 0);
 }
 END_TEST
 #endif

@@ -19,6 +19,10 @@ head -c 5000 good/mca_demo_good.so >bad/mca_demo_short.so
 seq 1000 >bad/mca_demo_junk.so
 cp good/mca_demo_good.so bad/mca_demo_alien.so
 printf '\363\0' | dd of=bad/mca_demo_alien.so bs=1 seek=18 conv=notrunc status=none # RISC-V
+# As sstrip leaves it: e_shoff, e_shnum and e_shstrndx are 0.
+plugin bad stripped
+head -c 8 /dev/zero | dd of=bad/mca_demo_stripped.so bs=1 seek=40 conv=notrunc status=none
+head -c 4 /dev/zero | dd of=bad/mca_demo_stripped.so bs=1 seek=60 conv=notrunc status=none
 echo 'int helper(void) { return 0; }' >helper.c
 compile libhelper.so -shared -fPIC helper.c
 cp libhelper.so bad/mca_demo_bare.so
@@ -40,6 +44,7 @@ declare -A causes=(
     [junk]='not a shared library'
     [alien]='another architecture (64-bit riscv'
     [bare]='no manifest'
+    [stripped]='section headers were stripped'
     [renamed]='its name must be mca_demo_good.so'
     [newbase]='base ABI 7.3, and this is 1.1'
     [oldframe]='demo ABI 1.9, and this is 2.1'

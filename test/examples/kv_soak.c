@@ -5,7 +5,6 @@
 #include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,10 +14,6 @@
 #include <unistd.h>
 
 int kv_server_main(void);
-
-/* The sanitizers have allocators of their own, which mallinfo2() does not see. */
-size_t sanitizer_bytes(void) __asm__("__sanitizer_get_current_allocated_bytes")
-    __attribute__((weak));
 
 #define PATIENCE (30 * SECOND)
 
@@ -30,25 +25,28 @@ static bool over_ucx(void) {
 
 /* ---- The server ---- */
 
+#ifdef __GLIBC__
 /* malloc() counts the blocks in each thread's cache as in use, and only a program's start can turn
- * that cache off. */
-__attribute__((constructor)) static void restart_without_cache(int argc, char **argv) {
+ * that cache off. With the other two settings, it makes no mappings of its own. */
+__attribute__((constructor)) static void tame_malloc(int argc, char **argv) {
     (void)argc;
-    const char *tunables = getenv("GLIBC_TUNABLES"), *wanted = "glibc.malloc.tcache_count=0";
-    if (sanitizer_bytes || (tunables && strcmp(tunables, wanted) == 0))
+    const char *tunables = getenv("GLIBC_TUNABLES"),
+               *wanted = "glibc.malloc.tcache_count=0:"
+                         "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0";
+    if (has_sanitizer() || (tunables && strcmp(tunables, wanted) == 0))
         return;
     setenv("GLIBC_TUNABLES", wanted, true);
     execv("/proc/self/exe", argv);
 }
+#endif
 
 typedef struct holdings {
     long heap, mappings, descriptors;
 } holdings;
 
 static holdings measure(void) {
-    struct mallinfo2 heap = mallinfo2();
-    return (holdings){sanitizer_bytes ? sanitizer_bytes() : heap.uordblks + heap.hblkhd,
-                      sanitizer_bytes ? count_shared_mappings() : count_mappings(""),
+    return (holdings){allocated_bytes(),
+                      has_sanitizer() ? count_shared_mappings() : count_mappings(""),
                       count_entries("/proc/self/fd", NULL)};
 }
 
@@ -71,8 +69,6 @@ static void be_server(const char *deadline) {
     setenv("OPAL_MCA_transport_tcp_if_include", "lo", true);
     setenv("HOME", "/nonexistent", true);
     setenv("KV_DEADLINE_MS", deadline, true);
-    mallopt(M_ARENA_MAX, 1); /* with these two, malloc() makes no mappings of its own */
-    mallopt(M_MMAP_MAX, 0);
     int ends[2];
     CHECK(pipe(ends) == 0 && dup2(ends[1], STDOUT_FILENO) >= 0);
     FILE *output = fdopen(ends[0], "r");

@@ -12,6 +12,10 @@ while IFS= read -r file; do
     ! grep -v '^[$]ORIGIN' paths || fail "$file has that absolute run-time path"
 done < <(find moved -type f -perm -u+x)
 
+pkg-config --cflags --libs --static opal >flags
+configured=$(opal_info --parsable --path prefix | sed -n 's/^path:prefix://p')
+lacks flags "$configured" "${configured#"$BUILD/stage"}/"
+
 compile version "$SOURCE/examples/cmake/version.c"
 expect 0 ./version
 holds out "libopal $(pkg-config --modversion opal) in $(realpath moved)"

@@ -33,9 +33,8 @@ compile_exchange $(PKG_CONFIG_PATH=$WORK/moved/$libdir/pkgconfig pkg-config --cf
 expect 0 moved/bin/opal_run -n 2 ./exchange
 holds out "rank 0 got 1 over sm"
 
-# A program runs where the library was meant to be, without the files that it was built with.
 readelf --dynamic exchange >dynamic
-holds dynamic ":/opt/opal/$libdir]"
+lacks dynamic :/opt/opal '[/opt/opal'
 
 step make -C build uninstall
 [[ -z $(find "$DESTDIR" ! -type d) ]] || fail "left behind: $(find "$DESTDIR" ! -type d)"

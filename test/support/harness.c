@@ -146,3 +146,12 @@ int main(void) {
     srunner_free(runner);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
+
+bool test_can_unload(void) {
+#if defined __GLIBC__ || defined _WIN32
+    return true;
+#else
+    test_skip("the unloading of plugins", "musl unloads no library");
+    return false;
+#endif
+}

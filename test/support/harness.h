@@ -75,4 +75,7 @@ void test_folder_remove(const char *path);
 /* Says why something is not tested here. The summary counts these. */
 void test_skip(const char *what, const char *why);
 
+/* Whether the C library unloads a library that is closed. If not, this is a skip. */
+bool test_can_unload(void);
+
 #endif

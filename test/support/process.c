@@ -5,8 +5,10 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
@@ -95,6 +97,12 @@ const char *confine_to_one_core(void) {
     return sched_setaffinity(0, sizeof cores, &cores) == 0 ? NULL : "the affinity cannot be set";
 }
 
+const char *need_kernel_copies(void) {
+    return getenv("EMULATOR") && *getenv("EMULATOR")
+               ? "an emulator does not treat a bad buffer as the kernel does"
+               : NULL;
+}
+
 int count_entries(const char *path, bool (*test)(int number)) {
     int count = 0;
     DIR *folder = opendir(path);
@@ -119,6 +127,33 @@ int count_mappings(const char *text) {
 
 int count_shared_mappings(void) {
     return count_mappings(" rw-s ") + count_mappings(" r--s ");
+}
+
+/* The sanitizers have allocators of their own, which the C library does not see. */
+size_t sanitizer_bytes(void) __asm__("__sanitizer_get_current_allocated_bytes")
+    __attribute__((weak));
+
+bool has_sanitizer(void) {
+    return sanitizer_bytes != NULL;
+}
+
+#ifndef __GLIBC__
+static size_t library_bytes(void) {
+    test_skip("the count of allocated bytes", "only glibc keeps one");
+    return 0;
+}
+#else
+#if !__GLIBC_PREREQ(2, 33)
+#define mallinfo2 mallinfo
+#endif
+static size_t library_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+#endif
+
+size_t allocated_bytes(void) {
+    return has_sanitizer() ? sanitizer_bytes() : library_bytes();
 }
 
 int wait_for(pid_t child) {

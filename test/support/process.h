@@ -14,6 +14,10 @@ int count_entries(const char *path, bool (*test)(int number));
 int count_mappings(const char *text);
 int count_shared_mappings(void);
 
+/* What malloc() has given out and not got back. Under musl this is 0, and a skip. */
+size_t allocated_bytes(void);
+bool has_sanitizer(void);
+
 /* Waits for a child, and gives its status as waitpid() does. */
 int wait_for(pid_t child);
 
@@ -42,5 +46,9 @@ const char *own_shared_memory(const char *options);
 const char *confine_shared_memory(const char *options);
 
 const char *confine_to_one_core(void);
+
+/* Whether a system call that is given a bad buffer fails as the kernel's would. An emulator checks
+ * the whole buffer itself. */
+const char *need_kernel_copies(void);
 
 #endif

@@ -5,10 +5,12 @@
  * ended even if it ignores SIGCHLD or reaps every child, and never waits for one that is stuck. */
 #include "opal/protocol/helper_protocol.h"
 #include "opal/util/clock.h"
+#include "opal/util/linux.h"
 #include "opal/util/text.h"
 
 #include <opal/device_component.h>
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -237,12 +239,26 @@ static opal_status supervise(char **argv) {
     return OPAL_OK;
 }
 
+/* A driver must not keep the host's sockets and pipes open. */
+static void close_inherited(void) {
+    if (syscall(OPAL__SYS_CLOSE_RANGE, STDERR_FILENO + 1, ~0U, 0) == 0)
+        return;
+    DIR *open_now = opendir("/proc/self/fd");
+    for (const struct dirent *entry; open_now && (entry = readdir(open_now));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fd != dirfd(open_now))
+            close(fd);
+    }
+    if (open_now)
+        closedir(open_now);
+}
+
 int main(int argc, char **argv) {
     if (argc < HELPER_ARG_SETTINGS || strcmp(argv[HELPER_ARG_PROTOCOL], HELPER_PROTOCOL) != 0) {
         fprintf(stderr, "%s: libopal runs this program itself; try opal_info --devices\n", *argv);
         return EXIT_FAILURE;
     }
-    closefrom(STDERR_FILENO + 1);
+    close_inherited();
     opal_status status = supervise(argv);
     if (status) {
         opal__helper_reply reply = {.status = (int32_t)status};

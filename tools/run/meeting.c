@@ -21,21 +21,26 @@
 /* The silent connections that are kept beyond one for each rank. */
 enum { STRANGERS = 16 };
 
+/* A round's addresses. The round holds it, and so does each guest that reads it piece by piece. */
+typedef struct address_table {
+    size_t holders, size, capacity;
+    char *bytes;
+} address_table;
+
 /* A connection. It is in the meeting's `silent` list until it has asked, then in its round's, and
- * in `reading` if the round's file could not be passed to it. */
+ * in `reading` if the table could not be passed to it as a file. */
 typedef struct guest {
     opal__list node;
     int fd;
-    char *table; /* a mapping of that file, or NULL */
-    size_t table_size, sent;
+    address_table *table; /* while it is reading */
+    size_t sent;
 } guest;
 
 typedef struct join_round {
     opal__list node, waiting;
     uint64_t number;
     int arrived;
-    int table;
-    off_t table_size;
+    address_table *table;
     opal__launch_reply reply; /* OPAL_OK until the round fails */
 } join_round;
 
@@ -65,6 +70,52 @@ struct meeting {
     member ranks[];
 };
 
+/* ---- Tables ---- */
+
+static address_table *table_create(int ranks) {
+    size_t size = (size_t)ranks * sizeof(opal__launch_entry);
+    address_table *table = malloc(sizeof *table);
+    char *bytes = table ? calloc(1, size) : NULL;
+    if (!bytes) {
+        free(table);
+        return NULL;
+    }
+    *table = (address_table){.holders = 1, .size = size, .capacity = size, .bytes = bytes};
+    return table;
+}
+
+static void table_release(address_table *table) {
+    if (table && --table->holders == 0) {
+        free(table->bytes);
+        free(table);
+    }
+}
+
+static bool table_add(address_table *table, uint32_t rank, const char *address, size_t length) {
+    if (table->size + length > table->capacity) {
+        char *bytes = realloc(table->bytes, 2 * (table->size + length));
+        if (!bytes)
+            return false;
+        table->bytes = bytes;
+        table->capacity = 2 * (table->size + length);
+    }
+    opal__launch_entry entry = {table->size, length};
+    memcpy(table->bytes + rank * sizeof entry, &entry, sizeof entry);
+    memcpy(table->bytes + table->size, address, length);
+    table->size += length;
+    return true;
+}
+
+/* A copy that all ranks can map and none can change; or -1, as where a sandbox refuses memfds. */
+static int table_seal(const address_table *table) {
+    int file = memfd_create("opal_run addresses", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file < 0 || (write(file, table->bytes, table->size) == (ssize_t)table->size &&
+                     fcntl(file, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK) == 0))
+        return file;
+    close(file);
+    return -1;
+}
+
 /* ---- Replies ---- */
 
 static opal__launch_reply refusal(opal_status status) {
@@ -75,8 +126,7 @@ static opal__launch_reply refusal(opal_status status) {
 
 static void dismiss(guest *caller) {
     opal__list_remove(&caller->node);
-    if (caller->table)
-        munmap(caller->table, caller->table_size);
+    table_release(caller->table);
     close(caller->fd);
     free(caller);
 }
@@ -117,16 +167,15 @@ static bool send_with_file(const guest *caller, opal__launch_reply reply, int fi
     return sendmsg(caller->fd, &message, MSG_NOSIGNAL) >= 0;
 }
 
-static void hand_over_table(meeting *place, guest *caller, const join_round *joining) {
-    opal__launch_reply reply = {.file_size = (uint64_t)joining->table_size};
-    if (send_with_file(caller, reply, joining->table) || has_hung_up()) {
+static void hand_over_table(meeting *place, guest *caller, address_table *table, int file) {
+    opal__launch_reply reply = {.file_size = table->size};
+    if (file >= 0 && (send_with_file(caller, reply, file) || has_hung_up())) {
         dismiss(caller);
         return;
     }
-    caller->table_size = (size_t)joining->table_size;
-    void *table = mmap(NULL, caller->table_size, PROT_READ, MAP_PRIVATE, joining->table, 0);
-    caller->table = table == MAP_FAILED ? NULL : table;
-    if (!caller->table || !watch(place, caller)) {
+    caller->table = table;
+    table->holders++;
+    if (!watch(place, caller)) {
         answer(place, caller, refusal(OPAL_FAIL_ERRNO("opal_run cannot hand over the addresses")));
     } else if (send_bytes(place, caller, &reply, sizeof reply)) {
         opal__list_remove(&caller->node);
@@ -138,9 +187,9 @@ static void hand_over_table(meeting *place, guest *caller, const join_round *joi
 
 /* The rank asks for each piece, so there is room for it. */
 static void send_piece(meeting *place, guest *caller) {
-    size_t left = caller->table_size - caller->sent;
+    size_t left = caller->table->size - caller->sent;
     size_t length = left < OPAL_LAUNCH_BODY_MAX ? left : OPAL_LAUNCH_BODY_MAX;
-    if (!send_bytes(place, caller, caller->table + caller->sent, length) || length == left)
+    if (!send_bytes(place, caller, caller->table->bytes + caller->sent, length) || length == left)
         dismiss(caller);
     else
         caller->sent += length;
@@ -152,8 +201,7 @@ static void round_destroy(join_round *joining) {
     OPAL_LIST_EACH (node, &joining->waiting)
         dismiss(OPAL_CONTAINER(node, guest, node));
     opal__list_remove(&joining->node);
-    if (joining->table >= 0)
-        close(joining->table);
+    table_release(joining->table);
     free(joining);
 }
 
@@ -174,17 +222,18 @@ static void round_settle(meeting *place, join_round *joining) {
     bool complete = joining->arrived == place->size;
     if (joining->number >= place->horizon)
         round_fail(joining, place->beyond);
-    if (complete && fcntl(joining->table, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK) != 0)
-        round_fail(joining, refusal(OPAL_FAIL_ERRNO("opal_run cannot seal the addresses")));
     if (!complete && joining->reply.status == OPAL_OK)
         return;
     bind_marker(place);
+    int file = joining->reply.status == OPAL_OK ? table_seal(joining->table) : -1;
     OPAL_LIST_EACH (node, &joining->waiting) {
         if (joining->reply.status == OPAL_OK)
-            hand_over_table(place, OPAL_CONTAINER(node, guest, node), joining);
+            hand_over_table(place, OPAL_CONTAINER(node, guest, node), joining->table, file);
         else
             answer(place, OPAL_CONTAINER(node, guest, node), joining->reply);
     }
+    if (file >= 0)
+        close(file);
     if (complete || joining->number >= place->horizon)
         round_destroy(joining);
 }
@@ -200,10 +249,8 @@ static join_round *round_find(meeting *place, uint64_t number) {
     opal__list_init(&joining->waiting);
     opal__list_append(&place->rounds, &joining->node);
     joining->number = number;
-    joining->table_size = place->size * (off_t)sizeof(opal__launch_entry);
-    joining->table = memfd_create("opal_run addresses", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (joining->table < 0)
-        joining->reply = refusal(OPAL_FAIL_ERRNO("opal_run has no file for the addresses"));
+    if (!(joining->table = table_create(place->size)))
+        joining->reply = refusal(OPAL_FAIL_MEMORY());
     return joining;
 }
 
@@ -212,14 +259,9 @@ static opal_status round_record(join_round *joining, const opal__launch_request 
     if (head->kind == OPAL_LAUNCH_CANNOT_JOIN)
         return OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %u could not join: %.*s", head->rank,
                          (int)length, body);
-    opal__launch_entry entry = {(uint64_t)joining->table_size, length};
-    errno = ENOSPC; /* after a short write */
-    if (pwrite(joining->table, body, length, joining->table_size) != (ssize_t)length ||
-        pwrite(joining->table, &entry, sizeof entry, head->rank * (off_t)sizeof entry) !=
-            sizeof entry)
-        return OPAL_FAIL_ERRNO("opal_run cannot store the address of rank %u", head->rank);
-    joining->table_size += (off_t)length;
-    return OPAL_OK;
+    return joining->table && table_add(joining->table, head->rank, body, length)
+               ? OPAL_OK
+               : OPAL_FAIL_MEMORY();
 }
 
 /* ---- Requests ---- */

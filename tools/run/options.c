@@ -7,6 +7,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static const char help[] =
     "Usage: opal_run -n N [OPTION]... PROGRAM [ARGUMENT]...\n"

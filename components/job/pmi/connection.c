@@ -4,6 +4,7 @@
 
 #include "opal/protocol/launch.h"
 #include "opal/util/clock.h"
+#include "opal/util/linux.h"
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
@@ -129,8 +130,7 @@ static opal_status connect_to(const char *place, int *fd) {
                          "and a port",
                          place);
     *fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (*fd >= 0 &&
-        TEMP_FAILURE_RETRY(connect(*fd, (struct sockaddr *)&address, sizeof address)) == 0)
+    if (*fd >= 0 && OPAL_RETRY(connect(*fd, (struct sockaddr *)&address, sizeof address)) == 0)
         return OPAL_OK;
     opal_status status = OPAL_FAIL_ERRNO("cannot reach the launcher at PMI_PORT, %s", place);
     if (*fd >= 0)

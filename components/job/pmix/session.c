@@ -4,6 +4,8 @@
  * process's and not a context's. */
 #include "components/job/pmix/membership.h"
 
+#include "opal/util/linux.h"
+
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <time.h>
@@ -61,7 +63,7 @@ static void delay_hanging_up(void) {
     delay.finalizing = false;
     sem_init(&delay.queued, 0, 0);
     if (ask(&delay.here, queue_request))
-        TEMP_FAILURE_RETRY(sem_wait(&delay.queued));
+        OPAL_RETRY(sem_wait(&delay.queued));
     delay.finalizing = true;
 }
 

@@ -1,6 +1,7 @@
 #include "components/transport/sm/pool.h"
 
 #include "opal/util/fast.h"
+#include "opal/util/linux.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -39,7 +40,7 @@ bool opal__sm_pool_attach(opal_context *context, const opal_segment_descriptor *
                           opal_segment **segment) {
     if (opal_segment_attach_unnamed(context, descriptor, fd, OPAL_SEGMENT_READ_ONLY, segment))
         return false;
-    map_in(*segment, MADV_POPULATE_READ);
+    map_in(*segment, OPAL__MADV_POPULATE_READ);
     return true;
 }
 
@@ -53,7 +54,7 @@ bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
         if ((size /= 4) < SIZE_LEAST)
             return false;
     pool->start = opal_segment_address(pool->segment);
-    map_in(pool->segment, MADV_POPULATE_WRITE);
+    map_in(pool->segment, OPAL__MADV_POPULATE_WRITE);
     pool->count = (uint16_t)((size - pool->first_slot) / SM_CHUNK_SIZE);
     for (uint16_t slot = 0; slot < pool->count; slot++)
         put(pool, &pool->free, slot);

@@ -179,7 +179,7 @@ static ssize_t receive_data(tcp_link *link, size_t room) {
     if (opal__tcp_vector_add_host(&vector, tcp_first_transfer(&link->fetching),
                                   receiving(link)->moved, link->in_data) == link->in_data)
         tcp_vector_add(&vector, in->bytes + in->end, room);
-    struct msghdr message = {.msg_iov = vector.parts, .msg_iovlen = vector.count};
+    struct msghdr message = {.msg_iov = vector.parts, .msg_iovlen = (uint16_t)vector.count};
     ssize_t got = recvmsg(link->watch.fd, &message, 0);
     if (got > 0) {
         size_t data = tcp_min((size_t)got, link->in_data);

@@ -39,7 +39,7 @@ static size_t transmit(tcp_link *link, struct iovec *parts, size_t count) {
     link->wrote_in_poll = link->tcp->polls;
     if (link->tls)
         return opal__tcp_records_send(link, parts, count, total);
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = (uint16_t)count};
     ssize_t taken = count == 1 ? send(link->watch.fd, parts->iov_base, total, MSG_NOSIGNAL)
                                : sendmsg(link->watch.fd, &message, MSG_NOSIGNAL);
     link->blocked = taken < (ssize_t)total;

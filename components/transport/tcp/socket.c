@@ -8,6 +8,7 @@
 
 #include <linux/sockios.h>
 #include <linux/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 
 /* Options of Linux 6.15. Older kernels refuse them: they probe a full window as seldom as every two
@@ -117,15 +118,30 @@ typedef union kernel_info {
     struct tcp_info fields;
 } kernel_info;
 
-static kernel_info info_of(int fd) {
-    kernel_info info;
-    memset(&info, 0, sizeof info);
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-    return info;
+/* What the kernel does not tell is zero. Returns how many bytes it told. */
+static size_t read_info(int fd, kernel_info *info) {
+    socklen_t length = sizeof *info;
+    memset(info, 0, sizeof *info);
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &length) == 0 ? length : 0;
+}
+
+/* qemu passes on only the first word of TCP_INFO. A socket with a low-water mark of 1 is writable
+ * exactly when it has sent all, and until then all that is unacknowledged counts as unsent. */
+static tcp_send_state send_state_by_poll(int fd) {
+    int mark = 0;
+    getsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &mark, &(socklen_t){sizeof mark});
+    bool sent = set_option(fd, TCP_NOTSENT_LOWAT, 1) &&
+                poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) > 0;
+    set_option(fd, TCP_NOTSENT_LOWAT, mark);
+    size_t unacknowledged = opal__tcp_unacknowledged(fd);
+    return (tcp_send_state){.unsent = sent ? 0 : unacknowledged, .in_flight = unacknowledged > 0};
 }
 
 tcp_send_state opal__tcp_send_state(int fd) {
-    kernel_info info = info_of(fd);
+    kernel_info info;
+    size_t told = read_info(fd, &info);
+    if (told && told <= offsetof(struct tcp_info, tcpi_notsent_bytes))
+        return send_state_by_poll(fd);
     /* The kernel's count includes the SYN, and the hello or the shorter reply. */
     int64_t acknowledged = (int64_t)info.fields.tcpi_bytes_acked - 1 - WIRE_HELLO_SIZE;
     return (tcp_send_state){.unsent = info.fields.tcpi_notsent_bytes,
@@ -157,7 +173,9 @@ void opal__tcp_health_watch(tcp_link *link) {
  * lost.
  */
 static bool is_partitioned(tcp_link *link, int64_t now) {
-    struct tcp_info info = info_of(link->watch.fd).fields;
+    kernel_info all;
+    read_info(link->watch.fd, &all);
+    struct tcp_info info = all.fields;
     if (info.tcpi_unacked == 0 && info.tcpi_probes < 2) {
         link->awaited_since = 0;
         return false;

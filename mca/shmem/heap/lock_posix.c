@@ -51,12 +51,35 @@ typedef struct local {
 
 /* ---- This thread, as the kernel knows it ---- */
 
-/* The list that the C library registered for this thread, or NULL. The lock uses only
- * list_op_pending, which the C library needs only while it locks or unlocks a robust mutex. */
-static struct robust_list_head *registered_list(void) {
+static struct robust_list_head *kernels_list(void) {
     struct robust_list_head *list;
     size_t size;
     return syscall(SYS_get_robust_list, 0, &list, &size) == 0 ? list : NULL;
+}
+
+static void use_a_robust_mutex(void) {
+    pthread_mutexattr_t robust;
+    pthread_mutex_t mutex;
+    pthread_mutexattr_init(&robust);
+    pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
+    if (pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST) == 0 &&
+        pthread_mutex_init(&mutex, &robust) == 0) {
+        pthread_mutex_lock(&mutex);
+        pthread_mutex_unlock(&mutex);
+        pthread_mutex_destroy(&mutex);
+    }
+    pthread_mutexattr_destroy(&robust);
+}
+
+/* The list that the C library registered for this thread, or NULL. The lock uses only
+ * list_op_pending, which the C library needs only while it locks or unlocks a robust mutex.
+ * musl registers a list at the first use of such a mutex, in each thread and after each fork. */
+static struct robust_list_head *registered_list(void) {
+    struct robust_list_head *list = kernels_list();
+    if (list)
+        return list;
+    use_a_robust_mutex();
+    return kernels_list();
 }
 
 bool opal__lock_survives_death(void) {
@@ -66,12 +89,20 @@ bool opal__lock_survives_death(void) {
 static _Thread_local struct thread {
     struct robust_list_head *list, stand_in; /* nobody reads the stand-in */
     uint32_t id;
-    int64_t since; /* that of the handle for which `id` was last found */
+    int64_t since;      /* that of the handle for which `id` was last found */
+    opal__mutex *first; /* of those in the list */
 } this_thread;
 
+static void relink(struct robust_list_head *list, opal__mutex *earlier, opal__mutex *from,
+                   opal__mutex *to);
+
 __attribute__((noinline)) static void identify(struct thread *thread, int64_t since) {
-    if (!thread->list)
+    /* In a forked child musl clears the offset, and leaves the parent's mutexes in the list. */
+    if (!thread->list || (!thread->list->futex_offset && thread->list != &thread->stand_in)) {
         thread->list = registered_list();
+        if (thread->list && thread->first)
+            relink(thread->list, NULL, thread->first, NULL);
+    }
     if (!thread->list)
         thread->list = &thread->stand_in;
     /* gettid() without a system call, for a thread that goes between heaps: Linux defines a
@@ -299,6 +330,8 @@ static void relink(struct robust_list_head *list, opal__mutex *earlier, opal__mu
     atomic_signal_fence(memory_order_seq_cst); /* as in watch() */
     at->next = (char *)entry_of(list, to);
     atomic_signal_fence(memory_order_seq_cst);
+    if (!earlier)
+        this_thread.first = to;
 }
 
 /* A mutex that was taken before opal__lock_reset() has another epoch. */

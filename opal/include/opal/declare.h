@@ -224,15 +224,17 @@ static inline opal_status opal_call_(const opal_calls *one, opal_component *self
 }
 
 /* Calls may be left out, and named with designators before C++20. */
+#if defined __cplusplus && ((defined __clang__ && __clang_major__ >= 10) || __GNUC__ >= 12)
+#define OPAL_QUIET_CPLUSPLUS_ _Pragma("GCC diagnostic ignored \"-Wc++20-extensions\"")
+#else
+#define OPAL_QUIET_CPLUSPLUS_
+#endif
 /* clang-format off */
 #define OPAL_QUIET_BEGIN_                                              \
     _Pragma("GCC diagnostic push")                                     \
-    _Pragma("GCC diagnostic ignored \"-Wpragmas\"")                    \
-    _Pragma("GCC diagnostic ignored \"-Wunknown-warning-option\"")     \
     _Pragma("GCC diagnostic ignored \"-Wmissing-field-initializers\"") \
     _Pragma("GCC diagnostic ignored \"-Wpedantic\"")                   \
-    _Pragma("GCC diagnostic ignored \"-Wc++20-designator\"")           \
-    _Pragma("GCC diagnostic ignored \"-Wc++20-extensions\"")
+    OPAL_QUIET_CPLUSPLUS_
 /* clang-format on */
 #define OPAL_QUIET_END_ _Pragma("GCC diagnostic pop")
 

@@ -109,6 +109,25 @@ START_TEST(a_small_tmpfs_gives_the_next_component_a_turn) {
 }
 END_TEST
 
+START_TEST(sysv_keeps_no_persistent_segment_that_the_kernel_would_remove) {
+    if (!isolate("size=1m") || !set_limit("shm_rmid_forced", "1"))
+        return;
+    opal_context *context = TEST_CONTEXT("shmem_base_hint", "sysv"), *alone = context_for(SYSV);
+    expect_component(context, SIZE, "sysv");
+    opal_segment *segment;
+    ASSERT_REFUSED(opal_segment_create(alone, "kept", SIZE, &segment), OPAL_ERR_UNSUPPORTED,
+                   "kernel.shm_rmid_forced");
+    ASSERT_OK(opal_segment_create(context, "kept", SIZE, &segment));
+    ck_assert_str_eq(opal_segment_component(segment), "mmap");
+    opal_segment_detach(segment);
+    ASSERT_OK(opal_segment_open(context, "kept", 0, &segment));
+    opal_segment_detach(segment);
+    ck_assert_str_eq(test_log(), "");
+    opal_context_destroy(context);
+    opal_context_destroy(alone);
+}
+END_TEST
+
 START_TEST(no_room_anywhere_names_size_places_and_remedies) {
     if (!isolate("size=1m") || !set_limit("shmmax", "200000"))
         return;
@@ -197,7 +216,7 @@ START_TEST(a_lack_of_file_descriptors_leaves_nothing) {
         opal_status status = opal_segment_create(context, NULL, SIZE, &made);
         if (!status)
             status = opal_segment_attach(context, opal_segment_describe(made), 0, &attached);
-        ASSERT_CONTAINS(status ? opal_last_error() : "done", spare < 2 ? "open files" : "done");
+        ASSERT_CONTAINS(status ? opal_last_error() : "done", spare < 2 ? strerror(EMFILE) : "done");
         opal_segment_detach(made);
         opal_segment_detach(attached);
         setrlimit(RLIMIT_NOFILE, &before);
@@ -496,6 +515,7 @@ Suite *test_suite(void) {
     tcase_add_test(group, a_link_or_a_pipe_under_a_name_is_not_used);
     tcase_add_loop_test(group, a_short_or_damaged_file_is_refused_and_can_be_removed, 0, 3);
     tcase_add_test(group, the_samples_of_format_1_open);
+    tcase_add_test(group, sysv_keeps_no_persistent_segment_that_the_kernel_would_remove);
     tcase_add_test(group, sysv_keys_stay_put_and_a_collision_loses_nothing);
     return suite;
 }

@@ -17,7 +17,7 @@ struct Suite {
 
 /* A program has one suite, so its tests can be numbered. */
 static Suite only_suite;
-static TCase groups[512];
+static TCase groups[2048];
 static size_t group_count;
 static struct test {
     const TCase *group;

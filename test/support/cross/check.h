@@ -69,6 +69,7 @@ void check_resume(void);
 #define ck_assert_uint_gt(a, b) CHECK_UINT(a, >, b)
 #define ck_assert_uint_ge(a, b) CHECK_UINT(a, >=, b)
 #define ck_assert_double_eq(a, b) CHECK_DOUBLE(a, ==, b)
+#define ck_assert_double_lt(a, b) CHECK_DOUBLE(a, <, b)
 #define ck_assert_ptr_eq(a, b) CHECK_PTR(a, ==, b)
 #define ck_assert_ptr_ne(a, b) CHECK_PTR(a, !=, b)
 #define ck_assert_ptr_null(a) CHECK_PTR(a, ==, NULL)

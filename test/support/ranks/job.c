@@ -187,7 +187,8 @@ static void note_end(job *all, int id, int status) {
         if (WEXITSTATUS(status) != 0 && !ended->failed)
             NOTE(all, "rank %d exited with %d\n", id, WEXITSTATUS(status));
     } else if (WTERMSIG(status) != SIGKILL || !(all->ending || me.plan->flags & KILLS)) {
-        NOTE(all, "rank %d died of SIG%s\n", id, sigabbrev_np(WTERMSIG(status)));
+        NOTE(all, "rank %d died of signal %d (%s)\n", id, WTERMSIG(status),
+             strsignal(WTERMSIG(status)));
     }
     ended->pid = 0;
     all->living--;

@@ -1,6 +1,7 @@
 /* The life of one rank, and how it keeps in step with the others. */
 #include "test/support/ranks/rank.h"
 
+#include "opal/util/linux.h"
 #include "opal/util/text.h"
 #include "test/support/process.h"
 #include "test/support/ranks/packet.h"
@@ -25,7 +26,7 @@ static void send_packet(packet_kind kind, int other, size_t size, const void *bo
     struct iovec parts[] = {{&head, sizeof head}, {(void *)body, body ? size : 0}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     // NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): a handler may read errno
-    if (TEMP_FAILURE_RETRY(sendmsg(me.parent, &message, MSG_NOSIGNAL)) < 0)
+    if (OPAL_RETRY(sendmsg(me.parent, &message, MSG_NOSIGNAL)) < 0)
         _exit(EXIT_FAILURE);
 }
 
@@ -139,7 +140,7 @@ static size_t ask_parent(packet_kind kind, int other, size_t size, void *body, b
     packet_head head;
     struct iovec parts[] = {{&head, sizeof head}, {body, size}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-    REQUIRE(TEMP_FAILURE_RETRY(recvmsg(me.parent, &message, 0)) > 0, "the parent has gone");
+    REQUIRE(OPAL_RETRY(recvmsg(me.parent, &message, 0)) > 0, "the parent has gone");
     return head.size;
 }
 

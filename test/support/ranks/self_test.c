@@ -23,8 +23,8 @@ static void assert_outcome(const job_result *result, int skipped) {
 
 static int way; /* a loop test's index, for its ranks */
 
-static const char *const failures[] = {"its own fault", "rank 1 died of SIGUSR1",
-                                       "rank 1 died of SIGKILL", "rank 1 exited with 3"};
+static const char *const failures[] = {"its own fault", "rank 1 died of signal 10",
+                                       "rank 1 died of signal 9", "rank 1 exited with 3"};
 
 static _Noreturn void go_wrong(void) {
     if (way == 0)

@@ -13,6 +13,10 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
+#ifndef FNM_EXTMATCH
+#define FNM_EXTMATCH 0 /* musl has only plain patterns */
+#endif
+
 static struct pairing {
     char name[160];
     const scenario *plan;

@@ -62,7 +62,7 @@ static void messages_wait_for_a_receiver_that_is_short(void) {
         unsigned char bytes[SMALL];
         opal_status status = opal_recv(me.worker, ANYTHING, bytes, sizeof bytes, NULL);
         if (status == OPAL_ERR_SYSTEM && !was_short) {
-            CHECK_CONTAINS(opal_last_error(), "Too many open files");
+            CHECK_CONTAINS(opal_last_error(), strerror(EMFILE));
             was_short = true;
             leave_room_for(-1);
             continue;
@@ -85,7 +85,7 @@ static void sender_that_is_short_keeps_its_peer(void) {
     }
     leave_room_for(0);
     CHECK_STATUS(opal_bsend(me.worker, at(1, 1), "", 1), OPAL_ERR_SYSTEM);
-    CHECK_CONTAINS(opal_last_error(), "Too many open files");
+    CHECK_CONTAINS(opal_last_error(), strerror(EMFILE));
     CHECK_STATUS(opal_recv(me.worker, ANYTHING, NULL, 0, NULL), OPAL_ERR_SYSTEM);
     CHECK_EQUAL(info_on(1).state, OPAL_PEER_UNUSED);
     leave_room_for(-1);
@@ -116,7 +116,7 @@ static void crossed_connections_do_not_hang_a_sender_that_is_short(void) {
     leave_room_for(-1);
     if (status != OPAL_OK) {
         CHECK_STATUS(status, OPAL_ERR_SYSTEM);
-        CHECK_CONTAINS(opal_last_error(), "Too many open files");
+        CHECK_CONTAINS(opal_last_error(), strerror(EMFILE));
         AT(linger());
         PUT(at(0, 2), LARGE, 2);
     }

@@ -355,7 +355,7 @@ static void calls_outlast_a_shortage_of_descriptors(void) {
     opal_group *part;
     limit_descriptors(0);
     CHECK_STATUS(opal_barrier(me.worker), OPAL_ERR_SYSTEM);
-    CHECK_CONTAINS(opal_last_error(), "Too many open files");
+    CHECK_CONTAINS(opal_last_error(), strerror(EMFILE));
     CHECK_OK(opal_group_subset(job_group(), &me.id, 1, &part, NULL));
     CHECK_STATUS(opal_group_split(part, OPAL_COLOR_MACHINE, 0, &part, NULL), OPAL_ERR_SYSTEM);
 
@@ -424,7 +424,7 @@ const scenario group_fault_scenarios[] = {
     SCENARIO(calls_that_differ_fail_on_all, 5),
     SCENARIO(bad_arguments_fail_the_others_too, 3, ALONE, .jobs = 3, .long_jobs = 3),
     SCENARIO(calls_with_no_group_fail_alone, 2),
-    SCENARIO(bad_buffer_fails_those_who_need_it, 2, .only = "tcp"),
+    SCENARIO(bad_buffer_fails_those_who_need_it, 2, .only = "tcp", .prepare = need_kernel_copies),
     SCENARIO(members_with_no_transport_in_common, 3, MANUAL | WARNS, .only = "tcp"),
     SCENARIO(calls_outlast_a_shortage_of_descriptors, 2, WARNS, .jobs = 2, .long_jobs = 10),
     SCENARIO(closing_cancels_pending_calls, 2, LEAVES),

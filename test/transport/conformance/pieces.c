@@ -1,4 +1,5 @@
 /* Gathered sends and scattered receives. */
+#include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
 
 #include <stdio.h>
@@ -404,6 +405,6 @@ const scenario piece_scenarios[] = {
     SCENARIO(pieces_are_cancelled, 2, ALONE),
     SCENARIO(pieces_with_bad_arguments, 2, ALONE),
     SCENARIO(pieces_fail_when_the_peer_dies, 2, KILLS),
-    SCENARIO(pieces_that_are_bad_spare_the_link, 2, .only = "tcp"),
+    SCENARIO(pieces_that_are_bad_spare_the_link, 2, .only = "tcp", .prepare = need_kernel_copies),
     SCENARIO(pieces_overflow_a_vector, 2, 0, LONG_EAGER, .only = "tcp"),
     {0}};

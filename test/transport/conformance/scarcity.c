@@ -141,6 +141,9 @@ MAKES(int, shmget, ENOSPC, -1, (key_t key, size_t size, int flags), key, size, f
 MAKES(DIR *, opendir, EMFILE, NULL, (const char *path), path)
 OPENS(socket, (int family, int type, int protocol), family, type, protocol)
 OPENS(socketpair, (int family, int type, int protocol, int fds[2]), family, type, protocol, fds)
+#ifndef __GLIBC__
+#define __SOCKADDR_ARG struct sockaddr * /* NOLINT(bugprone-reserved-identifier) */
+#endif
 OPENS(accept4, (int fd, __SOCKADDR_ARG address, socklen_t *length, int flags), fd, address, length,
       flags)
 OPENS(epoll_create1, (int flags), flags)

@@ -1,9 +1,9 @@
 /* Servers: clients that need no id, and peers that are disconnected and forgotten. */
+#include "test/support/process.h"
 #include "test/transport/conformance/operations.h"
 
 #include <opal/snapshot.h>
 
-#include <malloc.h>
 #include <stdio.h>
 
 /* Every rank has the id 0, and rank 0 is a server. Gives the others the server's address. */
@@ -262,12 +262,11 @@ static void large_id_costs_nothing(void) {
     rank_open(NULL, &(opal_worker_options){.size = sizeof(opal_worker_options),
                                            .id = me.id ? OPAL_PEER_MAX : 0});
     rank_swap_addresses();
-    struct mallinfo2 before = mallinfo2();
+    size_t before = allocated_bytes();
     int peer;
     CHECK_OK(opal_worker_add_peer(me.worker, me.address[me.next].bytes, me.address[me.next].length,
                                   &peer));
-    struct mallinfo2 after = mallinfo2();
-    CHECK(after.uordblks + after.hblkhd < before.uordblks + before.hblkhd + 8192);
+    CHECK(allocated_bytes() < before + 8192);
     int64_t start = opal__now();
     parcel *any = parcel_receive(ANYTHING, SMALL);
     check_soon(start, MOMENT / 2);

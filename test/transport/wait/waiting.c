@@ -22,7 +22,9 @@ __attribute__((visibility("default"))) int sched_yield(void) {
 }
 
 /* This hides the machine's other processes from the policy. */
-__attribute__((visibility("default"))) int getrusage(__rusage_who_t who, struct rusage *usage) {
+__attribute__((visibility("default"))) int own_usage(int who,
+                                                     struct rusage *usage) __asm__("getrusage");
+int own_usage(int who, struct rusage *usage) {
     (void)who;
     *usage = (struct rusage){0};
     return 0;
