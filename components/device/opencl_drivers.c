@@ -132,10 +132,11 @@ static opal_status add_chosen_file(listing *self, const char *folder, const char
 /* Each `list_as` gives the folder that it read, or would have. */
 static opal_status list_as_ocl_icd(listing *self, const char **folder) {
     const char *chosen = self->loader->vendors, *moved = self->loader->vendor_path;
-    if (moved && *moved)
+    bool has_moved = moved && *moved;
+    if (has_moved)
         *folder = moved;
     if (!chosen || !*chosen)
-        return add_folder(self, *folder, *folder == moved ? VENDOR_PATH : NULL, 0);
+        return add_folder(self, *folder, has_moved ? VENDOR_PATH : NULL, 0);
     if (is_folder(chosen))
         return add_folder(self, *folder = chosen, VENDORS, 0);
     if (is_icd_file(chosen))

@@ -1,4 +1,5 @@
 #!/bin/bash
+# shellcheck disable=SC2016
 # Every link in the manual leads to a file, and to a heading in it: in the source, and as installed.
 . "$SOURCE/test/support/harness.sh"
 

@@ -15,7 +15,7 @@ while IFS= read -r file; do
 done < <(find "$DESTDIR" -type f -perm -u+x)
 ((count > 10)) || fail "only $count binaries were installed"
 
-flags=$(PKG_CONFIG_PATH=$DESTDIR$libdir/pkgconfig pkg-config --cflags --libs opal | xargs)
-[[ $flags == -lopal ]] || fail "pkg-config prints $flags"
+printed=$(PKG_CONFIG_PATH=$DESTDIR$libdir/pkgconfig pkg-config --cflags --libs opal | xargs)
+[[ $printed == -lopal ]] || fail "pkg-config prints $printed"
 
 LD_LIBRARY_PATH=$DESTDIR$libdir main_job "$DESTDIR/usr"

@@ -98,9 +98,9 @@ const char *confine_to_one_core(void) {
 }
 
 const char *need_kernel_copies(void) {
-    return getenv("EMULATOR") && *getenv("EMULATOR")
-               ? "an emulator does not treat a bad buffer as the kernel does"
-               : NULL;
+    const char *emulator = getenv("EMULATOR");
+    return emulator && *emulator ? "an emulator does not treat a bad buffer as the kernel does"
+                                 : NULL;
 }
 
 int count_entries(const char *path, bool (*test)(int number)) {
