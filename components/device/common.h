@@ -23,6 +23,7 @@
 static inline bool linker_says(const char *complaint, const char *library, int error) {
     char buffer[128];
     opal__span rest = opal__span_of(complaint);
+    opal__span_skip(&rest, "Error loading shared library "); /* musl's */
     return opal__span_skip(&rest, library) && *rest.at == ':' &&
            strstr(rest.at, opal__os_error_text(error, buffer, sizeof buffer));
 }

@@ -85,14 +85,19 @@ static unsigned kind_of_pci(unsigned class_id) {
     return 0;
 }
 
-/* The NUMA node to which all these CPUs are local, or NULL if they span several. hwloc lists the
- * ordinary memory of a CPU before its high-bandwidth memory and any that many nodes share. */
+static bool is_ordinary(hwloc_obj_t node) {
+    return !node->subtype || strcmp(node->subtype, "DRAM") == 0;
+}
+
+/* The NUMA node to which all these CPUs are local, or NULL if they span several. Ordinary memory
+ * goes before another kind, and hwloc lists the nearer node first. */
 static hwloc_obj_t node_of(const walk *self, hwloc_const_cpuset_t cpus) {
-    hwloc_obj_t node = NULL;
+    hwloc_obj_t node = NULL, best = NULL;
     while ((node = hwloc_get_next_obj_by_type(self->topology, HWLOC_OBJ_NUMANODE, node)))
-        if (hwloc_bitmap_intersects(cpus, node->cpuset))
-            return hwloc_bitmap_isincluded(cpus, node->cpuset) ? node : NULL;
-    return NULL;
+        if (hwloc_bitmap_intersects(cpus, node->cpuset) &&
+            (!best || (is_ordinary(node) && !is_ordinary(best))))
+            best = node;
+    return best && hwloc_bitmap_isincluded(cpus, best->cpuset) ? best : NULL;
 }
 
 static void report_place(walk *self, hwloc_const_cpuset_t cpus) {
@@ -191,32 +196,48 @@ static void report_cache(walk *self, hwloc_obj_t cache) {
     report_size(self, "cache_line_bytes", cache->attr->cache.linesize);
 }
 
+static const char *kind_info(const walk *self, int kind, const char *name) {
+    unsigned count = 0;
+    const struct hwloc_info_s *infos = cpu_kind(self->topology, (unsigned)kind, NULL, &count);
+    for (unsigned i = 0; infos && i < count; i++)
+        if (strcmp(infos[i].name, name) == 0)
+            return infos[i].value;
+    return NULL;
+}
+
+static uint64_t kind_number(const walk *self, int kind, const char *name) {
+    const char *text = kind_info(self, kind, name);
+    return text ? strtoull(text, NULL, 10) : 0;
+}
+
+/* hwloc also ranks equal cores of which a few may clock a little higher. It lists the slowest kind
+ * first. */
+static bool has_slow_cores(const walk *self) {
+    int fastest = hwloc_cpukinds_get_nr(self->topology, 0) - 1;
+    const char *measure = kind_info(self, 0, "LinuxCapacity") ? "LinuxCapacity" : "FrequencyMaxMHz";
+    return 5 * kind_number(self, 0, measure) <= 4 * kind_number(self, fastest, measure);
+}
+
 /* The processor's own word decides. Without one, as on Arm, the slowest cores are the efficient
  * ones. `rank` is -1 if hwloc cannot order the kinds. */
-static const char *core_kind(const char *type, int rank) {
+static const char *core_kind(const walk *self, const char *type, int rank) {
     if (type && strcmp(type, "IntelCore") == 0)
         return "performance";
     if (type && (strcmp(type, "IntelAtom") == 0 || strcmp(type, "IntelLowPower") == 0))
         return "efficiency";
-    return rank < 0 ? NULL : rank ? "performance" : "efficiency";
+    return rank < 0 || !has_slow_cores(self) ? NULL : rank ? "performance" : "efficiency";
 }
 
 static void report_core_kind(walk *self, hwloc_const_cpuset_t cpus) {
     int kind = hwloc_cpukinds_get_by_cpuset(self->topology, cpus, 0), rank = -1;
     if (kind < 0 || hwloc_cpukinds_get_nr(self->topology, 0) < 2)
         return;
-    unsigned count = 0;
-    const struct hwloc_info_s *infos = cpu_kind(self->topology, (unsigned)kind, &rank, &count);
-    const char *type = NULL, *clock = "0";
-    for (unsigned i = 0; infos && i < count; i++)
-        if (strcmp(infos[i].name, "CoreType") == 0)
-            type = infos[i].value;
-        else if (strcmp(infos[i].name, "FrequencyMaxMHz") == 0)
-            clock = infos[i].value;
-    opal_device_report_text(self->report, "core_kind", core_kind(type, rank));
+    cpu_kind(self->topology, (unsigned)kind, &rank, &(unsigned){0});
+    const char *type = kind_info(self, kind, "CoreType");
+    opal_device_report_text(self->report, "core_kind", core_kind(self, type, rank));
     opal_device_report_text(self->report, "core_type", type);
     opal_device_report_number(self->report, "performance_rank", rank >= 0, (uint64_t)rank);
-    report_size(self, "clock_mhz", strtoull(clock, NULL, 10));
+    report_size(self, "clock_mhz", kind_number(self, kind, "FrequencyMaxMHz"));
 }
 
 static void report_details(walk *self, hwloc_obj_t object, unsigned kind) {

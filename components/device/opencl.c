@@ -27,7 +27,9 @@ typedef struct session {
 
 static opal_status load_loader(const char *library, opal__opencl *api) {
     void *handle;
-    opal_status status = opal__opencl_open_loader(library, &handle);
+    opal_status status =
+        load_vendor(library, strcmp(library, USUAL_LOADER) ? "device_opencl_library" : NULL,
+                    RTLD_LAZY, &handle);
     if (status)
         return status;
     OPENCL_CALLS(VENDOR_BIND)

@@ -39,9 +39,13 @@ typedef struct opal__icd_loader {
     const char *vendors, *vendor_path, *filenames; /* NULL unless set, and known to the loader */
 } opal__icd_loader;
 
-opal_status opal__opencl_open_loader(const char *library, void **handle);
+/* The file that the host has loaded under this name, or would; or NULL. */
+const char *opal__opencl_find_library(opal__arena *arena, const char *library);
 
-/* Leaves the loader unloaded, unless the host has it open, and starts no driver. */
+/* A file's bytes and a NUL, which the caller frees; or NULL. */
+char *opal__opencl_read_file(const char *file, size_t *length);
+
+/* Runs none of the loader's code. */
 opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
                                       opal__icd_loader *loader);
 

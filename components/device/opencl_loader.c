@@ -8,40 +8,8 @@
 
 #define USUAL_FOLDER "/etc/OpenCL/vendors"
 #define FOLDER_END "/OpenCL/vendors"
-
-/* Only the dynamic linker knows its whole search path, and whether the host has this library open
- * already. A loader starts no driver before its first call. */
-static opal_status find_file(opal__arena *arena, const char *library, const char **file) {
-    void *handle;
-    opal_status status = opal__opencl_open_loader(library, &handle);
-    if (status)
-        return status;
-    Dl_info info;
-    void *function = dlsym(handle, "clGetPlatformIDs");
-    if (!function || !dladdr(function, &info))
-        status = BROKEN_DRIVER("%s lacks clGetPlatformIDs; update or remove it", library);
-    else if (!(*file = opal__arena_copy(arena, info.dli_fname)))
-        status = OPAL_FAIL_MEMORY();
-    dlclose(handle);
-    return status;
-}
-
-/* The bytes are followed by a NUL. */
-static opal_status read_file(const char *file, char **bytes, size_t *length) {
-    int fd;
-    uint64_t size;
-    opal_status status = opal__os_open_file(file, &fd, &size);
-    if (status)
-        return OPAL_FAIL(status, "cannot read the ICD loader %s: %s", file, opal_last_error());
-    *length = (size_t)size;
-    *bytes = calloc(1, *length + 1);
-    if (!*bytes)
-        status = OPAL_FAIL_MEMORY();
-    else if (!opal__os_read_at(fd, *bytes, *length, 0))
-        status = OPAL_FAIL_ERRNO("cannot read the ICD loader %s", file);
-    close(fd);
-    return status;
-}
+#define OCL_ICD_MARK "OCL_ICD_ASSUME_ICD_EXTENSION"
+#define USUAL_RULES OCL_ICD_MARK "\0" VENDORS "\0" VENDOR_PATH
 
 /* The end of a string that ends so, or NULL. */
 static const char *find(opal__span bytes, const char *text) {
@@ -74,7 +42,7 @@ static const char *variable(opal__span bytes, const char *name) {
 static void learn_rules(opal__arena *arena, opal__span bytes, opal__icd_loader *loader) {
     const char *folder = built_in_folder(bytes);
     loader->folder = opal__arena_copy(arena, folder);
-    loader->is_ocl_icd = find(bytes, "OCL_ICD_ASSUME_ICD_EXTENSION");
+    loader->is_ocl_icd = find(bytes, OCL_ICD_MARK);
     loader->enters_subfolders = loader->is_ocl_icd && is_in_conda_environment(arena, folder);
     loader->needs_slash = !loader->is_ocl_icd && folder[strlen(folder) - 1] == '/';
     loader->vendors = variable(bytes, VENDORS);
@@ -82,23 +50,19 @@ static void learn_rules(opal__arena *arena, opal__span bytes, opal__icd_loader *
     loader->filenames = variable(bytes, FILENAMES);
 }
 
-opal_status opal__opencl_open_loader(const char *library, void **handle) {
+opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
+                                      opal__icd_loader *loader) {
     if (!*library)
         return OPAL_FAIL(OPAL_ERR_SETTING,
                          "device_opencl_library is empty; name a library, or set device=^opencl");
-    const char *setting = strcmp(library, USUAL_LOADER) ? "device_opencl_library" : NULL;
-    return load_vendor(library, setting, RTLD_LAZY, handle);
-}
-
-opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
-                                      opal__icd_loader *loader) {
-    char *bytes = NULL;
+    const char *file = opal__opencl_find_library(arena, library);
     size_t length = 0;
-    opal_status status = find_file(arena, library, &loader->file);
-    if (!status)
-        status = read_file(loader->file, &bytes, &length);
-    if (!status)
+    char *bytes = file ? opal__opencl_read_file(file, &length) : NULL;
+    loader->file = file ? file : library;
+    if (bytes && find((opal__span){bytes, length}, VENDORS))
         learn_rules(arena, (opal__span){bytes, length}, loader);
+    else /* A helper will say what is wrong with it, if there is a driver to load. */
+        learn_rules(arena, (opal__span){USUAL_RULES, sizeof USUAL_RULES}, loader);
     free(bytes);
-    return !status && arena->exhausted ? OPAL_FAIL_MEMORY() : status;
+    return arena->exhausted ? OPAL_FAIL_MEMORY() : OPAL_OK;
 }

@@ -6,6 +6,7 @@
 #include "opal/util/text.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 enum { LOCATION_LENGTH = sizeof "3b:00.0" - 1 }; /* without the domain */
 
@@ -70,12 +71,19 @@ static bool has_twin(sightings all, const opal__sighting *seen, const char *loca
     return false;
 }
 
+/* For when hwloc is absent. */
+static bool is_on_bus(const char *address) {
+    char path[80] = "";
+    opal__append(path, sizeof path, "/sys/bus/pci/devices/%s", address);
+    return has_domain(address) && access(path, F_OK) == 0;
+}
+
 static void settle(sightings all, opal__sighting *seen, const char *location) {
     char wanted[sizeof seen->pci_address];
     char *function = wanted + snprintf(wanted, sizeof wanted, "%s", location) - 1;
     const char *found;
     int partition = 0, count = find_addresses(all, seen, wanted, &found);
-    if (!count) {
+    if (!count && !is_on_bus(wanted)) {
         partition = *function - '0';
         *function = '0';
         count = find_addresses(all, seen, wanted, &found);

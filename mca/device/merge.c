@@ -33,19 +33,27 @@ static const char *real_uuid(const char *uuid) {
     return uuid && uuid[strspn(uuid, "0-")] ? uuid : NULL;
 }
 
-/* A driver that sees both knows that they are two, as it does a GPU's MIG instances. That also
- * holds of a sighting and itself. */
-static bool are_two_devices(const opal__sighting *a, const opal__sighting *b) {
-    return a->source == b->source ||
-           (a->partition != b->partition && a->partition != OPAL__NO_PARTITION &&
-            b->partition != OPAL__NO_PARTITION);
+/* NVIDIA's APIs agree on a device's UUID, which those of other vendors need not. */
+static const char *nvidias_uuid(const member *one) {
+    uint64_t vendor;
+    return opal_device_number(one->seen->device, "vendor_id", &vendor) && vendor == 0x10de
+               ? one->ids[BY_UUID]
+               : NULL;
+}
+
+/* A driver that sees both knows that they are two. That also holds of a sighting and itself. */
+static bool are_two_devices(const member *a, const member *b) {
+    int ours = a->seen->partition, theirs = b->seen->partition;
+    return a->seen->source == b->seen->source ||
+           (ours != theirs && ours != OPAL__NO_PARTITION && theirs != OPAL__NO_PARTITION) ||
+           (nvidias_uuid(a) && nvidias_uuid(b) && !opal__same_id(nvidias_uuid(a), nvidias_uuid(b)));
 }
 
 /* Makes two groups one, unless they are two devices. */
 static void join(member *a, member *b) {
     for (const member *x = a; x; x = x->next)
         for (const member *y = b; y; y = y->next)
-            if (are_two_devices(x->seen, y->seen))
+            if (are_two_devices(x, y))
                 return;
 
     member *leader = a < b ? a : b, *first = NULL;

@@ -74,6 +74,17 @@ gpus <<'EOF'
 0001:3b:00.0 numa_node=3 +cuda+opencl+hwloc
 EOF
 
+if unshare --map-root-user --mount mount -t tmpfs none /sys 2>/dev/null; then
+    # shellcheck disable=SC2016
+    expect 0 unshare --map-root-user --mount sh -ec 'mount -t tmpfs none /sys
+        mkdir -p /sys/bus/pci/devices/0000:c1:02.1; exec "$@"' - \
+        opal_info --devices --parsable --mca device hsa,opencl
+    lines device:1: pci_address:0000:c1:02.1
+    lacks out :partition:
+else
+    skip_part "a virtual function without hwloc: this user may not make a mount namespace"
+fi
+
 machine mi300
 gpus <<'EOF'
 0000:3b:00.0 numa_node=0 +cuda+hwloc
@@ -113,3 +124,23 @@ CUDA_VISIBLE_DEVICES=1 gpus --mca device cuda,hwloc <<'EOF'
 0000:c1:00.0 numa_node=2 +hwloc
 0001:3b:00.0 numa_node=3 +cuda+hwloc
 EOF
+
+# A view of the whole GPU is none of its instances.
+gpus <<'EOF'
+0000:3b:00.0 numa_node=0 +hwloc
+0000:c1:00.0 numa_node=2 +hsa+opencl+hwloc
+0001:3b:00.0 numa_node=3 +cuda+hwloc
+0001:3b:00.0 numa_node=3 +cuda+hwloc
+0001:3b:00.0 numa_node=3 +opencl+hwloc
+EOF
+
+# ---- Drivers that take 10 s to start, which is more than others get ----
+
+if [[ ${OPAL_TEST_LONG-} ]]; then
+    machine cold
+    mock opencl libamdocl-cold >vendors/cold.icd
+    unset OPAL_MCA_device_base_timeout
+    expect 0 opal_info --devices
+    counts err 3 'has not answered after 5s'
+    holds out cuda+opencl hsa+opencl
+fi

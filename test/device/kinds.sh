@@ -65,8 +65,25 @@ done
 expect 0 opal_info --devices --parsable
 lines topology: 5:core_kind:efficiency {7,9}:core_kind:performance 9:performance_rank:2
 
+# A favoured core is no other kind.
+cp alike.xml machine.xml
+annotate root cpukind 0x3 -1 0 FrequencyMaxMHz 4700
+annotate root cpukind 0x4 -1 0 FrequencyMaxMHz 4800
+expect 0 opal_info --devices --parsable
+lines topology: 9:performance_rank:1
+lacks out core_kind:
+sed -i 's/4700/3500/' machine.xml
+expect 0 opal_info --devices --parsable
+lines topology: 5:core_kind:efficiency 9:core_kind:performance
+
 cp alike.xml machine.xml
 annotate root cpukind 0x7 0 0 FrequencyMaxMHz 3000
 expect 0 opal_info --devices --level 9
 holds out '3 cores'
 lacks out efficiency performance
+
+# A core's node is its ordinary memory, though the other kind is nearer.
+lstopo-no-graphics -f -i 'pack:1 [numa] group:2 [numa] core:1 pu:1' machine.xml
+sed -i '/"NUMANode" os_index="[01]"/s/ cpuset/ subtype="HBM"&/' machine.xml
+expect 0 opal_info --devices --parsable
+[[ $(grep -c ':numa_node:2$' out) == 5 ]] || fail "$(grep numa_node out)"

@@ -71,6 +71,19 @@ check_loader() {
 
 check_loader libOpenCL.so.1 ' one, one, two, , two, two, two, two, one, lazy+two, four+one, two, ,'
 
+# The loader is the one that the dynamic linker finds, and a damaged one costs only its devices.
+mkdir foreign damaged
+system=$(ldd "$(command -v clinfo)" | awk '/libOpenCL/ { print $3 }')
+cp "$system" foreign/libOpenCL.so.1
+printf '\x01' | dd of=foreign/libOpenCL.so.1 bs=1 seek=4 conv=notrunc status=none # 32 bits
+head -c 20000 "$system" >damaged/libOpenCL.so.1
+export OCL_ICD_VENDORS=$WORK/none
+mkdir "$OCL_ICD_VENDORS"
+LD_LIBRARY_PATH=$WORK/foreign:${LD_LIBRARY_PATH-} verdict opencl declined "for $system"
+OCL_ICD_VENDORS=$WORK/first LD_LIBRARY_PATH=$WORK/foreign:$WORK/damaged:${LD_LIBRARY_PATH-} \
+    verdict opencl failed 'broken driver'
+unset OCL_ICD_VENDORS
+
 IFS=: read -r conda khronos <<<"${OPAL_TEST_OPENCL_LOADERS-}"
 khronos=$khronos/targets/x86_64-linux/lib/libOpenCL.so.1
 if [[ -r $khronos ]]; then

@@ -193,7 +193,9 @@ static void summarise_device(const listing *self, const opal_device *device, sum
     char apis[256] = "";
     const opal_device *view;
     for (size_t i = 0; (view = opal_device_view(device, i)); i++)
-        opal__append(apis, sizeof apis, "%s%s", i ? "+" : "", opal_device_text(view, "api"));
+        if (!i || strcmp(opal_device_text(view, "api"),
+                         opal_device_text(opal_device_view(device, i - 1), "api")) != 0)
+            opal__append(apis, sizeof apis, "%s%s", i ? "+" : "", opal_device_text(view, "api"));
     add_detail(line, "seen by ", apis, "");
 }
 

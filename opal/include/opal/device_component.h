@@ -56,9 +56,9 @@ typedef struct opal_device_ops {
 /** Starts an entry, and returns its index in the report. In the topology, `parent` is the index of
  *  an earlier entry; a device has OPAL_DEVICE_NO_PARENT and is placed by its number `numa_node`.
  *  Entries of different modules become one if they share the text `uuid` or `driver_key`, or a
- *  `pci_address` in the form 0000:3b:00.0. A `pci_location` stands for an address whose domain may
- * be missing, and whose function may be a partition's number. A device that the API can compute on
- * has the number `index`.
+ *  `pci_address` in the form 0000:3b:00.0. A `pci_location` stands for an address whose domain
+ *  may be missing, and whose function may be a partition's number. A device that the API can
+ *  compute on has the number `index`.
  *
  *  This and the next call need no check: a fault in either fails the probe once it has returned. */
 OPAL_API size_t opal_device_report_add(opal_device_report *report, unsigned kind, size_t parent);
