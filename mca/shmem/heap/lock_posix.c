@@ -97,19 +97,19 @@ static void relink(struct robust_list_head *list, opal__mutex *earlier, opal__mu
                    opal__mutex *to);
 
 __attribute__((noinline)) static void identify(struct thread *thread, int64_t since) {
-    /* In a forked child musl clears the offset, and leaves the parent's mutexes in the list. */
-    if (!thread->list || (!thread->list->futex_offset && thread->list != &thread->stand_in)) {
-        thread->list = registered_list();
-        if (thread->list && thread->first)
-            relink(thread->list, NULL, thread->first, NULL);
-    }
-    if (!thread->list)
-        thread->list = &thread->stand_in;
     /* gettid() without a system call, for a thread that goes between heaps: Linux defines a
      * thread's CPU clock as the complement of its id, above three bits for the kind of clock. */
     clockid_t clock = 0;
     pthread_getcpuclockid(pthread_self(), &clock);
-    thread->id = ~(uint32_t)clock >> 3;
+    uint32_t id = ~(uint32_t)clock >> 3;
+    /* This is a new thread or a forked child, to which musl leaves the parent's mutexes listed. */
+    if (id != thread->id || (thread->list != &thread->stand_in && !thread->list->futex_offset)) {
+        thread->list = registered_list();
+        if (thread->list && thread->first)
+            relink(thread->list, NULL, thread->first, NULL);
+        thread->list = thread->list ? thread->list : &thread->stand_in;
+    }
+    thread->id = id;
     thread->since = since;
 }
 

@@ -3,8 +3,10 @@
 #include "test/shmem/heap/support.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { SIZE = 1 << 20, CHILDREN = 3, MUTEXES = 6 };
@@ -95,6 +97,28 @@ START_TEST(a_forked_child_does_not_hold_its_parents_mutex) {
     }
     ck_assert_int_eq(wait_for(child), 0);
     ASSERT_OK(opal_heap_unlock(a.heap, on->mutexes));
+    test_heap_close(&a);
+}
+END_TEST
+
+START_TEST(a_childs_death_is_seen_whatever_its_parent_held_at_the_fork) {
+    test_heap a = test_heap_new(SIZE, false);
+    stage *on = new_stage(a.heap);
+    test_heap_lock(a.heap, on->mutexes);
+    pid_t child = fork_bound();
+    if (child == 0) {
+        bool died;
+        require(!_i || opal_heap_attach(a.context, a.segment, 0, &a.heap) == OPAL_OK);
+        require(opal_heap_lock(a.heap, on->mutexes + 1, 0, &died) == OPAL_OK);
+        raise(SIGSTOP);
+    }
+    ck_assert_int_eq(waitpid(child, NULL, WUNTRACED), child);
+    ASSERT_OK(opal_heap_unlock(a.heap, on->mutexes));
+    test_heap_lock(a.heap, on->mutexes);
+    ASSERT_OK(opal_heap_unlock(a.heap, on->mutexes));
+    kill(child, SIGKILL);
+    wait_for(child);
+    ck_assert(test_heap_finds_death(a.heap, on->mutexes + 1));
     test_heap_close(&a);
 }
 END_TEST
@@ -204,6 +228,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "kills");
     tcase_add_loop_test(group, only_the_holders_death_frees_a_mutex, 0, 2);
     tcase_add_test(group, a_forked_child_does_not_hold_its_parents_mutex);
+    tcase_add_loop_test(group, a_childs_death_is_seen_whatever_its_parent_held_at_the_fork, 0, 2);
     tcase_add_test(group, a_death_frees_all_that_is_held_beside_robust_pthread_mutexes);
     tcase_add_loop_test(group, random_kills_let_no_two_in_and_hide_no_death, 0, 2);
     return suite;
