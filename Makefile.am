@@ -106,8 +106,8 @@ endif
 $(component_LTLIBRARIES) $(bin_PROGRAMS) $(helper_PROGRAMS): libopal.la
 
 # The dynamic linker looks in these by itself, and distributions want no run-time path there.
-IN_SYSTEM = $(and $(filter /usr,$(prefix:%/=%)),$(filter /usr/lib /usr/lib64 /usr/lib32 \
-	/usr/lib/$(shell $(CC) -print-multiarch 2>/dev/null),$(abspath $(libdir))))
+IN_SYSTEM = $(and $(filter /usr,$(prefix:%/=%)),$(filter /lib /lib64 /lib32 /lib/%-linux-gnu \
+	/lib/%-linux-gnueabihf /lib/%-linux-musl,$(patsubst /usr/%,/%,$(abspath $(libdir)))))
 
 if SHARED
 LINK_OPAL = $(SHARED_LINK)

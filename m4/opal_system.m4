@@ -19,7 +19,7 @@ AS_IF([test "$windows" = no], [
                     [AC_MSG_ERROR([the kernel's headers are missing; install linux-libc-dev])])
     dnl glibc 2.28 and musl 1.1.20 were the first with this constant.
     AC_CHECK_DECL([SHM_STAT_ANY], [],
-                  [AC_MSG_ERROR([libopal needs glibc 2.28 or musl 1.2.3, or a newer one])], [[
+                  [AC_MSG_ERROR([libopal needs glibc 2.28 or a newer one, or a recent musl])], [[
 #define _GNU_SOURCE
 #include <sys/shm.h>]])
     dnl Before glibc 2.34 these have libraries of their own.

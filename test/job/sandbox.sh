@@ -28,5 +28,8 @@ for place in no-memfd old-kernel; do
         expect 0 "$sandbox" $place opal_info --devices --mca device cuda \
             --mca device_cuda_library "$WORK/nosy.so" 77</dev/null
         quiet
+        expect 1 "$sandbox" $place opal_info --explain device --mca device cuda \
+            --mca device_cuda_library "$WORK/absent.so"
+        holds out 'no runtime'
     fi
 done
