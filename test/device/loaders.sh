@@ -110,16 +110,17 @@ new.write_bytes(re.sub(rb"(?<=\0)/[^\0]+/etc/OpenCL/vendors\0+",
                        lambda found: folder.ljust(len(found[0]), b"\0"), old.read_bytes()))
 EOF
 ln -s "$WORK/second" env/etc/OpenCL/vendors/system
-# Only the loader's own run-time path leads to this one.
+# Only the loader's own run-time path leads to this one, and a sanitizer's dlopen() ignores that.
+folder=${SANITIZER:+$WORK/env/lib/}
 cp lib/plain-four.so env/lib/
-echo plain-four.so >env/etc/OpenCL/vendors/four.icd
+echo "${folder}plain-four.so" >env/etc/OpenCL/vendors/four.icd
 check_loader "$WORK/env/lib/libOpenCL.so.1" \
     ' one+three, one+three, two, , two, two, two, two, one, lazy+two, four+one, two, four+two,'
 
 # A host that is linked with that loader gets its drivers, with no setting.
 needs device/hwloc
 cp lib/plain-one.so env/lib/located.so
-echo located.so >env/etc/OpenCL/vendors/located.icd
+echo "${folder}located.so" >env/etc/OpenCL/vendors/located.icd
 compile server "$SOURCE/examples/database_server.c" -Wl,--no-as-needed env/lib/libOpenCL.so.1 \
     -Wl,-rpath,"$WORK/env/lib:$PREFIX/lib"
 OPAL_MCA_device=opencl,hwloc expect 0 ./server 1
