@@ -47,14 +47,19 @@ static inline opal_status load_vendor(const char *library, const char *setting, 
     return NO_RUNTIME("%s is not installed", library);
 }
 
-/* Adds a component's one module, named for its library so that every warning names that. */
-static inline opal_status add_vendor_module(opal_component *self, const char *library,
-                                            const opal_device_ops *ops) {
+static inline opal_status check_library_setting(const opal_component *self, const char *library) {
     if (!*library)
         return OPAL_FAIL(OPAL_ERR_SETTING,
                          "device_%s_library is empty; name a library, or set device=^%s",
                          self->name, self->name);
-    return opal_module_add(self, library, ops, sizeof *ops, NULL);
+    return OPAL_OK;
+}
+
+/* Adds a component's one module, named for its library so that every warning names that. */
+static inline opal_status add_vendor_module(opal_component *self, const char *library,
+                                            const opal_device_ops *ops) {
+    opal_status status = check_library_setting(self, library);
+    return status ? status : opal_module_add(self, library, ops, sizeof *ops, NULL);
 }
 
 /* Fills in a function pointer, which ISO C will not convert from an object pointer. */

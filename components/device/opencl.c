@@ -231,7 +231,9 @@ static opal_status init(opal_component *self) {
         return OPAL_FAIL_MEMORY();
     opal__icd_loader loader = {0};
     opal__icd *driver = NULL;
-    opal_status status = opal__opencl_study_loader(self->state, settings->library, &loader);
+    opal_status status = check_library_setting(self, settings->library);
+    if (!status)
+        status = opal__opencl_study_loader(self->state, settings->library, &loader);
     if (!status)
         status = opal__opencl_list_drivers(self->state, &loader, &driver);
     for (; !status && driver; driver = driver->next)

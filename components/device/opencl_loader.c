@@ -9,6 +9,7 @@
 #define USUAL_FOLDER "/etc/OpenCL/vendors"
 #define FOLDER_END "/OpenCL/vendors"
 #define OCL_ICD_MARK "OCL_ICD_ASSUME_ICD_EXTENSION"
+/* Stands in for the file of a loader that is missing or damaged: the names that ocl-icd holds. */
 #define USUAL_RULES OCL_ICD_MARK "\0" VENDORS "\0" VENDOR_PATH
 
 /* The end of a string that ends so, or NULL. */
@@ -52,9 +53,6 @@ static void learn_rules(opal__arena *arena, opal__span bytes, opal__icd_loader *
 
 opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
                                       opal__icd_loader *loader) {
-    if (!*library)
-        return OPAL_FAIL(OPAL_ERR_SETTING,
-                         "device_opencl_library is empty; name a library, or set device=^opencl");
     const char *file = opal__opencl_find_library(arena, library);
     size_t length = 0;
     char *bytes = file ? opal__opencl_read_file(file, &length) : NULL;

@@ -72,8 +72,9 @@ opal__copy_way opal__copy_best_way(void) {
 #ifdef __x86_64__
     if (!__builtin_cpu_is("amd"))
         return OPAL__COPY_VECTORS_AHEAD;
-    if (amd_family() >= 0x17)
-        return amd_family() >= 0x1a ? OPAL__COPY_MOVSB : OPAL__COPY_VECTORS;
+    unsigned family = amd_family();
+    if (family >= 0x17)
+        return family >= 0x1a ? OPAL__COPY_MOVSB : OPAL__COPY_VECTORS;
 #endif
     return OPAL__COPY_PLAIN;
 }

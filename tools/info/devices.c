@@ -131,10 +131,15 @@ static void add_cores(const listing *self, const opal_device *part, summary *lin
     uint64_t fast = 0, efficient = 0, others = 0;
     for (const opal_device *core = part;
          (core = opal_inventory_next(self->inventory, core, OPAL_DEVICE_CORE, NULL));) {
+        if (!is_inside(core, part))
+            continue;
         const char *kind = opal_device_text(core, "core_kind");
-        *(!kind                             ? &others
-          : strcmp(kind, "efficiency") == 0 ? &efficient
-                                            : &fast) += is_inside(core, part);
+        if (!kind)
+            others++;
+        else if (strcmp(kind, "efficiency") == 0)
+            efficient++;
+        else
+            fast++;
     }
     add_count(line, fast, "performance core");
     add_count(line, efficient, "efficiency core");
@@ -191,11 +196,14 @@ static void summarise_device(const listing *self, const opal_device *device, sum
     add_number(line, "partition ", device, "partition", "");
 
     char apis[256] = "";
+    const char *last = "";
     const opal_device *view;
-    for (size_t i = 0; (view = opal_device_view(device, i)); i++)
-        if (!i || strcmp(opal_device_text(view, "api"),
-                         opal_device_text(opal_device_view(device, i - 1), "api")) != 0)
-            opal__append(apis, sizeof apis, "%s%s", i ? "+" : "", opal_device_text(view, "api"));
+    for (size_t i = 0; (view = opal_device_view(device, i)); i++) {
+        const char *api = opal_device_text(view, "api");
+        if (strcmp(api, last) != 0)
+            opal__append(apis, sizeof apis, "%s%s", i ? "+" : "", api);
+        last = api;
+    }
     add_detail(line, "seen by ", apis, "");
 }
 

@@ -102,7 +102,8 @@ __attribute__((noinline)) static void identify(struct thread *thread, int64_t si
     clockid_t clock = 0;
     pthread_getcpuclockid(pthread_self(), &clock);
     uint32_t id = ~(uint32_t)clock >> 3;
-    /* This is a new thread or a forked child, to which musl leaves the parent's mutexes listed. */
+    /* This is a new thread or a forked child. musl leaves the parent's mutexes in a child's list.
+     * It clears the offset, which shows a child that has its parent's id in a new PID namespace. */
     if (id != thread->id || (thread->list != &thread->stand_in && !thread->list->futex_offset)) {
         thread->list = registered_list();
         if (thread->list && thread->first)
