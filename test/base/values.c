@@ -156,11 +156,15 @@ START_TEST(the_locale_changes_nothing) {
     char folder[1024];
     snprintf(folder, sizeof folder, "%s/test/base/locale", getenv("BUILD"));
     demo_setenv("LOCPATH", folder);
-    if ((!setlocale(LC_NUMERIC, "de_DE") && !setlocale(LC_NUMERIC, "German")) ||
-        strcmp(localeconv()->decimal_point, ",") != 0) {
-        test_skip("values in a German locale", "it needs glibc and the package locales");
+#if !defined __GLIBC__ && !defined _WIN32
+    test_skip("values in a German locale", "musl's numbers are the same in every locale");
+    return;
+#endif
+    if (!setlocale(LC_NUMERIC, "de_DE") && !setlocale(LC_NUMERIC, "German")) {
+        test_skip("values in a German locale", "it needs the package locales");
         return;
     }
+    ck_assert_str_eq(localeconv()->decimal_point, ",");
     expect(domain_of(OPAL__DOUBLE), "1.25", "1.25");
     expect(domain_of(OPAL__DOUBLE), "1,25", "refused");
     expect(domain_of(OPAL__SIZE), "1.5k", "1536");

@@ -71,6 +71,15 @@ check_loader() {
 
 check_loader libOpenCL.so.1 ' one, one, two, , two, two, two, two, one, lazy+two, four+one, two, ,'
 
+OCL_ICD_VENDORS=$WORK/twice COLUMNS=200 expect 0 opal_info --devices
+counts out 2 'seen by opencl'
+lacks out opencl+opencl
+
+for component in cuda opencl; do
+    expect 1 opal_info --devices --mca device $component --mca "device_${component}_library" ''
+    holds err "device_${component}_library is empty"
+done
+
 # The loader is the one that the dynamic linker finds, and a damaged one costs only its devices.
 mkdir foreign damaged
 system=$(ldd "$(command -v clinfo)" | awk '/libOpenCL/ { print $3 }')
