@@ -37,4 +37,5 @@ readelf --dynamic exchange >dynamic
 lacks dynamic :/opt/opal '[/opt/opal'
 
 step make -C build uninstall
+step make -C build clean
 [[ -z $(find "$DESTDIR" ! -type d) ]] || fail "left behind: $(find "$DESTDIR" ! -type d)"
