@@ -38,7 +38,8 @@ HANDLE test_process_start(const char *variable, const char *value) {
     PROCESS_INFORMATION process;
     ck_assert(GetModuleFileNameA(NULL, program, sizeof program));
     ck_assert(SetEnvironmentVariableA(variable, value));
-    ck_assert(CreateProcessA(program, NULL, NULL, NULL, TRUE, 0, NULL, NULL, &startup, &process));
+    if (!CreateProcessA(program, NULL, NULL, NULL, TRUE, 0, NULL, NULL, &startup, &process))
+        ck_abort_msg("cannot start %s: error %lu", program, GetLastError());
     SetEnvironmentVariableA(variable, NULL);
     CloseHandle(process.hThread);
     return process.hProcess;
