@@ -5,41 +5,72 @@
 #include "mca/transport/group/call.h"
 #include "mca/transport/protocols.h"
 #include "mca/transport/wait/progress.h"
+#include "mca/transport/wire/queue.h"
 
 /* In place of a message's status: it is to be started again. */
 #define PUT_OFF OPAL_AGAIN
 
-OPAL_INLINE void start(opal_worker *worker, opal__round_message *message, opal_envelope envelope,
-                       const void *data, size_t length) {
+OPAL_INLINE opal__request *begin(opal_worker *worker, opal__round_message *message,
+                                 const void *data, size_t length) {
     opal__request *request = opal__request_begin(worker, (opal_request *)&message->request,
                                                  OPAL__TAG_PROTOCOL, data, length);
     request->is.notify = 0;
+    return request;
+}
+
+OPAL_INLINE void start(opal_worker *worker, opal__round_message *message, opal_envelope envelope,
+                       const void *data, size_t length) {
+    opal__request *request = begin(worker, message, data, length);
     if (envelope.tag != OPAL_ANY_TAG)
         opal__tag_send(request, envelope);
     else
         opal__tag_receive(request, envelope);
 }
 
-OPAL_INLINE void add(const opal__call *call, int rank, int tag, const void *data, size_t length) {
-    opal__member other = opal__call_member(call, rank);
-    bool is_send = tag != OPAL_ANY_TAG;
-    int channel =
-        (is_send ? other.channel : call->group->channel) | (call->ranks ? OPAL_SUBSET_BIT : 0);
+OPAL_INLINE opal_envelope envelope_of(const opal__call *call, int peer, int tag, int channel) {
+    channel |= call->ranks ? OPAL_SUBSET_BIT : 0;
+    return (opal_envelope){peer, tag, OPAL_CHANNEL_OF(OPAL__GROUP_PROTOCOL, channel)};
+}
+
+OPAL_INLINE opal__round_message *add(const opal__call *call, opal__member other,
+                                     opal_envelope envelope, size_t length) {
     opal__round *round = &call->group->round;
     opal__round_message *message = &round->messages[round->count++];
-    opal_envelope envelope = {other.peer, tag, OPAL_CHANNEL_OF(OPAL__GROUP_PROTOCOL, channel)};
     message->envelope = envelope;
     message->channel = other.channel;
     message->length = length;
-    start(call->group->worker, message, envelope, data, call->news.fault ? 0 : length);
+    return message;
 }
 
+/* A message that leaves at once needs no place in the round. */
 void opal__round_send(const opal__call *call, int rank, const void *data, size_t length) {
-    add(call, rank, call->news.fault ? opal__news_tag(call->news) : call->signature, data, length);
+    opal_worker *worker = call->group->worker;
+    opal__member other = opal__call_member(call, rank);
+    int tag = call->news.fault ? opal__news_tag(call->news) : call->signature;
+    opal_envelope to = envelope_of(call, other.peer, tag, other.channel);
+    size_t sent = call->news.fault ? 0 : length;
+    opal__peer *peer = opal__peer_find(worker, other.peer);
+    opal_status answer =
+        peer && peer->state == OPAL__LINKED
+            ? opal__queue_bypass(peer, opal__header(OPAL__EAGER, to), data, sent, 0)
+            : OPAL_AGAIN;
+    if (answer == OPAL_OK)
+        return;
+    opal__round_message *message = add(call, other, to, length);
+    if (answer == OPAL_AGAIN) {
+        start(worker, message, to, data, sent);
+        return;
+    }
+    opal__request *request = begin(worker, message, data, sent);
+    request->received = (opal_received){to, sent};
+    opal__queue_place(peer, request, answer);
 }
 
 void opal__round_receive(const opal__call *call, int rank, void *buffer, size_t length) {
-    add(call, rank, OPAL_ANY_TAG, buffer, length);
+    opal__member other = opal__call_member(call, rank);
+    opal_envelope from = envelope_of(call, other.peer, OPAL_ANY_TAG, call->group->channel);
+    start(call->group->worker, add(call, other, from, length), from, buffer,
+          call->news.fault ? 0 : length);
 }
 
 /* This process lacks a descriptor or memory for the link, so the message has not been passed. The

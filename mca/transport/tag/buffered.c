@@ -103,8 +103,8 @@ OPAL_NOINLINE static opal_status bsend_slowly(opal_worker *worker, opal_envelope
 }
 
 opal_status opal_bsend(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
-    opal__peer *peer;
-    opal_status answer = opal__send_fast(worker, to, data, length, &peer);
+    opal__peer *peer = opal__send_fast_peer(worker, to, data, length);
+    opal_status answer = opal__send_at_once(worker, peer, to, data, length);
     if (OPAL_UNLIKELY(answer == OPAL_AGAIN))
         return bsend_slowly(worker, to, data, length);
     opal_status status = sent(peer, answer, data, length);

@@ -175,7 +175,7 @@ OPAL_NOINLINE static opal_status recv_slowly(opal_worker *worker, opal_envelope 
     opal_request storage;
     opal__request *request = begin(worker, buffer, capacity, &storage);
     if (!(status = start(from, request)) && request->status != OPAL_OK)
-        status = opal__request_finish(request);
+        status = opal__request_await(worker, request);
     if (received)
         *received = request->received;
     return opal__leave(worker, status);

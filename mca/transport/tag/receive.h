@@ -41,7 +41,7 @@ OPAL_INLINE bool opal__arrive(opal__peer *peer, opal__match_entry *entry, uint64
     return !opal__list_empty(&posted->order);
 }
 
-/* The oldest receive, if the message is tiny and eager and has just its tag and channel; else NULL.
+/* The oldest receive, if the message is tiny and eager and fits it; else NULL.
  * For that case the compiler reduces opal__arrive() to a few stores, with no search and no call. It
  * takes a quarter off a stream. */
 OPAL_INLINE opal__match_entry *opal__receive_in_line(const opal__peer *peer, uint64_t header,
@@ -49,10 +49,11 @@ OPAL_INLINE opal__match_entry *opal__receive_in_line(const opal__peer *peer, uin
     opal__list *posted = &opal__tag_of(peer->worker)->posted.order;
     opal__match_entry *oldest = opal__match_at(posted->next);
     if (OPAL_UNLIKELY(length > OPAL_TINY) || OPAL_UNLIKELY(opal__list_empty(posted)) ||
-        OPAL_UNLIKELY(oldest->indexed) || OPAL_UNLIKELY(header & OPAL_OWN_WINDOW) ||
-        OPAL_UNLIKELY(opal__header(OPAL__EAGER, oldest->key) != header))
+        OPAL_UNLIKELY(oldest->indexed) || OPAL_UNLIKELY(header & OPAL_OWN_WINDOW))
         return NULL;
-    return OPAL_LIKELY(opal__match_fits_peer(oldest->key, peer->link.peer)) ? oldest : NULL;
+    uint64_t expected = opal__header(OPAL__EAGER, oldest->key);
+    bool fits = OPAL_LIKELY(header == expected) || (header | (uint32_t)OPAL_ANY_TAG) == expected;
+    return OPAL_LIKELY(fits && opal__match_fits_peer(oldest->key, peer->link.peer)) ? oldest : NULL;
 }
 
 #endif

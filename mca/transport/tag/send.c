@@ -36,11 +36,21 @@ opal_status opal__tag_send(opal__request *request, opal_envelope to) {
     return OPAL_OK;
 }
 
+/* Whether a non-blocking send needs no opal__queue_prepare(). In a burst, behind a message that the
+ * transport still holds, the clock is not read. */
+OPAL_INLINE bool is_ready(const opal__peer *peer) {
+    return peer->wire.holding || (peer->state == OPAL__LINKED && opal__is_up_to_date(peer->worker));
+}
+
 /* Starts any send of the host's, in a request that has been begun. */
 static opal_status start(opal__request *request, unsigned flags) {
-    opal__peer *peer;
-    opal_status status = opal__send_prepare(request->worker, request->received.envelope,
-                                            request->data, request->length, &peer);
+    opal_worker *worker = request->worker;
+    opal_envelope to = request->received.envelope;
+    opal__peer *peer = opal__send_peer(worker, to, request->data, request->length);
+    opal_status status =
+        peer && flags && is_ready(peer) && !opal__threads_need_poll(worker)
+            ? OPAL_OK
+            : opal__send_prepare(worker, to, request->data, request->length, &peer);
     if (status)
         return opal__request_refuse(request, status);
     if (peer)
@@ -74,11 +84,8 @@ OPAL_NOINLINE static opal_status place_and_leave(opal__peer *peer, opal__request
 
 opal_status opal_isend(opal_worker *worker, opal_envelope to, const void *data, size_t length,
                        opal_request *public) {
-    /* In a burst, behind a message that the transport still holds, the clock is not read. */
     opal__peer *peer = opal__send_fast_peer(worker, to, data, length);
-    if (OPAL_UNLIKELY(
-            !peer || !public ||
-            (!peer->wire.holding && (peer->state != OPAL__LINKED || !opal__is_up_to_date(worker)))))
+    if (OPAL_UNLIKELY(!peer || !public || !is_ready(peer)))
         return isend_slowly(worker, to, data, length, public);
     opal__request *request = opal__send_begin(worker, to, data, length, public);
     opal_status answer = opal__send_eager(peer, to, data, length, OPAL_SEND_MAY_HOLD);
@@ -129,6 +136,10 @@ OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelop
     opal_status status = opal__enter(worker);
     if (status)
         return status;
+    if (worker->thread_safe && !synchronous && !opal__threads_need_poll(worker) &&
+        (answer = opal__send_at_once(worker, opal__send_peer(worker, to, data, length), to, data,
+                                     length)) == OPAL_OK)
+        return opal__leave(worker, OPAL_OK);
     opal_request storage;
     opal__request *request = opal__send_begin(worker, to, data, length, &storage);
     if (synchronous)
@@ -149,8 +160,8 @@ OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelop
 }
 
 opal_status opal_send(opal_worker *worker, opal_envelope to, const void *data, size_t length) {
-    opal__peer *peer;
-    opal_status answer = opal__send_fast(worker, to, data, length, &peer);
+    opal__peer *peer = opal__send_fast_peer(worker, to, data, length);
+    opal_status answer = opal__send_at_once(worker, peer, to, data, length);
     return OPAL_LIKELY(answer == OPAL_OK) ? OPAL_OK
                                           : send_and_wait(worker, to, data, length, false, answer);
 }

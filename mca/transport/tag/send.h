@@ -10,13 +10,18 @@
 opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void *data,
                                size_t length, opal__peer **peer);
 
-/* The peer if the arguments are good and this thread owns the worker; else NULL, for the slow path.
- */
-OPAL_INLINE opal__peer *opal__send_fast_peer(const opal_worker *worker, opal_envelope to,
-                                             const void *data, size_t length) {
+/* The peer if the arguments are good; else NULL, for the slow path. */
+OPAL_INLINE opal__peer *opal__send_peer(const opal_worker *worker, opal_envelope to,
+                                        const void *data, size_t length) {
     if (OPAL_UNLIKELY(to.tag < 0 || (unsigned)to.channel > OPAL_CHANNEL_MAX || (!data && length)))
         return NULL;
-    return opal__peer_find_owned(worker, to.peer);
+    return opal__peer_find(worker, to.peer);
+}
+
+/* The same before the worker is entered: NULL too unless this thread owns it. */
+OPAL_INLINE opal__peer *opal__send_fast_peer(const opal_worker *worker, opal_envelope to,
+                                             const void *data, size_t length) {
+    return opal__is_owner(worker) ? opal__send_peer(worker, to, data, length) : NULL;
 }
 
 OPAL_INLINE opal_status opal__send_eager(opal__peer *peer, opal_envelope to, const void *data,
@@ -25,11 +30,10 @@ OPAL_INLINE opal_status opal__send_eager(opal__peer *peer, opal_envelope to, con
 }
 
 /* The fast path of a send with no request. OPAL_AGAIN sends the caller to the slow one. */
-OPAL_INLINE opal_status opal__send_fast(const opal_worker *worker, opal_envelope to,
-                                        const void *data, size_t length, opal__peer **peer) {
-    *peer = opal__send_fast_peer(worker, to, data, length);
-    return OPAL_LIKELY(*peer && opal__is_up_to_date(worker))
-               ? opal__send_eager(*peer, to, data, length, 0)
+OPAL_INLINE opal_status opal__send_at_once(const opal_worker *worker, opal__peer *peer,
+                                           opal_envelope to, const void *data, size_t length) {
+    return OPAL_LIKELY(peer && opal__is_up_to_date(worker))
+               ? opal__send_eager(peer, to, data, length, 0)
                : OPAL_AGAIN;
 }
 

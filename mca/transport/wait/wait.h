@@ -121,7 +121,7 @@ OPAL_INLINE void opal__poll_for(opal_worker *worker, const opal__request *reques
             opal__relax();
 }
 
-/* opal__request_finish() on a worker with no lock. Most such waits end within the first batch of
+/* As opal__request_finish(). Most such waits end within the first batch of
  * polls, which is taken here so that nothing stands between a message and the return. */
 OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
     opal__epoll_if_stale(worker);
