@@ -1,9 +1,7 @@
 #include "opal/util/fast.h"
 
 #ifdef __x86_64__
-#include <cpuid.h>
 #include <immintrin.h>
-#include <stdatomic.h>
 
 enum { STEP = 4 * sizeof(__m256i), READ_AHEAD = 2048, WRITE_AHEAD = 512 };
 
@@ -55,36 +53,15 @@ __attribute__((target("avx2"))) static void copy_past_cache(char *to, const char
 static void copy_by_movsb(void *to, const void *from, size_t length) {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 }
-
-/* The answer is kept, since a hypervisor takes microseconds to give it. */
-static unsigned amd_family(void) {
-    static _Atomic unsigned known;
-    unsigned signature = atomic_load_explicit(&known, memory_order_relaxed), unused;
-    if (!signature && __get_cpuid(1, &signature, &unused, &unused, &unused))
-        atomic_store_explicit(&known, signature, memory_order_relaxed);
-    return (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-}
 #endif
-
-/* On AMD's, asking for lines ahead costs up to a sixth. From Zen 5 on, `rep movsb` wins in every
- * alignment: it writes a line without fetching it first. */
-opal__copy_way opal__copy_best_way(void) {
-#ifdef __x86_64__
-    if (!__builtin_cpu_is("amd"))
-        return OPAL__COPY_VECTORS_AHEAD;
-    unsigned family = amd_family();
-    if (family >= 0x17)
-        return family >= 0x1a ? OPAL__COPY_MOVSB : OPAL__COPY_VECTORS;
-#endif
-    return OPAL__COPY_PLAIN;
-}
 
 void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length) {
 #ifdef __x86_64__
     if (way != OPAL__COPY_PLAIN && length >= STEP && __builtin_cpu_supports("avx2")) {
         if (way == OPAL__COPY_PAST_CACHE)
             copy_past_cache(to, from, length);
-        else if (way == OPAL__COPY_MOVSB)
+        else if (way == OPAL__COPY_MOVSB &&
+                 ((uintptr_t)to - (uintptr_t)from) % OPAL_CACHE_LINE == 0)
             copy_by_movsb(to, from, length);
         else
             copy_vectors(to, from, length, way == OPAL__COPY_VECTORS_AHEAD);
@@ -94,8 +71,4 @@ void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length
     (void)way;
 #endif
     memcpy(to, from, length);
-}
-
-void opal__copy_wide(void *to, const void *from, size_t length) {
-    opal__copy_by(opal__copy_best_way(), to, from, length);
 }

@@ -89,23 +89,19 @@ OPAL_INLINE bool opal__aliases_4k(uintptr_t to, uintptr_t from) {
     return (to - from - 1) % 4096 < 31;
 }
 
-/* memcpy() for some kilobytes that another core has just used. From 2 KiB on the C library takes
- * `rep movsb`, which on AMD's before Zen 5 is up to three times slower if the two are out of line.
- */
-void opal__copy_wide(void *to, const void *from, size_t length);
-
-/* It takes the best of these ways. All work on every processor. */
+/* Ways to copy some kilobytes. Where a processor lacks one, it is memcpy(). */
 typedef enum opal__copy_way {
     OPAL__COPY_PLAIN,
     OPAL__COPY_VECTORS,
-    OPAL__COPY_VECTORS_AHEAD,
-    OPAL__COPY_MOVSB,
+    OPAL__COPY_VECTORS_AHEAD, /* and asks for lines before it needs them */
+    OPAL__COPY_MOVSB,     /* vectors, unless source and target lie equally far into their lines */
     OPAL__COPY_PAST_CACHE /* the target is then not read first */
 } opal__copy_way;
 
-opal__copy_way opal__copy_best_way(void);
 void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length);
 
+/* From 2 KiB on the C library takes `rep movsb`. On a Zen 3 that is up to three times slower than
+ * vectors, unless source and target lie equally far into their lines. */
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)
         opal__copy_tiny(to, from, length);
@@ -113,7 +109,7 @@ OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
         opal__copy_line(to, from, length);
     else if (length >= OPAL_WIDE_LEAST &&
              (length <= OPAL_WIDE_MOST || opal__aliases_4k((uintptr_t)to, (uintptr_t)from)))
-        opal__copy_wide(to, from, length);
+        opal__copy_by(OPAL__COPY_VECTORS, to, from, length);
     else
         memcpy(to, from, length);
 }

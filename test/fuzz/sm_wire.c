@@ -1,4 +1,4 @@
-/* Fuzzes what a peer can put in an sm link: packets, records, the box and any shared word, and in
+/* Fuzzes what a peer can put in an sm link: packets, records, boxes and any shared word, and in
  * them the messages between front ends. Two real workers trade messages, and an input is a script
  * that mixes such forgeries into their traffic. */
 #include "components/transport/sm/sm.h"
@@ -44,7 +44,9 @@ static void forge(sm_link *link, script *from) {
         size_t at = header % (opal_segment_size(link->segment) - FORGED_MAX);
         memcpy((char *)opal_segment_address(link->segment) + at, bytes, length);
     } else if (way == 2 && link->writes_ring && length <= SM_BOX_SIZE) {
-        sm_box_put(&link->rings, header, bytes, length);
+        link->rings.our_box->header = header;
+        memcpy(link->rings.our_box->bytes, bytes, length);
+        sm_box_publish(&link->rings, header % 8 ? length : SM_BOX_EMPTY);
     } else if (link->writes_ring && sm_ring_fits(&link->rings, length)) {
         memcpy(link->rings.out + SM_RECORD_HEAD, bytes, length);
         sm_ring_publish(&link->rings, SM_MESSAGE + take(from, 1) % 9, header, length);

@@ -5,8 +5,12 @@ opal_worker *workers[WORKERS_MOST];
 static int worker_count;
 
 void rig_open(int count, const char *transport, const char *sharer) {
+    rig_open_with(count, transport, "shmem", sharer);
+}
+
+void rig_open_with(int count, const char *transport, const char *setting, const char *value) {
     context =
-        TEST_CONTEXT("transport", transport, "shmem", sharer, "transport_base_close_timeout", "0s");
+        TEST_CONTEXT("transport", transport, setting, value, "transport_base_close_timeout", "0s");
     for (worker_count = 0; worker_count < count; worker_count++) {
         opal_worker_options options = {.size = sizeof options, .id = worker_count};
         ASSERT_OK(opal_worker_create(context, &options, &workers[worker_count]));

@@ -15,6 +15,9 @@ extern opal_worker *workers[WORKERS_MOST];
 
 /* Makes `count` workers that have one transport, and one shmem component. */
 void rig_open(int count, const char *transport, const char *sharer);
+
+/* The same with any one setting. */
+void rig_open_with(int count, const char *transport, const char *setting, const char *value);
 void rig_close(void);
 
 /* Makes two workers peers, and brings their link up. rig_share() also waits for sm's rings. */

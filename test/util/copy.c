@@ -13,6 +13,8 @@ START_TEST(a_copy_changes_its_bytes_and_no_others) {
     for (size_t i = 0; i < COPIES; i++) {
         size_t length = i < COPIES / 2 ? i : test_random(&seed) % LONGEST;
         size_t source = test_random(&seed) % SLACK, target = test_random(&seed) % SLACK;
+        target =
+            i % 2 ? target : target / OPAL_CACHE_LINE * OPAL_CACHE_LINE + source % OPAL_CACHE_LINE;
         if (_i > OPAL__COPY_PAST_CACHE)
             opal__copy(to + target, from + source, length);
         else

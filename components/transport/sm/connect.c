@@ -18,7 +18,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { FORMAT = 4, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+enum { FORMAT = 5, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 
 typedef struct hello {
     sm_packet head;

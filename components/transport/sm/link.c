@@ -38,9 +38,9 @@ bool opal__sm_link_break(sm_link *link, const char *what) {
     return false;
 }
 
-bool opal__sm_link_has_ended(const sm_link *link, int timeout) {
+bool opal__sm_link_has_ended(const sm_link *link) {
     struct pollfd end = {.fd = link->socket->watch.fd, .events = POLLRDHUP};
-    return end.fd < 0 || poll(&end, 1, timeout) > 0;
+    return end.fd < 0 || poll(&end, 1, 0) > 0;
 }
 
 /* The peer's own connection may not have been accepted yet. It may hold messages, and may be the
@@ -62,7 +62,7 @@ void opal__sm_link_finish(sm_link *link) {
         opal__sm_link_break(link, "a position outside the ring");
     if (link->ended || !has_heard_all(link))
         return;
-    if (!opal__sm_link_has_ended(link, 0) && !atomic_load(&link->rings.theirs->closed))
+    if (!opal__sm_link_has_ended(link) && !atomic_load(&link->rings.theirs->closed))
         return;
     opal__sm_packets_read(link->socket, true);
     opal__sm_ring_drain(link);
@@ -79,9 +79,10 @@ void opal__sm_disconnect(opal_link *base) {
     sm_endpoint *endpoint = link->endpoint;
     if (!endpoint->base->forked)
         opal__sm_bulk_stop(link);
-    sm_loan_end(&endpoint->pool, &link->loan);
+    opal__sm_slots_release(link);
     if (!link->reads_ring || opal__list_empty(&link->in_active))
         sm_count_unpolled(endpoint, -1);
+    endpoint->on_offer -= link->on_offer;
     endpoint->links--;
     opal_count(&sm_counters_of(endpoint)->links, -1);
     opal__list_remove(&link->in_active);

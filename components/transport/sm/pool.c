@@ -1,6 +1,5 @@
 #include "components/transport/sm/pool.h"
 
-#include "opal/util/fast.h"
 #include "opal/util/linux.h"
 
 #include <stdlib.h>
@@ -12,6 +11,7 @@ enum { SIZE_LEAST = 64 * 1024 };
 struct sm_slot {
     uint64_t position;
     uint16_t next;
+    bool eager;
 };
 
 static void put(const sm_pool *pool, sm_slots *queue, uint16_t slot) {
@@ -27,11 +27,11 @@ static uint16_t take(const sm_pool *pool, sm_slots *queue) {
 }
 
 void opal__sm_pool_init(sm_pool *pool) {
-    *pool = (sm_pool){.first_slot = (uint32_t)opal__sm_copy_stagger(), .fd = -1};
+    *pool = (sm_pool){.fd = -1};
     opal__list_init(&pool->loans);
 }
 
-/* Else the first laps would take a page fault at each step, and be timed as a slow pipeline. */
+/* One call costs less than the page faults of the first lap. */
 static void map_in(const opal_segment *segment, int advice) {
     madvise(opal_segment_address(segment), opal_segment_size(segment), advice);
 }
@@ -48,14 +48,14 @@ bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size) {
     if (pool->tried)
         return pool->segment != NULL;
     pool->tried = true;
-    if (!(pool->slots = calloc(size / SM_CHUNK_SIZE, sizeof *pool->slots)))
+    if (!(pool->slots = calloc(size / SM_SLOT_SIZE, sizeof *pool->slots)))
         return false;
     while (opal_segment_create_unnamed(context, size, &pool->segment, &pool->fd))
         if ((size /= 4) < SIZE_LEAST)
             return false;
     pool->start = opal_segment_address(pool->segment);
     map_in(pool->segment, OPAL__MADV_POPULATE_WRITE);
-    pool->count = (uint16_t)((size - pool->first_slot) / SM_CHUNK_SIZE);
+    pool->count = (uint16_t)(size / SM_SLOT_SIZE);
     for (uint16_t slot = 0; slot < pool->count; slot++)
         put(pool, &pool->free, slot);
     return true;
@@ -73,12 +73,28 @@ void opal__sm_loan_init(sm_loan *loan) {
     opal__list_init(&loan->in_loans);
 }
 
-void opal__sm_loan_take(sm_pool *pool, sm_loan *loan, uint64_t position) {
-    uint16_t slot = take(pool, &pool->free);
-    pool->slots[slot].position = position;
+sm_place opal__sm_loan_place(const sm_pool *pool, const sm_loan *loan, uintptr_t source,
+                             size_t length) {
+    uint32_t start = source % OPAL_CACHE_LINE;
+    if (loan->slots.count && loan->filled + start + length <= SM_SLOT_SIZE)
+        start += loan->slots.last * (uint32_t)SM_SLOT_SIZE + loan->filled;
+    else
+        start += pool->free.first * (uint32_t)SM_SLOT_SIZE;
+    return (sm_place){start, (uint32_t)length};
+}
+
+void opal__sm_loan_take(sm_pool *pool, sm_loan *loan, sm_place place, uint64_t position,
+                        bool eager) {
+    struct sm_slot *slot = &pool->slots[place.start / SM_SLOT_SIZE];
     if (loan->slots.count == 0)
         opal__list_append(&pool->loans, &loan->in_loans);
-    put(pool, &loan->slots, slot);
+    if (place.start % SM_SLOT_SIZE < OPAL_CACHE_LINE) {
+        put(pool, &loan->slots, take(pool, &pool->free));
+        slot->eager = false;
+    }
+    slot->eager |= eager;
+    slot->position = position;
+    loan->filled = ((place.start % SM_SLOT_SIZE + place.length - 1) | (OPAL_CACHE_LINE - 1)) + 1;
 }
 
 void opal__sm_loan_recycle(sm_pool *pool, sm_loan *loan, uint64_t position) {
@@ -97,4 +113,13 @@ void opal__sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position) {
         put(pool, &pool->free, take(pool, &loan->slots));
     if (loan->slots.count == 0)
         opal__list_leave(&loan->in_loans);
+}
+
+void opal__sm_loan_end(sm_pool *pool, sm_loan *loan, bool reads_on) {
+    while (loan->slots.count) {
+        uint16_t slot = take(pool, &loan->slots);
+        if (!reads_on || !pool->slots[slot].eager)
+            put(pool, &pool->free, slot);
+    }
+    opal__list_leave(&loan->in_loans);
 }

@@ -1,22 +1,15 @@
-/* Sending and receiving records: through the box and the rings, or the socket until they exist. */
+/* Sending and receiving records: through the boxes and the rings, or the socket until they exist.
+ */
 #include "components/transport/sm/sm.h"
 
 #include "opal/util/clock.h"
 
 enum {
+    POOLED_LEAST = 2048,
     BATCH = 256,     /* records in one progress */
     BURST_LEAST = 3, /* records in a row */
     BURST_LEAD = 200 /* nanoseconds */
 };
-
-/* Called whenever one of the three counts has changed. */
-OPAL_INLINE void restamp(sm_link *link) {
-    sm_rings *rings = &link->rings;
-    rings->stamp = sm_stamp(rings->boxed, rings->unboxed);
-    rings->expected = sm_stamp(rings->unboxed, rings->acknowledged) | (uint64_t)SM_MESSAGE
-                                                                          << SM_KIND_SHIFT;
-    rings->box_free = rings->acknowledged == rings->boxed && link->writes_ring;
-}
 
 /* Without a segment the link polls memory of its own, in which nothing ever comes or fits. That
  * spares the fast paths a test. */
@@ -25,6 +18,7 @@ void opal__sm_rings_init(sm_link *link) {
     if (!link->segment) {
         rings->in = rings->out = rings->out_end = (unsigned char *)&link->nothing;
         rings->their_box = (sm_box *)(void *)&link->nothing;
+        rings->box_label = UINT32_MAX;
         rings->ours = &link->endpoint->nobody[0];
         rings->theirs = &link->endpoint->nobody[1];
         return;
@@ -36,18 +30,20 @@ void opal__sm_rings_init(sm_link *link) {
     size_t most = SM_PAYLOAD_IN(rings->size);
     rings->payload_most = most < SM_PAYLOAD_MAX ? most : SM_PAYLOAD_MAX;
     rings->our_box = &shared->boxes[us];
+    rings->our_kind = us ? SM_FOLLOWERS_BOX : SM_LEADERS_BOX;
+    rings->their_kind = us ? SM_LEADERS_BOX : SM_FOLLOWERS_BOX;
+    rings->box_label = sm_label(rings->their_kind, 1);
     rings->ours = &shared->sides[us];
     rings->theirs = &shared->sides[!us];
     rings->out = rings->out_end = rings->out_ring = shared->rings + us * rings->size;
     rings->in_ring = shared->rings + !us * rings->size;
     rings->return_at = rings->in_ring + rings->size / SM_RETURN_SHARE;
-    restamp(link);
 }
 
 void opal__sm_rings_start_reading(sm_link *link) {
     sm_shared *shared = opal_segment_address(link->segment);
     link->rings.in = link->rings.in_ring;
-    link->rings.their_box = &shared->boxes[link->rings.our_box == shared->boxes];
+    link->rings.their_box = &shared->boxes[link->base->leads];
     opal__sm_link_activate(link, 0);
     link->reads_ring = true;
     sm_count_unpolled(link->endpoint, -1);
@@ -72,6 +68,7 @@ void opal__sm_ring_refresh(sm_link *link) {
         return;
     }
     rings->out_freed = consumed;
+    rings->may_box = link->writes_ring && sm_boxes_held(rings);
     uint64_t end = consumed + rings->size - rings->out_lap;
     rings->out_end = rings->out_ring + (end < rings->size ? end : rings->size);
 }
@@ -89,8 +86,7 @@ static bool make_room(sm_link *link, size_t length) {
     bool past_end = size >= (size_t)(rings->out_ring + rings->size - rings->out);
     if (past_end && rings->out_freed > rings->out_lap + size) {
         atomic_store_explicit(sm_word(rings->out_ring), 0, memory_order_relaxed);
-        atomic_store_explicit(sm_word(rings->out),
-                              rings->stamp | (uint64_t)SM_WRAP << SM_KIND_SHIFT,
+        atomic_store_explicit(sm_word(rings->out), sm_label(SM_WRAP, rings->boxed),
                               memory_order_release); /* [1] sm_ring_peek */
         rings->out = rings->out_ring;
         rings->out_end = rings->out_ring + (rings->out_freed - rings->out_lap);
@@ -100,6 +96,17 @@ static bool make_room(sm_link *link, size_t length) {
         return true;
     opal__sm_ring_blocked(link);
     return false;
+}
+
+/* Where the bytes of the next record go, or NULL for want of room. A side whose messages are all
+ * too long for a box would come to hold both, so it hands one back. */
+OPAL_INLINE unsigned char *reserve(sm_link *link, size_t length) {
+    sm_rings *rings = &link->rings;
+    if (!sm_ring_fits(rings, length) && !make_room(link, length))
+        return NULL;
+    if (sm_boxes_held(rings) == 2)
+        sm_box_publish(rings, SM_BOX_EMPTY);
+    return rings->out + SM_RECORD_HEAD;
 }
 
 /* A ring gets an SM_DETOUR in its place, which keeps the order. */
@@ -126,32 +133,26 @@ bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const vo
     if (OPAL_UNLIKELY(!link->writes_ring || length > link->rings.payload_most))
         return send_over_socket(link, (sm_packet){SM_RECORD, kind, header}, first, first_length,
                                 rest, rest_length);
-    if (!sm_ring_fits(&link->rings, length) && !make_room(link, length))
+    unsigned char *bytes = reserve(link, length);
+    if (!bytes)
         return false;
-    opal__copy(link->rings.out + SM_RECORD_HEAD, first, first_length);
-    opal__copy(link->rings.out + SM_RECORD_HEAD + first_length, rest, rest_length);
+    opal__copy(bytes, first, first_length);
+    opal__copy(bytes + first_length, rest, rest_length);
     sm_ring_publish(&link->rings, kind, header, length);
     return true;
-}
-
-OPAL_NOINLINE static opal_status start_holding(sm_link *link) {
-    sm_ring_warm(&link->rings);
-    link->deferred |= SM_HELD;
-    sm_wake_if_seen_asleep(link);
-    return OPAL_PENDING;
 }
 
 /* The fence waits for the record to reach the other core, which in a burst would be most of the
  * cost. So the messages behind a burst's first are held: they are published, and nearly always
  * seen, but they count as sent only after the one fence in the next progress. */
-OPAL_INLINE opal_status sent(sm_link *link, unsigned flags) {
+OPAL_INLINE opal_status sent(sm_link *link, size_t length, unsigned flags) {
     if (flags & OPAL_SEND_MAY_HOLD) {
-        if (OPAL_LIKELY(link->deferred & SM_HELD)) {
+        if (OPAL_LIKELY(link->deferred & SM_BURST)) {
+            link->deferred |= SM_HELD;
+            sm_ring_look_ahead(&link->rings, length);
             sm_wake_if_seen_asleep(link);
             return OPAL_PENDING;
         }
-        if (link->deferred & SM_BURST)
-            return start_holding(link);
         link->deferred |= SM_BURST;
     }
     link->used = true;
@@ -159,11 +160,42 @@ OPAL_INLINE opal_status sent(sm_link *link, unsigned flags) {
     return OPAL_OK;
 }
 
+/* Whether an eager message goes through the pool. A ring holds only a few long ones, and its lines
+ * are still in the reader's cache when they are written again. A link whose ring has never gone
+ * round is not worth making a pool for. */
+static bool takes_slot(sm_link *link, size_t length) {
+    if (length < POOLED_LEAST)
+        return false;
+    if (!link->pool_shown && link->rings.out_lap)
+        opal__sm_slots_show(link);
+    return opal__sm_slots_available(link, true);
+}
+
+static opal_status send_pooled(sm_link *link, uint64_t header, opal_piece head, opal_piece body,
+                               unsigned flags) {
+    sm_pool *pool = &link->endpoint->pool;
+    unsigned char *bytes = reserve(link, sizeof(sm_place));
+    if (!bytes)
+        return OPAL_AGAIN;
+    sm_place place = opal__sm_loan_place(pool, &link->loan, (uintptr_t)body.data - head.length,
+                                         head.length + body.length);
+    opal__copy(pool->start + place.start, head.data, head.length);
+    opal__copy_by(link->endpoint->tuning->copy, pool->start + place.start + head.length, body.data,
+                  body.length);
+    memcpy(bytes, &place, sizeof place);
+    sm_ring_publish(&link->rings, SM_POOLED, header, sizeof place);
+    opal__sm_loan_take(pool, &link->loan, place, sm_out_position(&link->rings), true);
+    return sent(link, sizeof place, flags);
+}
+
 OPAL_NOINLINE static opal_status send_any(sm_link *link, uint64_t header, const void *data,
                                           size_t length, unsigned flags) {
+    if (OPAL_UNLIKELY(takes_slot(link, length)))
+        return send_pooled(link, header, (opal_piece){0}, (opal_piece){(void *)data, length},
+                           flags);
     if (!opal__sm_record_send(link, SM_MESSAGE, header, data, length, NULL, 0))
         return OPAL_AGAIN;
-    return link->writes_ring ? sent(link, flags) : OPAL_OK;
+    return link->writes_ring ? sent(link, length, flags) : OPAL_OK;
 }
 
 opal_status opal__sm_send(opal_link *base, uint64_t header, const void *data, size_t length,
@@ -172,15 +204,17 @@ opal_status opal__sm_send(opal_link *base, uint64_t header, const void *data, si
     sm_rings *rings = &link->rings;
     if (length > SM_BOX_SIZE)
         return send_any(link, header, data, length, flags);
-    if (rings->box_free) {
-        sm_box_put(rings, header, data, length);
+    if (rings->may_box) {
+        opal__copy_tiny(rings->our_box->bytes, data, length);
+        rings->our_box->header = header;
+        sm_box_publish(rings, length);
     } else if (OPAL_LIKELY(sm_ring_fits(rings, length))) {
         opal__copy_tiny(rings->out + SM_RECORD_HEAD, data, length);
         sm_ring_publish(rings, SM_MESSAGE, header, length);
     } else {
         return send_any(link, header, data, length, flags);
     }
-    return sent(link, flags);
+    return sent(link, length, flags);
 }
 
 static void *join(unsigned char *to, const opal_piece *pieces, size_t count) {
@@ -193,15 +227,18 @@ static void *join(unsigned char *to, const opal_piece *pieces, size_t count) {
 opal_status opal__sm_send_pieces(opal_link *base, uint64_t header, const opal_piece *pieces,
                                  size_t count, size_t length, unsigned flags) {
     sm_link *link = base->state;
+    if (count == 2 && pieces[1].length >= POOLED_LEAST && takes_slot(link, length))
+        return send_pooled(link, header, pieces[0], pieces[1], flags);
     if (count > 2 || !link->writes_ring || length > link->rings.payload_most) {
         unsigned char joined[SM_PAYLOAD_MAX];
         return send_any(link, header, join(joined, pieces, count), length, flags);
     }
-    if (!sm_ring_fits(&link->rings, length) && !make_room(link, length))
+    unsigned char *bytes = reserve(link, length);
+    if (!bytes)
         return OPAL_AGAIN;
-    join(link->rings.out + SM_RECORD_HEAD, pieces, count);
+    join(bytes, pieces, count);
     sm_ring_publish(&link->rings, SM_MESSAGE, header, length);
-    return sent(link, flags);
+    return sent(link, length, flags);
 }
 
 /* ---- Receiving ---- */
@@ -210,6 +247,12 @@ bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const vo
                           size_t length) {
     if (kind == SM_MESSAGE)
         return opal_link_deliver(link->base, header, bytes, length);
+    if (kind == SM_POOLED && length == sizeof(sm_place)) {
+        sm_place place;
+        memcpy(&place, bytes, sizeof place);
+        const void *pooled = opal__sm_slots_find(link, place);
+        return pooled && opal_link_deliver(link->base, header, pooled, place.length);
+    }
     return opal__sm_bulk_obey(link, kind, header, bytes, length);
 }
 
@@ -224,23 +267,24 @@ static void return_space(sm_link *link) {
         opal__sm_ring_doorbell(link, asleep);
 }
 
-/* Takes the message in the box, whose turn it is. [5]: our next word tells the peer that we have.
- */
-OPAL_INLINE bool take_boxed(sm_link *link, uint64_t word) {
+/* Takes the box whose turn it is. [5] It is ours to write from then on, so its bytes move out. */
+OPAL_INLINE bool take_box(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
+    sm_box *box = rings->their_box;
     size_t length = (uint16_t)word;
-    if (OPAL_UNLIKELY((uint8_t)(word >> SM_BOXED_SHIFT) != (uint8_t)(rings->unboxed + 1) ||
-                      length > SM_BOX_SIZE))
+    if (OPAL_UNLIKELY(!word || sm_boxes_held(rings) == 2 ||
+                      (length > SM_BOX_SIZE && length != SM_BOX_EMPTY)))
         return opal__sm_link_break(link, "a damaged box");
-    rings->box_seen = word;
-    rings->unboxed++;
-    rings->acknowledged = (uint8_t)(word >> SM_UNBOXED_SHIFT);
-    restamp(link);
-    return opal_link_deliver(link->base, rings->their_box->header, rings->their_box->bytes, length);
+    unsigned char bytes[SM_BOX_SIZE];
+    memcpy(bytes, box->bytes, sizeof bytes);
+    rings->their_box = sm_other_box(box);
+    rings->box_label = sm_label(rings->their_kind, (uint8_t)(++rings->unboxed + 1));
+    rings->may_box = link->writes_ring;
+    return length == SM_BOX_EMPTY || opal_link_deliver(link->base, box->header, bytes, length);
 }
 
 OPAL_INLINE bool is_due(const sm_rings *rings, uint64_t box_word) {
-    return (box_word ^ sm_in_position(rings) << SM_POSITION_SHIFT) >> SM_POSITION_SHIFT == 0;
+    return box_word >> SM_POSITION_SHIFT == (uint32_t)sm_in_position(rings);
 }
 
 /* Takes a record that is no plain message, or the boxed message that goes before it. */
@@ -252,10 +296,8 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
                                     : sm_record_size(length) < left;
     if (word >> SM_POSITION_SHIFT || !in_place)
         return opal__sm_link_break(link, "a damaged record");
-    if ((uint8_t)(word >> SM_BOXED_SHIFT) != rings->unboxed)
-        return take_boxed(link, sm_box_peek(rings));
-    rings->acknowledged = (uint8_t)(word >> SM_UNBOXED_SHIFT);
-    restamp(link);
+    if ((uint8_t)(word >> SM_STAMP_SHIFT) != rings->unboxed)
+        return take_box(link, sm_box_peek(rings));
 
     unsigned char *record = rings->in;
     if (kind == SM_WRAP) {
@@ -271,12 +313,13 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
         opal__sm_link_activate(link, SM_DETOUR_DUE);
     if (kind == SM_DETOUR)
         return link->detours <= 0;
-    if (kind == SM_CHUNK) /* its slot of the pool comes back with the space */
+    if (kind == SM_CHUNK || kind == SM_POOLED) /* its slot of the pool comes back with the space */
         rings->return_at = rings->in_ring;
     return opal__sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
 }
 
 /* A reader at the heels of a burst takes each line from the writer while that is still filling it.
+ * Between cores that share no cache, this takes 5% off a stream of 8 bytes and 10% off one of 512.
  */
 static void fall_behind(void) {
     for (int64_t until = opal__now() + BURST_LEAD; opal__now() < until;)
@@ -290,7 +333,7 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
     int left = BATCH, burst_at = BATCH - BURST_LEAST;
     for (; word && go_on && left; left--, word = go_on ? sm_ring_peek(rings) : 0) {
         unsigned char *record = rings->in;
-        uint64_t length = word ^ rings->expected, header;
+        uint64_t length = word ^ sm_label(SM_MESSAGE, rings->unboxed), header;
         if (OPAL_UNLIKELY(length > SM_PAYLOAD_MAX ||
                           sm_record_size(length) >= (size_t)(end - record))) {
             go_on = take_any(link, word);
@@ -312,11 +355,11 @@ void opal__sm_ring_receive(sm_link *link) {
     sm_rings *rings = &link->rings;
     link->used = true;
     uint64_t box = sm_box_peek(rings), word;
-    if (box != rings->box_seen && is_due(rings, box))
-        take_boxed(link, box);
+    if (box && is_due(rings, box))
+        take_box(link, box);
     else if ((word = sm_ring_peek(rings)))
         take_records(link, word);
-    else if (box != rings->box_seen) /* [2] shows us every record that goes before it */
+    else if (box) /* [2] shows us every record that goes before it */
         opal__sm_link_break(link, "a damaged box");
 }
 

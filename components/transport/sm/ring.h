@@ -2,9 +2,11 @@
  * ordering line by line; the numbers in brackets here are the pairs there.
  *
  * Each direction is a ring of records with one writer. A record is a word, a header and its bytes;
- * the word is written last, and the word after the last record is always 0. A tiny message goes
- * through the box instead when that is free. Both directions' boxes are one cache line, so in a
- * dialogue the line that brings a message is the one that takes the reply back.
+ * the word is written last, and the word after the last record is always 0.
+ *
+ * A tiny message goes through a box instead, if its sender holds one. There are two, in one cache
+ * line. Each side starts with one, and a message hands its box to the receiver. So the line that
+ * brings a message takes the reply back, and when both sides send at once it carries two at a time.
  *
  * The peer may write anything here at any time. So each value is read once and checked, and no
  * position of our own is ever read back. */
@@ -18,7 +20,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/uio.h>
 
 enum {
     SM_APART = 128, /* processors fetch cache lines in pairs */
@@ -28,7 +29,6 @@ enum {
     SM_PAYLOAD_MAX = 8448,
     SM_RECORD_HEAD = 16,
     SM_BOX_SIZE = 16,
-    SM_BURST_BYTES = 2048,
     SM_RETURN_SHARE = 4 /* space is returned a quarter of the ring at a time */
 };
 
@@ -40,12 +40,12 @@ _Static_assert(SM_PAYLOAD_IN(SM_RING_MOST) >= SM_PAYLOAD_MAX && (int)SM_BOX_SIZE
                "a full-size ring takes every record");
 
 typedef struct sm_box {
-    _Atomic uint64_t word; /* the stamp, the length, and the ring position that it comes at */
+    _Atomic uint64_t word; /* as a record's, with the ring position that it comes at */
     uint64_t header;
     unsigned char bytes[SM_BOX_SIZE];
 } sm_box;
 
-/* What one side writes and the other reads; only `claim` and `source` are written by both. */
+/* What one side writes and the other reads. */
 typedef struct sm_side {
     /* Not 0 while it wants a doorbell for a message, and odd while it wants one for room too. The
      * value changes with each sleep, so that one sleep costs one doorbell. */
@@ -54,8 +54,6 @@ typedef struct sm_side {
     _Atomic uint64_t has_pool;          /* it has mapped the other's pool */
     _Atomic uint64_t cookie_at, cookie; /* a word in its own memory, and what that holds */
     alignas(SM_APART) _Atomic uint64_t consumed; /* bytes of the other's ring, since the start */
-    alignas(SM_APART) _Atomic uint64_t claim;    /* of its split transfer: see fetch.c */
-    struct iovec source; /* the bytes that the other side is to write under that claim */
 } sm_side;
 
 /* Index 0 belongs to the link's leader. */
@@ -71,23 +69,27 @@ _Static_assert(sizeof(sm_box) == 32 &&
 
 typedef enum sm_kind {
     SM_MESSAGE = 0xa1, /* for the front end */
+    SM_POOLED,         /* the same, with an sm_place for its bytes */
     SM_WRAP,           /* the next record is at the ring's start */
-    SM_FETCH,          /* these five are in bulk.h; their header is a transfer's id */
+    SM_FETCH,          /* these four are in bulk.h; their header is a transfer's id */
     SM_GO_ON,
-    SM_SPLIT,
     SM_CHUNK,
     SM_PART,
-    SM_DETOUR /* in place of a record that is too long for the ring, and has gone over the socket */
+    SM_DETOUR, /* in place of a record that is too long for the ring, and has gone over the socket
+                */
+    SM_LEADERS_BOX, /* in a box's word: who has written it */
+    SM_FOLLOWERS_BOX
 } sm_kind;
 
-/* A record's word: length (16 bits), kind (8), boxed (8), unboxed (8), and 24 zeros. The two counts
- * are its stamp: how many messages the writer has put in its box, and taken from the other's. The
- * first keeps box and ring in order, and the second frees the box at no cost. A box's word has the
- * low bits of the ring position in place of the zeros. */
-enum { SM_KIND_SHIFT = 16, SM_BOXED_SHIFT = 24, SM_UNBOXED_SHIFT = 32, SM_POSITION_SHIFT = 40 };
+/* A record's word: length (16 bits), kind (8), stamp (8) and 32 zeros. The stamp counts the boxes
+ * that the writer has sent, which keeps boxes and ring in order. A box's word has the low bits of
+ * the ring position in place of the zeros. */
+enum { SM_KIND_SHIFT = 16, SM_STAMP_SHIFT = 24, SM_POSITION_SHIFT = 32 };
 
-OPAL_INLINE uint64_t sm_stamp(uint8_t boxed, uint8_t unboxed) {
-    return (uint64_t)boxed << SM_BOXED_SHIFT | (uint64_t)unboxed << SM_UNBOXED_SHIFT;
+enum { SM_BOX_EMPTY = UINT16_MAX /* in place of the length, in a box that is only handed back */ };
+
+OPAL_INLINE uint32_t sm_label(sm_kind kind, uint8_t stamp) {
+    return (uint32_t)kind << SM_KIND_SHIFT | (uint32_t)stamp << SM_STAMP_SHIFT;
 }
 
 OPAL_INLINE size_t sm_record_size(size_t length) {
@@ -101,19 +103,17 @@ OPAL_INLINE _Atomic uint64_t *sm_word(unsigned char *record) {
 /* Our end of both rings. A position counts bytes since the start, over all laps. */
 typedef struct sm_rings {
     unsigned char *out, *out_end; /* where the next record goes, and how far there is room */
-    uint64_t stamp;               /* of our next word */
-    bool box_free;
-    uint8_t boxed, unboxed, acknowledged; /* the last: the peer's `unboxed`, as far as we know */
-    sm_box *our_box, *their_box;
+    bool may_box;
+    uint8_t boxed, unboxed;       /* how many boxes we have sent, and taken */
+    uint8_t our_kind, their_kind; /* of box */
+    sm_box *our_box, *their_box;  /* the next that each side will send */
     sm_side *ours, *theirs;
     unsigned char *out_ring;
     size_t size, payload_most;
     uint64_t out_lap, out_freed; /* the position of the ring's start, and the peer's `consumed` */
 
-    unsigned char *in; /* the next record */
-    uint64_t
-        expected; /* its word without the length, if it is a message with no news in its stamp */
-    uint64_t box_seen;
+    unsigned char *in;                  /* the next record */
+    uint32_t box_label;                 /* of the next box */
     unsigned char *in_ring, *return_at; /* space is returned when `in` has passed this */
     uint64_t in_lap;
 } sm_rings;
@@ -132,17 +132,20 @@ OPAL_INLINE bool sm_ring_fits(const sm_rings *rings, size_t length) {
 }
 
 /* A burst's stores would wait for their lines one by one, since the peer has had each from the last
- * lap. This asks for them all at once; not for the first, which the peer polls. */
-OPAL_INLINE void sm_ring_warm(const sm_rings *rings) {
+ * lap. Asking for each a little ahead, as many as the last `length` bytes took, takes a third off
+ * stream_8 between cores that share no cache, and a fifth otherwise. Twice as far ahead it gains
+ * nothing. */
+OPAL_INLINE void sm_ring_look_ahead(const sm_rings *rings, size_t length) {
+    enum { AHEAD = 3 * OPAL_CACHE_LINE };
     size_t room = (size_t)(rings->out_end - rings->out);
-    for (size_t at = OPAL_CACHE_LINE; at < SM_BURST_BYTES && at < room; at += OPAL_CACHE_LINE)
+    for (size_t at = AHEAD; at <= AHEAD + length && at < room; at += OPAL_CACHE_LINE)
         opal__prefetch_to_write(rings->out + at);
 }
 
 /* Publishes the record at `out`, which fits and whose bytes are in place. */
 OPAL_INLINE void sm_ring_publish(sm_rings *rings, sm_kind kind, uint64_t header, size_t length) {
     unsigned char *record = rings->out;
-    uint64_t word = rings->stamp | (uint64_t)kind << SM_KIND_SHIFT | length;
+    uint64_t word = sm_label(kind, rings->boxed) | length;
     rings->out = record + sm_record_size(length);
     atomic_store_explicit(sm_word(rings->out), 0, memory_order_relaxed);
     memcpy(record + 8, &header, 8);
@@ -153,18 +156,30 @@ OPAL_INLINE uint64_t sm_ring_peek(const sm_rings *rings) {
     return atomic_load_explicit(sm_word(rings->in), memory_order_acquire); /* [1] sm_ring_publish */
 }
 
-OPAL_INLINE void sm_box_put(sm_rings *rings, uint64_t header, const void *data, size_t length) {
-    sm_box *box = rings->our_box;
-    rings->box_free = false;
-    rings->stamp = sm_stamp(++rings->boxed, rings->unboxed);
-    uint64_t word = sm_out_position(rings) << SM_POSITION_SHIFT | rings->stamp | length;
-    opal__copy_tiny(box->bytes, data, length);
-    box->header = header;
-    atomic_store_explicit(&box->word, word, memory_order_release); /* [2] sm_box_peek */
+OPAL_INLINE int sm_boxes_held(const sm_rings *rings) {
+    return (uint8_t)(rings->unboxed + 1 - rings->boxed);
 }
 
+/* Each side sends the boxes in the order in which it got them, which is by turns. */
+OPAL_INLINE sm_box *sm_other_box(sm_box *box) {
+    return (uintptr_t)box % OPAL_CACHE_LINE ? box - 1 : box + 1;
+}
+
+/* Publishes `our_box`, which we hold and whose header and bytes are in place. */
+OPAL_INLINE void sm_box_publish(sm_rings *rings, size_t length) {
+    sm_box *box = rings->our_box;
+    uint64_t word = sm_out_position(rings) << SM_POSITION_SHIFT |
+                    sm_label(rings->our_kind, ++rings->boxed) | length;
+    atomic_store_explicit(&box->word, word, memory_order_release); /* [2] sm_box_peek */
+    rings->our_box = sm_other_box(box);
+    rings->may_box = sm_boxes_held(rings);
+}
+
+/* The word of the peer's next box, or 0 if that has not come. */
 OPAL_INLINE uint64_t sm_box_peek(const sm_rings *rings) {
-    return atomic_load_explicit(&rings->their_box->word, memory_order_acquire); /* [2] sm_box_put */
+    /* [2] sm_box_publish */
+    uint64_t word = atomic_load_explicit(&rings->their_box->word, memory_order_acquire);
+    return (word & UINT32_MAX & ~(uint64_t)UINT16_MAX) == rings->box_label ? word : 0;
 }
 
 #endif

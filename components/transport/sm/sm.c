@@ -41,7 +41,7 @@ static void sweep(sm_endpoint *endpoint) {
         if (count > ALWAYS_ACTIVE && !link->used && !(link->deferred & ~(unsigned)SM_ARMED) &&
             fall_asleep(link)) {
             link->rings.out_end = link->rings.out;
-            link->rings.box_free = false;
+            link->rings.may_box = false;
             opal__list_leave(node);
             sm_count_unpolled(endpoint, link->reads_ring);
             count--;
@@ -75,7 +75,6 @@ OPAL_NOINLINE static bool run_deferred(sm_link *link) {
         atomic_store_explicit(&link->rings.ours->asleep, 0, memory_order_relaxed);
     if (deferred & SM_HELD) {
         sm_wake(link);
-        sm_ring_warm(&link->rings); /* one burst is often followed by another */
         opal_link_drained(link->base);
         worked = true;
     }
@@ -165,6 +164,7 @@ static opal_status sm_open(opal_endpoint *base) {
     opal__list_init(&endpoint->awaiting);
     opal__list_init(&endpoint->strangers);
     opal__sm_pool_init(&endpoint->pool);
+    endpoint->tuning = opal__sm_tuning(endpoint->config->tuning);
     endpoint->pool_size = choose_pool_size(endpoint->config->pool_size, base->local_ranks);
     base->address = &endpoint->address;
     base->address_length = sizeof endpoint->address;

@@ -10,14 +10,15 @@
  *     link.c     a link's life
  *     packets.c  what travels over the socket
  *     records.c  what travels through the rings
- *     fetch.c    large messages, with push.c, pool.c, copy.c, pieces.c, remote.c, way.c and
- *                choice.c */
+ *     slots.c    a link's use of the shared slots in pool.c
+ *     fetch.c    large messages, with push.c, pieces.c and remote.c
+ *     tuning.c   what depends on the processor */
 #ifndef OPAL_SM_H
 #define OPAL_SM_H
 
-#include "components/transport/sm/choice.h"
 #include "components/transport/sm/pool.h"
 #include "components/transport/sm/ring.h"
+#include "components/transport/sm/tuning.h"
 #include "opal/util/list.h"
 #include "opal/util/map.h"
 
@@ -30,11 +31,15 @@
     P(size, eager_limit, "8k", 4,                                                                  \
       "The longest message that is sent without waiting for its receive" OPAL_RANGE("64", "8k"))   \
     P(enum, bulk, "auto", 5,                                                                       \
-      "How longer ones travel: through shared chunks (pipeline), each side copying half between "  \
-      "the processes (split), or whichever is measured to be faster" OPAL_CHOICES(                 \
+      "How longer ones travel: through shared chunks (pipeline), half that way while the "         \
+      "receiver reads the rest from the sender (split), or as suits the traffic" OPAL_CHOICES(     \
           "auto,pipeline,split"))                                                                  \
+    P(enum, tuning, "auto", 6,                                                                     \
+      "The processor that the copies are chosen for; zen3 is for later ones too" OPAL_CHOICES(     \
+          SM_TUNINGS))                                                                             \
     P(size, pool_size, "auto", 5,                                                                  \
-      "Shared memory for a worker's pipelines, however many peers it has; auto is 2m, or a share " \
+      "Shared memory for a worker's long messages, however many peers it has; auto is 2m, or a "   \
+      "share "                                                                                     \
       "of 64m among more than 32 ranks on a machine" OPAL_RANGE("64k", "64m"))                     \
     P(bool, process_vm, "true", 5,                                                                 \
       "Use process_vm_readv and process_vm_writev where the system allows them: for a split or a " \
@@ -49,11 +54,9 @@ typedef OPAL_CONFIG(SM_PARAMS) sm_config;
 typedef OPAL_COUNTER_SET(SM_COUNTERS) sm_counters;
 
 _Static_assert((int)SM_PAYLOAD_MAX >= OPAL_SEND_LEAST, "every transport takes that much");
+_Static_assert((int)SM_PAYLOAD_MAX <= SM_CHUNK_SIZE, "a slot takes any record's bytes");
 
 enum { SM_BULK_AUTO, SM_BULK_PIPELINE, SM_BULK_SPLIT };
-
-/* When a fetch starts, we have less on offer to its sender, just as much, or more. */
-typedef enum sm_traffic { SM_INCOMING, SM_EXCHANGE, SM_OUTGOING } sm_traffic;
 
 typedef struct sm_address {
     uint32_t version, user;
@@ -86,15 +89,6 @@ typedef struct sm_remote {
     bool refused;
     uint64_t cookie_at, cookie; /* the peer's */
 } sm_remote;
-
-/* The stopwatch of a link's last fetch that was alone and had a choice of ways. */
-typedef struct sm_timing {
-    int64_t started;
-    int64_t fetched; /* 0 unless the fetch has ended and its time is still to be learnt */
-    size_t length;
-    sm_traffic traffic;
-    sm_way way;
-} sm_timing;
 
 typedef struct sm_link {
     sm_rings rings;
@@ -130,17 +124,11 @@ typedef struct sm_link {
     uint64_t passed_over; /* the highest id of which we have dropped a part */
     opal_transfer *ahead; /* the one transfer out that has a head start, or NULL */
     size_t on_offer;      /* the bytes of all transfers out */
-    bool peer_splits;     /* it asked for no chunk of our last long message */
-    sm_timing timing;
     sm_loan loan;
     opal_segment *their_pool;
     bool pool_shown;
     sm_remote remote;
     uint64_t cookie;
-    uint64_t round;    /* the number of our last split round */
-    size_t round_size; /* 0 unless the peer may write into the first fetch */
-    bool round_read;   /* our half of it has arrived */
-    bool no_split;
 } sm_link;
 
 typedef struct sm_endpoint {
@@ -149,6 +137,7 @@ typedef struct sm_endpoint {
     opal_endpoint *base;
     const opal_component *component;
     const sm_config *config;
+    const sm_tuning *tuning;
     opal_watch listener;
     int spare; /* a descriptor in reserve, or -1 */
     size_t links, segments_made;
@@ -159,8 +148,8 @@ typedef struct sm_endpoint {
     opal__list strangers; /* sockets that have no link, oldest first */
     sm_address address;
     sm_pool pool;
-    sm_choice choices[SM_OUTGOING + 1]; /* for each kind of traffic */
-    sm_side nobody[2];                  /* ours and theirs, for the links that have no rings */
+    size_t on_offer;   /* the sum of its links' */
+    sm_side nobody[2]; /* ours and theirs, for the links that have no rings */
 } sm_endpoint;
 
 /* ---- sm.c ---- */
@@ -201,8 +190,8 @@ bool opal__sm_link_break(sm_link *link, const char *what);
 /* Delivers all that an ending link's peer has sent, and reports it down. */
 void opal__sm_link_finish(sm_link *link);
 
-/* Whether the peer has closed or died, waiting that many milliseconds for it. */
-bool opal__sm_link_has_ended(const sm_link *link, int timeout);
+/* Whether the peer has closed or died. */
+bool opal__sm_link_has_ended(const sm_link *link);
 
 /* ---- packets.c ---- */
 
@@ -268,7 +257,7 @@ void opal__sm_ring_receive(sm_link *link);
 void opal__sm_ring_drain(sm_link *link);
 
 OPAL_INLINE bool sm_ring_has_news(const sm_link *link) {
-    return sm_ring_peek(&link->rings) || sm_box_peek(&link->rings) != link->rings.box_seen;
+    return sm_ring_peek(&link->rings) || sm_box_peek(&link->rings);
 }
 
 void opal__sm_ring_doorbell(sm_link *link, uint64_t asleep);
@@ -285,6 +274,27 @@ OPAL_INLINE void sm_wake(sm_link *link) {
     sm_wake_if_seen_asleep(link);
 }
 
+/* ---- slots.c ---- */
+
+/* Makes the pool and passes it to the peer, unless that has been done. */
+void opal__sm_slots_show(sm_link *link);
+
+OPAL_INLINE bool sm_is_pooled(const sm_link *link) {
+    return link->pool_shown &&
+           atomic_load_explicit(&link->rings.theirs->has_pool, memory_order_relaxed);
+}
+
+/* Whether the link may take the pool's first free slot, for an eager message or else a chunk. */
+bool opal__sm_slots_available(sm_link *link, bool eager);
+
+void opal__sm_slots_reuse_after_pause(sm_link *link);
+
+/* For a link that ends. */
+void opal__sm_slots_release(sm_link *link);
+
+/* Bytes in the peer's pool. If there are none such, it breaks the link and returns NULL. */
+const void *opal__sm_slots_find(sm_link *link, sm_place place);
+
 /* ---- fetch.c and push.c ---- */
 
 void opal__sm_offer(opal_link *base, opal_transfer *transfer);
@@ -298,7 +308,7 @@ bool opal__sm_bulk_progress(sm_link *link);
 /* Whether only the peer can move them now. */
 bool opal__sm_bulk_may_sleep(const sm_link *link);
 
-/* Returns when the peer can no longer write to a buffer of ours. */
+/* After this the peer takes no byte of ours for a transfer. */
 void opal__sm_bulk_stop(sm_link *link);
 
 /* ---- remote.c ---- */
@@ -306,14 +316,7 @@ void opal__sm_bulk_stop(sm_link *link);
 /* Whether the peer's memory may be within reach; only trying proves it. */
 bool opal__sm_remote_usable(const sm_link *link);
 
-/* Copy from and to the peer's memory. After a failure the link does not try again. */
+/* Copies from the peer's memory. After a failure the link does not try again. */
 bool opal__sm_remote_read(sm_link *link, void *to, uint64_t from, size_t length);
-bool opal__sm_remote_write(sm_link *link, uint64_t to, const struct iovec *from, size_t length);
-
-/* False only if it is certain that no thread of the peer is inside process_vm_writev(). */
-bool opal__sm_remote_may_be_writing(const sm_link *link);
-
-/* The peer has written these bytes of ours. */
-void opal__sm_remote_written(const void *bytes, size_t length);
 
 #endif

@@ -73,32 +73,14 @@ static void head_start_meets_any_receive(void) {
     AT(rank_meet());
 }
 
-/* A split goes in rounds of 8 MiB, and its halves depend on which side leads. */
-static void last_round_of_a_split_may_be_tiny(void) {
-    AT(link_with(me.next));
-    for (size_t rest = 1; rest < 100000; rest *= 200) {
-        for (int sender = 0; sender < 2; sender++)
-            if (me.id == sender)
-                PUT(at(me.next, 1), (8 << 20) + rest, rest);
-            else
-                GET(at(me.next, 1), (8 << 20) + rest, rest);
-        exchange_with(me.next, (8 << 20) + rest);
-    }
-}
-
-/* So many that each way has its trial, and one of them a retrial. */
-static void equal_messages_cross(void) {
-    AT(link_with(me.next));
-    for (size_t length = 32768; length < LARGE; length = 5 * length + 1)
-        for (int i = 0; i < 85; i++)
-            exchange_with(me.next, length);
-}
-
-/* From 8 MiB on, these may be stored past the cache. */
-static void huge_pipelines_cross(void) {
+/* A pull goes in steps of 8 MiB, and from that length on a pipeline may store past the cache. */
+static void messages_of_all_lengths_cross(void) {
     AT(link_with(me.next));
     for (size_t rest = 1; rest < 100000; rest *= 200)
         exchange_with(me.next, (8 << 20) + rest);
+    for (size_t length = 2048; length < LARGE; length = 2 * length + 1)
+        for (int i = 0; i < 20; i++)
+            exchange_with(me.next, length);
 }
 
 /* A host may drop its rights after its links are made. The seed says on which side. */
@@ -109,6 +91,28 @@ static void process_vm_forbidden_later(void) {
         forbid_process_vm();
     for (int i = 0; i < 3; i++)
         exchange_with(me.next, 4 * LARGE);
+}
+
+/* The receiver takes the offer while the link is up, and reads only after the sender has changed
+ * the bytes. It has not seen the link's end by then, since it makes no call in between. */
+static void late_reader_takes_no_changed_bytes(void) {
+    for (int i = 0; i < 3; i++)
+        AT(link_with(me.next));
+    if (me.id == 0) {
+        parcel *out = parcel_send(STANDARD, at(1, 1), LARGE, 1);
+        AT(rank_hear(1));
+        CHECK_OK(opal_worker_disconnect(me.worker, 1));
+        memset(out->data, 0x5a, LARGE);
+        rank_tell(1);
+        AT(rank_hear(1));
+        AT(parcel_end(out, OPAL_ERR_PEER_GONE));
+        return;
+    }
+    CHECK_OK(opal_probe(me.worker, at(0, 1), OPAL_FOREVER, NULL, NULL));
+    rank_tell(0);
+    AT(rank_hear_idle(0));
+    AT(parcel_end(parcel_receive(at(0, 1), LARGE), OPAL_ERR_PEER_GONE));
+    rank_tell(0);
 }
 
 /* ---- A peer that scribbles ---- */
@@ -271,14 +275,22 @@ static void no_shared_memory_is_an_error(void) {
 }
 
 #define SM .only = "sm"
+#define TUNED(processor)                                                                          \
+    {                                                                                             \
+        .name = "messages_of_all_lengths_cross/" processor, .run = messages_of_all_lengths_cross, \
+        .ranks = 2, 0, {"transport_sm_tuning", processor}, SM                                     \
+    }
 
 const scenario sm_scenarios[] = {
     SCENARIO(busy_sender_delays_no_receiver, 2, SM),
     SCENARIO(head_start_meets_any_receive, 2, DATA_PATH, SM, .long_jobs = 50),
-    SCENARIO(last_round_of_a_split_may_be_tiny, 2, 0, {"transport_sm_bulk", "split"}, SM),
-    SCENARIO(equal_messages_cross, 2, 0, SM, .long_jobs = 50),
-    SCENARIO(huge_pipelines_cross, 2, 0, {"transport_sm_bulk", "pipeline"}, SM),
-    SCENARIO(process_vm_forbidden_later, 2, DATA_PATH, SM, .jobs = 3, .long_jobs = 3),
+    TUNED("generic"),
+    TUNED("intel"),
+    TUNED("zen"),
+    TUNED("zen3"),
+    SCENARIO(late_reader_takes_no_changed_bytes, 2, DATA_PATH, SM),
+    SCENARIO(process_vm_forbidden_later, 2, DATA_PATH, {"transport_sm_tuning", "generic"}, SM,
+             .jobs = 3, .long_jobs = 3),
     SCENARIO(scribbling_peer_breaks_only_its_link, 3, KILLS | DATA_PATH, SM, .jobs = 6,
              .long_jobs = 600),
     SCENARIO(another_user_is_refused, 2, MANUAL | WARNS, SM, .jobs = 2, .long_jobs = 2,

@@ -70,35 +70,9 @@ START_TEST(one_pool_serves_all_peers) {
 }
 END_TEST
 
-/* Most processors start the slots at 0. The message goes round them all. */
-START_TEST(slots_may_start_inside_a_page) {
-    static unsigned char out[LONG_LENGTH], in[LONG_LENGTH];
-    uint64_t seed = 1;
-    for (size_t i = 0; i < LONG_LENGTH; i++)
-        out[i] = (unsigned char)test_random(&seed);
-    rig_open(2, "sm", "mmap");
-    rig_share(HUB, 1);
-    sm_pool *pool = &link_of(HUB, 1)->endpoint->pool;
-    pool->first_slot = 896;
-    link_of(1, HUB)->remote.refused = true;
-
-    opal_request send, receive;
-    ASSERT_OK(opal_isend(workers[HUB], (opal_envelope){.peer = 1}, out, LONG_LENGTH, &send));
-    ASSERT_OK(opal_irecv(workers[1], (opal_envelope){.peer = HUB}, in, LONG_LENGTH, &receive));
-    ASSERT_OK(finish(&receive));
-    ASSERT_OK(finish(&send));
-    ck_assert(memcmp(in, out, LONG_LENGTH) == 0);
-    ck_assert_uint_eq(pool->count, POOL / SM_CHUNK_SIZE - 1);
-    ck_assert(memcmp(pool->start, (char[896]){0}, 896) == 0);
-    ck_assert(memcmp(pool->start + 896, (char[896]){0}, 896) != 0);
-    rig_close();
-}
-END_TEST
-
-/* Only the first lies inside. */
-static const sm_chunk forged[] = {{.place = POOL - 100, .length = 100},
-                                  {.place = POOL - 100, .length = 101},
-                                  {.place = UINT32_MAX, .length = 2}};
+/* Only the first lies inside. The others are tried as chunks and as eager messages. */
+static const sm_place forged[] = {
+    {POOL - 100, 100}, {POOL - 100, 101}, {UINT32_MAX, 2}, {0, SM_CHUNK_SIZE + 1}};
 
 START_TEST(a_chunk_must_lie_inside_the_pool) {
     rig_open(2, "sm", "mmap");
@@ -108,9 +82,12 @@ START_TEST(a_chunk_must_lie_inside_the_pool) {
     sm_rings *rings = &link_of(HUB, 1)->rings;
     while (!sm_ring_fits(rings, sizeof(sm_chunk)))
         ASSERT_OK(pass(HUB, 1));
-    memcpy(rings->out + SM_RECORD_HEAD, &forged[_i], sizeof(sm_chunk));
-    sm_ring_publish(rings, SM_CHUNK, 1, sizeof(sm_chunk));
-    if (_i == 0)
+    sm_chunk chunk = {.place = forged[_i % OPAL_COUNT(forged)]};
+    bool eager = _i > (int)OPAL_COUNT(forged);
+    size_t size = eager ? sizeof chunk.place : sizeof chunk;
+    memcpy(rings->out + SM_RECORD_HEAD, eager ? (void *)&chunk.place : &chunk, size);
+    sm_ring_publish(rings, eager ? SM_POOLED : SM_CHUNK, 1, size);
+    if (_i % OPAL_COUNT(forged) == 0)
         ASSERT_OK(pass(HUB, 1));
     else
         ASSERT_REFUSED(pass(HUB, 1), OPAL_ERR_PEER_GONE, "a chunk outside its pool");
@@ -156,8 +133,10 @@ START_TEST(a_burst_completes_on_a_link_that_was_idle) {
     for (int peer = 1; peer <= PEERS; peer++)
         rig_share(HUB, peer);
     send_long_to_all(1);
-    link_of(HUB, 1)->peer_splits = true;
-    opal__sm_loan_take(&link_of(HUB, 1)->endpoint->pool, &link_of(HUB, 1)->loan, 0);
+    sm_link *link = link_of(HUB, 1);
+    sm_pool *pool = &link->endpoint->pool;
+    atomic_store(&link->rings.theirs->has_pool, 0); /* so that no head start activates it */
+    opal__sm_loan_take(pool, &link->loan, opal__sm_loan_place(pool, &link->loan, 0, 1), 0, false);
     for (int i = 0; i < 3; i++) {
         opal_worker_progress(workers[HUB], 0);
         opal_worker_arm(workers[HUB]);
@@ -205,8 +184,7 @@ Suite *test_suite(void) {
     TCase *group = test_group(suite, "star");
     tcase_add_loop_test(group, an_idle_link_shares_under_64_kib, 0, OPAL_COUNT(sharers));
     tcase_add_loop_test(group, one_pool_serves_all_peers, 0, OPAL_COUNT(sharers));
-    tcase_add_test(group, slots_may_start_inside_a_page);
-    tcase_add_loop_test(group, a_chunk_must_lie_inside_the_pool, 0, OPAL_COUNT(forged));
+    tcase_add_loop_test(group, a_chunk_must_lie_inside_the_pool, 0, 2 * OPAL_COUNT(forged));
     tcase_add_loop_test(group, silent_links_are_not_polled_and_still_deliver, 0, 2);
     tcase_add_loop_test(group, a_busy_link_holds_back_no_quiet_one, 0, 2);
     tcase_add_test(group, a_burst_completes_on_a_link_that_was_idle);
