@@ -13,14 +13,15 @@ from runs import Run, Values
 from tables import Figures, against_aim, best_peer, markdown, ratio, section, time_text
 
 # Each workload's aim: our time over the best peer's, at most.
-WORKLOADS: dict[str, float | None] = {
-    "pingpong_8": None, "pingpong_64": None, "pingpong_1k": None,
-    "pingpong_64k": None, "pingpong_1m": None, "pingpong_16m": None,
-    "exchange_8": None, "exchange_8k": None, "exchange_256k": None, "exchange_4m": None,
-    "stream_8": None, "stream_4k": None, "stream_128k": None, "barrier": None,
+WORKLOADS = {
+    "pingpong_8": 0.7, "pingpong_64": 0.75, "pingpong_1k": 0.85,
+    "pingpong_64k": 0.85, "pingpong_1m": 0.7, "pingpong_16m": 0.9,
+    "exchange_8": 0.8, "exchange_8k": 0.9, "exchange_256k": 0.9, "exchange_4m": 1.0,
+    "stream_8": 0.5, "stream_4k": 0.9, "stream_128k": 0.9, "barrier": 0.8,
     "after_100us_8": 1.25, "after_1ms_8": 1.25, "after_1ms_256k": 1.0,
 }
-BATCHES = 5  # of a workload in one run
+THREAD_SAFE_AIMS = {"pingpong_8": 0.8, "exchange_8": 0.8, "stream_8": 0.6}
+BATCHES = 3  # of a workload, in each half of a run
 FEWEST = 5  # batches that make a median
 COLUMNS = ("", " before", " after")  # how the names of a batch's time and its two probes end
 
@@ -62,7 +63,7 @@ def placements(probes: list[float]) -> list[Placement]:
     return found
 
 
-def row(figures: Figures, workload: str, place: Placement) -> list[str]:
+def row(figures: Figures, workload: str, place: Placement, aim: float | None) -> list[str]:
     times, before, after = (figures.values("app", workload + column) for column in COLUMNS)
     here = {who: [time for time, *probes in zip(times[who], before[who], after[who])
                   if place.holds(*probes)] for who in times}
@@ -71,7 +72,7 @@ def row(figures: Figures, workload: str, place: Placement) -> list[str]:
         verdict = ["too few batches", ""]
     else:
         best = best_peer(medians)
-        verdict = [against_aim(ratio(medians.get(OURS), best), WORKLOADS[workload]),
+        verdict = [against_aim(ratio(medians.get(OURS), best), aim),
                    against_aim(ratio(medians.get(ADAPTER), best), None)]
     cells = ["too few" if who in times and who not in medians else time_text(medians.get(who))
              for who in figures.titles]
@@ -85,9 +86,10 @@ def table(figures: Figures, over: str, thread_safe: bool) -> str:
     if not probes:
         return ""
     places = placements(probes)
+    aims = {} if over != "sm" else THREAD_SAFE_AIMS if thread_safe else WORKLOADS
     lines = [["Workload", "Cores", *figures.titles.values(), "libopal over the best peer",
               "opal_mpirun over the best peer"],
-             *(row(figures, name, place) for name in workloads for place in places)]
+             *(row(figures, name, place, aims.get(name)) for name in workloads for place in places)]
     distances = " and ".join(f"{time_text(median(filter(place.holds, probes)))} when {place.name}"
                              for place in places)
     return section(f"Application workloads over {TRANSPORTS[over]}"

@@ -5,7 +5,8 @@
  *
  * Each batch prints `workload nanoseconds before after`. The last two are the nanoseconds that a
  * cache line took between the two cores just before and just after the batch. Virtual cores move,
- * and that time tells where they were, so that app.py compares only batches of one placement. */
+ * and that time tells where they were, so that app.py compares only batches of one placement. Each
+ * workload runs BATCHES times, and as often again after a try at moving the cores. */
 #define _POSIX_C_SOURCE 200809L
 #include "pair.h"
 
@@ -151,6 +152,24 @@ static double probe_placement(_Atomic uint64_t *line) {
     return (now() - start) / TRIPS / 2;
 }
 
+/* A hypervisor often wakes a sleeping core in another place. The ranks nap in turn, until a line's
+ * time has halved or doubled. */
+static void try_another_placement(_Atomic uint64_t *line) {
+    enum { NAPS = 16 };
+    double first = probe_placement(line);
+    bool moved = false;
+    for (int nap = 0; nap < NAPS && !moved; nap++) {
+        if (nap % 2 == rank)
+            nanosleep(&(struct timespec){.tv_nsec = nap % 4 < 2 ? 1000000 : 5000000}, NULL);
+        double ratio = probe_placement(line) / first;
+        moved = ratio > 2 || ratio < 0.5;
+        if (rank == 0)
+            put(&moved, sizeof moved);
+        else
+            get(&moved, sizeof moved);
+    }
+}
+
 static void *share_page(void) {
     char name[32] = "";
     int fd;
@@ -203,8 +222,11 @@ int main(int argc, char **argv) {
     require(out && in, "out of memory");
     _Atomic uint64_t *line = share_page();
     for (size_t w = 0; w < sizeof workloads / sizeof *workloads; w++)
-        if (chosen(workloads[w].name, arguments + 1))
+        if (chosen(workloads[w].name, arguments + 1)) {
             report(workloads[w], batches, line);
+            try_another_placement(line);
+            report(workloads[w], batches, line);
+        }
     barrier();
     leave();
     return EXIT_SUCCESS;

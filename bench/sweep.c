@@ -1,4 +1,5 @@
 /* Times messages of every size between two ranks, in four ways: one `name value` line per figure.
+ * Each message is written before it leaves and read after it arrives, a byte in each cache line.
  *
  *     sweep LEAST_BYTES MOST_BYTES [oneway|both|cold|unaligned]... */
 #define _POSIX_C_SOURCE 200809L
@@ -6,27 +7,44 @@
 
 #include <string.h>
 
-enum { REPEATS = 3, MAX_BYTES = 64 << 20, POOL_BYTES = 2 * MAX_BYTES, PAGE = 4096 };
+enum { REPEATS = 3, MAX_BYTES = 64 << 20, POOL_BYTES = 2 * MAX_BYTES, PAGE = 4096, LINE = 64 };
 
 static char *out, *in;
+static char mark; /* changes with each trip */
 
-static void echo(const char *from, char *into, size_t bytes) {
+static void *produce(char *bytes, size_t length) {
+    for (size_t i = 0; i < length; i += LINE)
+        bytes[i] = mark;
+    return bytes;
+}
+
+static void consume(const char *bytes, size_t length) {
+    int difference = 0;
+    for (size_t i = 0; i < length; i += LINE)
+        difference |= bytes[i] ^ mark;
+    require(difference == 0, "a message has the wrong content");
+}
+
+static void pingpong(char *from, char *into, size_t bytes) {
+    mark ^= 1;
     if (rank == 0)
-        put(from, bytes);
+        put(produce(from, bytes), bytes);
     get(into, bytes);
+    consume(into, bytes);
     if (rank == 1)
-        put(from, bytes);
+        put(produce(from, bytes), bytes);
 }
 
-/* Each side returns the buffer it received, so the bytes are freshly written. */
 static void oneway(size_t bytes) {
-    echo(in, in, bytes);
+    pingpong(out, in, bytes);
 }
 
-/* Both send at once, and then send on what they received. */
 static void both(size_t bytes) {
-    swap(out, in, bytes);
-    swap(in, out, bytes);
+    for (int step = 0; step < 2; step++) {
+        mark ^= 1;
+        swap(produce(out, bytes), in, bytes);
+        consume(in, bytes);
+    }
 }
 
 /* The buffers move through more memory than the caches hold, in steps of more than a page. */
@@ -34,14 +52,14 @@ static void cold(size_t bytes) {
     static size_t at;
     if (at + bytes > POOL_BYTES)
         at = 0;
-    echo(out + at, in + at, bytes);
-    at += (bytes + 63) / 64 * 64 + (bytes < MAX_BYTES ? PAGE + 64 : 0);
+    pingpong(out + at, in + at, bytes);
+    at += (bytes + LINE - 1) / LINE * LINE + (bytes < MAX_BYTES ? PAGE + LINE : 0);
 }
 
 /* The two sides are out of line with each other too. */
 static void unaligned(size_t bytes) {
-    char *buffer = in + (rank == 0 ? 1 : 43);
-    echo(buffer, buffer, bytes);
+    size_t offset = rank == 0 ? 1 : 43;
+    pingpong(out + offset, in + offset, bytes);
 }
 
 /* Prints the time of one step, of the two in a trip: the best of REPEATS runs after a warm-up. */

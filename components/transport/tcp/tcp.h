@@ -74,7 +74,7 @@ enum { TCP_BATCH_MAX = 32 << 10, TCP_BUFFER_SIZE = WIRE_MESSAGE_MAX + TCP_BATCH_
 /* Padding and a header of this size precede a body that leaves from the host's buffer. The kernel
  * often copies a write to the start of a page, and large buffers begin at or just after the start
  * of theirs. With a mere header between, its copy in or its copy out would suffer from 4K aliasing.
- */
+ * The padding halves the time of 64 KiB and of 16 MiB on a Zen 3. */
 enum { TCP_PREFIX = 128 };
 
 /* The bytes from `start` to `end` wait. A link holds a buffer only while some do. */
