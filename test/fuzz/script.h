@@ -36,7 +36,7 @@ static inline opal_context *create_context(void) {
     static const char *const settings[][2] = {{"transport", "self,sm"},
                                               {"transport_base_unexpected_limit", "16k"},
                                               {"transport_sm_process_vm", "false"},
-                                              {"transport_sm_pool_size", "64k"},
+                                              {"transport_sm_pool_size", "96k"},
                                               {"transport_base_close_timeout", "0s"},
                                               {"transport_base_verbose", "none"}};
     opal_context *context;

@@ -159,7 +159,8 @@ bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *by
 /* Pulls the last of the missing bytes. If that is forbidden after all, every fetch is asked for. */
 static bool pull(sm_link *link, fetch *job, size_t most) {
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
-    size_t from = job->back - job->front > most ? job->back - most : job->front;
+    size_t missing = job->front < job->back ? job->back - job->front : 0; /* the ends can cross */
+    size_t from = job->back - (missing < most ? missing : most);
     if (opal__sm_remote_read(link, (char *)transfer->data + from, sm_address_of(transfer) + from,
                              job->back - from)) {
         job->back = from;

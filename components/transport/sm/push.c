@@ -39,6 +39,7 @@ void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
     endpoint->on_offer += transfer->length;
     if (transfer->length > PART_MOST)
         opal__sm_slots_show(link);
+    /* A head start would only delay a pull. */
     if (!link->ahead && sm_is_pooled(link) && opal__list_empty(&link->pushes) &&
         transfer->length < endpoint->tuning->pull_least) {
         link->ahead = transfer;

@@ -99,7 +99,8 @@ static bool make_room(sm_link *link, size_t length) {
 }
 
 /* Where the bytes of the next record go, or NULL for want of room. A side whose messages are all
- * too long for a box would come to hold both, so it hands one back. */
+ * too long for a box would come to hold both, so it hands one back. Boxes that change hands take
+ * 40% off exchange_8 between cores that share no cache, against one for each direction. */
 OPAL_INLINE unsigned char *reserve(sm_link *link, size_t length) {
     sm_rings *rings = &link->rings;
     if (!sm_ring_fits(rings, length) && !make_room(link, length))
@@ -160,14 +161,17 @@ OPAL_INLINE opal_status sent(sm_link *link, size_t length, unsigned flags) {
     return OPAL_OK;
 }
 
-/* Whether an eager message goes through the pool. A ring holds only a few long ones, and its lines
- * are still in the reader's cache when they are written again. A link whose ring has never gone
- * round is not worth making a pool for. */
+/* Whether an eager message goes through the pool. A ring holds only a few long ones, and there they
+ * cannot lie in line with their source. The pool takes a sixth to a quarter off a stream of 8 KiB,
+ * and 5% off exchange_8k. A link is worth a pool once its ring has gone round, and one that could
+ * not pass it tries again in each lap. */
 static bool takes_slot(sm_link *link, size_t length) {
     if (length < POOLED_LEAST)
         return false;
-    if (!link->pool_shown && link->rings.out_lap)
+    if (!link->pool_shown && link->rings.out_lap > link->pool_tried_in) {
+        link->pool_tried_in = link->rings.out_lap;
         opal__sm_slots_show(link);
+    }
     return opal__sm_slots_available(link, true);
 }
 
@@ -319,8 +323,7 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
 }
 
 /* A reader at the heels of a burst takes each line from the writer while that is still filling it.
- * Between cores that share no cache, this takes 5% off a stream of 8 bytes and 10% off one of 512.
- */
+ * The pause takes 15% off the thread-safe stream_8, and 10% off a stream of 512 bytes. */
 static void fall_behind(void) {
     for (int64_t until = opal__now() + BURST_LEAD; opal__now() < until;)
         continue;
@@ -355,12 +358,14 @@ void opal__sm_ring_receive(sm_link *link) {
     sm_rings *rings = &link->rings;
     link->used = true;
     uint64_t box = sm_box_peek(rings), word;
-    if (box && is_due(rings, box))
-        take_box(link, box);
-    else if ((word = sm_ring_peek(rings)))
+    if (box && is_due(rings, box)) {
+        if (take_box(link, box) && (uint16_t)box == SM_BOX_EMPTY && (word = sm_ring_peek(rings)))
+            take_records(link, word);
+    } else if ((word = sm_ring_peek(rings))) {
         take_records(link, word);
-    else if (box) /* [2] shows us every record that goes before it */
+    } else if (box) { /* [2] shows us every record that goes before it */
         opal__sm_link_break(link, "a damaged box");
+    }
 }
 
 /* Each step takes one record at least, so the bound only stops a peer that never ceases to write.

@@ -22,11 +22,10 @@ static void collect(sm_link *link) {
 
 /* One link holds at most half the pool, so that a peer that stops reading leaves some for others.
  * Eager messages leave half of it free, so that ended links never keep more than the other half.
- * The links that hold slots are asked in turn, a few each time, so that many of them cost no more.
- */
+ * The links that hold slots are asked in turn, a few each time, so that many cost no more. */
 bool opal__sm_slots_available(sm_link *link, bool eager) {
     sm_pool *pool = &link->endpoint->pool;
-    int half = pool->count / 2, reserved = eager ? pool->count - half : 0;
+    int half = (pool->count + 1) / 2, reserved = eager ? half : 0;
     if (!sm_is_pooled(link))
         return false;
     if (link->loan.slots.count && (link->loan.slots.count >= half || pool->free.count <= reserved))

@@ -38,9 +38,8 @@
       "The processor that the copies are chosen for; zen3 is for later ones too" OPAL_CHOICES(     \
           SM_TUNINGS))                                                                             \
     P(size, pool_size, "auto", 5,                                                                  \
-      "Shared memory for a worker's long messages, however many peers it has; auto is 2m, or a "   \
-      "share "                                                                                     \
-      "of 64m among more than 32 ranks on a machine" OPAL_RANGE("64k", "64m"))                     \
+      "Shared memory for a worker's messages of 2k or more, however many peers it has; auto is "   \
+      "2m, or a share of 64m among more than 32 ranks on a machine" OPAL_RANGE("64k", "64m"))      \
     P(bool, process_vm, "true", 5,                                                                 \
       "Use process_vm_readv and process_vm_writev where the system allows them: for a split or a " \
       "pull, to finish a receive while its sender is busy, and for puts and gets")
@@ -127,6 +126,7 @@ typedef struct sm_link {
     sm_loan loan;
     opal_segment *their_pool;
     bool pool_shown;
+    uint64_t pool_tried_in; /* the last lap of the ring in which an eager message tried that */
     sm_remote remote;
     uint64_t cookie;
 } sm_link;

@@ -2,7 +2,8 @@
 
 enum { AUTO, GENERIC, INTEL, ZEN, ZEN3 };
 
-/* The gains are of the time of bench/app_bench.c's workloads. "Far" cores share no cache.
+/* Gains here and elsewhere in sm are of the time of bench/app_bench.c's workloads, on a Zen 5
+ * unless another processor is named. "Far" cores share no cache.
  *
  * MOVSB writes a line without fetching it from the core that read it last. Against VECTORS that
  * halves pingpong_64k, exchange_256k and stream_4k between far cores of a Zen 5, and takes a tenth
@@ -26,7 +27,7 @@ static int detect(void) {
 #ifdef __x86_64__
     if (__builtin_cpu_is("intel"))
         return INTEL;
-    if (__builtin_cpu_is("amd"))
+    if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx2"))
         return __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h") ? ZEN : ZEN3;
 #endif
     return GENERIC;

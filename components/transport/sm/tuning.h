@@ -7,7 +7,7 @@
 #define SM_TUNINGS "auto,generic,intel,zen,zen3"
 
 typedef struct sm_tuning {
-    opal__copy_way copy; /* into and out of a pool */
+    opal__copy_way copy; /* into a pool, and of chunks out of one */
     opal__copy_way huge; /* out of one, when the buffers overflow the caches */
     size_t pull_least; /* the shortest message that a receiver which is sending too reads itself */
 } sm_tuning;

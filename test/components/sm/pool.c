@@ -78,8 +78,8 @@ START_TEST(no_byte_is_lent_twice_and_none_is_lost) {
 }
 END_TEST
 
-/* Slots go round, unless they are recycled. */
-START_TEST(a_recycled_slot_is_lent_next) {
+/* Slots go round, unless they are recycled. An end keeps just those with eager messages. */
+START_TEST(slots_come_back_in_their_order) {
     opal_context *context = test_context(NULL);
     opal__sm_pool_init(&pool);
     ck_assert(opal__sm_pool_open(&pool, context, (size_t)SLOTS * SM_SLOT_SIZE));
@@ -90,6 +90,11 @@ START_TEST(a_recycled_slot_is_lent_next) {
         opal__sm_loan_take(&pool, loans, place, i, false);
         (_i ? opal__sm_loan_recycle : opal__sm_loan_repay)(&pool, loans, i);
     }
+    for (uint32_t i = 0; i < 6; i++)
+        opal__sm_loan_take(&pool, loans, opal__sm_loan_place(&pool, loans, 0, SM_CHUNK_SIZE), i,
+                           i < 2);
+    opal__sm_loan_end(&pool, loans, true);
+    ck_assert_uint_eq(pool.free.count, SLOTS - 2);
     opal__sm_pool_close(&pool);
     opal_context_destroy(context);
 }
@@ -99,6 +104,6 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("pool");
     TCase *group = test_group(suite, "model");
     tcase_add_loop_test(group, no_byte_is_lent_twice_and_none_is_lost, 0, 6);
-    tcase_add_loop_test(group, a_recycled_slot_is_lent_next, 0, 2);
+    tcase_add_loop_test(group, slots_come_back_in_their_order, 0, 2);
     return suite;
 }

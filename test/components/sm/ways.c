@@ -90,6 +90,19 @@ START_TEST(a_tiny_request_never_needs_the_ring) {
 }
 END_TEST
 
+START_TEST(a_box_that_is_handed_back_delays_no_message) {
+    open_triangle("shmem", "mmap");
+    while (sm_boxes_held(&link_of(0, 1)->rings) < 2)
+        transfer(1, 0, 8);
+    opal_request receive;
+    ASSERT_OK(opal_irecv(workers[1], with(0), in[1], 100, &receive));
+    ASSERT_OK(opal_send(workers[0], with(1), out[0], 100));
+    poll_once(1);
+    ASSERT_OK(receive.status);
+    rig_close();
+}
+END_TEST
+
 /* Worker 0 is a message ahead, as one of two that exchange without a pause soon is. */
 START_TEST(a_line_carries_two_messages_at_a_time) {
     open_triangle("shmem", "mmap");
@@ -201,6 +214,7 @@ static const struct {
              {"transport_sm_tuning", "intel", LONG - 1, true, 0},
              {"transport_sm_tuning", "intel", LONG, false, 0},
              {"transport_sm_tuning", "zen3", LONG, true, 0},
+             {"transport_sm_bulk", "auto", LONG, true, LONG},
              {"transport_sm_bulk", "pipeline", LONG, true, 0},
              {"transport_sm_bulk", "split", LONG, false, LONG / 2}};
 
@@ -208,6 +222,9 @@ static const struct {
 START_TEST(the_way_follows_from_settings_and_traffic) {
     if (!open_for_pulls("the choice of a way", rules[_i].setting, rules[_i].value))
         return;
+    static const sm_tuning pulls = {.pull_least = LONG};
+    if (strcmp(rules[_i].setting, "transport_sm_bulk") == 0)
+        link_of(1, 0)->endpoint->tuning = &pulls;
     size_t length = rules[_i].length;
     opal_request sends[2] = {0}, receives[2] = {0};
     ASSERT_OK(opal_isend(workers[0], with(1), out[0], length, &sends[0]));
@@ -250,6 +267,23 @@ START_TEST(only_a_silent_sender_is_pulled_from) {
 }
 END_TEST
 
+/* The receiver has not seen the link's end, so only the cookie tells it that the bytes are stale.
+ */
+START_TEST(a_pull_after_the_end_completes_nothing) {
+    if (!open_for_pulls("a late pull", "shmem", "mmap"))
+        return;
+    opal_request send, receive;
+    ASSERT_OK(opal_isend(workers[0], with(1), out[0], 100000, &send));
+    ASSERT_OK(opal_probe(workers[1], with(0), OPAL_FOREVER, NULL, NULL));
+    ASSERT_OK(opal_irecv(workers[1], with(0), in[1], 100000, &receive));
+    ASSERT_OK(opal_worker_disconnect(workers[0], 1));
+    while (!pulled)
+        poll_once(1);
+    ck_assert_int_eq(finish(&receive), OPAL_ERR_PEER_GONE);
+    rig_close();
+}
+END_TEST
+
 /* Otherwise a peer that has gone would make later receives look like halves of an exchange. */
 START_TEST(an_ended_link_has_nothing_on_offer) {
     open_triangle("shmem", "mmap");
@@ -267,12 +301,14 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("ways");
     TCase *group = test_group(suite, "triangle");
     tcase_add_loop_test(group, a_tiny_request_never_needs_the_ring, 0, 2);
+    tcase_add_test(group, a_box_that_is_handed_back_delays_no_message);
     tcase_add_test(group, a_line_carries_two_messages_at_a_time);
     tcase_add_loop_test(group, boxes_ring_and_pool_keep_one_order, 0, 6);
     tcase_add_test(group, pooled_messages_outlast_their_link);
     tcase_add_loop_test(group, an_ended_link_keeps_no_slot_that_nobody_reads, 0, 2);
     tcase_add_loop_test(group, the_way_follows_from_settings_and_traffic, 0, OPAL_COUNT(rules));
     tcase_add_test(group, only_a_silent_sender_is_pulled_from);
+    tcase_add_test(group, a_pull_after_the_end_completes_nothing);
     tcase_add_test(group, an_ended_link_has_nothing_on_offer);
     return suite;
 }
