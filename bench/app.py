@@ -23,6 +23,7 @@ WORKLOADS = {
 THREAD_SAFE_AIMS = {"pingpong_8": 0.8, "exchange_8": 0.8, "stream_8": 0.6}
 BATCHES = 3  # of a workload, in each half of a run
 FEWEST = 5  # batches that make a median
+NEAR_MOST = 130  # nanoseconds; within one cache a line takes 30 to 110, by the cores and their load
 COLUMNS = ("", " before", " after")  # how the names of a batch's time and its two probes end
 
 
@@ -53,9 +54,9 @@ def plan(entrant: Contestant, group: str, options: argparse.Namespace) -> Run | 
 
 
 def placements(probes: list[float]) -> list[Placement]:
-    """Near is up to twice the time of the fastest probes. Far counts if over a tenth were slower,
-    and leaves out the slowest, which were interrupted."""
-    border = 2 * sorted(probes)[len(probes) // 50]
+    """Near is up to twice the time of the fastest probes, and at least NEAR_MOST. Far counts if
+    over a tenth were slower, and leaves out the slowest, which were interrupted."""
+    border = max(2 * sorted(probes)[len(probes) // 50], NEAR_MOST)
     slower = [probe for probe in probes if probe >= border]
     found = [Placement("near", 0, border)]
     if len(slower) > len(probes) / 10:

@@ -153,7 +153,7 @@ static double probe_placement(_Atomic uint64_t *line) {
 }
 
 /* A hypervisor often wakes a sleeping core in another place. The ranks nap in turn, until a line's
- * time has halved or doubled. */
+ * time has changed by more than it does within one cache. */
 static void try_another_placement(_Atomic uint64_t *line) {
     enum { NAPS = 16 };
     double first = probe_placement(line);
@@ -162,7 +162,7 @@ static void try_another_placement(_Atomic uint64_t *line) {
         if (nap % 2 == rank)
             nanosleep(&(struct timespec){.tv_nsec = nap % 4 < 2 ? 1000000 : 5000000}, NULL);
         double ratio = probe_placement(line) / first;
-        moved = ratio > 2 || ratio < 0.5;
+        moved = ratio > 2.5 || ratio < 0.4;
         if (rank == 0)
             put(&moved, sizeof moved);
         else
