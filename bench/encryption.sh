@@ -1,6 +1,6 @@
 #!/bin/bash
-# Prints the table of docs/performance.md: what encryption costs a tcp link between two network
-# namespaces, which it makes. `make bench-encryption` runs it. Usage: encryption.sh PROGRAM
+# Prints what encryption costs a tcp link between two network namespaces, which it makes.
+# `make bench-encryption` runs it. Usage: encryption.sh PROGRAM
 #
 #   ROUNDS       how often the program and `openssl speed` take turns; 7 by default
 #   CONGESTION   the links' congestion control, such as cubic; the system's by default
