@@ -28,7 +28,7 @@ typedef struct sm_slots {
 typedef struct sm_loan {
     opal__list in_loans;
     sm_slots slots;
-    uint32_t filled; /* the bytes in use of the last, in whole lines */
+    uint32_t filled; /* how much of the last slot is in use, rounded up to whole cache lines */
 } sm_loan;
 
 typedef struct sm_pool {

@@ -1,14 +1,13 @@
-/* Sending and receiving records: through the boxes and the rings, or the socket until they exist.
- */
+/* Sending and receiving records: through boxes and rings, or the socket until those exist. */
 #include "components/transport/sm/sm.h"
 
 #include "opal/util/clock.h"
 
 enum {
-    POOLED_LEAST = 2048,
-    BATCH = 256,     /* records in one progress */
-    BURST_LEAST = 3, /* records in a row */
-    BURST_LEAD = 200 /* nanoseconds */
+    POOLED_LEAST = 2048, /* bytes of an eager message */
+    BATCH = 256,         /* records in one progress */
+    BURST_LEAST = 3,     /* records in a row */
+    BURST_LEAD = 200     /* nanoseconds */
 };
 
 /* Without a segment the link polls memory of its own, in which nothing ever comes or fits. That
@@ -18,7 +17,6 @@ void opal__sm_rings_init(sm_link *link) {
     if (!link->segment) {
         rings->in = rings->out = rings->out_end = (unsigned char *)&link->nothing;
         rings->their_box = (sm_box *)(void *)&link->nothing;
-        rings->box_label = UINT32_MAX;
         rings->ours = &link->endpoint->nobody[0];
         rings->theirs = &link->endpoint->nobody[1];
         return;
@@ -162,7 +160,7 @@ OPAL_INLINE opal_status sent(sm_link *link, size_t length, unsigned flags) {
 }
 
 /* Whether an eager message goes through the pool. A ring holds only a few long ones, and there they
- * cannot lie in line with their source. The pool takes a sixth to a quarter off a stream of 8 KiB,
+ * cannot have their source's alignment. The pool takes a sixth to a quarter off a stream of 8 KiB,
  * and 5% off exchange_8k. A link is worth a pool once its ring has gone round, and one that could
  * not pass it tries again in each lap. */
 static bool takes_slot(sm_link *link, size_t length) {

@@ -7,7 +7,7 @@ enum { AUTO, GENERIC, INTEL, ZEN, ZEN3 };
  *
  * MOVSB writes a line without fetching it from the core that read it last. Against VECTORS that
  * halves pingpong_64k, exchange_256k and stream_4k between far cores of a Zen 5, and takes a tenth
- * off between near ones. Processors before Zen 3 have no fast form of the instruction.
+ * off between near ones. AMD's processors before Zen 3 have no fast form of the instruction.
  *
  * VECTORS_AHEAD hides a part of that fetch, and takes a third off stream_4k between far cores. It
  * was tuned on Xeons, and costs up to a sixth on a Zen 3.
