@@ -65,7 +65,7 @@ static void table_open(table *self, opal_worker *worker) {
     self->remotes = calloc(self->size, sizeof(opal_remote *));
     check(keys && self->remotes ? OPAL_OK : OPAL_FAIL_MEMORY());
     check(opal_region_key(self->region, OPAL_KEY_READ | OPAL_KEY_WRITE, &keys[self->rank]));
-    check(opal_group_allgather(self->group, &keys[self->rank], sizeof(opal_key), keys, NULL));
+    check(opal_group_allgather(self->group, &keys[self->rank], keys, sizeof(opal_key), NULL));
     for (size_t rank = 0; rank < self->size; rank++)
         check(opal_remote_open(worker, &keys[rank], OPAL_FOREVER, &self->remotes[rank]));
     free(keys);

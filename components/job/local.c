@@ -117,7 +117,7 @@ static opal_status name_join(opal_member *member) {
     opal__launch_request request = request_of(member, OPAL_LAUNCH_COUNT, 0);
     opal_status status = OPAL_OK;
     if (!is_first_join(request.job) && !(status = ask(request, NULL, 0, &fd)) &&
-        !(status = opal_workers_await_fd(fd, OPAL_FOREVER)))
+        !(status = opal_workers_wait_fd(fd, OPAL_FOREVER)))
         status = read_reply(fd, &reply, &file);
     if (fd >= 0)
         close(fd);
@@ -146,7 +146,7 @@ static opal_status exchange(opal_member *member, const void *address, size_t len
                              : ask(request_of(member, OPAL_LAUNCH_CANNOT_JOIN, 0),
                                    opal_last_error(), strlen(opal_last_error()), &fd);
     /* The reply also shows that this join has been counted, before the next one can be. */
-    if (!status && !(status = opal_workers_await_fd(fd, OPAL_FOREVER)) &&
+    if (!status && !(status = opal_workers_wait_fd(fd, OPAL_FOREVER)) &&
         !(status = read_reply(fd, &reply, &file)))
         status = take_table(member, reply.file_size, file, fd);
     if (file >= 0)

@@ -76,7 +76,7 @@ static void dispose(side *self, opal_am_body *body) {
     size_t capacity = take_length();
     opal_request *request = capacity ? new_request(self, capacity, &buffer) : NULL;
     if (request)
-        opal_am_receive(body, buffer, capacity, request);
+        opal_am_recv(body, buffer, capacity, request);
     else
         opal_am_decline(body);
 }
@@ -144,7 +144,7 @@ static void start(side *self, uint64_t kind) {
         opal_group_allreduce(group, buffer, buffer, length / 4,
                              (opal_reduction){.type = OPAL_TYPE_INT32}, request);
     else if (kind == 5)
-        opal_group_allgather(group, (char *)buffer + length * !peer_of(self), length, buffer,
+        opal_group_allgather(group, (char *)buffer + length * !peer_of(self), buffer, length,
                              request);
     else
         opal_group_broadcast(group, (int)(other % 2), buffer, length, request);

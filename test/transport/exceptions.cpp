@@ -129,7 +129,7 @@ void try_all(opal_context *context, unsigned flags) {
         [] { opal_ssend(worker, at(0, 2), nullptr, 0); },
         [] { opal_probe(worker, at(0, 1), OPAL_FOREVER, nullptr, nullptr); },
         [&] { opal_queue_take(queue, &completion, 1, OPAL_FOREVER, &taken); },
-        [&] { opal_region_wait(region, 1, &signals, OPAL_FOREVER); }};
+        [&] { opal_region_wait(region, 1, OPAL_FOREVER, &signals); }};
     for (const auto &wait : waits) {
         try_in(make_requests_due, wait);
         try_in([] { make_handlers_due(1); }, wait);

@@ -277,7 +277,7 @@ static opal_region *exchange_regions(void) {
     check(opal_region_create(bench.worker, MAX_BYTES, &address, &region));
     exposed = address;
     check(opal_region_key(region, OPAL_KEY_READ | OPAL_KEY_WRITE, &keys[bench.rank]));
-    check(opal_group_allgather(group, &keys[bench.rank], sizeof *keys, keys, NULL));
+    check(opal_group_allgather(group, &keys[bench.rank], keys, sizeof *keys, NULL));
     check(opal_remote_open(bench.worker, &keys[bench.peer], OPAL_FOREVER, &remote));
     return region;
 }

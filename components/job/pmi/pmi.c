@@ -133,7 +133,7 @@ static opal_status gather(opal_member *member, uint32_t join, const char *host) 
 static opal_status await_others(const opal_member *member, opal__pmi_session *session) {
     opal_status status = opal__pmi_barrier_in(session);
     if (!status && opal__time_left(session->deadline) > OPAL_JOB_PATIENCE &&
-        opal_workers_await_fd(session->fd, OPAL_JOB_PATIENCE) == OPAL_ERR_TIMEOUT)
+        opal_workers_wait_fd(session->fd, OPAL_JOB_PATIENCE) == OPAL_ERR_TIMEOUT)
         opal__job_warn_of_wait(member);
     return status ? status : opal__pmi_barrier_out(session);
 }

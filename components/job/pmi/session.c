@@ -36,7 +36,7 @@ static opal_status send_line(int fd, const char *line) {
 static opal_status receive_more(opal__pmi_session *session) {
     /* A launcher that never stops talking must not outlast the deadline either. */
     int64_t left = opal__time_left(session->deadline);
-    opal_status status = left > 0 ? opal_workers_await_fd(session->fd, left) : OPAL_ERR_TIMEOUT;
+    opal_status status = left > 0 ? opal_workers_wait_fd(session->fd, left) : OPAL_ERR_TIMEOUT;
     if (status == OPAL_ERR_TIMEOUT)
         return OPAL_FAIL(status, "the PMI launcher has not answered within job_pmi_timeout");
     if (status)

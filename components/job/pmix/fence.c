@@ -34,7 +34,7 @@ static opal_status watch_fence(const opal_member *member, const fence *waiting, 
     int64_t warn_at = opal__deadline(OPAL_JOB_PATIENCE);
     for (int64_t pause = OPAL_MILLISECONDS(250);;) {
         int64_t left = opal__time_left(deadline);
-        opal_status status = opal_workers_await_fd(waiting->done, pause < left ? pause : left);
+        opal_status status = opal_workers_wait_fd(waiting->done, pause < left ? pause : left);
         if (status != OPAL_ERR_TIMEOUT)
             return status;
         /* A rank may also end just after the fence, which has had one more pause to complete. */

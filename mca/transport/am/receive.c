@@ -26,7 +26,8 @@ struct opal_am_body {
 
 typedef opal_am_body arrival;
 
-_Static_assert(sizeof(arrival) + 2 * (size_t)ALIGNMENT + OPAL_KEY_SIZE <= OPAL_MESSAGE_COST,
+_Static_assert(sizeof(arrival) + 2 * (size_t)ALIGNMENT + OPAL_TRANSFER_KEY_SIZE <=
+                   OPAL_MESSAGE_COST,
                "a window bounds the memory");
 
 static arrival *arrival_at(opal__list *node) {
@@ -38,7 +39,8 @@ OPAL_INLINE size_t aligned(size_t length) {
 }
 
 OPAL_INLINE size_t size_for(size_t header_length, size_t length, uint64_t offer) {
-    return sizeof(arrival) + aligned(header_length) + aligned(offer ? OPAL_KEY_SIZE : length);
+    return sizeof(arrival) + aligned(header_length) +
+           aligned(offer ? OPAL_TRANSFER_KEY_SIZE : length);
 }
 
 OPAL_INLINE size_t size_of(const arrival *message) {
@@ -88,7 +90,8 @@ OPAL_INLINE bool keep(opal__peer *peer, uint64_t header, const void *prefix, con
     message->id = (uint16_t)header;
     message->header_length = (uint8_t)header_length;
     opal__copy(message->bytes, prefix, header_length);
-    opal__copy(message->bytes + aligned(header_length), rest, offer ? OPAL_KEY_SIZE : length);
+    opal__copy(message->bytes + aligned(header_length), rest,
+               offer ? OPAL_TRANSFER_KEY_SIZE : length);
     peer->worker->callbacks.others_due = true;
     peer->messages_received++;
     peer->bytes_received += header_length + length;
@@ -182,8 +185,7 @@ static opal_status receive(arrival *body, opal__request *request) {
     return OPAL_OK;
 }
 
-opal_status opal_am_receive(opal_am_body *body, void *buffer, size_t capacity,
-                            opal_request *public) {
+opal_status opal_am_recv(opal_am_body *body, void *buffer, size_t capacity, opal_request *public) {
     opal_request storage;
     opal_request *place = public ? public : &storage;
     if (!body)

@@ -49,7 +49,7 @@ void opal__allgather_plan(opal__call *call, const void *own, size_t length, void
     call->count = length;
 }
 
-opal_status opal_group_allgather(opal_group *group, const void *own, size_t length, void *all,
+opal_status opal_group_allgather(opal_group *group, const void *own, void *all, size_t length,
                                  opal_request *request) {
     if (!group)
         return opal__call_lacks_group(request);

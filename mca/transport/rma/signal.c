@@ -101,7 +101,7 @@ static opal_status await(opal_region *region, signal_wait *self, int64_t timeout
                   : failed(self, opal__peer_explain(worker, self->from.peer, self->failure));
 }
 
-opal_status opal_region_wait(opal_region *region, int peer, uint64_t *signals, int64_t timeout) {
+opal_status opal_region_wait(opal_region *region, int peer, int64_t timeout, uint64_t *signals) {
     if (!region || !signals)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the region, or the count of its signals, is NULL");
     opal_worker *worker = region->worker;

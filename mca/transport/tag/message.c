@@ -45,7 +45,7 @@ void opal__message_keep(opal__peer *peer, uint64_t header, size_t length, uint64
     message->window = window;
     message->length = length;
     message->offer = offer;
-    opal__copy(opal__message_bytes(message), bytes, offer ? OPAL_KEY_SIZE : length);
+    opal__copy(opal__message_bytes(message), bytes, offer ? OPAL_TRANSFER_KEY_SIZE : length);
     if (offer)
         opal__map_add(&opal__tag_peer_of(peer)->their_offers, &message->by_id, offer);
     opal_envelope envelope = opal__header_envelope(peer->link.peer, header);

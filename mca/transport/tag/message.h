@@ -18,7 +18,7 @@ struct opal_message {
     union {
         unsigned char bytes[OPAL_SMALL_MESSAGE];
         struct {
-            unsigned char key[OPAL_KEY_SIZE];
+            unsigned char key[OPAL_TRANSFER_KEY_SIZE];
             opal__map_node by_id; /* while it is unexpected */
         };
     };

@@ -102,9 +102,9 @@ static void visit_workers(void (*visit)(opal_worker *, pass *), pass *state) {
     unlock_workers();
 }
 
-opal_status opal_workers_await_fd(int fd, int64_t timeout) {
+opal_status opal_workers_wait_fd(int fd, int64_t timeout) {
     if (fd < 0)
-        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_workers_await_fd got the descriptor %d", fd);
+        return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_workers_wait_fd got the descriptor %d", fd);
     int64_t deadline = opal__deadline(timeout);
     opal_status status = opal__poller_await_first(&fd, 1, 0);
     if (status != OPAL_AGAIN)

@@ -1,4 +1,4 @@
-/* The list of the process's workers, for opal_workers_await_fd(). Neither call needs the lock. */
+/* The list of the process's workers, for opal_workers_wait_fd(). Neither call needs the lock. */
 #ifndef OPAL_MCA_TRANSPORT_WAIT_ALL_WORKERS_H
 #define OPAL_MCA_TRANSPORT_WAIT_ALL_WORKERS_H
 

@@ -30,7 +30,7 @@ typedef struct opal__progress {
     uint64_t activity_noted;
     int64_t active_tick; /* when that was last found to have risen */
     bool armed;          /* since the last epoll */
-    bool moved_unseen;   /* in the opal_workers_await_fd() that is under way */
+    bool moved_unseen;   /* in the opal_workers_wait_fd() that is under way */
 } opal__progress;
 
 typedef struct opal__idle {

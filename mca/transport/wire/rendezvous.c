@@ -77,7 +77,7 @@ opal_status opal__offer_send(opal__peer *peer, opal__request *request, uint64_t 
     unsigned char offer[OPAL_OFFER_SIZE + UINT8_MAX];
     opal__put64(offer, transfer->id);
     opal__put64(offer + 8, transfer->length);
-    memcpy(offer + 16, transfer->key, OPAL_KEY_SIZE);
+    memcpy(offer + 16, transfer->key, OPAL_TRANSFER_KEY_SIZE);
     if (request->is.prefix)
         memcpy(offer + OPAL_OFFER_SIZE, request->block, request->is.prefix);
     opal_status answer =
@@ -170,7 +170,7 @@ void opal__offer_accept(opal__peer *peer, opal__request *request, uint64_t id, c
     opal_transfer *transfer = transfer_of(request);
     *transfer =
         (opal_transfer){.id = id, .length = length < request->length ? length : request->length};
-    memcpy(transfer->key, key, OPAL_KEY_SIZE);
+    memcpy(transfer->key, key, OPAL_TRANSFER_KEY_SIZE);
     request->is.outcome = length <= request->length ? OPAL_OK : OPAL_ERR_TRUNCATED;
     opal__request_date(request);
     opal__request_enter(request, OPAL__MATCHED, &peer->wire.rendezvous.matched);

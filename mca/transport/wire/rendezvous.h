@@ -7,7 +7,7 @@
 #include "mca/transport/core/request.h"
 #include "mca/transport/wire/kinds.h"
 
-enum { OPAL_OFFER_SIZE = 16 + OPAL_KEY_SIZE /* without its prefix */ };
+enum { OPAL_OFFER_SIZE = 16 + OPAL_TRANSFER_KEY_SIZE /* without its prefix */ };
 
 void opal__rendezvous_init(opal__peer *peer);
 void opal__rendezvous_fail(opal__peer *peer, opal_status failure);

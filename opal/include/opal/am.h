@@ -30,7 +30,7 @@ typedef struct opal_am_message {
 } opal_am_message;
 
 /** Handles a message, and may make any call on the worker but opal_worker_destroy(). It returns
- *  OPAL_PENDING to keep `long_body` for a later opal_am_receive() or opal_am_decline(), and
+ *  OPAL_PENDING to keep `long_body` for a later opal_am_recv() or opal_am_decline(), and
  *  otherwise OPAL_OK; no status goes to the sender. A long body that it has neither received nor
  *  kept is declined. */
 typedef opal_status opal_am_fn(void *arg, const opal_am_message *message);
@@ -55,8 +55,8 @@ OPAL_API opal_status opal_am_send(opal_worker *worker, int peer, int id, const v
 
 /** Moves a long body straight into `buffer`, and uses the handle up unless an argument is bad. With
  *  a NULL `request` the call waits. A short `capacity` gives OPAL_ERR_TRUNCATED. */
-OPAL_API opal_status opal_am_receive(opal_am_body *body, void *buffer, size_t capacity,
-                                     opal_request *request);
+OPAL_API opal_status opal_am_recv(opal_am_body *body, void *buffer, size_t capacity,
+                                  opal_request *request);
 
 /** Uses the handle up, and has the send end with OPAL_DECLINED. Accepts NULL. */
 OPAL_API void opal_am_decline(opal_am_body *body);

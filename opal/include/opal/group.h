@@ -64,8 +64,8 @@ OPAL_API opal_status opal_group_broadcast(opal_group *group, int root, void *buf
 
 /** Fills `all` with each member's `length` bytes, in the order of the ranks. `own` may be the
  *  caller's place in `all`. */
-OPAL_API opal_status opal_group_allgather(opal_group *group, const void *own, size_t length,
-                                          void *all, opal_request *request);
+OPAL_API opal_status opal_group_allgather(opal_group *group, const void *own, void *all,
+                                          size_t length, opal_request *request);
 
 typedef enum opal_type {
     OPAL_TYPE_INT8,

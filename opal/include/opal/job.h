@@ -11,7 +11,7 @@ typedef struct opal_job opal_job;
 /** Joins the job that this process was started in: that of the innermost launcher, or a job of one.
  *  `flags` is 0 or OPAL_WORKER_THREAD_SAFE. It returns when every rank has joined. If one ends
  *  before it has, the join fails: at once where the launcher tells, and else after a time-out.
- *  Meanwhile it moves the messages of the process's other workers, as opal_workers_await_fd() does.
+ *  Meanwhile it moves the messages of the process's other workers, as opal_workers_wait_fd() does.
  *  The caller owns the job, which keeps the context alive.
  *
  *  A process may join many times, in turn or side by side, and gets a new worker each time. The

@@ -41,7 +41,7 @@ typedef struct opal_job_ops {
     /** Publishes the worker's address, and returns once every rank has. It must fail, not wait, if
      *  one never will. `address` is NULL if this rank has no worker, for the reason in
      *  opal_last_error(): the others should then learn of it, and the result is ignored. It should
-     *  wait in opal_workers_await_fd(), since a rank may need this one's other workers first. */
+     *  wait in opal_workers_wait_fd(), since a rank may need this one's other workers first. */
     opal_status (*exchange)(opal_member *member, const void *address, size_t length);
     /** Gives another rank's address, which stays valid until the next call on this member. It must
      *  not wait: see opal_lookup_fn. */

@@ -44,8 +44,8 @@ OPAL_API opal_status opal_region_key(const opal_region *region, unsigned rights,
  *  peers, and stores their number. What they wrote can then be read. The wait fails once `peer` has
  *  gone, or with OPAL_ANY_PEER once all have, and with OPAL_ERR_NOT_FOUND if the region is
  *  destroyed. From the first call on, a signal also ends a sleep on opal_worker_fd(). */
-OPAL_API opal_status opal_region_wait(opal_region *region, int peer, uint64_t *signals,
-                                      int64_t timeout);
+OPAL_API opal_status opal_region_wait(opal_region *region, int peer, int64_t timeout,
+                                      uint64_t *signals);
 
 /* ---- Its peers ---- */
 

@@ -20,7 +20,7 @@ enum {
     OPAL_GREETING_SIZE = 40,
     OPAL_ANSWER_SIZE = 16,
     OPAL_LINK_SECRET_SIZE = 32,
-    OPAL_KEY_SIZE = 16,
+    OPAL_TRANSFER_KEY_SIZE = 16,
     OPAL_EAGER_LEAST = 64,  /**< no eager limit is lower */
     OPAL_SEND_LEAST = 8448, /**< `send` takes this much, whatever the eager limit */
     OPAL_EXPOSURE_KEY_MAX = 4096
@@ -72,10 +72,11 @@ typedef struct opal_transfer {
     uint64_t id;   /**< the same on both sides; never used twice by one sender */
     void *data;    /**< on the sender, only to be read; NULL if it lies in pieces */
     size_t length; /**< the receiver's is never 0, and is less than the sender's if it truncates */
-    unsigned char key[OPAL_KEY_SIZE]; /**< what `offer` wrote; a peer's bytes to the receiver */
-    uint64_t scratch[8];              /**< the transport's; zero at first */
-    const opal_piece *piece;          /**< opal_transfer_at()'s: the piece that it gave last */
-    size_t piece_offset;              /**< and where that starts in the transfer */
+    unsigned char
+        key[OPAL_TRANSFER_KEY_SIZE]; /**< what `offer` wrote; a peer's bytes to the receiver */
+    uint64_t scratch[8];             /**< the transport's; zero at first */
+    const opal_piece *piece;         /**< opal_transfer_at()'s: the piece that it gave last */
+    size_t piece_offset;             /**< and where that starts in the transfer */
 } opal_transfer;
 
 /** The bytes of a transfer that lie together from `offset` on, which is below its length. It takes

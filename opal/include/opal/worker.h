@@ -60,7 +60,7 @@ enum {
 };
 
 /** Gives the address of a peer that is needed for the first time. The bytes need stay valid only
- *  until the next lookup. It runs inside a call on the worker or in opal_workers_await_fd(), and
+ *  until the next lookup. It runs inside a call on the worker or in opal_workers_wait_fd(), and
  *  must make neither. Instead of waiting it can return OPAL_PENDING, and is then asked again at
  *  intervals of 50 us to 50 ms. After any other failure the peer has gone. */
 typedef opal_status opal_lookup_fn(void *arg, int peer, const void **address, size_t *length);
@@ -296,7 +296,7 @@ OPAL_API void opal_worker_resume(opal_worker *worker);
 /** Waits until a descriptor of the host's is readable, or returns OPAL_ERR_TIMEOUT. Meanwhile it
  *  moves the messages of the process's thread-safe workers, and of those that this thread was the
  *  last to create or call. It runs no callbacks. Windows lacks it. */
-OPAL_API opal_status opal_workers_await_fd(int fd, int64_t timeout);
+OPAL_API opal_status opal_workers_wait_fd(int fd, int64_t timeout);
 
 /* ---- Peers ---- */
 

@@ -110,7 +110,7 @@ static void put_is_complete_only_in_the_owners_memory(void) {
         rank_tell(HOLDER);
         AT(rank_hear_idle(HOLDER));
         uint64_t signals = 0;
-        CHECK_OK(opal_region_wait(region, HOLDER, &signals, OPAL_FOREVER));
+        CHECK_OK(opal_region_wait(region, HOLDER, OPAL_FOREVER, &signals));
         AT(pattern_check(memory, SIZE, 2));
     } else {
         opal_request first, second;

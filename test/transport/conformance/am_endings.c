@@ -82,7 +82,7 @@ static void am_is_cancelled_until_it_has_left(void) {
     CHECK_OK(opal_am_register(me.worker, 2, keep, NULL));
     AT(await_count(&letters_taken, COUNT));
     parcel *in = parcel_create(LARGE);
-    CHECK_OK(opal_am_receive(kept, in->data, LARGE, &in->request));
+    CHECK_OK(opal_am_recv(kept, in->data, LARGE, &in->request));
     AT(parcel_expect(in, at(me.previous, 2), LARGE, 1));
     AT(parcel_end(offered, OPAL_OK));
     for (int i = 0; i < COUNT; i++)
@@ -144,7 +144,7 @@ static void am_death_fails_sends_and_receives(void) {
         free(queued[i]);
     AT(parcel_end(first, OPAL_ERR_PEER_GONE));
     AT(parcel_end(letter_start(1, (letter){0}), OPAL_ERR_PEER_GONE));
-    CHECK_STATUS(opal_am_receive(kept, &(char){0}, 1, NULL), OPAL_ERR_PEER_GONE);
+    CHECK_STATUS(opal_am_recv(kept, &(char){0}, 1, NULL), OPAL_ERR_PEER_GONE);
     opal_am_decline(other);
     CHECK_STATUS(flush(OPAL_FOREVER), OPAL_ERR_PEER_GONE);
     CHECK_CONTAINS(opal_last_error(), "2 active messages that callbacks have sent were lost");
@@ -235,7 +235,7 @@ static void make_every_call(void) {
     CHECK_STATUS(letter_send(me.next, (letter){0}), OPAL_ERR_STATE);
     CHECK_STATUS(opal_am_send(me.worker, me.next, 1, NULL, 0, NULL, 0, &request), OPAL_ERR_STATE);
     CHECK_EQUAL(request.status, OPAL_ERR_STATE);
-    CHECK_STATUS(opal_am_receive(kept, NULL, 0, NULL), OPAL_ERR_STATE);
+    CHECK_STATUS(opal_am_recv(kept, NULL, 0, NULL), OPAL_ERR_STATE);
     opal_am_decline(kept);
 }
 
@@ -253,7 +253,7 @@ static void am_forked_child_is_refused(void) {
     CHECK_OK(opal_am_register(me.worker, 1, fork_and_take, NULL));
     AT(await_count(&handled, 4));
     parcel *in = parcel_create(LARGE);
-    CHECK_OK(opal_am_receive(kept, in->data, LARGE, &in->request));
+    CHECK_OK(opal_am_recv(kept, in->data, LARGE, &in->request));
     AT(parcel_expect(in, at(me.previous, 2), LARGE, 1));
     AT(parcel_end(out[0], OPAL_OK));
     AT(parcel_end(out[1], OPAL_OK));
@@ -303,7 +303,7 @@ static void ask_in_turn(int number) {
         } else {
             parcel *out = letter_start(me.next, sent), *in = parcel_create(sent.length);
             AT(await_count(&streams[number].kept_count, turn / 8 + 1));
-            CHECK_OK(opal_am_receive(streams[number].kept, in->data, in->size, &in->request));
+            CHECK_OK(opal_am_recv(streams[number].kept, in->data, in->size, &in->request));
             AT(parcel_expect(in, at(me.previous, number), sent.length, sent.key + 1));
             AT(parcel_end(out, OPAL_OK));
         }

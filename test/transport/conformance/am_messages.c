@@ -150,7 +150,7 @@ static letter letter_with_fate(int fate) {
 
 static void truncate_body(const opal_am_message *message, size_t capacity) {
     parcel *in = parcel_create(capacity);
-    CHECK_OK(opal_am_receive(message->long_body, in->data, capacity, &in->request));
+    CHECK_OK(opal_am_recv(message->long_body, in->data, capacity, &in->request));
     AT(parcel_expect(in, at(message->peer, message->id), LARGE, message->id + 1));
     CHECK_CONTAINS(opal_last_error(), "for handler");
 }
@@ -159,20 +159,19 @@ static opal_status meet_fate(void *arg, const opal_am_message *message) {
     (void)arg;
     int fate = message->id;
     letter_check(message, letter_with_fate(fate));
-    CHECK_STATUS(opal_am_receive(message->long_body, NULL, 1, NULL), OPAL_ERR_ARGUMENT);
+    CHECK_STATUS(opal_am_recv(message->long_body, NULL, 1, NULL), OPAL_ERR_ARGUMENT);
     if (fate == RECEIVE) {
         letter_take(message, letter_with_fate(fate));
     } else if (fate == START) {
         started = parcel_create(LARGE + 100);
-        CHECK_OK(
-            opal_am_receive(message->long_body, started->data, started->size, &started->request));
+        CHECK_OK(opal_am_recv(message->long_body, started->data, started->size, &started->request));
     } else if (fate == TRUNCATE || fate == TAKE_NOTHING) {
         truncate_body(message, fate == TRUNCATE ? LARGE - 1 : 0);
     } else if (fate == DECLINE) {
         opal_am_decline(message->long_body);
     }
     if (fate < IGNORE)
-        CHECK_STATUS(opal_am_receive(message->long_body, NULL, 0, NULL), OPAL_ERR_STATE);
+        CHECK_STATUS(opal_am_recv(message->long_body, NULL, 0, NULL), OPAL_ERR_STATE);
     letter_check(message, letter_with_fate(fate));
     kept[fate] = message->long_body;
     handled++;
@@ -197,7 +196,7 @@ static void am_long_body_meets_every_fate(void) {
     AT(rank_meet());
 
     parcel *in = parcel_create(LARGE);
-    CHECK_OK(opal_am_receive(kept[KEEP], in->data, LARGE, &in->request));
+    CHECK_OK(opal_am_recv(kept[KEEP], in->data, LARGE, &in->request));
     AT(parcel_expect(in, at(me.previous, KEEP), LARGE, KEEP + 1));
     opal_am_decline(kept[KEEP_AND_DECLINE]);
     AT(parcel_end(out[KEEP], OPAL_OK));
@@ -348,8 +347,8 @@ static void am_bad_arguments_are_errors(void) {
     }
     CHECK_STATUS(opal_am_register(me.worker, -1, count, NULL), OPAL_ERR_ARGUMENT);
     CHECK_STATUS(opal_am_register(me.worker, OPAL_AM_ID_MAX + 1, count, NULL), OPAL_ERR_ARGUMENT);
-    CHECK_STATUS(opal_am_receive(NULL, NULL, 0, NULL), OPAL_ERR_ARGUMENT);
-    CHECK_STATUS(opal_am_receive(NULL, NULL, 0, &request), OPAL_ERR_ARGUMENT);
+    CHECK_STATUS(opal_am_recv(NULL, NULL, 0, NULL), OPAL_ERR_ARGUMENT);
+    CHECK_STATUS(opal_am_recv(NULL, NULL, 0, &request), OPAL_ERR_ARGUMENT);
     CHECK_STATUS(opal_request_test(&request), OPAL_ERR_ARGUMENT);
     opal_am_decline(NULL);
     AT(await_count(&letters_taken, 2));

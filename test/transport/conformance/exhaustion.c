@@ -110,7 +110,7 @@ static opal_status handle(void *arg, const opal_am_message *message) {
     (void)arg;
     pattern_check(message->header, message->header_length, 1);
     bool well = message->body || message->id == 1 ||
-                WORKS(opal_am_receive(message->long_body, held.in[0], LENGTH, NULL));
+                WORKS(opal_am_recv(message->long_body, held.in[0], LENGTH, NULL));
     if (well && message->id == 0) {
         pattern_check(message->body ? message->body : held.in[0], message->length, 1);
         well = WORKS(opal_am_send(me.worker, message->peer, 1, held.out, 8, held.out,
@@ -166,7 +166,7 @@ static bool exchange_one_sided(bool creates) {
         !WORKS(opal_recv(worker, at(me.next, 2), &keys[1], sizeof keys[1], NULL)) ||
         !WORKS(opal_remote_open(worker, &keys[1], OPAL_FOREVER, &remote)) ||
         !access_region(remote) || !WORKS(opal_remote_close(remote)) ||
-        !WORKS(opal_region_wait(region, me.previous, &(uint64_t){1}, OPAL_FOREVER)))
+        !WORKS(opal_region_wait(region, me.previous, OPAL_FOREVER, &(uint64_t){1})))
         return false;
     pattern_check(address, LENGTH, 1);
     return WORKS(opal_barrier(worker)) && WORKS(opal_region_destroy(region, OPAL_FOREVER));
@@ -179,7 +179,7 @@ static bool use_group(opal_group *group, size_t length) {
     if (!WORKS(opal_group_allreduce(group, held.out, held.in[0], length, either, held.requests)) ||
         !WORKS(opal_group_broadcast(group, 0, held.in[0], length, NULL)) ||
         !WORKS(opal_request_wait(held.requests, OPAL_FOREVER)) ||
-        !WORKS(opal_group_allgather(group, held.in[0], length / 2, held.in[1], NULL)))
+        !WORKS(opal_group_allgather(group, held.in[0], held.in[1], length / 2, NULL)))
         return false;
     pattern_check(held.in[0], length, 1);
     for (int member = 0; member < me.count; member++)

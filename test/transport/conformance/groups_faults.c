@@ -213,7 +213,7 @@ static opal_status call_at_odds(int pair, bool odd) {
     case 2:
         return opal_group_broadcast(group, 0, bytes, odd ? MEDIUM * 10 : LONG_DATA, NULL);
     case 3:
-        return opal_group_allgather(group, bytes, odd ? LONG_DATA : 0, bytes, NULL);
+        return opal_group_allgather(group, bytes, bytes, odd ? LONG_DATA : 0, NULL);
     case 4:
         return opal_group_allreduce(group, bytes, bytes, odd ? SMALL : LONG_DATA, sum, NULL);
     case 5:
@@ -261,8 +261,8 @@ static int make_bad_calls(opal_group *group) {
     REFUSED(opal_group_broadcast(group, -1, bytes, 1, NULL), "the root");
     REFUSED(opal_group_broadcast(group, 0, NULL, 1, NULL), "NULL");
     REFUSED(opal_group_broadcast(group, 0, bytes, SIZE_MAX, NULL), "more than memory");
-    REFUSED(opal_group_allgather(group, NULL, 1, bytes, NULL), "NULL");
-    REFUSED(opal_group_allgather(group, bytes, SIZE_MAX / 2 + 1, bytes, NULL), "more than memory");
+    REFUSED(opal_group_allgather(group, NULL, bytes, 1, NULL), "NULL");
+    REFUSED(opal_group_allgather(group, bytes, bytes, SIZE_MAX / 2 + 1, NULL), "more than memory");
     REFUSED(opal_group_allreduce(group, bytes, NULL, 1, sum, NULL), "NULL");
     REFUSED(opal_group_allreduce(group, bytes, bytes + 4, 2, sum, NULL), "overlap");
     REFUSED(opal_group_allreduce(group, bytes, bytes, SIZE_MAX / 4 + 2, sum, NULL), "more than");
@@ -299,7 +299,7 @@ static void calls_with_no_group_fail_alone(void) {
     REFUSED(opal_group_barrier(NULL, &request), "the group is NULL");
     REFUSED(opal_request_test(&request), "refused");
     REFUSED(opal_group_broadcast(NULL, 0, NULL, 0, NULL), "the group is NULL");
-    REFUSED(opal_group_allgather(NULL, NULL, 0, NULL, NULL), "the group is NULL");
+    REFUSED(opal_group_allgather(NULL, NULL, NULL, 0, NULL), "the group is NULL");
     REFUSED(opal_group_allreduce(NULL, NULL, NULL, 0, SUM_OF(0), NULL), "the group is NULL");
     REFUSED(opal_group_split(NULL, 0, 0, &part, NULL), "the group is NULL");
     REFUSED(opal_group_subset(NULL, &me.id, 1, &part, NULL), "the group is NULL");

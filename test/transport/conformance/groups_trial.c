@@ -51,7 +51,7 @@ static opal_status call(trial *self, opal_group *group, opal_request *request) {
     case BROADCAST:
         return opal_group_broadcast(group, root_of(self), result, length, request);
     case ALLGATHER:
-        return opal_group_allgather(group, own, length, result, request);
+        return opal_group_allgather(group, own, result, length, request);
     case ALLREDUCE:
         return opal_group_allreduce(group, own, result, length / ELEMENT, reduction, request);
     default:

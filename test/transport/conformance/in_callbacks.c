@@ -21,7 +21,7 @@ static void handler_destroys_the_awaited_region(void) {
     exposed own = expose(me.seed % KIND_COUNT, SMALL);
     uint64_t signals = 0;
     arrange(destroy_region, &own);
-    CHECK_STATUS(opal_region_wait(own.region, me.id, &signals, OPAL_FOREVER), OPAL_ERR_NOT_FOUND);
+    CHECK_STATUS(opal_region_wait(own.region, me.id, OPAL_FOREVER, &signals), OPAL_ERR_NOT_FOUND);
 }
 
 static opal_status destroy_queue(void *queue, const opal_am_message *message) {
@@ -142,7 +142,7 @@ static void forward(opal_request *request, void *in) {
 static opal_status receive_and_forward(void *arg, const opal_am_message *message) {
     (void)arg;
     parcel *in = parcel_create(BODY);
-    CHECK_OK(opal_am_receive(message->long_body, in->data, BODY, &in->request));
+    CHECK_OK(opal_am_recv(message->long_body, in->data, BODY, &in->request));
     opal_request_on_done(&in->request, forward, in);
     return OPAL_OK;
 }
@@ -207,18 +207,18 @@ static void closing_workers_do_not_wait_for_each_other(void) {
 
 static void await_and_send(void *arg) {
     (void)arg;
-    CHECK_STATUS(opal_workers_await_fd(me.parent, 1), OPAL_ERR_TIMEOUT);
+    CHECK_STATUS(opal_workers_wait_fd(me.parent, 1), OPAL_ERR_TIMEOUT);
     CHECK_OK(letter_send(me.id, (letter){.id = 2, .length = LARGE}));
 }
 
-static void callback_sends_without_waiting_after_await_fd(void) {
+static void callback_sends_without_waiting_after_wait_fd(void) {
     letters_expect((letter){.id = 2, .length = LARGE});
     run_in_callback(await_and_send, NULL);
     AT(await_count(&letters_taken, 1));
 }
 
 const scenario in_callback_scenarios[] = {
-    SCENARIO(callback_sends_without_waiting_after_await_fd, 1, ALONE, .only = "self"),
+    SCENARIO(callback_sends_without_waiting_after_wait_fd, 1, ALONE, .only = "self"),
     SCENARIO(handler_destroys_the_awaited_region, 2, ALONE, .jobs = 2, .long_jobs = 2),
     SCENARIO(handler_destroys_the_awaited_queue, 2, ALONE),
     SCENARIO(callback_closes_the_flushed_remote, 2, KILLS),

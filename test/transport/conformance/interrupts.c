@@ -55,7 +55,7 @@ static void every_wait_is_interrupted(void) {
     CHECK_INTERRUPTED(opal_send(me.worker, at(1, 4), bytes, LARGE));
     CHECK_INTERRUPTED(opal_ssend(me.worker, at(1, 4), bytes, SMALL));
     CHECK_INTERRUPTED(opal_queue_take(queue, &(opal_completion){0}, 1, OPAL_FOREVER, &count));
-    CHECK_INTERRUPTED(opal_region_wait(own.region, 1, &(uint64_t){0}, OPAL_FOREVER));
+    CHECK_INTERRUPTED(opal_region_wait(own.region, 1, OPAL_FOREVER, &(uint64_t){0}));
     CHECK_INTERRUPTED(opal_worker_wait(me.worker, never, NULL, OPAL_FOREVER));
     buffered = parcel_send(BUFFERED, at(1, 3), LARGE, 3);
     CHECK_INTERRUPTED(opal_worker_flush(me.worker, OPAL_FOREVER));

@@ -139,7 +139,7 @@ static opal_status handle(void *arg, const opal_am_message *message) {
         receive->key = head->key;
         receive->checked = message->length;
         CHECK_OK(
-            opal_am_receive(message->long_body, receive->data, message->length, &receive->request));
+            opal_am_recv(message->long_body, receive->data, message->length, &receive->request));
         attach(receive);
     }
     if (head->replies)
@@ -252,7 +252,7 @@ static void settle(tally all[RANKS]) {
         opal_worker_progress(me.worker, 0); /* a group of one never waits */
         tally own = model.own, earlier[RANKS];
         memcpy(earlier, all, sizeof earlier);
-        CHECK_OK(opal_group_allgather(model.group, &own, sizeof own, all, NULL));
+        CHECK_OK(opal_group_allgather(model.group, &own, all, sizeof own, NULL));
         settled = memcmp(earlier, all, size * sizeof *all) == 0;
         for (int from = 0; from < size; from++)
             for (int to = 0; to < size; to++)
@@ -278,7 +278,7 @@ static void check_totals(void) {
     }
     for (int region = 0; region < REGIONS; region++)
         counted += atomic_load((_Atomic uint64_t *)model.memory[region]);
-    opal_region_wait(model.regions[0], me.id, &signals, 0);
+    opal_region_wait(model.regions[0], me.id, 0, &signals);
     CHECK(model.victim < 0 ? counted == added : counted >= added);
     CHECK(model.victim < 0 ? signals == signalled : signals >= signalled);
     CHECK_OK(opal_group_barrier(model.group, NULL));
@@ -301,7 +301,7 @@ static void open_model(void) {
         opal_key keys[RANKS];
         CHECK_OK(
             opal_region_key(model.regions[region], OPAL_KEY_READ | OPAL_KEY_WRITE, &keys[me.id]));
-        CHECK_OK(opal_group_allgather(model.group, &keys[me.id], sizeof *keys, keys, NULL));
+        CHECK_OK(opal_group_allgather(model.group, &keys[me.id], keys, sizeof *keys, NULL));
         for (int peer = 0; peer < me.count; peer++)
             CHECK_OK(opal_remote_open(me.worker, &keys[peer], OPAL_FOREVER,
                                       &model.remotes[peer][region]));

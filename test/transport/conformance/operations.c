@@ -147,7 +147,7 @@ void letter_check(const opal_am_message *message, letter expected) {
 void letter_take(const opal_am_message *message, letter expected) {
     if (message->long_body) {
         parcel *body = parcel_create(message->length);
-        REQUIRE_OK(opal_am_receive(message->long_body, body->data, body->size, NULL));
+        REQUIRE_OK(opal_am_recv(message->long_body, body->data, body->size, NULL));
         pattern_check(body->data, body->size, expected.key + 1);
         free(body);
     }

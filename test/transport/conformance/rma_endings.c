@@ -279,7 +279,7 @@ static void make_every_call(void) {
             opal_region_create(me.worker, 8, NULL, &made),
             opal_region_register(me.worker, &key, 8, &made),
             opal_region_destroy(region, 0),
-            opal_region_wait(region, me.next, &(uint64_t){0}, 0),
+            opal_region_wait(region, me.next, 0, &(uint64_t){0}),
             opal_remote_open(me.worker, &key, 0, &opened),
             opal_remote_flush(remote, 0),
             opal_remote_close(remote),

@@ -23,7 +23,7 @@ static void check_nothing_changed(exposed own) {
     pattern_check(own.bytes, SIZE, 1);
     check_filled(buffer, sizeof buffer, UNTOUCHED);
     uint64_t signals = 0;
-    check_status("a wait for signals", opal_region_wait(own.region, me.previous, &signals, 0),
+    check_status("a wait for signals", opal_region_wait(own.region, me.previous, 0, &signals),
                  OPAL_ERR_TIMEOUT);
 }
 
@@ -163,9 +163,9 @@ static void rma_bad_arguments_are_errors(void) {
                                     opal_region_key(own.region, 0, &key),
                                     opal_region_key(own.region, 4, &key),
                                     opal_region_key(own.region, BOTH_RIGHTS, NULL),
-                                    opal_region_wait(NULL, 0, &(uint64_t){0}, 0),
-                                    opal_region_wait(own.region, 0, NULL, 0),
-                                    opal_region_wait(own.region, me.count, &(uint64_t){0}, 0),
+                                    opal_region_wait(NULL, 0, 0, &(uint64_t){0}),
+                                    opal_region_wait(own.region, 0, 0, NULL),
+                                    opal_region_wait(own.region, me.count, 0, &(uint64_t){0}),
                                     opal_remote_open(me.worker, NULL, 0, &none),
                                     opal_remote_open(me.worker, &key, 0, NULL)};
     for (size_t i = 0; i < OPAL_COUNT(statuses); i++)

@@ -7,12 +7,12 @@ static exposed own;
 static opal_remote *remote;
 
 static opal_status wait_for_a_first_signal(int64_t timeout) {
-    return opal_region_wait(own.region, me.previous, &(uint64_t){0}, timeout);
+    return opal_region_wait(own.region, me.previous, timeout, &(uint64_t){0});
 }
 
 static void await_signals(int peer, uint64_t least) {
     for (uint64_t signals = least - 1; signals < least;)
-        REQUIRE_OK(opal_region_wait(own.region, peer, &signals, OPAL_FOREVER));
+        REQUIRE_OK(opal_region_wait(own.region, peer, OPAL_FOREVER, &signals));
 }
 
 /* Only accesses with the flag count, each once, and also an empty one. */
@@ -33,13 +33,13 @@ static void rma_signals_are_counted(void) {
             CHECK_OK(turn % 4 < 3 ? put_as(turn / 4, remote, 0, data->data, length, OPAL_RMA_SIGNAL)
                                   : atomic_as(turn / 4, remote, 0, OPAL_ATOMIC_COMPARE_SWAP, 0, 0,
                                               NULL, OPAL_RMA_SIGNAL));
-            CHECK_OK(opal_region_wait(own.region, turn % 2 ? OPAL_ANY_PEER : me.previous, &signals,
-                                      OPAL_FOREVER));
+            CHECK_OK(opal_region_wait(own.region, turn % 2 ? OPAL_ANY_PEER : me.previous,
+                                      OPAL_FOREVER, &signals));
             CHECK_EQUAL(signals, turn + 1);
             AT(pattern_check(own.bytes, length, turn));
         }
         AT(rank_meet());
-        CHECK_STATUS(opal_region_wait(own.region, me.previous, &signals, 0), OPAL_ERR_TIMEOUT);
+        CHECK_STATUS(opal_region_wait(own.region, me.previous, 0, &signals), OPAL_ERR_TIMEOUT);
         CHECK_EQUAL(signals, 4 * FORM_COUNT);
         AT(ring_close(own, remote));
     }
@@ -73,7 +73,7 @@ static void await_in_host_loop(int peer, uint64_t least) {
     struct pollfd watched = {opal_worker_fd(me.worker), POLLIN, 0};
     for (uint64_t signals = least - 1;;) {
         opal_worker_progress(me.worker, 0);
-        if (opal_region_wait(own.region, peer, &signals, 0) == OPAL_OK)
+        if (opal_region_wait(own.region, peer, 0, &signals) == OPAL_OK)
             return;
         if (opal_worker_arm(me.worker) == OPAL_OK)
             poll(&watched, 1, -1);
@@ -113,12 +113,12 @@ static void play_on_own_region(int number) {
     uint64_t own_seed = me.seed + number, signals = 0;
     for (uint64_t trip = 1; trip <= scaled(150, 20000); trip++) {
         if (!starts)
-            CHECK_OK(opal_region_wait(regions[number].region, me.next, &signals, OPAL_FOREVER));
+            CHECK_OK(opal_region_wait(regions[number].region, me.next, OPAL_FOREVER, &signals));
         CHECK_EQUAL(*(uint64_t *)(void *)regions[number].bytes, trip - starts);
         dawdle(&own_seed, 20000);
         CHECK_OK(opal_put(other, 0, &trip, 8, OPAL_RMA_SIGNAL, NULL));
         if (starts)
-            CHECK_OK(opal_region_wait(regions[number].region, me.next, &signals, OPAL_FOREVER));
+            CHECK_OK(opal_region_wait(regions[number].region, me.next, OPAL_FOREVER, &signals));
         CHECK_EQUAL(signals, trip);
     }
 }
@@ -162,14 +162,14 @@ static void rma_signal_wait_fails_when_peers_have_gone(void) {
     own = expose(me.seed % KIND_COUNT, 8);
     key_give(1, &own, BOTH_RIGHTS);
     rank_tell(1);
-    CHECK_STATUS(opal_region_wait(own.region, 1, &signals, OPAL_FOREVER), OPAL_ERR_PEER_GONE);
+    CHECK_STATUS(opal_region_wait(own.region, 1, OPAL_FOREVER, &signals), OPAL_ERR_PEER_GONE);
     CHECK_CONTAINS(opal_last_error(), "rank 1");
-    CHECK_STATUS(opal_region_wait(own.region, 1, &signals, OPAL_FOREVER), OPAL_ERR_PEER_GONE);
-    CHECK_OK(opal_region_wait(own.region, 1, &(uint64_t){0}, OPAL_FOREVER));
+    CHECK_STATUS(opal_region_wait(own.region, 1, OPAL_FOREVER, &signals), OPAL_ERR_PEER_GONE);
+    CHECK_OK(opal_region_wait(own.region, 1, OPAL_FOREVER, &(uint64_t){0}));
     CHECK_EQUAL(*own.bytes, 'x');
-    CHECK_STATUS(opal_region_wait(own.region, OPAL_ANY_PEER, &signals, MOMENT), OPAL_ERR_TIMEOUT);
+    CHECK_STATUS(opal_region_wait(own.region, OPAL_ANY_PEER, MOMENT, &signals), OPAL_ERR_TIMEOUT);
     rank_tell(2);
-    CHECK_STATUS(opal_region_wait(own.region, OPAL_ANY_PEER, &signals, OPAL_FOREVER),
+    CHECK_STATUS(opal_region_wait(own.region, OPAL_ANY_PEER, OPAL_FOREVER, &signals),
                  OPAL_ERR_PEER_GONE);
     AT(conceal(own));
 }

@@ -99,7 +99,7 @@ static void clients_use_active_messages_and_regions(void) {
     opal_remote *remote = open_from(me.next);
     CHECK_EQUAL(opal_remote_describe(remote)->peer, peer);
     CHECK_OK(opal_put(remote, 5, "abc", 3, OPAL_RMA_SIGNAL, NULL));
-    CHECK_OK(opal_region_wait(own.region, peer, &(uint64_t){0}, OPAL_FOREVER));
+    CHECK_OK(opal_region_wait(own.region, peer, OPAL_FOREVER, &(uint64_t){0}));
     CHECK(memcmp(own.bytes + 5, "abc", 3) == 0);
     AT(rank_meet());
 

@@ -1,4 +1,4 @@
-/* opal_workers_await_fd(): which workers it moves, and that it is safe beside other threads. */
+/* opal_workers_wait_fd(): which workers it moves, and that it is safe beside other threads. */
 #include "test/transport/rig.h"
 
 #include <poll.h>
@@ -23,7 +23,7 @@ static void open_pair(unsigned flags) {
 static void run_beside_wait(void *(*run)(void *)) {
     pthread_t thread;
     ck_assert_int_eq(pthread_create(&thread, NULL, run, NULL), 0);
-    ASSERT_OK(opal_workers_await_fd(ends[0], OPAL_FOREVER));
+    ASSERT_OK(opal_workers_wait_fd(ends[0], OPAL_FOREVER));
     pthread_join(thread, NULL);
 }
 
@@ -73,7 +73,7 @@ START_TEST(a_worker_of_another_thread_is_left_alone) {
     ck_assert_int_eq(pthread_create(&thread, NULL, post_receive, &receive), 0);
     pthread_join(thread, NULL);
     ASSERT_OK(opal_send(workers[1], (opal_envelope){0}, NULL, 0));
-    ASSERT_STATUS(opal_workers_await_fd(ends[0], OPAL_MILLISECONDS(20)), OPAL_ERR_TIMEOUT);
+    ASSERT_STATUS(opal_workers_wait_fd(ends[0], OPAL_MILLISECONDS(20)), OPAL_ERR_TIMEOUT);
     ck_assert_int_eq(receive.status, OPAL_PENDING);
     ASSERT_OK(finish(&receive));
     rig_close();
@@ -116,7 +116,7 @@ static void *fork_and_destroy(void *arg) {
     pid_t child = fork();
     if (child == 0)
         _exit(opal_worker_destroy(workers[1]) ||
-              opal_workers_await_fd(ends[0], 0) != OPAL_ERR_TIMEOUT);
+              opal_workers_wait_fd(ends[0], 0) != OPAL_ERR_TIMEOUT);
     int outcome = -1;
     ck_assert(waitpid(child, &outcome, 0) == child && outcome == 0);
     return NULL;
@@ -145,15 +145,15 @@ START_TEST(a_lookup_may_make_a_worker_or_wait_for_a_fork) {
     opal_worker_destroy(workers[0]);
     ASSERT_OK(opal_worker_create(context, &options, &workers[0]));
     ASSERT_OK(opal_bsend(workers[0], (opal_envelope){1}, NULL, 0));
-    ASSERT_OK(opal_workers_await_fd(ends[0], OPAL_FOREVER));
+    ASSERT_OK(opal_workers_wait_fd(ends[0], OPAL_FOREVER));
     ck_assert_int_eq(calls, 2);
     rig_close();
 }
 END_TEST
 
 START_TEST(a_bad_descriptor_is_an_error) {
-    ASSERT_STATUS(opal_workers_await_fd(-1, 0), OPAL_ERR_ARGUMENT);
-    ASSERT_REFUSED(opal_workers_await_fd(987, OPAL_FOREVER), OPAL_ERR_ARGUMENT, "not open");
+    ASSERT_STATUS(opal_workers_wait_fd(-1, 0), OPAL_ERR_ARGUMENT);
+    ASSERT_REFUSED(opal_workers_wait_fd(987, OPAL_FOREVER), OPAL_ERR_ARGUMENT, "not open");
 }
 END_TEST
 
