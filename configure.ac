@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([libopal], [0.1.0])
+AC_INIT([libopal], [0.2.0])
 AC_CONFIG_SRCDIR([opal/include/opal.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
@@ -8,7 +8,7 @@ AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability -Wno-overri
 AM_SILENT_RULES([yes])
 
 dnl Libtool's current:revision:age. docs/contributing.md says when each moves.
-AC_SUBST([LIBRARY_VERSION], [0:0:0])
+AC_SUBST([LIBRARY_VERSION], [1:0:1])
 
 OPAL_CHECK_DIRECTORIES
 

@@ -3,7 +3,7 @@
 #define OPAL_API_H
 
 /** The release that these headers belong to. opal_library_version() gives the one in use. */
-#define OPAL_LIBRARY_VERSION "0.1.0"
+#define OPAL_LIBRARY_VERSION "0.2.0"
 
 /* clang-format off */
 #ifdef __cplusplus

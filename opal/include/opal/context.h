@@ -102,7 +102,7 @@ OPAL_API opal_status opal_context_reload(opal_context *context, opal_change_fn *
  *  they are right for an installation that was moved. The text lives as long as the context. */
 OPAL_API opal_status opal_context_path(opal_context *context, const char *name, const char **path);
 
-/** The version of the library in use, such as "0.1.0". */
+/** The version of the library in use, such as "0.2.0". */
 OPAL_API const char *opal_library_version(void);
 
 OPAL_END_DECLS
