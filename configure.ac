@@ -7,7 +7,7 @@ AC_CANONICAL_HOST
 AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability -Wno-override tar-ustar])
 AM_SILENT_RULES([yes])
 
-dnl Libtool's current:revision:age. docs/contributing.md says when each moves.
+dnl Libtool's current:revision:age. docs/internals/contributing.md says when each moves.
 AC_SUBST([LIBRARY_VERSION], [1:0:1])
 
 OPAL_CHECK_DIRECTORIES

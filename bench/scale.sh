@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints the table of docs/clusters.md: what a rank pays in jobs of several sizes on this machine.
+# Prints the table of docs/reference/tcp.md: what a rank pays in jobs of several sizes on this machine.
 # `make bench-scale` runs it. Usage: scale.sh OPAL_RUN SCALE_PROGRAM [RANKS...]
 set -euo pipefail
 

@@ -1,5 +1,5 @@
 /* vault, a storage server: where its settings come from, and how it starts and stops. SIGHUP
- * reloads the settings and the plugins, and SIGTERM or SIGINT ends it. See docs/hosts.md. */
+ * reloads the settings and the plugins, and SIGTERM or SIGINT ends it. See docs/guide/storage-server.md. */
 #define _DEFAULT_SOURCE
 #include "server.h"
 

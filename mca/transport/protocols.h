@@ -1,5 +1,5 @@
 /* The protocols that run on a worker, and their kinds of message. A new one adds its numbers here
- * and its rows in protocols.c. docs/internals.md describes the layers. */
+ * and its rows in protocols.c. docs/internals/front-end.md describes the layers. */
 #ifndef OPAL_MCA_TRANSPORT_PROTOCOLS_H
 #define OPAL_MCA_TRANSPORT_PROTOCOLS_H
 

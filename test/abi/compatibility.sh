@@ -13,7 +13,7 @@ read -ra compiler <<<"$CC"
 nm --dynamic --defined-only --format=just-symbols "$library" | grep -v '^OPAL_[0-9.]*$' |
     sed 's/@@OPAL_[0-9.]*$//' | LC_ALL=C sort >exported
 declared_functions "$PREFIX/include" | diff - exported ||
-    fail "libopal.map does not list the headers' functions; see docs/contributing.md"
+    fail "libopal.map does not list the headers' functions; see docs/internals/contributing.md"
 
 frozen=(-I"$abi/include" "$library" "-Wl,-rpath,$PREFIX/lib")
 expect 0 "${compiler[@]}" -o exchange "$SOURCE/test/release/exchange.c" "${frozen[@]}"
@@ -36,7 +36,7 @@ holds out "shmem: mmap"
 have abidiff || skip "the comparison with the baseline needs abigail-tools"
 compare() {
     abidiff --no-added-syms --leaf-changes-only --suppressions "$abi/growth.suppr" "$@" ||
-        fail "the ABI has changed; see docs/contributing.md"
+        fail "the ABI has changed; see docs/internals/contributing.md"
 }
 
 # No function's signature shows the operation tables or the flags. So a probe names every type and

@@ -10,7 +10,7 @@ anchors() {
 
 check() {
     local page link target count=0
-    for page in "$1"/*.md "$1"/docs/*.md; do
+    for page in "$1"/*.md "$1"/docs/*.md "$1"/docs/*/*.md; do
         while read -r link; do
             target=$page
             [[ $link == '#'* ]] || target=$(dirname "$page")/${link%#*}

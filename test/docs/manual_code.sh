@@ -230,7 +230,7 @@ else
     skip_part "the kernel as OpenCL C: clang is not installed"
 fi
 
-sed -n '/^# A comment, like/,/^```/p' "$SOURCE/docs/parameters.md" | sed '$d' >sample.conf
+sed -n '/^# A comment, like/,/^```/p' "$SOURCE/docs/reference/settings.md" | sed '$d' >sample.conf
 expect 0 opal_info --check sample.conf
 expect 0 opal_info --tune sample.conf --changed --parsable
 holds out :shmem:value:^sysv "_dir:value:$HOME/scratch # 2" :shmem_base_hint:value:posix

@@ -4,5 +4,5 @@
 
 expect 0 opal_info --markdown
 holds out shmem_posix_priority
-! grep -vxFf "$SOURCE/docs/parameter-reference.md" out ||
-    fail "docs/parameter-reference.md lacks those lines; run make parameter-reference"
+! grep -vxFf "$SOURCE/docs/reference/parameters.md" out ||
+    fail "docs/reference/parameters.md lacks those lines; run make parameter-reference"

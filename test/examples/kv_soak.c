@@ -81,7 +81,7 @@ static void be_server(const char *deadline) {
 
 /* Returns true in the driver once the server is up, and false in the server once it has ended. */
 static bool start_server(const char *deadline) {
-    setenv("UCX_TCP_MAX_POLL", "1", true); /* as docs/ucx.md asks of servers */
+    setenv("UCX_TCP_MAX_POLL", "1", true); /* as docs/reference/ucx.md asks of servers */
     if (me.id == 0)
         be_server(deadline);
     else
@@ -114,7 +114,7 @@ static holdings settled_holdings(void) {
 
 /* The heap varies a little: the last 64 peers that have gone keep the text of their reason, and
  * malloc() may hand out a block that is longer than was asked for. UCX keeps a record of each
- * worker that it has met, as docs/ucx.md says. `pools` is what a transport may keep besides. */
+ * worker that it has met, as docs/reference/ucx.md says. `pools` is what a transport may keep besides. */
 static void check_return_to(holdings before, long clients, holdings pools) {
     long slack = (4 << 10) + (over_ucx() ? 300 * clients : 0) + pools.heap;
     holdings now = ask_server();
@@ -159,7 +159,7 @@ static void open_client(void) {
     CHECK_OK(opal_worker_connect(me.worker, address, &server));
 }
 
-/* UCX now and then never sends the hello of a client that connects again. docs/ucx.md says so, and
+/* UCX now and then never sends the hello of a client that connects again. docs/reference/ucx.md says so, and
  * this follows its advice. */
 static bool gives_up_stalled_link(opal_request *request) {
     if (!over_ucx() || opal_request_wait(request, 3 * SECOND) != OPAL_ERR_TIMEOUT)

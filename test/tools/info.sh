@@ -37,7 +37,7 @@ refuses 'no other listing' --check /dev/null --all
 OPAL_MCA_shmem_posix_priority=high info --version
 info --help
 mapfile -t options < <(grep -o -- '--[a-z-]*[a-z]' out)
-holds "$SOURCE/docs/opal_info.md" --all "${options[@]}"
+holds "$SOURCE/docs/reference/opal_info.md" --all "${options[@]}"
 
 # ---- Parameters ----
 

@@ -1,6 +1,6 @@
 /* Active messages, one-sided calls and allreduce between two ranks. `make bench` sets each workload
  * beside a test of ucx_perftest, or beside bench/mpi_bench.c, so keep it the same as that one:
- * docs/jobs.md lists what they do. Each checks its result after the clock has stopped. */
+ * docs/reference/jobs.md lists what they do. Each checks its result after the clock has stopped. */
 #include "tools/bench/bench.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* The memory that two workers share, and the lock-free protocol on it. docs/sm.md argues its
+/* The memory that two workers share, and the lock-free protocol on it. docs/internals/sm.md argues its
  * ordering line by line; the numbers in brackets here are the pairs there.
  *
  * Each direction is a ring of records with one writer. A record is a word, a header and its bytes;

@@ -1,5 +1,5 @@
 /* A segment's identity, and the two places that store it: its descriptor, and the label at the
- * start of its first page. docs/shared-memory.md gives the layout. */
+ * start of its first page. docs/reference/segments.md gives the layout. */
 #ifndef OPAL_SHMEM_RECORD_H
 #define OPAL_SHMEM_RECORD_H
 

@@ -2,7 +2,7 @@
  *
  * An inventory is one block of bytes that holds no pointer and never changes, so any thread of any
  * process that maps it may read it. Devices and texts lie inside it, and live as long as it does.
- * docs/devices.md lists the attributes. */
+ * docs/reference/devices.md lists the attributes. */
 #ifndef OPAL_DEVICE_H
 #define OPAL_DEVICE_H
 

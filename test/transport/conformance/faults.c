@@ -364,7 +364,7 @@ static void killed_at_a_random_moment(void) {
     if (strcmp(me.over->transport, "ucx") == 0 && me.id != 2) {
         if (me.id == 0 && me.seed == 1)
             test_skip("ucx/killed_at_a_random_moment, while connecting",
-                      "UCX 1.13 can fail an assertion of its own then; docs/ucx.md says so");
+                      "UCX 1.13 can fail an assertion of its own then; docs/reference/ucx.md says so");
         AT(link_with(1 - me.id));
     }
     AT(rank_meet());

@@ -105,7 +105,7 @@ static void each_reduction_matches_the_model(void) {
         }
 }
 
-/* The order of additions that docs/groups.md gives. */
+/* The order of additions that docs/reference/groups.md gives. */
 static double sum_by_halves(size_t index, int first, int count) { /* NOLINT(misc-no-recursion) */
     uint64_t bits = operand(first, index);
     int lower = (count + 1) / 2;

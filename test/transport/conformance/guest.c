@@ -73,7 +73,7 @@ static void forked_child_does_not_hide_a_close(void) {
 static void forked_child_does_not_hide_a_kill(void) {
     if (me.over->hidden_threads)
         rank_skip(
-            "the library under the transport has descriptors of its own; docs/ucx.md says so");
+            "the library under the transport has descriptors of its own; docs/reference/ucx.md says so");
     AT(link_with(me.next));
     if (me.id == 0) {
         CHECK_STATUS(opal_recv(me.worker, at(1, 1), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
@@ -155,7 +155,7 @@ static void join_and_exchange(void) {
 
 static void descriptors_close_on_exec(void) {
     if (strcmp(me.over->transport, "ucx") == 0)
-        rank_skip("UCX opens descriptors of its own that do not; docs/ucx.md says so");
+        rank_skip("UCX opens descriptors of its own that do not; docs/reference/ucx.md says so");
     int before = count_entries("/proc/self/fd", survives_exec);
     join_and_exchange();
     CHECK_EQUAL(count_entries("/proc/self/fd", survives_exec), before);

@@ -286,7 +286,7 @@ static void destroy_cancels_without_callbacks(void) {
 static void destroy_releases_buffers_in_use(void) {
     enum { LENGTH = 16 * LARGE };
     /* UCX is still connecting when the first message arrives, and 1.13 can crash if a peer ends
-     * then: see docs/ucx.md. */
+     * then: see docs/reference/ucx.md. */
     if (strcmp(me.over->transport, "ucx") == 0)
         AT(link_with(me.next));
     parcel *out = parcel_send(STANDARD, at(me.next, 1), LENGTH, 1);
