@@ -1,4 +1,5 @@
-/* Creating a context, with libopal's own frameworks declared to it as a host's would be. */
+/* opal_context_create(), which declares libopal's own frameworks and built-in components in the
+ * same way that a host declares its own. */
 #include "mca/base/context.h"
 
 #define FRAMEWORKS(X) X(device, base) X(job, base) X(shmem, base) X(transport, base)
@@ -28,7 +29,8 @@ opal_status opal_context_create(const opal_context_options *options, opal_contex
         *context = NULL;
     }
 #ifdef OPAL_NO_DLOPEN
-    /* Plugins in the usual folder are another libopal's, and no reason for a warning. */
+    /* This build loads no plugins. Any in the default directory belong to another build of libopal,
+     * so do not scan it and warn about them. */
     if (status == OPAL_OK && strcmp((*context)->options.component_path, "SYSTEM_DEFAULT") == 0)
         (*context)->options.component_path = "";
 #endif

@@ -90,7 +90,7 @@ static opal_status change(opal__plan *plan, const opal__param *param, opal__sett
     opal__settings_replace(context, *setting);
     opal__plan_apply(plan);
     opal__validation pass = {.context = context};
-    opal__validate_param(&pass, param); /* to warn if the override file beats it */
+    opal__validate_param(&pass, param); /* warns if the override file takes precedence */
     opal__validation_end(&pass);
     OPAL_EACH_PART (part, framework)
         if (!part->holds && is_affected(part, param))
@@ -99,7 +99,7 @@ static opal_status change(opal__plan *plan, const opal__param *param, opal__sett
     return OPAL_OK;
 }
 
-/* Sets a parameter of an open framework, whose turn this is. */
+/* Sets a parameter of a framework that is already open. The caller holds the framework's turn. */
 static opal_status set_late(opal_context *context, opal__setting *setting) {
     if (opal__declares_instance(setting->name))
         return declare_instance(context, setting);
@@ -121,7 +121,8 @@ static opal_status set_late(opal_context *context, opal__setting *setting) {
     return status;
 }
 
-/* A framework that is open will not look at the names again. */
+/* Warns if `key` looks like a misspelt parameter of an open framework. A framework validates the
+ * names of its settings when it opens, so it would not notice this one. */
 static void warn_of_near_miss(opal_context *context, const char *key) {
     opal__validation pass = {.context = context};
     for (const opal__framework *each = context->frameworks; each; each = each->next)

@@ -11,9 +11,9 @@ typedef struct opal__binary {
     uint64_t size;
 } opal__binary;
 
-/* Checks that the file is for this machine and holds all that its headers promise, since loading
- * one that was cut short raises SIGBUS. Gives the manifest section; its length is 0 if there is
- * none. */
+/* Finds the manifest section; `*length` is 0 if there is none. First checks that the file is for
+ * this architecture and is as long as its headers say, because loading a truncated library raises
+ * SIGBUS. */
 opal_status opal__binary_find_manifests(const opal__binary *file, uint64_t *offset,
                                         uint64_t *length);
 
@@ -35,7 +35,8 @@ static inline opal_status opal__binary_read(const opal__binary *file, uint64_t o
     return status;
 }
 
-/* Checks that the file starts with `magic`, as far as it goes. */
+/* Checks that the file starts with `magic`. In a shorter file, only the bytes present are
+ * compared. */
 static inline opal_status opal__binary_starts(const opal__binary *file, const char *magic,
                                               size_t length, const char *format) {
     char start[4] = {0};

@@ -37,7 +37,8 @@ static opal_status check_header(const ElfW(Ehdr) * header) {
     return OPAL_OK;
 }
 
-/* Reads part of the file into new memory with a NUL after it, which the caller always frees. */
+/* Reads part of the file into a NUL-terminated allocation. The caller frees `*part`, even after a
+ * failure. */
 static opal_status read_part(const opal__binary *file, uint64_t offset, size_t length,
                              void **part) {
     opal_status status = opal__binary_holds(file, offset, length);

@@ -20,8 +20,8 @@ enum { FILE_HEADER_SIZE = 24, SECTION_SIZE = 40 };
 enum { MACHINE = 4, SECTIONS = 6, SYMBOLS_AT = 12, SYMBOLS = 16, OPTIONAL_SIZE = 20 };
 enum { VIRTUAL_SIZE = 8, RAW_SIZE = 16, RAW_AT = 20 };
 
-/* A file that is not stripped ends with its symbols, and then their names, which start with their
- * own length. */
+/* An unstripped file ends with its symbol table and then its string table, whose first four bytes
+ * hold its length. Checks that neither is truncated. */
 static opal_status check_symbols(const opal__binary *file, const unsigned char *header) {
     if (opal__get32(header + SYMBOLS_AT) == 0)
         return OPAL_OK;

@@ -1,4 +1,5 @@
-/* opal_context_check(): what a framework's opening would find, for all at once, and more. */
+/* opal_context_check(): validates the settings of all frameworks as opening them would. Depending
+ * on the flags, it also checks plugins, parameter files and environment variables. */
 #include "mca/base/check.h"
 
 #include "mca/base/config.h"
@@ -21,7 +22,8 @@ enum {
 
 /* ---- Components ---- */
 
-/* Whether its calls are at hand. The caller unloads one that does not hold. */
+/* Loads a component unless it is running, and returns whether its callbacks are available. If it is
+ * not running, the caller must unload it. */
 static bool bring_in(opal__component *component) {
     opal_status status = component->holds ? OPAL_OK : OPAL_AGAIN;
     component->stale = true;
@@ -55,13 +57,14 @@ static bool has_setting(opal__validation *pass, const opal__component *component
     return false;
 }
 
-/* Whether a refusal of this component would stop the first selection. */
+/* Whether the first selection would try this component before any other, and would fail if the
+ * component rejected its settings. */
 static bool is_tried_first(const opal__component *component, opal__wish wish) {
     opal_policy policy = opal__policy_of(component->framework);
     if (policy != OPAL_BEST_ONE && policy != OPAL_BEST_OR_NONE)
         return false;
     int priority = opal__configured_priority(component);
-    bool earlier = true; /* a tie goes by name, and so does the list */
+    bool earlier = true; /* ties are broken by name, and the list is sorted by name */
     for (const opal__component *each = component->framework->components; each; each = each->next) {
         earlier &= each != component;
         if (each->problem || !opal__competes(each, wish) || opal__exclusion(each, wish))
@@ -103,7 +106,8 @@ static void run_validate(opal__validation *pass, opal__component *component) {
         opal__component_unload(component);
 }
 
-/* The settings of a component that has instances may be only what those share. */
+/* Whether a component is used only through its instances. Its own settings may then be incomplete,
+ * because they hold only what the instances share. */
 static bool runs_only_as_instances(const opal__component *component, opal__wish wish) {
     const opal__component *each = component->framework->components;
     while (each && each->parent != component)
@@ -136,9 +140,10 @@ static void check_framework(opal__validation *pass, opal__framework *framework, 
             opal__check_component(pass, part, flags);
 }
 
-/* ---- What lies around ---- */
+/* ---- Stray libraries, variables and directories ---- */
 
-/* Another library is no fault, and neither is a second name of an installed plugin. */
+/* Warns of a plugin that is ignored because of its file name. A library that is not a plugin gets
+ * no warning, and neither does a second name of an installed plugin. */
 static void check_stray(opal__validation *pass, const char *file) {
     opal__span section;
     opal__manifest found;
@@ -164,7 +169,7 @@ static void check_variables(opal_context *context) {
     }
 }
 
-/* Some programs keep the site files of NAME.conf in NAME.d. */
+/* Site files are read from NAME.conf.d. Some programs use NAME.d, so warn if that exists. */
 static void check_site_folder(opal__validation *pass) {
     const char *file = pass->context->options.system_file, *dot = strrchr(file, '.');
     const char *stem = dot && strcmp(dot, ".conf") == 0

@@ -6,8 +6,9 @@
 
 #include "mca/base/validate.h"
 
-/* Looks for what would keep a component from starting, as OPAL_CHECK_REQUIRED and
- * OPAL_CHECK_VALIDATE in `flags` say. It may load it, and so needs its framework's turn. */
+/* Finds what would prevent a component from starting. OPAL_CHECK_REQUIRED and OPAL_CHECK_VALIDATE
+ * in `flags` select the checks. May load the component, so the caller must hold its framework's
+ * turn. */
 void opal__check_component(opal__validation *pass, opal__component *component, unsigned flags);
 
 #endif

@@ -57,7 +57,7 @@ void opal__config_apply(opal__component *component, const opal__held *values, co
                                   memory_order_relaxed);
     }
     /* Pairs with the load in opal_config(). A component without live parameters reads the pointer
-     * plainly, so it must see no store. */
+     * non-atomically, so the store is skipped when the pointer is unchanged. */
     if (component->self.config != config) {
         component->former = component->self.config;
         __atomic_store_n(&component->self.config, config, __ATOMIC_RELEASE);

@@ -1,22 +1,25 @@
-/* Config structs. `values` has one element for each of a component's parameters, in their order. */
+/* Builds the config struct from which a component reads its parameters. `values` has one element
+ * for each of the component's parameters, in their order. */
 #ifndef OPAL_MCA_BASE_CONFIG_H
 #define OPAL_MCA_BASE_CONFIG_H
 
 #include "mca/base/state.h"
 
-/* What the settings say now; NULL without memory. */
+/* Returns the values that the current settings produce, or NULL if out of memory. */
 opal__held *opal__config_values(const opal__component *component, opal__arena *arena);
 
-/* Whether a value is bad or missing. If so, it sets the error. */
+/* Checks for invalid and missing values. If there are any, sets the error and returns the fault. */
 opal__fault opal__config_fault(const opal__component *component, const opal__held *values);
 
-/* The struct that the component reads, which lives as long as the context; NULL without memory. */
+/* Returns the config struct for `values`, or NULL if out of memory. It lives as long as the
+ * context. */
 const void *opal__config_struct(const opal__component *component, const opal__held *values);
 
-/* Puts the values in force, with their struct. From then on the component `holds`. */
+/* Puts the values and their struct into effect, and sets the component's `holds`. */
 void opal__config_apply(opal__component *component, const opal__held *values, const void *config);
 
-/* All four in turn, for a component that is about to start. Without memory it is BROKEN. */
+/* Runs the four steps above for a component that is about to start. Returns OPAL__BROKEN if out of
+ * memory. */
 opal__fault opal__config_hold(opal__component *component);
 
 #endif

@@ -54,7 +54,7 @@ opal_status opal__config_load(opal__arena *arena, const char *path, opal__span *
     return check_text(*text);
 }
 
-/* Where `part` first is in `text`; the text's length if it is not. */
+/* Returns the offset of the first `part` in `text`, or the length of `text` if there is none. */
 static size_t find(opal__span text, const char *part) {
     size_t length = strlen(part);
     for (size_t i = 0; i + length <= text.length; i++)
@@ -84,8 +84,8 @@ static quoting take_quoted(opal__span *rest, opal__span *inside) {
     return PLAIN;
 }
 
-/* The line up to a `#` that follows a blank, outside quotes. A quote opens only at the start of a
- * word or after `=`, so that the one in "it's" is a letter. */
+/* Strips a trailing comment, which starts at a `#` that follows whitespace outside quotes. A quote
+ * opens only at the start of a word or after `=`, so the apostrophe in "it's" does not open one. */
 static opal__span drop_comment(opal__span line) {
     opal__span rest = line, inside;
     bool after_blank = false, may_quote = true, quotes_pair_up = true;
@@ -101,7 +101,8 @@ static opal__span drop_comment(opal__span line) {
     return opal__span_trim((opal__span){line.at, line.length - rest.length});
 }
 
-/* Takes a word of a line of options, without its quotes. False if one is left open. */
+/* Takes the next word from a line of options, without its quotes. Returns false if a quote is not
+ * closed. */
 static bool take_word(opal__span *rest, opal__span *word) {
     opal__span inside;
     const char *start = rest->at;
@@ -120,8 +121,8 @@ static bool take_word(opal__span *rest, opal__span *word) {
 
 static const char open_quote[] = "a quote is not closed";
 
-/* Reads `--mca NAME VALUE` and `-x VAR` options, and tells `reader` unless it is NULL. Returns why
- * the line cannot be read, or NULL. */
+/* Parses `--mca NAME VALUE` and `-x VAR` options, and passes them to `reader` unless it is NULL.
+ * Returns the syntax error, or NULL. */
 static const char *parse_options(const opal__config_reader *reader, size_t line, opal__span rest) {
     while (rest.length) {
         opal__span option, operands[2];
@@ -175,7 +176,8 @@ static void parse_line(const opal__config_reader *reader, size_t number, opal__s
     if (!line.length || *line.at == '#' || *line.at == ';' || opal__span_skip(&start, "//"))
         return;
     line = drop_comment(line);
-    /* A line of options is read twice, so that it counts whole or not at all. */
+    /* A line of options is parsed twice, first only to check it, so that a bad line sets
+     * nothing. */
     const char *why = *line.at == '-' ? parse_options(NULL, number, line)
                                       : parse_assignment(reader, number, line);
     if (why)
@@ -188,7 +190,7 @@ void opal__config_parse(const opal__config_reader *reader, opal__span text) {
     size_t comment = 0; /* the line on which an open block comment began */
     for (size_t number = 1; text.length; number++) {
         opal__span line = take_line(&text);
-        opal__span_skip(&line, "\xef\xbb\xbf"); /* files that were joined have one in the middle */
+        opal__span_skip(&line, "\xef\xbb\xbf"); /* a BOM, on any line of concatenated files */
         for (;;) {
             line = opal__span_trim(line);
             if (!comment && !opal__span_skip(&line, "/*"))

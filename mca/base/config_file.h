@@ -9,7 +9,7 @@
 
 enum { OPAL_CONFIG_FILE_MAX = 16 << 20, OPAL_CONFIG_LINE_MAX = 1 << 20 };
 
-/* Who is told what a file holds. Lines count from 1. */
+/* The callbacks that receive a file's contents. Line numbers start at 1. */
 typedef struct opal__config_reader {
     void (*setting)(void *arg, size_t line, opal__span name, opal__span value);
     void (*variable)(void *arg, size_t line, opal__span text); /* a `-x` option */
@@ -17,7 +17,7 @@ typedef struct opal__config_reader {
     void *arg;
 } opal__config_reader;
 
-/* Reads a whole file as UTF-8, or refuses it with the cause. */
+/* Reads a whole file and converts it to UTF-8. On failure, the error gives the cause. */
 opal_status opal__config_load(opal__arena *arena, const char *path, opal__span *text);
 
 void opal__config_parse(const opal__config_reader *reader, opal__span text);

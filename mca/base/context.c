@@ -53,7 +53,8 @@ static opal_status declare(opal_context *context, const void *bytes,
     return opal__registry_declare(context, &manifest, declaration);
 }
 
-/* An instance may have been waiting for what is declared now. */
+/* Ends a call that declares components. Instances are updated, because a setting may have declared
+ * an instance of a component that was unknown until now. */
 static opal_status end_declarations(opal_context *context, opal_status status) {
     if (context->started && !context->arena.exhausted && !status)
         opal__instances_update(context);
@@ -67,13 +68,13 @@ opal_status opal_context_declare(opal_context *context, const opal_declaration *
     return end_declarations(context, declare(context, declaration->manifest, declaration));
 }
 
-/* Reads another program's manifests. It looks for the host's if `host` is given, and else declares
- * the others. */
+/* Reads the manifests in another program's file. With `host`, stores the OPAL_HOST declaration
+ * there. Without it, declares the program's frameworks and components. */
 static opal_status read_program(opal_context *context, const char *file, opal__host *host) {
     opal__span section;
     opal__manifest manifest;
     opal_status status = opal__manifest_section(&context->arena, file, &section);
-    while (!status || status == OPAL_ERR_EXISTS) { /* a static host holds ours too */
+    while (!status || status == OPAL_ERR_EXISTS) { /* a static host also has libopal's manifests */
         status = opal__manifest_next(&context->arena, &section, &manifest);
         if (status == OPAL_ERR_NOT_FOUND)
             return OPAL_OK;
@@ -115,8 +116,9 @@ static opal_status check_pairs(const char *const *pairs, const char *field) {
     return OPAL_OK;
 }
 
-/* Our copy of an option, else of the host's, else of the default, which may lie in an installed
- * directory. */
+/* Returns the context's copy of a string option: `given`, else the host's `declared` value, else
+ * the default `otherwise`. If `folder` names an installation directory, the default is a file in
+ * it. */
 static const char *keep(opal_context *context, const char *given, const char *declared,
                         const char *folder, const char *otherwise) {
     given = given ? given : declared;
@@ -216,7 +218,8 @@ void opal_context_destroy(opal_context *context) {
     if (!context)
         return;
     opal__context_lock(context);
-    /* The last reference stands while the frameworks close, since they may take and drop more. */
+    /* Keep the last reference while the frameworks close, because their callbacks may retain and
+     * release the context. */
     bool last = context->references == 1;
     while (last && !opal__list_empty(&context->closing))
         opal__framework_close(OPAL_CONTAINER(context->closing.prev, opal__framework, closing));

@@ -4,7 +4,7 @@
 
 #include "mca/base/state.h"
 
-/* Passes on each of a component's counters, with its value. */
+/* Calls `visit` for each of a component's counters, with the current value. */
 void opal__counters_visit(const opal__component *component, opal_counter_fn *visit, void *arg);
 
 #endif

@@ -26,7 +26,8 @@ static const char *shown(opal__arena *arena, const opal__param *param, const cha
     return opal__arena_copy(arena, opal__param_shown(param, text));
 }
 
-/* Lists the settings, and takes the host's default out of them. */
+/* Fills in a parameter's settings and its default. A default that the host supplies is reported as
+ * the default, not as a setting. */
 static void describe_settings(opal__arena *arena, const opal__param *param, opal_param_info *info) {
     const opal_context *context = param->owner->self.context;
     const opal__setting *initial = NULL;
@@ -104,7 +105,8 @@ static const opal_counter_info *describe_counters(opal__arena *arena,
     return first;
 }
 
-/* A component's settings count as long as it or one of its instances can be used. */
+/* Returns why a component's settings have no effect, or NULL if the component or one of its
+ * instances can be used. */
 static const char *why_unused(opal__arena *arena, const opal__component *component,
                               opal__wish wish) {
     const char *exclusion = component->holds ? NULL : opal__exclusion(component, wish);

@@ -4,8 +4,8 @@
 
 #include "mca/base/state.h"
 
-/* Locks the context, and starts it if need be: reads its files, and lists its plugins and
- * instances. Whatever the result, opal__context_leave() must follow. */
+/* Locks the context. The first call also starts it: reads the parameter files, and lists the
+ * plugins and instances. Whatever the result, opal__context_leave() must follow. */
 opal_status opal__context_enter(opal_context *context);
 
 #endif

@@ -26,8 +26,9 @@ void opal__note_add(opal_context *context, opal__note **notes, const char *text)
     context->arena.exhausted |= context->reading.arena.exhausted;
 }
 
-/* A start goes on without what cannot be read. A reload does not, since that would take values back
- * to their defaults. `place` may be NULL when memory has run out. */
+/* Records a file or line that cannot be read. At start-up it is skipped with a warning. A reload
+ * fails instead, because skipping it would reset values to their defaults. `place` may be NULL if
+ * out of memory. */
 static void skip(opal_context *context, const char *place, const char *verb, const char *why) {
     opal__reading *reading = &context->reading;
     if (place && !reading->fault)
@@ -78,7 +79,7 @@ static void on_unreadable(void *arg, size_t line, const char *why) {
              ": line skipped", why);
 }
 
-/* `listed`: a user named the file, so it is a fault if it does not exist. */
+/* `listed` means that the file is expected to exist, so its absence is reported. */
 static void read_file(opal_context *context, const char *path, const char *role, opal__tier tier,
                       bool listed) {
     opal__reading *reading = &context->reading;
@@ -112,7 +113,8 @@ static void read_file(opal_context *context, const char *path, const char *role,
     opal__arena_free(&scratch);
 }
 
-/* The path of one of the host's files, or NULL if there is none. */
+/* Expands the path of the override, user or system file. Returns NULL if the host has disabled that
+ * file, or if the path starts with `~` and there is no home directory. */
 static const char *usual_path(opal_context *context, const char *path) {
     if (!*path || (*path == '~' && !context->places.home))
         return NULL;
@@ -129,7 +131,8 @@ static void read_listed_files(opal_context *context, const char *list, const cha
                   tier, true);
 }
 
-/* Editors and package managers leave NAME.conf~ and NAME.conf.dpkg-old, which are no mistakes. */
+/* Whether to read a file in the site directory. Other files get a remark, except for hidden files,
+ * READMEs and backups such as NAME.conf~ and NAME.conf.dpkg-old. */
 static bool is_site_file(opal_context *context, const char *folder, const char *name) {
     const char *suffix = strrchr(name, '.');
     if (*name != '.' && !strstr(name, ".conf") && strncmp(name, "README", strlen("README")) != 0)

@@ -8,7 +8,8 @@ void opal__files_read(opal_context *context);
 
 void opal__reading_free(opal__reading *reading);
 
-/* Keeps a text, which is in the reading's arena, for opal_context_check() to report. */
+/* Saves `text` for opal_context_check() to report. `text` must live as long as
+ * `context->reading`. */
 void opal__note_add(opal_context *context, opal__note **notes, const char *text);
 
 #endif

@@ -24,7 +24,7 @@ void opal__framework_close(opal__framework *framework) {
     framework->settled = base->holds = base->ran = false;
 }
 
-/* Validates a framework's settings, and puts its own in force. */
+/* Validates all of a framework's settings, and applies the framework's own parameters. */
 static opal_status configure(opal__framework *framework) {
     opal__component *base = &framework->base;
     opal__validation pass = {.context = base->self.context};
@@ -64,14 +64,16 @@ static opal_status open_framework(opal__framework *framework) {
     opal_status status = opal__turn_take(framework);
     if (status)
         return status;
-    /* Another thread may have opened it meanwhile, or this one may be in its open call. */
+    /* Another thread may have opened it while we waited, or this thread may be inside the
+     * framework's `open` callback. */
     if (!framework->base.holds)
         status = start(framework);
     opal__turn_give(framework);
     return status;
 }
 
-/* A reload could not allow it, so a start does not either. */
+/* Whether this thread is inside a `validate` callback. Such a callback cannot open a framework
+ * during a reload, so for consistency it cannot at start-up either. */
 static bool is_validating(const opal_context *context) {
     const opal__framework *each = context->frameworks;
     while (each && each->validator != opal__thread())

@@ -6,7 +6,7 @@
 #include "mca/base/settings.h"
 #include "mca/base/spelling.h"
 
-/* A framework's components are kept in a list, which is searched for each setting. */
+/* Limited because a framework's components form a list that is searched for each setting. */
 enum { INSTANCES_MOST = 1000 };
 
 #define SUFFIX "_instance_of"
@@ -16,12 +16,12 @@ bool opal__declares_instance(const char *key) {
     return length > strcspn(key, "_") + 1 + suffix && strcmp(key + length - suffix, SUFFIX) == 0;
 }
 
-/* What the strongest setting of a name asks for. */
+/* The instance that an _instance_of setting asks for. The setting of highest precedence counts. */
 typedef struct request {
     opal__framework *framework;
     const opal__setting *setting; /* or NULL */
     const char *name, *component;
-    opal__component *present; /* what has that name now */
+    opal__component *present; /* the existing component or instance of that name, or NULL */
     const opal__component *parent;
 } request;
 
@@ -39,7 +39,7 @@ static request read_request(opal_context *context, opal__arena *scratch, const c
     return asked;
 }
 
-/* Sets the error unless the request can be met. */
+/* Whether the requested instance can be created. If not, sets the error. */
 static bool is_sound(const request *asked) {
     const opal__framework *framework = asked->framework;
     if (framework->base.manifest.no_instances)

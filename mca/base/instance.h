@@ -1,5 +1,5 @@
-/* Instances. The setting <framework>_<name>_instance_of = <component> declares one, which from then
- * on is a component of that name with the other's code. */
+/* Instances. The setting <framework>_<name>_instance_of = <component> declares an instance. It
+ * behaves as a component called <name> that runs the code of <component>. */
 #ifndef OPAL_MCA_BASE_INSTANCE_H
 #define OPAL_MCA_BASE_INSTANCE_H
 
@@ -7,14 +7,14 @@
 
 bool opal__declares_instance(const char *key);
 
-/* Whether the settings of such a name can declare an instance, or declare none. If they are wrong
- * it is OPAL_ERR_SETTING, with the cause. */
+/* Validates the _instance_of setting `key`. Fails with OPAL_ERR_SETTING if the instance that it
+ * declares cannot be created. */
 opal_status opal__instance_check(opal_context *context, const char *key);
 
-/* Adds or retires the instance, as those settings say. One that is running stays. */
+/* Adds or retires an instance to match the setting `key`. A running instance is left alone. */
 void opal__instance_update(opal_context *context, const char *key);
 
-/* The same for every setting that declares one. */
+/* Calls opal__instance_update() for every _instance_of setting. */
 void opal__instances_update(opal_context *context);
 
 #endif

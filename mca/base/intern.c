@@ -26,7 +26,8 @@ const char *opal__intern_line(opal_context *context, const char *format, ...) {
     return kept ? kept : "out of memory";
 }
 
-/* Bytes are filed under their size and hash. The key starts with a blank, as no text does. */
+/* The table's key is the size and the hash. It starts with a space, which no interned string
+ * does. */
 const void *opal__intern_bytes(opal_context *context, const void *bytes, size_t size) {
     char key[48];
     snprintf(key, sizeof key, " %zu %" PRIx64, size, opal__hash64(bytes, size));

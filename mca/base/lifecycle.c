@@ -52,7 +52,7 @@ void opal__component_consider(opal__component *component, opal__wish wish) {
         return;
     component->hinted = opal__is_hinted(component, wish);
     component->stale = true;
-    /* The list alone may exclude it, which saves reading its file. */
+    /* Check the selection list first. If it excludes the component, its file need not be read. */
     const char *exclusion = opal__exclusion(component, wish);
     bool readable = !exclusion && opal__component_read(component);
     if (readable)
@@ -73,7 +73,7 @@ void opal__component_consider(opal__component *component, opal__wish wish) {
 static void release(opal__component *component) {
     opal__component_unload(component);
     component->holds = false;
-    /* A reload may have found it in another directory while it ran, or in none. */
+    /* While it ran, a reload may have found its plugin in another directory, or not at all. */
     component->file = component->installed =
         component->installed ? component->installed : component->file;
 }
@@ -86,7 +86,8 @@ void opal__component_stop(opal__component *component) {
     release(component);
 }
 
-/* Gives a waiting component its values and its code. If that fails it is no longer WAITING. */
+/* Resolves a WAITING component's parameters, loads it and runs its `validate` callback. On failure
+ * the component leaves the WAITING stage. */
 static bool prepare(opal__component *component) {
     if (opal__component_is_replaced(component)) {
         opal__component_reset(component);
@@ -161,7 +162,7 @@ void opal__component_init(opal__component *component) {
     if (component->verdict == OPAL_VERDICT_OUTRANKED)
         opal__verdict(component, OPAL_VERDICT_OUTRANKED, "%s; started later on demand",
                       component->reason);
-    /* Frameworks that the component has opened by now must outlast it. */
+    /* Close this framework before any framework that the component has opened so far. */
     opal__list_remove(&component->framework->closing);
     opal__list_append(&component->self.context->closing, &component->framework->closing);
 }
@@ -200,7 +201,7 @@ opal_status opal_module_add(opal_component *self, const char *name, const void *
 void opal_module_drop(opal_module *module, opal_status status) {
     opal__component *component = (opal__component *)module->component;
     opal__context_lock(component->self.context);
-    bool has_turn = opal__turn_take(component->framework) == OPAL_OK; /* or it has it already */
+    bool has_turn = opal__turn_take(component->framework) == OPAL_OK; /* fails if already held */
     opal_module **place = &component->modules;
     while (*place && *place != module)
         place = &(*place)->sibling;

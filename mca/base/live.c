@@ -26,7 +26,8 @@ void opal__plan_note(opal__plan *plan, const char *name, bool needs_restart, con
     plan->last_news = news;
 }
 
-/* A selection list can change if all that runs could have been started under the new one. */
+/* Whether every running component could have been started under the selection list `list`. If so,
+ * the list can change without a restart. */
 static bool allows_what_runs(const opal__framework *framework, const char *list) {
     opal__wish wish = {list, opal__wish_of(framework).hint};
     for (const opal__component *each = framework->components; each; each = each->next)
@@ -108,7 +109,8 @@ void opal__plan_apply(const opal__plan *plan) {
         opal__config_apply(each->component, each->values, each->config);
 }
 
-/* Another change may have come between, so each is told of all since it was last told. */
+/* Another change may have been applied since this plan was. So `changed` gets the config struct
+ * that the component was last told about, and one call covers all changes since then. */
 void opal__plan_announce(const opal__plan *plan) {
     for (const update *each = plan->updates; each; each = each->next) {
         opal__component *component = each->component;

@@ -34,9 +34,9 @@ static void close_library(void *library) {
 
 #include <ltdl.h>
 
-/* libltdl's state belongs to the process, and it has no lock of its own. Nor may another thread
- * load a plugin between the choice of a name and its use. A plugin's constructor may come here
- * again. */
+/* Serialises libltdl, whose state is global and unlocked. Also keeps other threads from loading a
+ * plugin between opal__os_library_name() and the use of that name. The lock is recursive, because a
+ * plugin's constructor may load another plugin. */
 static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local int library_lock_depth;
 
@@ -67,8 +67,9 @@ static opal_status open_with_ltdl(plugin *opened) {
 static opal_status open_library(const char *file, uint64_t stamp, plugin *opened) {
     lock_libraries();
     opal__os_library_name(file, stamp, opened->name, sizeof opened->name);
-    /* libltdl binds lazily, so an undefined function would kill the process at its call, and it
-     * reports every failure as "file not found". So the dynamic linker goes first. */
+    /* Load the library with the dynamic linker first, binding every symbol. libltdl binds lazily,
+     * so an undefined function would crash the process when called, and it reports every failure as
+     * "file not found". */
     void *bound;
     opal_status status = opal__os_bind_library(opened->name, &bound);
     if (!status) {
@@ -89,7 +90,8 @@ static void close_library(void *library) {
 
 #endif
 
-/* Between these two a component's code may run. Its framework's turn is ours. */
+/* These two release and retake the context's lock around a component's code. The caller holds the
+ * framework's turn. */
 static void step_out(const opal__component *component) {
     component->framework->calls++;
     opal__context_unlock(component->self.context);
@@ -111,7 +113,7 @@ static opal_status open_plugin(opal__component *component) {
     component->declaration = opened.declaration;
     opal__span cause = opal__span_of(status ? opal_last_error() : "");
     if (status && opal__span_skip(&cause, opened.name) && opal__span_skip(&cause, ": "))
-        opal_last_error_set("%s", cause.at); /* the problem names the file anyway */
+        opal_last_error_set("%s", cause.at); /* drop the file name, which `problem` has too */
     return status;
 }
 
@@ -129,7 +131,8 @@ static opal_status take_calls(opal__component *component) {
     return status;
 }
 
-/* For a file that changed too late, or too little, for its stamp to show it. */
+/* Reads the manifest again when the loaded library's differs from the one that was read. The file
+ * may have changed after its stamp was compared, or in a way that the stamp does not show. */
 static opal_status read_again(opal__component *component) {
     const char *before = component->manifest.bytes; /* interned */
     component->holds = false;
@@ -182,7 +185,7 @@ opal_status opal__component_call(opal__component *component, opal_calls one, con
                                  int *priority) {
     if (!one.init && !one.query && !one.close && !one.changed)
         return OPAL_OK;
-    /* A framework's own calls may select among its components. */
+    /* A framework's own callbacks may select its components, so they are not counted in `calls`. */
     int own = component == &component->framework->base;
     component->framework->calls -= own;
     step_out(component);

@@ -1,17 +1,17 @@
-/* Loading and unloading plugins, and calling components. Each needs the framework's turn, and lets
- * go of the lock while their code runs. */
+/* Loads and unloads plugins, and runs components' callbacks. The caller holds the framework's turn.
+ * The context's lock is released while a component's code runs. */
 #ifndef OPAL_MCA_BASE_LOADER_H
 #define OPAL_MCA_BASE_LOADER_H
 
 #include "mca/base/state.h"
 
-/* Fills in a component's `calls`, loading it unless it is built in. Failure sets its `problem`.
- * OPAL_AGAIN: the file has another manifest than was read, and the component has been given that
- * one and no longer `holds`. */
+/* Fills in a component's `calls`, loading its plugin unless it is built in. A failure sets its
+ * `problem`. Returns OPAL_AGAIN if the file was replaced after its manifest was read; the component
+ * then has the new manifest, and `holds` is false. */
 opal_status opal__component_load(opal__component *component);
 void opal__component_unload(opal__component *component);
 
-/* Makes the only call in `one`. With none it is OPAL_OK. */
+/* Runs the single callback that is set in `one`. Returns OPAL_OK if none is set. */
 opal_status opal__component_call(opal__component *component, opal_calls one, const void *argument,
                                  int *priority);
 

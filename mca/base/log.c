@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-/* Hiding a shorter text would garble the line, and so give the secret away. */
+/* Shorter secrets are not hidden. They would match parts of ordinary words, and the gaps would
+ * reveal them. */
 enum { SECRET_LEAST = 4 };
 
 void opal__context_log(const opal_context *context, opal_log_level level, const char *format, ...) {
@@ -24,7 +25,7 @@ static void hide(char line[OPAL_LINE_MAX], const char *text) {
     if (strlen(text) < SECRET_LEAST)
         return;
     char secret[OPAL_LINE_MAX], clean[OPAL_LINE_MAX] = "";
-    format_line(secret, "%s", text); /* as it would stand in a line */
+    format_line(secret, "%s", text); /* escaped as it would be in a log line */
     const char *rest = line;
     for (const char *found; (found = strstr(rest, secret)); rest = found + strlen(secret))
         opal__append(clean, sizeof clean, "%.*s" OPAL_HIDDEN_VALUE, (int)(found - rest), rest);
@@ -46,8 +47,9 @@ static void hide_those_of(const opal__component *component, const opal__value *v
     }
 }
 
-/* A component may repeat a secret in passing, as part of a library's message or of a URL. Its
- * `changed` call, and an operation that began before a change, know the former one too. */
+/* Hides a component's secret values, which it may log by accident inside a URL or a library's
+ * message. The previous values are hidden too, because the `changed` callback and operations that
+ * began before a change still use them. */
 static void hide_secrets(const opal__component *component, char line[OPAL_LINE_MAX]) {
     hide_those_of(component, opal_config(&component->self), line);
     hide_those_of(component, component->former, line);

@@ -1,4 +1,4 @@
-/* The log. opal_log() is here too. Neither needs the lock. */
+/* Logging. log.c also implements opal_log(). Neither function needs the context's lock. */
 #ifndef OPAL_MCA_BASE_LOG_H
 #define OPAL_MCA_BASE_LOG_H
 

@@ -53,14 +53,14 @@ bool opal__is_component_name(const char *name) {
     return is_name(name, "_", OPAL_NAME_MOST);
 }
 
-/* The manifest, with the parameter and the counter that the fields at hand belong to. */
+/* Where parsed fields are stored: the manifest, and its current parameter and counter. */
 typedef struct target {
     opal__manifest *manifest;
     opal__param *row;
     opal_counter_info *counter;
 } target;
 
-/* Keeps a field in its place. One with an unknown key has none. */
+/* Stores one field. A field with an unknown key is ignored. */
 static void take_field(target to, char key, const char *text) {
     /* clang-format off */
     switch (key) {

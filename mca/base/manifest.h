@@ -1,4 +1,4 @@
-/* Reading manifests. <opal/declare.h> writes them; nothing in one is trusted. */
+/* Parses manifests, which the macros in <opal/declare.h> generate. Their contents are untrusted. */
 #ifndef OPAL_MCA_BASE_MANIFEST_H
 #define OPAL_MCA_BASE_MANIFEST_H
 
@@ -6,8 +6,8 @@
 
 enum { OPAL_NAME_MOST = 32 };
 
-/* Reads the next manifest in `*rest`, whose bytes it goes on pointing to. OPAL_ERR_NOT_FOUND: there
- * is no more. After OPAL_ERR_VERSION the head is valid. */
+/* Parses the next manifest in `*rest`. The result points into those bytes. Returns
+ * OPAL_ERR_NOT_FOUND at the end. After OPAL_ERR_VERSION, `manifest->head` is valid. */
 opal_status opal__manifest_next(opal__arena *arena, opal__span *rest, opal__manifest *manifest);
 
 /* Reads the manifest at `bytes`, which is in this process's memory or has been read before. */

@@ -90,8 +90,8 @@ opal__resolved opal__param_read(const opal_context *context, opal__arena *arena,
     return (opal__resolved){.as = result, .setting = setting};
 }
 
-/* The list that drops what `limit` drops and also does what `wish` says. It is NULL if `wish` keeps
- * one of those, or adds nothing. */
+/* Merges the override file's exclusion list `limit` (^a,b) with the user's selection list `wish`.
+ * Returns NULL if `wish` asks for an excluded component, or restricts nothing further. */
 static const char *combine(opal__arena *arena, const char *limit, const char *wish) {
     bool drops = opal__selection_drops(wish), adds = false;
     opal__span rest = opal__span_of(wish), name;
@@ -127,7 +127,7 @@ opal__resolved opal__param_resolve(const opal_context *context, opal__arena *are
     return both.as.text && both.as.source ? both : winner;
 }
 
-/* The items of a tidy list, and then NULL. */
+/* Splits a list from tidy_list() into an interned, NULL-terminated array. */
 static const char *const *split(opal_context *context, opal__arena *scratch, const char *list) {
     static const char *const none[] = {NULL};
     size_t count = 0;

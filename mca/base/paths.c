@@ -33,8 +33,9 @@ static const char *below_prefix(const char *path) {
     return path;
 }
 
-/* If the library lies in X/lib and was configured for PREFIX/lib, then X is the prefix. Anywhere
- * else, as when it is linked statically, the configured one stands. */
+/* Finds the prefix of an installation that may have been moved. If the library was configured for
+ * PREFIX/lib and is in X/lib, the prefix is X. Otherwise, as in a static link, it is the configured
+ * one. */
 static const char *find_prefix(opal__arena *arena) {
     const char *folder = opal__os_folder_of(arena, directories), *tail = below_prefix(LIBRARY_DIR);
     if (!folder || !tail || strlen(folder) < strlen(tail))

@@ -1,4 +1,4 @@
-/* Where the installation is now, where `~` is, and what a relative path starts from. */
+/* Installation directories, `~` expansion and relative paths. */
 #ifndef OPAL_MCA_BASE_PATHS_H
 #define OPAL_MCA_BASE_PATHS_H
 
@@ -10,8 +10,8 @@ const char *opal__path(opal_context *context, const char *name);
 /* A copy of `path` with a leading `~/` expanded. */
 const char *opal__path_expand(const opal_context *context, opal__arena *arena, opal__span path);
 
-/* An absolute path for `path`, which may be NULL. The working directory is that of the first such
- * call, so a host that has changed it since finds the same files. */
+/* Makes `path` absolute; NULL stays NULL. The working directory is recorded at the first relative
+ * path, so a reload finds the same files after the host has called chdir(). */
 const char *opal__path_anchor(opal_context *context, opal__arena *arena, const char *path);
 
 #endif

@@ -56,7 +56,8 @@ static void scan_folder(scan *self, const char *path, bool usual) {
     }
 }
 
-/* In a user's path SYSTEM_DEFAULT stands for the host's `usual` one, and in that for ours. */
+/* Scans each directory of a search path. In the user's path, SYSTEM_DEFAULT expands to the host's
+ * path. In the host's path (`usual` is true), it expands to libopal's plugin directory. */
 /* NOLINTNEXTLINE(misc-no-recursion): one level deep */
 static void scan_path(scan *self, const char *path, bool usual) {
     opal__span rest = opal__span_of(path), item;

@@ -13,7 +13,8 @@ bool opal__component_read(opal__component *component);
 /* Whether the file that was read for a component is no longer the one that is installed. */
 bool opal__component_is_replaced(const opal__component *component);
 
-/* Logs a component's `problem`, once. Unless `always`, a parameter may silence it. */
+/* Logs a component's `problem`, once. Unless `always` is set, mca_base_component_show_load_errors
+ * can silence it. */
 void opal__component_report(opal__component *component, bool always);
 
 #endif

@@ -32,7 +32,8 @@ bool opal__competes(const opal__component *component, opal__wish wish) {
     return !component->shadowed_by && (!component->parent || opal__is_named(component, wish));
 }
 
-/* An instance's name in a user's list does not bring back what the administrator has dropped. */
+/* Whether the override file excludes a component. A user cannot get round that by naming one of its
+ * instances. */
 static bool is_dropped_by_override(const opal__component *component) {
     opal_context *context = component->self.context;
     opal__arena scratch = {0};

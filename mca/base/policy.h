@@ -4,7 +4,7 @@
 
 #include "mca/base/state.h"
 
-/* What the user asks of a framework's selection. */
+/* The user's selection settings: the parameters <framework> and <framework>_base_hint. */
 typedef struct opal__wish {
     const char *list, *hint;
 } opal__wish;
@@ -13,23 +13,27 @@ opal__wish opal__wish_of(const opal__framework *framework);
 
 opal_policy opal__policy_of(const opal__framework *framework);
 
-/* Whether the hint names a component, or the list keeps it by name. */
+/* A component is hinted if the hint names it. It is named if it is hinted, or is in a selection
+ * list of components to keep. */
 bool opal__is_hinted(const opal__component *component, opal__wish wish);
 bool opal__is_named(const opal__component *component, opal__wish wish);
 
-/* Whether it takes part in the selection, unless it is excluded. An instance must be named. */
+/* Whether a component is a candidate for selection, ignoring exclusions. A shadowed component never
+ * is, and an instance only if it is named. */
 bool opal__competes(const opal__component *component, opal__wish wish);
 
-/* Why it may not be used, or NULL. Only once its manifest is read is the answer whole. */
+/* Returns why a component is excluded, or NULL. OPAL_ON_REQUEST is taken into account only after
+ * the manifest has been read. */
 const char *opal__exclusion(const opal__component *component, opal__wish wish);
 
-/* Its priority parameter. Without a manifest it could be any, so it counts as the highest. */
+/* Returns a component's priority parameter. Without a manifest the priority is unknown, and counts
+ * as the highest. */
 int opal__configured_priority(const opal__component *component);
 
 /* Whether `a` is tried before `b`, by their `hinted` and `priority`. */
 bool opal__precedes(const opal__component *a, const opal__component *b);
 
-/* Whether a component's fault is an error of the selection that reaches it. */
+/* Whether a component's fault makes the selection fail, rather than try the next component. */
 bool opal__stops_search(const opal__component *component);
 
 #endif

@@ -5,7 +5,8 @@
 
 /* ---- Parameters by name ---- */
 
-/* No synonym displaces a name, and an instance displaces nothing. */
+/* Maps `key` to `param`. If `key` is already another parameter's own name, neither a synonym nor an
+ * instance's parameter replaces that entry. */
 static void index_name(opal_context *context, opal__param *param, const char *key) {
     void **place = key ? opal__table_place(&context->params, key) : NULL;
     const opal__param *holder = place ? *place : NULL;
@@ -40,7 +41,7 @@ static void each_name(const opal__component *component,
 
 /* ---- Manifests ---- */
 
-/* Puts one of the parameters that the base adds in front of a manifest's own. */
+/* Prepends an implicit parameter, such as `priority` or `verbose`, to a manifest's parameters. */
 static opal__param *add_row(opal__arena *arena, opal__manifest *manifest, opal__param made) {
     opal__param *param = opal__arena_alloc(arena, sizeof *param);
     if (!param)
@@ -163,7 +164,7 @@ void opal__component_reset(opal__component *component) {
     component->rank = 0;
     component->stale = true;
     component->framework->settled = false;
-    /* A dependency may have been installed since, or a permission given. */
+    /* Allow another attempt to load it: a missing library or permission may have been fixed. */
     if (component->file && (component->manifest.bytes || !component->manifest.head.length))
         component->problem = NULL;
 }
@@ -197,8 +198,8 @@ opal__framework *opal__framework_get(opal_context *context, opal__span wanted) {
                                  &(opal__manifest){.summary = ""});
 }
 
-/* The record that this component had before it was retired, or a new one. Names and files are
- * interned, so their addresses tell them apart. */
+/* Reuses the component's retired record, or allocates one. Names and file names are interned, so
+ * comparing their addresses is enough. */
 static opal__component *record_for(opal__framework *framework, const char *name, const char *file,
                                    const opal__component *parent) {
     for (opal__component **place = &framework->retired, *old; (old = *place); place = &old->next) {

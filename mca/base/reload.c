@@ -1,7 +1,8 @@
 /* opal_context_reload().
  *
- * A clone of the context reads the disk and validates what it finds, as a restart would. Only if
- * that passes, and the running components agree, does the context take the clone's reading. */
+ * A clone of the context reads the parameter files and plugins and validates them, as a restart
+ * would. The context adopts the clone's `reading` only if that succeeds and the running components
+ * accept their new values. */
 #include "mca/base/check.h"
 #include "mca/base/context.h"
 #include "mca/base/entry.h"
@@ -14,7 +15,8 @@
 #include "mca/base/report.h"
 #include "mca/base/turn.h"
 
-/* A framework that is not open must not be broken by a file, but has nothing to warn of yet. */
+/* Validates the clone's settings. For a framework that is not open, only errors in files count, and
+ * warnings are left until it opens. */
 static opal_status validate_clone(opal_context *clone, const opal_context *context) {
     if (clone->reading.fault)
         return OPAL_FAIL(OPAL_ERR_SETTING, "%s", clone->reading.fault);
@@ -50,12 +52,14 @@ static bool has_new_value(const opal__component *component, opal_context *clone,
     return differs;
 }
 
-/* Marks the clone's components to which the files now give other values. Those that are running are
- * left to the plan, and those of a framework that is not open to their start. */
+/* Sets `edited` on the clone's components whose values the files have changed. Running components
+ * are skipped, because the plan validates them. So are frameworks that are not open, which are
+ * validated when they open. */
 static void mark_edited(opal_context *clone, opal_context *context) {
     for (const opal__setting *old = context->reading.settings.first; old; old = old->next)
         if (opal__framework_of(clone, old->name))
-            opal__param_find(clone, old->name); /* its line may be gone, and its manifest unread */
+            /* Reads the manifest, even if the line was deleted. */
+            opal__param_find(clone, old->name);
     for (const opal__framework *fresh = clone->frameworks; fresh; fresh = fresh->next) {
         const opal__framework *own = opal__framework_find(context, opal__span_of(fresh->name));
         for (opal__component *each = fresh->components; each && own && own->base.holds;
@@ -77,7 +81,8 @@ static opal_status check_edited(opal_context *clone) {
     return opal__validation_end(&pass);
 }
 
-/* The context's own lock is let go while the disk is read, and while components' code runs. */
+/* Starts and validates the clone. The original context is unlocked while files are read and while
+ * components' code runs. */
 static opal_status start_clone(opal_context *clone, opal_context *context) {
     clone->reloader = context->reloader;
     opal__context_unlock(context);

@@ -13,7 +13,7 @@ static void note(opal__plan *plan, const opal__component *component, bool needs_
         opal__plan_note(plan, name, needs_restart, "%s %s%s", name, what, more);
 }
 
-/* A component that has not been tried may be better than the one that was chosen. */
+/* Reports untried components that a restart would try before the selected one. */
 static void note_better(opal__plan *plan, const opal__framework *framework) {
     const opal__component *winner = NULL;
     for (const opal__component *each = framework->components; each; each = each->next)
@@ -31,7 +31,8 @@ static void note_better(opal__plan *plan, const opal__framework *framework) {
     }
 }
 
-/* `fresh` is what a restart would find in place of a component, or NULL. */
+/* Reports what has changed about a component. `fresh` is its counterpart in the clone, which is
+ * what a restart would find, or NULL. */
 static void note_component(opal__plan *plan, opal__component *each, opal__component *fresh) {
     if (each->holds && opal__component_is_replaced(each)) {
         if (fresh && !opal__component_read(fresh) && fresh->problem)
@@ -71,8 +72,9 @@ static bool was_there(const opal__reading *before, const opal__setting *setting)
     return each;
 }
 
-/* Whoever edits a line expects something to change. `each` is the last setting of its name, and
- * those of one file follow each other, the last line first. */
+/* Reports edited lines that have no effect because another setting takes precedence. `each` starts
+ * as the newest setting of its name. In that chain a file's settings are adjacent, last line
+ * first. */
 static void note_beaten(opal__plan *plan, opal_context *context, const opal__setting *each,
                         const opal__reading *before) {
     const opal__param *param = opal__table_get(&context->params, each->name);

@@ -1,4 +1,4 @@
-/* Telling a host what a reload has found, besides the new values of what runs. */
+/* Reports a reload's findings to the host, other than the new values of running components. */
 #ifndef OPAL_MCA_BASE_REPORT_H
 #define OPAL_MCA_BASE_REPORT_H
 
@@ -6,8 +6,8 @@
 
 #include "mca/base/live.h"
 
-/* Adds the news of components, and of edits that have no effect. `clone` has listed the components
- * as a restart would, and now holds the reading from before the reload. */
+/* Adds notes on added, removed and replaced components, and on edits that have no effect. `clone`
+ * lists the components as a restart would, and holds the `reading` from before the reload. */
 void opal__report_reload(opal__plan *plan, opal_context *context, const opal_context *clone);
 
 #endif

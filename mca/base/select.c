@@ -11,14 +11,15 @@ static bool takes_all(const opal__framework *framework) {
     return opal__policy_of(framework) == OPAL_ALL_THAT_WORK;
 }
 
-/* A failure belongs to a file, so the file that has taken its place gets a try of its own. */
+/* Lets a failed component be tried again if its plugin file has been replaced. */
 static void forgive_if_replaced(opal__component *component) {
     if (component->stage == OPAL__OVER && component->fault && !component->holds &&
         opal__component_is_replaced(component))
         opal__component_reset(component);
 }
 
-/* The best that has no rank yet, among the candidates and those that stop the search. */
+/* Returns the best candidate that has no rank yet. Failed components whose fault stops the search
+ * are included, so that the caller reports the fault. */
 static opal__component *best_unranked(const opal__framework *framework, opal__wish wish) {
     opal__component *best = NULL;
     for (opal__component *each = framework->components; each; each = each->next) {
@@ -32,7 +33,7 @@ static opal__component *best_unranked(const opal__framework *framework, opal__wi
     return best;
 }
 
-/* Closes those that have lowered their priority, and then were not reached again. */
+/* Closes the components that were queried but not started, because they lowered their priority. */
 static void close_the_queried(const opal__framework *framework) {
     for (opal__component *each = framework->components; each; each = each->next) {
         if (each->stage == OPAL__QUERIED) {
@@ -62,14 +63,15 @@ static opal_status stopped_by(const opal__component *component) {
     bool broken = component->fault == OPAL__BROKEN;
     opal_last_error_set("%s/%s %s: %s", framework, name,
                         broken ? "has failed" : "refuses its settings", component->reason);
-    /* Under the strictest policy the next component is no good advice. */
+    /* Do not suggest excluding the component under OPAL_BEST_OR_NONE, which forbids a fallback. */
     if (component->fault == OPAL__REFUSED && opal__policy_of(component->framework) == OPAL_BEST_ONE)
         opal_last_error_set("%s (%s = ^%s goes without it)", opal_last_error(), framework, name);
     return broken ? OPAL_ERR_DAMAGED : OPAL_ERR_SETTING;
 }
 
-/* Starts candidates until one more has a rank, or none is left. After its query each goes back into
- * the queue, in case it has lowered its priority. Unless it `wins`, it stays outranked. */
+/* Starts candidates, best first, until one more is active and ranked or none is left. The best is
+ * chosen again after each query, which may lower a priority. `wins` is false when the host asks for
+ * a fallback, which keeps its "outranked" verdict. */
 static opal_status rank_next(opal__framework *framework, bool wins) {
     opal__wish wish = opal__wish_of(framework);
     opal__component *best;
@@ -106,12 +108,15 @@ static opal_status none_works(const opal__framework *framework) {
                      *verdicts ? verdicts : "none is installed; see mca_base_component_path");
 }
 
-/* A winner stays the winner. Where all are used, one that a reload adds takes its proper place. */
+/* The order in which modules are returned. It is the order of starting, so the selected component
+ * stays first. Under OPAL_ALL_THAT_WORK it is by priority, so a component that a reload adds is
+ * sorted in. */
 static bool ranks_before(const opal__component *a, const opal__component *b) {
     return takes_all(a->framework) ? opal__precedes(a, b) : a->rank < b->rank;
 }
 
-/* Gives the module after `after`, or NULL past the last, if that needs no component to start. */
+/* Sets `*module` to the module after `after`, or to NULL after the last. Returns false if the
+ * answer requires starting a component. */
 static bool find_next(const opal__framework *framework, const opal_module *after,
                       opal_module **module) {
     if (after && (*module = after->sibling))
@@ -185,8 +190,8 @@ static void warn_of_lost_names(opal__framework *framework) {
     opal_last_error_set("%s", error);
 }
 
-/* Runs require() if there is a name, and else select_after(). What is running already is given
- * without a turn, so a host's threads do not wait while another component starts. */
+/* Runs require() if there is a name, and select_after() otherwise. A running module is returned
+ * without taking the turn, so the host's threads do not wait while another component starts. */
 static opal_status choose(opal_framework *handle, const char *name, const opal_module *after,
                           opal_module **module) {
     if (!handle || !module)

@@ -17,7 +17,8 @@ const char *opal__settings_unprefixed(const opal_context *context, const char *n
     opal__span rest = opal__span_of(name);
     if (!opal__span_skip(&rest, prefix))
         return name;
-    /* A prefix of one word may be a framework's name too, as STORE_ is in store_file_dir. */
+    /* A one-word prefix may also be a framework's name: STORE_ matches the start of
+     * store_file_dir. */
     bool several_words = strcspn(prefix, "_") + 1 < strlen(prefix);
     bool as_in_the_environment = strncmp(name, prefix, strlen(prefix)) == 0;
     if (several_words || opal__framework_of(context, rest.at) ||

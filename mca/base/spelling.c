@@ -47,7 +47,8 @@ void opal__component_missing(const opal__framework *framework, opal__span name,
                             framework->name, OPAL_SPAN(name));
 }
 
-/* A name in lower case with `_` between its words, after `start`. */
+/* Writes `start`_`name`, or only `name` if `start` is empty, to `key`: in lower case, and with
+ * every separator replaced by `_`. */
 static const char *regular(char key[KEY_MOST], const char *start, opal__span name) {
     snprintf(key, KEY_MOST, "%s%s%.*s", start, *start ? "_" : "", OPAL_SPAN(name));
     for (char *at = key; *at; at++)
@@ -55,7 +56,8 @@ static const char *regular(char key[KEY_MOST], const char *start, opal__span nam
     return key;
 }
 
-/* The parameter that a name such as tcp_if_include is, with the framework's name before it. */
+/* Finds the parameter that `key` names if the framework's name was left out, as in
+ * tcp_if_include. */
 static const opal__param *lacks_framework(const opal__framework *framework, const char *key) {
     char whole[KEY_MOST];
     regular(whole, framework->name, opal__span_of(key));
@@ -116,7 +118,7 @@ bool opal__is_near_miss(const opal__framework *framework, const char *key) {
            !opal__is_open_mpi_word(word);
 }
 
-/* Whether `start` is the prefix with a slip or two in it, or with a word left out. */
+/* Whether `start` is the prefix with one or two typos, or with its beginning or end missing. */
 static bool resembles_prefix(opal__span start, opal__span prefix) {
     if (opal__edit_distance(start, prefix) <= (prefix.length < 8 ? 1U : 2U))
         return true;

@@ -4,18 +4,20 @@
 
 #include "mca/base/state.h"
 
-/* Set the error for a name that is none of the context's frameworks, or framework's components. */
+/* These set the error for an unknown framework or component, with a suggestion and the valid
+ * names. */
 void opal__framework_missing(const opal_context *context, const char *name);
 void opal__component_missing(const opal__framework *framework, opal__span name, bool instances_too);
 
-/* Appends "; did you mean X?" or the like, if anything, for a name that is no parameter's. True
- * if the name may be right, and its component's file is what is wrong. */
+/* Appends a hint such as "; did you mean X?" for an unknown parameter name, if there is one.
+ * Returns true if the name may be correct, but its component's plugin cannot be used. */
 bool opal__param_suggest(opal_context *context, const char *key, char *text, size_t size);
 
 /* Whether a word starts the names of Open MPI's parameters, which may share a file with ours. */
 bool opal__is_open_mpi_word(opal__span word);
 
-/* Whether a name that starts with no framework's was probably meant for this one. */
+/* Whether a setting whose name does not start with a known framework was probably meant for this
+ * one. */
 bool opal__is_near_miss(const opal__framework *framework, const char *key);
 
 /* The parameter that a variable with a wrong prefix was probably meant for, or NULL. */

@@ -9,7 +9,8 @@ typedef struct waiter {
 } waiter;
 
 void opal__turns_init(opal_context *context) {
-    /* The log callback runs under the lock, and a garbage collector may call us from anywhere. */
+    /* Recursive, because the log callback runs under the lock, and a host's garbage collector may
+     * call libopal at any point. */
     pthread_mutexattr_t recursive;
     pthread_mutexattr_init(&recursive);
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
@@ -50,7 +51,9 @@ static uintptr_t awaited_by(opal_context *context, uintptr_t thread) {
     return 0;
 }
 
-/* The chain ends, since no thread waits where that would close a circle. */
+/* Detects deadlock: follows the chain of waiting threads from `thread`, and returns whether it
+ * reaches this one. The chain is finite, because no thread starts a wait that would form a
+ * cycle. */
 static bool waits_for_this_thread(opal_context *context, uintptr_t thread) {
     while (thread && thread != opal__thread())
         thread = awaited_by(context, thread);

@@ -1,8 +1,11 @@
-/* The lock, and turns.
+/* The context's lock, and the frameworks' turns.
  *
- * The lock guards the data, and is let go while a component's code runs, so that code may wait for
- * threads that call libopal. Meanwhile its framework's turn keeps others from starting, stopping or
- * changing that framework's components. Waiting for a turn lets go of the lock too. */
+ * The lock protects the context's data. It is released while a component's code runs, so that code
+ * may wait for threads that call libopal.
+ *
+ * A turn is a recursive lock on one framework, which stays held while a component's code runs. It
+ * keeps other threads from starting, stopping or changing that framework's components. Waiting for
+ * a turn releases the context's lock. */
 #ifndef OPAL_MCA_BASE_TURN_H
 #define OPAL_MCA_BASE_TURN_H
 
@@ -14,15 +17,18 @@ void opal__turns_destroy(opal_context *context);
 void opal__context_lock(opal_context *context);
 void opal__context_unlock(opal_context *context);
 
-/* Unlocks at the end of a public call, and gives its result: `status`, unless memory ran out. */
+/* Unlocks at the end of a public call. Returns `status`, or OPAL_ERR_NO_MEMORY if memory ran
+ * out. */
 opal_status opal__context_leave(opal_context *context, opal_status status);
 
-/* A framework's own calls may take its turn again. It is OPAL_ERR_STATE for one of its components'
- * calls, and wherever else waiting would never end. */
+/* Takes a framework's turn. The framework's own callbacks may take it again. Fails with
+ * OPAL_ERR_STATE inside a callback of one of its components, and wherever else waiting would
+ * deadlock. */
 opal_status opal__turn_take(opal__framework *framework);
 void opal__turn_give(opal__framework *framework);
 
-/* The turns of all frameworks, present and future. OPAL_ERR_STATE if this thread has one. */
+/* Takes the turns of all frameworks, including any that are added later. Fails with OPAL_ERR_STATE
+ * if this thread already holds a turn. */
 opal_status opal__turn_take_all(opal_context *context);
 void opal__turn_give_all(opal_context *context);
 

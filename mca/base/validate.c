@@ -38,7 +38,8 @@ static void warn(opal__validation *pass, const opal__param *param, const opal__s
                       more);
 }
 
-/* Says why a setting that lost to `winner` may not do what its author thinks. */
+/* Warns about a setting that `winner` overrides, if it is invalid or its author is likely to be
+ * surprised. */
 static void validate_loser(opal__validation *pass, const opal__param *param,
                            const opal__setting *setting, const opal__resolved *winner) {
     opal__held own = opal__param_read(pass->context, &pass->scratch, param, setting).as;
@@ -57,7 +58,8 @@ static void validate_loser(opal__validation *pass, const opal__param *param,
              winner->setting->written);
 }
 
-/* A slip in a word such as `false` would make it a list, and so hide every warning. */
+/* Warns if a filter names an unknown framework. A misspelt `false` or `true` would parse as a list,
+ * and so hide every warning. */
 static void validate_filter(opal__validation *pass, const opal__param *param,
                             const opal__resolved *filter) {
     opal__span rest = opal__span_of(filter->as.text), item;
@@ -80,7 +82,8 @@ static bool is_among(const char *names, const opal__setting *setting) {
 
 void opal__validate_param(opal__validation *pass, const opal__param *param) {
     opal__resolved winner = opal__param_resolve(pass->context, &pass->scratch, param);
-    /* An instance leaves its component's settings to that. */
+    /* An error in an inherited setting is reported for the parent component, not for each
+     * instance. */
     if (winner.setting && winner.as.error && !is_among(param->inherited, winner.setting))
         opal__validation_fail(pass, winner.setting, winner.as.error);
 
@@ -105,7 +108,7 @@ void opal__validate_param(opal__validation *pass, const opal__param *param) {
     }
 }
 
-/* The names in one setting of a selection list. */
+/* Checks that the components named in a selection list exist. */
 static void validate_list(opal__validation *pass, const opal__framework *framework,
                           const opal__setting *setting) {
     if (!setting)
@@ -146,7 +149,8 @@ static void validate_selection(opal__validation *pass, opal__framework *framewor
     }
 }
 
-/* The instance zstd_fast and the component zstd could both have a parameter zstd_fast_level. */
+/* Rejects ambiguous names: the instance zstd_fast and the component zstd could both have a
+ * parameter zstd_fast_level. */
 static void validate_instance_name(opal__validation *pass, const opal__param *param) {
     const opal__param *holder = opal__table_get(&pass->context->params, param->name);
     if (!param->owner->parent || !holder || holder == param)
@@ -168,7 +172,8 @@ void opal__validate_values(opal__validation *pass, opal__framework *framework) {
         validate_selection(pass, framework);
 }
 
-/* It may be a misspelt secret, so its value is not shown. */
+/* Warns of a setting that names no parameter. It may be a misspelt secret, so its value is not
+ * shown. */
 static void validate_unknown(opal__validation *pass, opal__setting *setting) {
     /* A host may give defaults for components that are not installed. */
     if (setting->warned_unknown || pass->files_only ||
@@ -182,8 +187,9 @@ static void validate_unknown(opal__validation *pass, opal__setting *setting) {
     warn(pass, NULL, setting, damaged ? "has no effect" : "names no parameter", suggestion);
 }
 
-/* Whether a user's setting of no parameter is for a component that is not there, where going on
- * with another could lose data. A list that names what to use, or drops that one, settles it. */
+/* Whether an unknown setting is meant for a component that is not installed, in an
+ * OPAL_BEST_OR_NONE framework, where falling back to another component could lose data. It is
+ * harmless if the selection list names the components to use, or excludes the missing one. */
 static bool expects_a_component(opal__framework *framework, const opal__setting *setting) {
     if (opal__policy_of(framework) != OPAL_BEST_OR_NONE || setting->tier == OPAL__DEFAULTS)
         return false;
@@ -212,7 +218,7 @@ static void refuse_absent(opal__validation *pass, const opal__framework *framewo
     opal__validation_fail(pass, setting, opal_last_error());
 }
 
-/* Only the strongest of a name's settings counts. */
+/* Validates an _instance_of setting. Only the one of highest precedence under each name counts. */
 static void validate_instance(opal__validation *pass, const opal__setting *setting) {
     if (!opal__setting_is_latest(pass->context, setting))
         return;
@@ -238,7 +244,8 @@ void opal__validate_names(opal__validation *pass, const opal__framework *framewo
     }
 }
 
-/* A name of no framework may be a candidate's synonym, which only its manifest can tell. */
+/* A setting that starts with no framework's name may be a component's synonym, which only the
+ * manifest can tell. If there is such a setting, reads the manifests of all candidates. */
 static void read_for_synonyms(const opal_context *context, const opal__framework *framework) {
     const opal__setting *stray = opal__settings_next(context, NULL);
     while (stray && opal__framework_of(context, stray->name))

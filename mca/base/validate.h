@@ -1,5 +1,5 @@
-/* Finding what is wrong or without effect among the settings, so that none is silently ignored.
- * Each setting draws its warning once. */
+/* Finds settings that are invalid or have no effect, so that none is silently ignored. Each setting
+ * is warned about only once. */
 #ifndef OPAL_MCA_BASE_VALIDATE_H
 #define OPAL_MCA_BASE_VALIDATE_H
 
@@ -15,7 +15,8 @@ typedef struct opal__validation {
     char errors[OPAL_LINE_MAX];
 } opal__validation;
 
-/* OPAL_ERR_SETTING, with all the errors, if there were any. */
+/* Ends a pass. If it found errors, fails with OPAL_ERR_SETTING and a message that lists them
+ * all. */
 opal_status opal__validation_end(opal__validation *pass);
 
 /* Records an error, whose cause is `setting` unless that is NULL. */
@@ -23,14 +24,14 @@ void opal__validation_fail(opal__validation *pass, const opal__setting *setting,
 
 void opal__validate_param(opal__validation *pass, const opal__param *param);
 
-/* The parameters of the manifests that have been read, and the selection list. */
+/* Validates the selection list, and the parameters of the manifests that have been read. */
 void opal__validate_values(opal__validation *pass, opal__framework *framework);
 
-/* The names that start with a framework's or nearly so, or all names if it is NULL. That also reads
- * the manifests that they belong to. */
+/* Checks that settings name known parameters, reading manifests as needed. Covers the names that
+ * start with the framework's name or a misspelling of it, or all names if `framework` is NULL. */
 void opal__validate_names(opal__validation *pass, const opal__framework *framework);
 
-/* All that must be right for a framework to open. */
+/* Runs every check that must pass for a framework to open. */
 void opal__validate_framework(opal__validation *pass, opal__framework *framework);
 
 #endif
