@@ -19,7 +19,8 @@
 #define NO_PERMISSION(...) OPAL_FAIL(OPAL_ERR_PERMISSION, "no permission: " __VA_ARGS__)
 #define BROKEN_DRIVER(...) OPAL_FAIL(OPAL_ERR_DAMAGED, "broken driver: " __VA_ARGS__)
 
-/* Whether the dynamic linker's complaint is that error about that file, not about a dependency. */
+/* Whether a dlerror() message reports the errno value `error` for `library` itself, rather than for
+ * a dependency. */
 static inline bool linker_says(const char *complaint, const char *library, int error) {
     char buffer[128];
     opal__span rest = opal__span_of(complaint);
@@ -28,9 +29,10 @@ static inline bool linker_says(const char *complaint, const char *library, int e
            strstr(rest.at, opal__os_error_text(error, buffer, sizeof buffer));
 }
 
-/* Loads a vendor's library for good, since its threads and exit handlers may outlive any call.
- * `setting` names what chose the library, or is NULL if the user did not: its absence is then no
- * fault. `binding` is RTLD_LAZY or RTLD_NOW. */
+/* Loads a vendor's library and never unloads it, because its threads and exit handlers may outlive
+ * any call. `setting` names the parameter or variable that chose the library. If it is NULL, the
+ * library is a default, and its absence only makes the component decline. `binding` is RTLD_LAZY or
+ * RTLD_NOW. */
 static inline opal_status load_vendor(const char *library, const char *setting, int binding,
                                       void **handle) {
     *handle = dlopen(library, binding | RTLD_LOCAL);
@@ -69,14 +71,14 @@ static inline bool find_function(void *handle, const char *name, void *pointer) 
     return address != NULL;
 }
 
-/* For a list of function names F(a) F(b): the members of a struct that holds them, and statements
- * that fill `api` from `handle`, or return an error that names `library`. */
+/* X macros for a list of function names F(a) F(b). VENDOR_MEMBER declares a struct member for each.
+ * VENDOR_BIND fills in `api` from `handle`, or returns an error that names `library`. */
 #define VENDOR_MEMBER(name) __typeof__(name) *name;
 #define VENDOR_BIND(name)                                  \
     if (!find_function(handle, #name, (void *)&api->name)) \
         return BROKEN_DRIVER("%s lacks %s; update or remove it", library, #name);
 
-/* Whether a driver's device file is there and closed to this process. */
+/* Whether a driver's device file exists and this process is denied access to it. */
 static inline bool is_forbidden(const char *device_file) {
     return faccessat(AT_FDCWD, device_file, R_OK | W_OK, AT_EACCESS) != 0 &&
            (errno == EACCES || errno == EPERM);

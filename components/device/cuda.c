@@ -70,7 +70,8 @@ static opal_status load(const char *library, cuda_api *api) {
     VENDOR_BIND(cuDeviceGetPCIBusId) VENDOR_BIND(cuDeviceGetAttribute)
     VENDOR_BIND(cuDeviceTotalMem_v2)
         /* clang-format on */
-        /* For a MIG instance the first version gives its GPU's UUID, and the second its own. */
+        /* For a MIG instance, cuDeviceGetUuid returns the whole GPU's UUID, and _v2 the instance's
+         * own. */
         if (!find_function(handle, "cuDeviceGetUuid_v2", (void *)&api->get_uuid))
             find_function(handle, "cuDeviceGetUuid", (void *)&api->get_uuid);
     return OPAL_OK;
@@ -97,7 +98,7 @@ static opal_status explain(const cuda_api *api, const config *settings, int erro
                          settings->library, error, text);
 }
 
-/* The driver cuts a name to the room that it is given, and does not say so. */
+/* The driver silently truncates a name to fit the buffer, so retry with larger buffers. */
 static opal_status report_name(const cuda_api *api, int device, opal_device_report *report) {
     for (size_t size = 256;; size *= 16) {
         char *name = calloc(1, size + 1);

@@ -32,11 +32,11 @@ typedef struct walk {
     opal__arena arena;
     uint64_t agents;
 
-    /* The agent in hand. */
+    /* The agent being reported. */
     hsa_agent_t agent;
     const char *isas;
     unsigned pools;
-    uint64_t memory, largest_allocation, local_memory; /* 0 until a pool tells */
+    uint64_t memory, largest_allocation, local_memory; /* 0 until a pool reports it */
 } walk;
 
 /* Attributes that are a uint32_t. */
@@ -74,7 +74,7 @@ static bool ask(const walk *self, int attribute, void *value) {
            HSA_STATUS_SUCCESS;
 }
 
-/* An agent's texts have at most 64 bytes; NULL if it gives none. */
+/* Returns an agent's string attribute, which has at most 64 bytes, or NULL if it has none. */
 static const char *ask_text(walk *self, int attribute) {
     char *text = opal__arena_alloc(&self->arena, 64 + 1);
     return text && ask(self, attribute, text) && *text ? text : NULL;
@@ -94,7 +94,7 @@ static hsa_status_t add_isa(hsa_isa_t isa, void *arg) {
     return self->isas ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR;
 }
 
-/* The name of an attribute of the pool in hand. */
+/* The name of an attribute of the current memory pool. */
 typedef struct pool_key {
     char text[48];
 } pool_key;
@@ -191,7 +191,7 @@ static void report_identity(walk *self, unsigned kind) {
     bool known = kind != OPAL_DEVICE_CPU && ask(self, HSA_AMD_AGENT_INFO_DOMAIN, &domain) &&
                  ask(self, HSA_AMD_AGENT_INFO_BDFID, &place);
     pci_address address = {domain, place >> 8 & 0xff, place >> 3 & 0x1f, place & 7};
-    report_pci(self->report, "pci_address", NULL); /* until the location has been settled */
+    report_pci(self->report, "pci_address", NULL); /* derived later from pci_location */
     report_pci(self->report, "pci_location", known ? &address : NULL);
 }
 
@@ -229,7 +229,7 @@ static hsa_status_t add_agent(hsa_agent_t agent, void *arg) {
     return HSA_STATUS_SUCCESS;
 }
 
-/* The runtime says "out of resources" whatever keeps it from its device file. */
+/* The runtime reports "out of resources" for any failure to open its device file. */
 static opal_status explain(const hsa_api *api, const config *settings, hsa_status_t error) {
     if (error == HSA_STATUS_ERROR_OUT_OF_RESOURCES && is_forbidden(settings->device_file))
         return NO_PERMISSION("%s may not open %s; join the group that owns it", settings->library,

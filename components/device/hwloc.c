@@ -11,7 +11,8 @@
       "machine")
 typedef OPAL_CONFIG(PARAMS) config;
 
-/* hwloc would start vendors' drivers through these. They have components of their own. */
+/* hwloc backends that would start vendors' drivers. They are disabled, because other components
+ * query those drivers. */
 #define VENDOR_BACKENDS(F) \
     F("opencl") F("gl") F("cuda") F("nvml") F("rsmi") F("levelzero") F("amdsmi") F("vulkan")
 
@@ -89,8 +90,8 @@ static bool is_ordinary(hwloc_obj_t node) {
     return !node->subtype || strcmp(node->subtype, "DRAM") == 0;
 }
 
-/* The NUMA node to which all these CPUs are local, or NULL if they span several. Ordinary memory
- * goes before another kind, and hwloc lists the nearer node first. */
+/* Returns the NUMA node to which all these CPUs are local, or NULL if they span several. Ordinary
+ * DRAM is preferred to other kinds of memory, and hwloc lists the nearer node first. */
 static hwloc_obj_t node_of(const walk *self, hwloc_const_cpuset_t cpus) {
     hwloc_obj_t node = NULL, best = NULL;
     while ((node = hwloc_get_next_obj_by_type(self->topology, HWLOC_OBJ_NUMANODE, node)))
@@ -157,7 +158,8 @@ static unsigned kind_of(hwloc_obj_t object) {
     }
 }
 
-/* What the node's nearest CPUs get from it, as the firmware says; 0 if that is unknown. */
+/* Returns a NUMA node's bandwidth or latency from its nearest CPUs, as the firmware reports it, or
+ * 0 if unknown. */
 static uint64_t performance(const walk *self, hwloc_obj_t node, hwloc_memattr_id_t attribute) {
     struct hwloc_location from;
     hwloc_uint64_t value;
@@ -210,16 +212,17 @@ static uint64_t kind_number(const walk *self, int kind, const char *name) {
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
-/* hwloc also ranks equal cores of which a few may clock a little higher. It lists the slowest kind
- * first. */
+/* Whether the slowest kind of core, which hwloc lists first, is at least 20% slower than the
+ * fastest. hwloc also reports several kinds for identical cores of which a few can clock slightly
+ * higher. */
 static bool has_slow_cores(const walk *self) {
     int fastest = hwloc_cpukinds_get_nr(self->topology, 0) - 1;
     const char *measure = kind_info(self, 0, "LinuxCapacity") ? "LinuxCapacity" : "FrequencyMaxMHz";
     return 5 * kind_number(self, 0, measure) <= 4 * kind_number(self, fastest, measure);
 }
 
-/* The processor's own word decides. Without one, as on Arm, the slowest cores are the efficient
- * ones. `rank` is -1 if hwloc cannot order the kinds. */
+/* Classifies a core by the type that the processor reports. Without one, as on Arm, the slowest
+ * cores are the efficiency cores. `rank` is -1 if hwloc cannot order the kinds. */
 static const char *core_kind(const walk *self, const char *type, int rank) {
     if (type && strcmp(type, "IntelCore") == 0)
         return "performance";
@@ -282,11 +285,12 @@ static void report_tree(walk *self, hwloc_obj_t object, size_t parent) {
 /* ---- Probing ---- */
 
 static opal_status load(hwloc_topology_t topology, const char *file, unsigned kinds) {
-    /* This fails for a backend that is not installed, which is as good. */
+    /* Blacklisting fails for a backend that is not installed, which is harmless. */
 #define BLACKLIST(name) \
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, name);
     VENDOR_BACKENDS(BLACKLIST)
-    /* A CPU that is closed to this process may be open to one that attaches the inventory. */
+    /* Include CPUs that this process may not use, because a process that attaches the inventory may
+     * be allowed them. */
     hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     hwloc_topology_set_icache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_ALL);
     if (kinds & ~(unsigned)OPAL_DEVICE_TOPOLOGY)
@@ -307,7 +311,8 @@ static opal_status report_all(walk *self, long host) {
     self->allowed = hwloc_bitmap_alloc();
     if (!self->allowed)
         return OPAL_FAIL_MEMORY();
-    /* The helper has only the binding of the one thread that started it. */
+    /* Ask for the host's CPU binding. The helper inherits only that of the thread that started
+     * it. */
     if (hwloc_get_proc_cpubind(self->topology, (hwloc_pid_t)host, self->allowed,
                                HWLOC_CPUBIND_PROCESS) != 0 &&
         hwloc_get_cpubind(self->topology, self->allowed, HWLOC_CPUBIND_THREAD) != 0)

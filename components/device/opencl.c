@@ -36,9 +36,9 @@ static opal_status load_loader(const char *library, opal__opencl *api) {
     return OPAL_OK;
 }
 
-/* The loader passes over a bad driver in silence, so the driver itself is asked too. The loader
- * has had its turn: a driver that it loaded, lazily or from its own run-time path, is found as it
- * is. One that it could not load is bound at once here, to learn what it lacks. */
+/* The ICD loader silently skips a bad driver, so the driver is also opened directly. The loader has
+ * already run. If it loaded the driver, lazily or from its own run-time path, dlopen() returns that
+ * copy. If it could not, RTLD_NOW reveals what the driver lacks. */
 static opal_status load_driver(session *self, clIcdGetPlatformIDsKHR_fn *list) {
     const opal__icd *driver = self->module->state;
     void *handle;
@@ -113,7 +113,8 @@ static opal_status add_devices(session *self, cl_platform_id platform, cl_device
     return OPAL_OK;
 }
 
-/* `loaded` is the loader's platforms: in the host, those of every driver. */
+/* `loaded` is the ICD loader's list of platforms. Without a helper process, it includes every
+ * driver's. */
 static opal_status add_platform(session *self, cl_platform_id platform,
                                 const cl_platform_id *loaded, cl_uint count) {
     while (count && loaded[count - 1] != platform)
@@ -146,7 +147,7 @@ static opal_status find_devices(session *self) {
     if (status)
         return status;
 
-    /* A platform that fails costs only its own devices. */
+    /* If a platform fails, the other platforms' devices are still reported. */
     char failure[OPAL_LINE_MAX] = "";
     for (cl_uint i = 0; i < own_count; i++) {
         status = add_platform(self, own[i], loaded, loaded_count);
@@ -163,7 +164,8 @@ static opal_status find_devices(session *self) {
     return OPAL_OK;
 }
 
-/* The dynamic linker loads a file once, whatever its name. So its devices are the same ones. */
+/* Identifies a device by its driver's inode and its position. The dynamic linker loads a file once,
+ * so two names for one driver have the same devices. */
 static void report_key(const session *self, size_t place, opal_device_report *report) {
     char key[64];
     snprintf(key, sizeof key, "%ju:%ju:%zu", (uintmax_t)self->library.st_dev,
@@ -202,8 +204,9 @@ static opal_status test(opal_module *module, size_t index) {
     return status;
 }
 
-/* The helper's loader must see this driver alone. The first variable tells that to ocl-icd.
- * Khronos' loader takes it for a folder that holds nothing, and follows the second. */
+/* Adds a module for one driver. The ICD loader in its helper must see only that driver. ocl-icd
+ * follows OCL_ICD_VENDORS. Khronos' loader treats that value as an empty directory, and follows
+ * OCL_ICD_FILENAMES. */
 static opal_status add_driver(opal_component *self, const opal__icd_loader *loader,
                               opal__icd *driver) {
     const char *library = driver->library ? driver->library : "/dev/null";

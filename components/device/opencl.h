@@ -32,20 +32,20 @@ typedef struct opal__opencl {
 /* An ICD loader: ocl-icd, or Khronos' or one derived from it, such as the CUDA toolkit's. */
 typedef struct opal__icd_loader {
     const char *file;
-    const char *folder; /* of .icd files, if no variable names another */
+    const char *folder; /* the default directory of .icd files */
     bool is_ocl_icd;
     bool enters_subfolders;
-    bool needs_slash;                              /* it adds none between a folder and a file */
+    bool needs_slash;                              /* it adds no slash after the directory */
     const char *vendors, *vendor_path, *filenames; /* NULL unless set, and known to the loader */
 } opal__icd_loader;
 
-/* The file that the host has loaded under this name, or would; or NULL. */
+/* Returns the file that the host has loaded, or would load, under this name; or NULL. */
 const char *opal__opencl_find_library(opal__arena *arena, const char *library);
 
 /* A file's bytes and a NUL, which the caller frees; or NULL. */
 char *opal__opencl_read_file(const char *file, size_t *length);
 
-/* Runs none of the loader's code. */
+/* Finds the ICD loader and works out its rules for finding drivers, without running its code. */
 opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
                                       opal__icd_loader *loader);
 
@@ -53,10 +53,10 @@ opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
 typedef struct opal__icd {
     struct opal__icd *next;
     const char *name;    /* its .icd file, or its library if it has none */
-    const char *library; /* NULL if the file is of no use */
+    const char *library; /* NULL if the .icd file is unusable */
     const char *setting; /* the variable that names the library, or NULL */
-    const char *problem; /* why the file is of no use */
-    opal_status status;  /* that goes with the problem */
+    const char *problem; /* why the .icd file is unusable */
+    opal_status status;  /* the status for `problem` */
 } opal__icd;
 
 /* Lists the drivers that the loader would open, by name, and loads none. */

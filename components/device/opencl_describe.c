@@ -68,7 +68,8 @@ static bool ask(const subject *self, cl_uint query, size_t size, void *value, si
                                                         needed)) == CL_SUCCESS;
 }
 
-/* An answer of any length, with a NUL after it; NULL if the driver refuses or talks nonsense. */
+/* Returns a query's result of any length, followed by a NUL. Returns NULL if the query fails or its
+ * length is implausible. */
 static void *ask_whole(subject *self, cl_uint query, size_t *size) {
     *size = 0;
     if (!ask(self, query, 0, NULL, size) || *size > OPAL_INVENTORY_LIMIT)
@@ -147,7 +148,8 @@ static bool ask_amd_topology(const subject *self, pci_address *address) {
     return known;
 }
 
-/* Without the extension, a query's number may mean anything to a driver. */
+/* An extension's query is made only if the driver lists the extension. Otherwise the query's number
+ * could mean anything to it. */
 static void report_identity(subject *self) {
     const char *extensions = ask_text(self, CL_DEVICE_EXTENSIONS);
     cl_uchar uuid[CL_UUID_SIZE_KHR];
@@ -159,7 +161,7 @@ static void report_identity(subject *self) {
     pci_address address;
     known = (opal__has_word(extensions, "cl_khr_pci_bus_info") && ask_bus(self, &address)) ||
             (has_amd_queries && ask_amd_topology(self, &address));
-    /* By either query, ROCm's function may be a partition's number. */
+    /* With either query, ROCm may report a partition's number as the PCI function. */
     report_pci(self->report, "pci_address", known && !has_amd_queries ? &address : NULL);
     if (!has_amd_queries)
         return;
@@ -167,7 +169,7 @@ static void report_identity(subject *self) {
     opal_device_report_text(self->report, "board_name", ask_text(self, CL_DEVICE_BOARD_NAME_AMD));
 }
 
-/* A simulator claims every type, and runs on the CPU. */
+/* A simulator reports every device type but runs on the CPU, so check for a CPU first. */
 static unsigned kind_of(const subject *self) {
     uint64_t type;
     if (!ask_number(self, CL_DEVICE_TYPE, sizeof(cl_device_type), &type))

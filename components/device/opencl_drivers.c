@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* Subfolders may be links, and so may form a circle. */
+/* Limits the depth, because symbolic links to directories can form a cycle. */
 enum { DEEPEST_SUBFOLDER = 4 };
 
 typedef struct listing {
@@ -25,7 +25,8 @@ static bool is_icd_file(const char *name) {
     return length > strlen(".icd") && strcmp(name + length - strlen(".icd"), ".icd") == 0;
 }
 
-/* A library may come under two names. Only its probes can tell, by their `driver_key`. */
+/* Adds a driver unless its name is already listed. One library may be listed under two names; its
+ * devices are then merged after probing, by their `driver_key`. */
 static void add(listing *self, opal__icd driver) {
     opal__icd **end = &self->first;
     for (; *end; end = &(*end)->next)
@@ -41,8 +42,8 @@ static void add_library(listing *self, opal__span library, const char *setting) 
     add(self, (opal__icd){.name = copy, .library = copy, .setting = setting});
 }
 
-/* For ocl-icd the first line of an .icd file names the library, and for Khronos' loader all of the
- * file but a last newline does. */
+/* ocl-icd takes the library's name from the first line of an .icd file. Khronos' loader uses the
+ * whole file, except for a final newline. */
 static opal_status read_icd_file(listing *self, const char *path, const char **library) {
     int fd;
     uint64_t size;
@@ -70,7 +71,7 @@ static opal_status read_icd_file(listing *self, const char *path, const char **l
     return OPAL_OK;
 }
 
-/* A file of no use is listed too, so that it is reported like any other broken driver. */
+/* An unusable .icd file is listed too, so that it is reported like any other broken driver. */
 static void add_file(listing *self, const char *path) {
     if (!path)
         return;
@@ -89,7 +90,7 @@ static int by_name(const struct dirent **a, const struct dirent **b) {
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-/* `setting` is the variable that names the folder, or NULL. */
+/* `setting` is the variable that names the directory, or NULL. */
 /* NOLINTNEXTLINE(misc-no-recursion): down to DEEPEST_SUBFOLDER */
 static opal_status add_folder(listing *self, const char *folder, const char *setting, int depth) {
     struct dirent **entries;
@@ -109,7 +110,7 @@ static opal_status add_folder(listing *self, const char *folder, const char *set
         if (is_icd_file(entries[i]->d_name))
             add_file(self, path);
         else if (path && self->loader->enters_subfolders && depth < DEEPEST_SUBFOLDER)
-            add_folder(self, path, NULL, depth + 1); /* the loader passes over a closed one too */
+            add_folder(self, path, NULL, depth + 1); /* errors are ignored, as by the loader */
         free(entries[i]);
     }
     free((void *)entries);
@@ -129,7 +130,7 @@ static opal_status add_chosen_file(listing *self, const char *folder, const char
     return OPAL_OK;
 }
 
-/* Each `list_as` gives the folder that it read, or would have. */
+/* This function and the next set `*folder` to the directory that they read, or would have read. */
 static opal_status list_as_ocl_icd(listing *self, const char **folder) {
     const char *chosen = self->loader->vendors, *moved = self->loader->vendor_path;
     bool has_moved = moved && *moved;
@@ -170,7 +171,8 @@ opal_status opal__opencl_list_drivers(opal__arena *arena, const opal__icd_loader
     const char *folder = loader->folder;
     opal_status status =
         loader->is_ocl_icd ? list_as_ocl_icd(&self, &folder) : list_as_khronos(&self, &folder);
-    /* A folder that is of no use does not cost the drivers that were named one by one. */
+    /* If the directory is unusable, keep the drivers that were named individually, and report it as
+     * one more broken driver. */
     if (status && self.first)
         add(&self, (opal__icd){.name = folder,
                                .problem = opal__arena_copy(arena, opal_last_error()),

@@ -1,7 +1,8 @@
-/* Which ICD loader the host would use, and by what rules it finds drivers.
+/* Works out which ICD loader the host would use, and how that loader finds drivers.
  *
- * No call asks a loader that without starting every driver. But a loader can honour only the
- * variables whose names its file holds, and the file holds its built-in folder too. */
+ * A loader cannot be asked without starting every driver, so its file is searched for strings
+ * instead. It can honour only the variables whose names are in the file, which also holds its
+ * default directory. */
 #include "components/device/opencl.h"
 
 #include <stdlib.h>
@@ -9,15 +10,15 @@
 #define USUAL_FOLDER "/etc/OpenCL/vendors"
 #define FOLDER_END "/OpenCL/vendors"
 #define OCL_ICD_MARK "OCL_ICD_ASSUME_ICD_EXTENSION"
-/* Stands in for the file of a loader that is missing or damaged: the names that ocl-icd holds. */
+/* Replaces the contents of a loader that is missing or damaged, so that ocl-icd's rules apply. */
 #define USUAL_RULES OCL_ICD_MARK "\0" VENDORS "\0" VENDOR_PATH
 
-/* The end of a string that ends so, or NULL. */
+/* Finds `text` followed by a NUL, or returns NULL. */
 static const char *find(opal__span bytes, const char *text) {
     return memmem(bytes.at, bytes.length, text, strlen(text) + 1);
 }
 
-/* Other data may lie right before the text. */
+/* Finds the loader's default directory. Unrelated bytes may directly precede the string. */
 static const char *built_in_folder(opal__span bytes) {
     const char *start = find(bytes, FOLDER_END);
     if (!start && !(start = find(bytes, FOLDER_END "/")))
@@ -27,7 +28,8 @@ static const char *built_in_folder(opal__span bytes) {
     return strchr(start, '/');
 }
 
-/* conda-forge patches ocl-icd, so that a link in its folder can bring in the system's drivers. */
+/* conda-forge patches ocl-icd to enter subdirectories, so that a symbolic link can bring in the
+ * system's drivers. */
 static bool is_in_conda_environment(opal__arena *arena, const char *folder) {
     const char *end = strstr(folder, USUAL_FOLDER);
     if (!end || end == folder)
@@ -59,7 +61,7 @@ opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
     loader->file = file ? file : library;
     if (bytes && find((opal__span){bytes, length}, VENDORS))
         learn_rules(arena, (opal__span){bytes, length}, loader);
-    else /* A helper will say what is wrong with it, if there is a driver to load. */
+    else /* If there is a driver to load, its helper will report what is wrong with the loader. */
         learn_rules(arena, (opal__span){USUAL_RULES, sizeof USUAL_RULES}, loader);
     free(bytes);
     return arena->exhausted ? OPAL_FAIL_MEMORY() : OPAL_OK;

@@ -1,14 +1,14 @@
-/* Finding the file that dlopen() would load, without running it: a damaged one would end the host.
- */
+/* Finds the file that dlopen() would load, without loading it: a damaged library could crash the
+ * host. */
 #include "components/device/opencl.h"
 
 #include <link.h>
 #include <stdlib.h>
 
-/* glibc's cache holds these too, and musl looks in the last three. */
+/* glibc's cache covers these directories too, and musl searches the last three. */
 #define SYSTEM_FOLDERS "/lib64:/usr/lib64:/lib:/usr/local/lib:/usr/lib"
 
-/* The index that ldconfig writes. Its texts are placed from the start of the head. */
+/* The index that ldconfig writes. Its string offsets count from the start of the header. */
 #define CACHE "/etc/ld.so.cache"
 #define CACHE_MAGIC "glibc-ld.so.cache1.1"
 enum { CACHE_HEAD_SIZE = 48 };
@@ -19,7 +19,7 @@ typedef struct cache_entry {
 
 extern const ElfW(Ehdr) own_header __asm__("__ehdr_start") __attribute__((visibility("hidden")));
 
-/* The dynamic linker passes over a library for another processor. */
+/* The dynamic linker skips a library that is for another architecture. */
 static bool is_loadable(const char *path) {
     ElfW(Ehdr) header;
     int fd;

@@ -1,5 +1,5 @@
-/* Proving that a device computes: a kernel that uses <opal/reent.h> must match the host's result.
- */
+/* The device test: runs a kernel that uses <opal/reent.h>, and compares its results with the
+ * host's. */
 #include "components/device/opencl.h"
 
 #include <opal/reent.h>
@@ -9,12 +9,12 @@
 
 enum { WIDTH = 8, HEIGHT = 4, DEPTH = 2, ITEMS = WIDTH * HEIGHT * DEPTH, DRAWS = 4, LAUNCHES = 2 };
 
-/* Defines a function for the host, and its text for the device. */
+/* Defines a function for the host, and its source as a string for the device. */
 #define ON_BOTH(...) \
     __VA_ARGS__      \
     static const char work_source[] = #__VA_ARGS__;
 
-/* It leaves `error` set, so the next launch's sum shows whether the block was zeroed again. */
+/* work() leaves `error` set, so the next launch's sum shows whether the block was zeroed again. */
 /* clang-format off */
 ON_BOTH(
 static opal_reent_u64 work(opal_reent self, int draws) {

@@ -1,4 +1,4 @@
-/* Which launcher started this process. Launchers nest, and the innermost counts. */
+/* Finds which launcher started this process. Launchers can nest, and the innermost one counts. */
 #include "components/job/common.h"
 
 #include "opal/util/hash.h"
@@ -17,7 +17,8 @@ static bool is_one(const char *variable) {
     return value && strcmp(value, "1") == 0;
 }
 
-/* A process with more rights than its user trusts no variable. */
+/* Returns the set of launchers whose identifying variable is set. It is empty in a privileged
+ * process, which must not trust its environment. */
 static unsigned with_signs(void) {
     unsigned found = 0;
     for (opal__launcher_id id = 0; id < OPAL__NO_LAUNCHER; id++)

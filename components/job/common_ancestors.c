@@ -1,4 +1,4 @@
-/* What this process's ancestors tell of its launch. */
+/* Learns how this process was launched from its ancestors in /proc. */
 #include "components/job/common.h"
 
 #include "opal/util/process.h"
@@ -29,7 +29,8 @@ static unsigned own_variables(opal__launcher_id id, const char *entry) {
     return found;
 }
 
-/* The launchers whose variables an ancestor was started with too. Another user's has none. */
+/* Narrows `launchers` to those whose variables had the same values when `ancestor` started. Returns
+ * 0 if its environment cannot be read, as for another user's process. */
 static unsigned shared_with(pid_t ancestor, unsigned launchers) {
     FILE *environment = open_texts(ancestor, "environ");
     if (!environment)
@@ -47,7 +48,7 @@ static unsigned shared_with(pid_t ancestor, unsigned launchers) {
     return launchers;
 }
 
-/* It looks past ancestors that it cannot read, such as sudo. */
+/* Skips ancestors whose environment cannot be read, such as sudo. */
 pid_t opal__job_root(opal__launcher_id launcher) {
     pid_t root = getpid();
     opal__process ancestor = {.parent = opal__process_table_is_ours() ? getppid() : 0};
@@ -89,15 +90,15 @@ static bool has_slurm_namespace(bool of_this_step) {
     return name && strcmp(name, own) == 0;
 }
 
-/* A launcher's daemon on another machine hands on the variables of the outer launchers together
- * with its own. This drops those that cannot be its own. */
+/* A launcher's daemon on another machine forwards the outer launchers' variables together with its
+ * own. Drops the launchers whose variables must have been forwarded. */
 static unsigned drop_forwarded(unsigned launchers, bool by_slurm) {
     enum { PMI = 1 << OPAL__PMI_FD, PMIX = 1 << OPAL__PMIX, SRUN = 1 << OPAL__SRUN };
     if (launchers != PMI && !has_pmi_socket())
         launchers &= ~(unsigned)PMI;
     if (launchers & SRUN && (by_slurm || has_slurm_namespace(false)))
         return launchers & (SRUN | PMI | (has_slurm_namespace(true) ? PMIX : 0));
-    /* Another PMIx launcher's ranks are no tasks of Slurm's. */
+    /* The ranks of a PMIx launcher other than Slurm are not Slurm tasks. */
     return launchers & PMIX ? launchers & ~(unsigned)SRUN : launchers;
 }
 
@@ -128,7 +129,8 @@ static bool has_operands(pid_t process) {
     return operands > 0;
 }
 
-/* An interactive shell gives the terminal to a process group of the command's own. */
+/* Whether this process is a foreground job of an interactive shell, which gives the terminal to a
+ * separate process group for each command. */
 static bool is_foreground_job_of(pid_t shell) {
     int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (terminal < 0)
@@ -139,8 +141,10 @@ static bool is_foreground_job_of(pid_t shell) {
            (foreground == getpgrp() || foreground == getpgid(getppid()));
 }
 
-/* `srun --pty -n 8 PROGRAM` runs eight of it. With a shell, seven find no input and exit. Where
- * the others cannot join they fail, which srun reports, so there a wrapper passes for a shell. */
+/* `srun --pty -n 8 PROGRAM` starts eight copies. If PROGRAM is a shell, seven find no input and
+ * exit, so a command typed in the remaining one runs alone. If the other tasks could not join
+ * anyway, they fail and srun reports it, so in that case a wrapper need not be told from a
+ * shell. */
 bool opal__job_typed_under_srun(bool others_could_join) {
     const char *rank = getenv("SLURM_PROCID"), *task = getenv("SLURM_TASK_PID");
     if (!getenv("SLURM_PTY_PORT") || !rank || strcmp(rank, "0") != 0)

@@ -1,8 +1,8 @@
-/* What opal_run sees to and other launchers do not: one process for each rank, one message for an
- * abort, and a word about a join that does not end.
+/* What opal_run provides and other launchers do not: one process for each rank, a single message
+ * for an abort, and a warning about a join that does not finish.
  *
- * The first two rest on a name in the abstract socket namespace. Only one process can hold it, it
- * goes with that process, and no file is left behind. */
+ * The first two use a name in the abstract socket namespace as a lock. Only one process can bind
+ * the name, it is released when that process exits, and no file is left behind. */
 #include "components/job/common.h"
 
 #include "opal/protocol/launch.h"
@@ -32,10 +32,11 @@ static bool is_wrapped(void) {
     return launcher != OPAL__NO_LAUNCHER && opal__job_root(launcher) != getpid();
 }
 
-/* The process of this user's that listens at the address, if that is another; else 0. UNSETTLED
- * means that the name's holder is about to listen, or is the child of one that has ended and is
- * about to let go. Nobody accepts there, so thousands of askers fill the queue. The holder is then
- * taken to be the parent, unless that is the launcher. */
+/* Returns the pid that listens at `address` if it is another process of this user, and 0 otherwise.
+ * UNSETTLED means try again: the name's holder is about to listen, or is the forked child of an
+ * exited process and is about to close the socket. The holder never calls accept(), so thousands of
+ * attempts fill its listen queue. It is then assumed to be our parent, unless that is the
+ * launcher. */
 enum { UNSETTLED = -1 };
 
 static pid_t rival_at(int fd, const struct sockaddr_un *address) {
@@ -47,7 +48,8 @@ static pid_t rival_at(int fd, const struct sockaddr_un *address) {
     return holder > 0 && kill(holder, 0) != 0 ? UNSETTLED : holder;
 }
 
-/* Gives a socket that holds the name, or else -1 and the process that does, which may be 0. */
+/* Tries to bind the name. On success `*fd` is the socket. Otherwise `*fd` is -1, and `*rival` is
+ * the process that holds the name, or 0 if that is unknown. */
 static opal_status claim(const char *job, int number, int *fd, pid_t *rival) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "libopal.%d.%08x.%s", number,
@@ -74,15 +76,16 @@ static _Atomic pid_t holder;
 static int rank_socket = -1;
 static ino_t rank_socket_number;
 
-/* A child that lives on must not keep the name from the rank's next program. The host may have
- * closed the socket and reused its descriptor. */
+/* Closes the socket in a forked child, which could otherwise outlive the rank and keep its next
+ * program from binding the name. The host may have closed the socket and reused its descriptor. */
 static void drop_rank_in_child(void) {
     if (rank_socket_number && opal__job_socket(rank_socket) == rank_socket_number)
         close(rank_socket);
 }
 
-/* A file that cannot be found by its name is the program itself, which stays anyway. dlopen() is
- * looked up, since glibc warns of it in a static link. */
+/* Pins this component's library with RTLD_NODELETE. If dlopen() cannot find the file, it is the
+ * program itself, which is never unloaded. dlopen() is found with dlsym(), because glibc warns
+ * about it in a static link. */
 static void stay_loaded(void) {
     void *(*open_library)(const char *, int);
     *(void **)&open_library = dlsym(RTLD_DEFAULT, "dlopen");
@@ -120,7 +123,7 @@ opal_status opal__job_check_descent(pid_t root, int rank) {
     return OPAL_FAIL(OPAL_ERR_STATE, "cannot join the job: " OPAL_LAUNCH_LEFT_BEHIND, rank, root);
 }
 
-/* Two ranks speak for a machine, since the first may be the one that is missing. */
+/* Only two ranks on each machine warn. One would not do, because it may be the missing rank. */
 void opal__job_warn_of_wait(const opal_member *member) {
     const opal_component *self = member->module->component;
     if (member->local_rank < 2)
@@ -135,8 +138,8 @@ static bool is_pipe(int fd) {
     return fstat(fd, &facts) == 0 && S_ISFIFO(facts.st_mode);
 }
 
-/* MPICH's mpiexec exits as soon as it hears of an abort, and drops what its daemons have not read
- * from the ranks' pipes by then. */
+/* Waits for a pipe to drain. MPICH's mpiexec exits as soon as it hears of an abort, and discards
+ * any output that its daemons have not read yet. */
 static void await_reader(int fd) {
     int unread = 0;
     if (!is_pipe(fd))
@@ -145,8 +148,8 @@ static void await_reader(int fd) {
         sleep_for(1);
 }
 
-/* Slurm holds back an unfinished line until its pipe closes, and srun may have gone by the time
- * that the abort's kill closes it. */
+/* Closes the pipe of standard output. Slurm buffers an unfinished line until its pipe closes, and
+ * srun may have exited by the time that this process is killed. */
 static void end_output(void) {
     int nowhere = is_pipe(STDOUT_FILENO) ? open("/dev/null", O_WRONLY | O_CLOEXEC) : -1;
     if (nowhere >= 0) {
@@ -155,8 +158,9 @@ static void end_output(void) {
     }
 }
 
-/* Often all ranks abort for one cause. On each machine the first speaks for the rest, and rank 0's
- * machine gets a lead in which to end the others. */
+/* Often all ranks abort for the same cause. On each machine only the first to abort logs it. Ranks
+ * on other machines than rank 0's wait first, so that an abort there can kill them before they
+ * log. */
 void opal__job_announce_abort(const opal_member *member, const char *job, int status,
                               const char *reason) {
     if (member->rank != member->local_rank)

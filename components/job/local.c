@@ -18,7 +18,7 @@ typedef struct table {
     size_t size;
 } table;
 
-/* The component's state is the head that all its requests share. */
+/* Builds a request. The module's state is a template with the fields that all requests share. */
 static opal__launch_request request_of(const opal_member *member, opal__launch_kind kind,
                                        int value) {
     opal__launch_request request = *(const opal__launch_request *)member->module->state;
@@ -145,7 +145,7 @@ static opal_status exchange(opal_member *member, const void *address, size_t len
                              ? ask(request_of(member, OPAL_LAUNCH_JOIN, 0), address, length, &fd)
                              : ask(request_of(member, OPAL_LAUNCH_CANNOT_JOIN, 0),
                                    opal_last_error(), strlen(opal_last_error()), &fd);
-    /* The reply also shows that this join has been counted, before the next one can be. */
+    /* The reply also confirms that opal_run has counted this join before the next one starts. */
     if (!status && !(status = opal_workers_wait_fd(fd, OPAL_FOREVER)) &&
         !(status = read_reply(fd, &reply, &file)))
         status = take_table(member, reply.file_size, file, fd);
@@ -187,7 +187,7 @@ static opal_status abort_job(opal_member *member, int status, const char *reason
     opal__launch_reply reply;
     opal_status result =
         ask(request_of(member, OPAL_LAUNCH_ABORT, status), reason, strlen(reason), &fd);
-    /* Without a reply the request is still there for opal_run to read. */
+    /* If no reply comes in time, the request is still queued for opal_run to read. */
     if (!result && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, ABORT_REPLY_MOST) == 1)
         result = read_reply(fd, &reply, &file);
     return result;

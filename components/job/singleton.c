@@ -12,8 +12,9 @@
       "rank starts. Set job=singleton with it")
 typedef OPAL_CONFIG(PARAMS) config;
 
-/* What is left of a launch whose sign is gone, or was set by a launcher that has none. A wrapper
- * may copy these for other libraries, so they never count against a job that can be joined. */
+/* Variables that reveal a launch even though the launcher's identifying variable is not set. A
+ * wrapper may copy these for other libraries, so they are ignored under a launcher that can be
+ * joined. */
 static const struct {
     const char *variable;
     const char *with;     /* another that must be set too, or NULL */

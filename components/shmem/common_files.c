@@ -25,7 +25,7 @@
 
 enum { MODE = 0600, RANDOM_DIGITS = 24 };
 
-/* Whatever stands under a name, opening it follows no link and does not wait. */
+/* Flags that keep open() from following a symbolic link or blocking, whatever the file is. */
 enum { CAREFULLY = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC };
 
 /* What a mapping's `scratch` holds. */
@@ -60,7 +60,8 @@ static opal_status set_place(opal_mapping *mapping) {
     return OPAL_OK;
 }
 
-/* Whether the component gives files such a name. `*name` is a persistent segment's, or "". */
+/* Whether `file` is the name of one of this component's segments. `*name` is the persistent name,
+ * or "". */
 static bool parse_name(const opal_component *self, const char *file, opal_segment_kind *kind,
                        const char **name) {
     size_t length = strlen(self->name);
@@ -91,7 +92,7 @@ static bool lock(int fd, short type) {
     return fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = type}) == 0;
 }
 
-/* After lock() has failed: whether it was for another's lock. */
+/* After lock() has failed: whether a conflicting lock was the cause. */
 static bool lock_was_taken(void) {
     return errno == EAGAIN || errno == EACCES;
 }
@@ -101,7 +102,8 @@ static bool nobody_else_holds(int fd) {
     return fcntl(fd, F_OFD_GETLK, &probe) == 0 && probe.l_type == F_UNLCK;
 }
 
-/* `place` is a transient segment's. Such a name is never used twice. */
+/* Removes a transient segment's file if nobody has it attached. Transient names are never reused,
+ * so this cannot remove a newer segment. */
 static bool remove_if_orphan(const opal__file_store *store, const char *place) {
     int fd = store->open(place, O_RDWR | CAREFULLY, 0);
     if (fd < 0)
@@ -122,8 +124,8 @@ static opal_status fail_create(const opal__file_store *store) {
     return OPAL_FAIL_ERRNO("cannot create a file in %s", store->directory);
 }
 
-/* Makes an empty file, locked if it is transient. Until then it looks like an orphan, so a
- * reclaimer may get there first: that is OPAL_AGAIN. */
+/* Creates an empty file, and locks it if it is transient. Until it is locked it looks like an
+ * orphan. Returns OPAL_AGAIN if another process reclaims it first. */
 static opal_status open_new(opal_mapping *mapping, int *fd) {
     const opal__file_store *store = store_of(mapping->component);
     opal_status status = set_place(mapping);
@@ -162,7 +164,7 @@ static opal_status make_file(opal_mapping *mapping, int *fd) {
     if (status == OPAL_AGAIN)
         return OPAL_FAIL(OPAL_ERR_SYSTEM, "another process keeps removing new files from %s",
                          store->directory);
-    /* Where a file cannot be without a name, it has a transient one for an instant. */
+    /* Where a file cannot be created without a name, create it with one and unlink it at once. */
     if (!status && unnamed) {
         store->unlink(mapping->place);
         *mapping->place = '\0';
@@ -170,7 +172,8 @@ static opal_status make_file(opal_mapping *mapping, int *fd) {
     return status;
 }
 
-/* Older kernels undo a tmpfs allocation at any signal, so a host's timer could starve it. */
+/* Older kernels roll back a tmpfs allocation at any signal, so a host's periodic timer could keep
+ * it from ever finishing. Retry with signals blocked. */
 static int allocate(int fd, off_t length) {
     int error = posix_fallocate(fd, 0, length);
     if (error != EINTR)
@@ -185,7 +188,8 @@ static int allocate(int fd, off_t length) {
     return error;
 }
 
-/* Gives the file all its blocks now. A merely long one raises SIGBUS when the space runs out. */
+/* Allocates all of the file's blocks now. Touching a sparse file raises SIGBUS when space runs
+ * out. */
 static opal_status reserve(const opal__file_store *store, int fd, const opal_mapping *mapping) {
     size_t length = mapping->length;
     struct rlimit limit; /* going past it raises SIGXFSZ */
@@ -202,7 +206,7 @@ static opal_status reserve(const opal__file_store *store, int fd, const opal_map
     if (system.f_blocks && length > room)
         return OPAL_FAIL(OPAL_ERR_NO_SPACE, "%s has %llu bytes free; %s", store->directory, room,
                          store->remedy);
-    /* An unnamed segment lies there only if memfd_create() was refused. */
+    /* An unnamed segment is in /dev/shm only if memfd_create() failed. */
     if (mapping->kind == OPAL_SEGMENT_UNNAMED && strcmp(store->directory, "/dev/shm") == 0 &&
         system.f_blocks &&
         room - length < (unsigned long long)system.f_blocks * (size_t)system.f_bsize / 2)
@@ -241,7 +245,7 @@ static opal_status map_file(opal_mapping *mapping, int fd) {
     return OPAL_OK;
 }
 
-/* Disposes of a named file's descriptor, which is only needed to hold a lock. */
+/* Keeps a transient file's descriptor, which holds the lock, and closes a persistent file's. */
 static void keep_or_close(opal_mapping *mapping, int fd) {
     if (mapping->kind == OPAL_SEGMENT_TRANSIENT)
         mapping->scratch[LOCKED_FD] = (uint64_t)fd;
@@ -273,7 +277,7 @@ static opal_status file_create(opal_mapping *mapping) {
 /* ---- Attaching and detaching ---- */
 
 static opal_status find_place(opal_mapping *mapping) {
-    if (mapping->name) /* what has too long a path was never created */
+    if (mapping->name) /* a segment whose path is too long cannot exist */
         return set_place(mapping) ? OPAL_ERR_NOT_FOUND : OPAL_OK;
     opal_segment_kind kind;
     const char *name;
@@ -284,7 +288,7 @@ static opal_status find_place(opal_mapping *mapping) {
     return OPAL_OK;
 }
 
-/* Decides whether an open file may be attached, and joins its holders. */
+/* Checks that an open file may be attached, and takes the read lock if it is transient. */
 static opal_status admit(const opal_mapping *mapping, int fd) {
     /* Anyone can guess a persistent name, and put a file there first. */
     struct stat file;
@@ -328,7 +332,7 @@ static opal_status file_attach(opal_mapping *mapping) {
         return OPAL_OK;
     }
     close(fd);
-    /* The last holder may have left just now, and kept the file for the sake of our lock. */
+    /* The last holder may have just detached, and left the file in place because of our lock. */
     if (mapping->kind == OPAL_SEGMENT_TRANSIENT)
         remove_if_orphan(store, mapping->place);
     return status;
@@ -338,7 +342,7 @@ static void file_detach(opal_mapping *mapping) {
     if (mapping->address)
         munmap(mapping->address, mapping->length);
     if (mapping->kind == OPAL_SEGMENT_TRANSIENT) {
-        /* The lock is never dropped by hand, since a forked parent or child may share it. */
+        /* Close rather than unlock, because a forked parent or child may share the lock. */
         close((int)mapping->scratch[LOCKED_FD]);
         remove_if_orphan(store_of(mapping->component), mapping->place);
     }
@@ -362,7 +366,7 @@ static opal_status file_unlink(opal_mapping *mapping) {
     return done || errno == ENOENT ? OPAL_OK : OPAL_FAIL_ERRNO("cannot unlink %s", mapping->place);
 }
 
-/* ---- What exists ---- */
+/* ---- Listing and reclaiming ---- */
 
 typedef void examine_fn(const opal__file_store *store, opal_shmem_entry *entry, void *arg);
 

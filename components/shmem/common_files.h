@@ -8,9 +8,9 @@
 
 /* The `state` of a component that uses opal__shmem_file_ops. The calls fail with -1 and errno. */
 typedef struct opal__file_store {
-    const char *directory; /* where the files show */
-    const char *stem;      /* a place is this, a slash and a file's name */
-    const char *remedy;    /* for a full directory */
+    const char *directory; /* where the files appear */
+    const char *stem;      /* a segment's place is STEM/FILE */
+    const char *remedy;    /* advice for the error when the directory is full */
     int (*open)(const char *place, int flags, mode_t mode);
     int (*unlink)(const char *place);
     /* Makes an empty file that never has a name. */

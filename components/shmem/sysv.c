@@ -1,12 +1,14 @@
 /* Segments as System V shared memory.
  *
- * Linux lets a segment be attached after IPC_RMID, for as long as anyone has it mapped. So one that
- * is not persistent is removed as soon as its creator has attached it, and the kernel frees it with
- * its last process. Only a kill between those calls leaves an orphan. A reclaimer cannot tell that
- * from a creator who is still between them, and need not: that creator just starts again.
+ * Linux lets a segment be attached after IPC_RMID, for as long as anyone has it mapped. So a
+ * segment that is not persistent is removed as soon as its creator has attached it, and the kernel
+ * frees it when its last process exits. Only a kill between shmget() and IPC_RMID leaves an orphan.
+ * A reclaimer may mistake a segment that is being created for an orphan, which is harmless: its
+ * creator starts again.
  *
- * The system's table has no names, so a segment of ours is known by its mode, by the odd end of its
- * size, and by the tag in its key. Other programs' segments are never attached or removed. */
+ * SysV segments have no names, so libopal's are recognised by their mode, by a size that is
+ * SIZE_MARK past a multiple of SIZE_STEP, and by a tag in their key. Other programs' segments are
+ * never attached or removed. */
 #include "components/shmem/common.h"
 
 #include "opal/util/hash.h"
@@ -50,7 +52,7 @@ static bool has_persistent_key(const struct shmid_ds *segment) {
 }
 
 static bool is_ours(const struct shmid_ds *segment) {
-    /* Removal takes a segment's key away. */
+    /* IPC_RMID clears a segment's key and sets SHM_DEST. */
     return segment->shm_segsz % SIZE_STEP == SIZE_MARK && (segment->shm_perm.mode & 0777) == MODE &&
            (segment->shm_perm.mode & SHM_DEST || has_transient_key(segment) ||
             has_persistent_key(segment));
@@ -60,7 +62,7 @@ static bool is_orphan(const struct shmid_ds *segment) {
     return has_transient_key(segment) && segment->shm_nattch == 0;
 }
 
-/* After a call on an id has failed: whether that is because the segment is no more. */
+/* After a call on an id has failed: whether the segment has been destroyed. */
 static bool is_gone(void) {
     return errno == EINVAL || errno == EIDRM;
 }
@@ -70,8 +72,8 @@ static void *map_id(int id, bool read_only) {
     return (intptr_t)address == -1 ? NULL : address;
 }
 
-/* To Linux this is the same as shmdt(). ThreadSanitizer follows only this call, and after the other
- * reports races between segments that had the same address in turn. */
+/* On Linux munmap() is equivalent to shmdt(). ThreadSanitizer intercepts only munmap(); after
+ * shmdt() it reports false races between segments that reuse an address. */
 static void unmap(void *address, size_t length) {
     munmap(address, length + SIZE_MARK);
 }
@@ -227,9 +229,9 @@ static opal_status sysv_attach(opal_mapping *mapping) {
     return OPAL_OK;
 }
 
-/* ---- What exists ---- */
+/* ---- Listing and reclaiming ---- */
 
-/* A place in the system's table. */
+/* A cursor in the kernel's table of segments. */
 typedef struct walk {
     int index, last;
     int id;

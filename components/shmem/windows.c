@@ -26,7 +26,8 @@ static opal_status refuse_persistent(void) {
                      "attached for as long as it is needed");
 }
 
-/* Takes over the handle. It stays open until detach, since the name lasts only as long as one. */
+/* Takes ownership of the handle. It stays open until detach, because the name exists only while a
+ * handle is open. */
 static opal_status map(opal_mapping *mapping, HANDLE handle) {
     DWORD access = mapping->read_only ? FILE_MAP_READ : FILE_MAP_WRITE;
     void *address = MapViewOfFile(handle, access, 0, 0, 0);

@@ -1,6 +1,7 @@
-/* AMD's drivers give a `pci_location` and no PCI address. OpenCL's lacks the domain. And the
- * kernel's KFD ors the number of a GPU's partition into the function, where a virtual function of
- * SR-IOV has its true one. The devices that others see on the bus settle both. */
+/* AMD's drivers report a `pci_location`, which is not always a usable PCI address. Their OpenCL
+ * driver omits the domain. The kernel's KFD driver ORs a GPU's partition number into the function
+ * field, where an SR-IOV virtual function has a real function number. Both are resolved by
+ * comparing the location with the addresses that other modules report. */
 #include "mca/device/address.h"
 
 #include "opal/util/text.h"
@@ -46,7 +47,7 @@ static bool could_be_at(sightings all, const opal__sighting *seen, const char *a
     return true;
 }
 
-/* How many different addresses fit `location`, up to 2. `*found` is the first. */
+/* Counts the distinct reported addresses that match `location`, up to 2. `*found` is the first. */
 static int find_addresses(sightings all, const opal__sighting *seen, const char *location,
                           const char **found) {
     *found = NULL;
@@ -62,8 +63,8 @@ static int find_addresses(sightings all, const opal__sighting *seen, const char 
     return *found != NULL;
 }
 
-/* Two devices of one driver at one location lie in two domains, and nothing tells which is which.
- */
+/* Whether the same driver reports another device at this location. The two are then in different
+ * PCI domains, and nothing tells which is which. */
 static bool has_twin(sightings all, const opal__sighting *seen, const char *location) {
     for (const opal__sighting *one = all.first; one < all.end; one++)
         if (one != seen && one->source == seen->source && opal__same_id(location_of(one), location))
@@ -71,7 +72,7 @@ static bool has_twin(sightings all, const opal__sighting *seen, const char *loca
     return false;
 }
 
-/* For when hwloc is absent. */
+/* Looks for the address in sysfs, in case hwloc is not installed. */
 static bool is_on_bus(const char *address) {
     char path[80] = "";
     opal__append(path, sizeof path, "/sys/bus/pci/devices/%s", address);
@@ -94,7 +95,8 @@ static void settle(sightings all, opal__sighting *seen, const char *location) {
     seen->partition = partition;
 }
 
-/* The first partition has its GPU's own location, so only the others show that it is one. */
+/* Partition 0 has the same location as the whole GPU, so it can be recognised as a partition only
+ * if another partition exists. */
 static bool has_later_partition(sightings all, const opal__sighting *seen) {
     for (const opal__sighting *one = all.first; one < all.end; one++)
         if (one->partition > 0 && opal__same_id(one->pci_address, seen->pci_address))

@@ -1,10 +1,12 @@
-/* The stored form of an inventory. Numbers are little-endian, and offsets count from its start.
+/* The stored form of an inventory, called a block. Numbers are little-endian, and offsets count
+ * from its start.
  *
  *     header | entries | views | attributes | texts
  *
- * Entries and views are both records. An entry's views lie side by side, and so do their
- * attributes, so that one range covers an entry's attributes too. The block ends with a NUL, so
- * every offset among the texts starts a terminated one. */
+ * An entry is a device, and a view is what one driver reports about it. Both are stored as records
+ * (struct opal_device). An entry's views are contiguous, and so are their attributes, so one range
+ * covers all of an entry's attributes. The block ends with a NUL, so any offset into the texts
+ * starts a terminated string. */
 #ifndef OPAL_DEVICE_BLOCK_H
 #define OPAL_DEVICE_BLOCK_H
 
@@ -28,8 +30,8 @@ struct opal_inventory {
 };
 
 struct opal_device {
-    opal__le32 place; /* its own index among the records, which leads back to the header */
-    opal__le32 entry; /* the same, or a view's entry's */
+    opal__le32 place; /* this record's index, from which the header is found */
+    opal__le32 entry; /* an entry's own index; in a view, the index of its entry */
     opal__le32 kind;
     opal__le32 parent;            /* an earlier entry, or BLOCK_NONE */
     opal__le32 first_view, views; /* counted from the first view */
@@ -37,12 +39,13 @@ struct opal_device {
 };
 
 typedef struct opal__stored_attribute {
-    opal__le32 name; /* counted from the first text, as a text's value is */
+    opal__le32 name; /* an offset into the texts, as is `value` for a string */
     opal__le32 type;
     opal__le64 value;
 } opal__stored_attribute;
 
-/* Each step is one-to-one in the sum and in the word, so damage within one word always shows. */
+/* Each step is a bijection of both the sum and the word, so corruption within one word is always
+ * detected. */
 static inline uint64_t opal__block_checksum(const opal_inventory *block, size_t size) {
     uint64_t sum = 0;
     for (size_t at = offsetof(opal_inventory, size); at + 8 <= size; at += 8) {

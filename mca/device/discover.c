@@ -1,4 +1,4 @@
-/* The device framework: which modules to ask, and what to make of their answers. */
+/* The device framework: chooses the modules to probe, runs them and merges their reports. */
 #include "mca/device/address.h"
 #include "mca/device/merge.h"
 #include "mca/device/task.h"
@@ -35,7 +35,7 @@ enum { ALL_KINDS = 2 * OPAL_DEVICE_NETWORK - 1 };
  * and takes longer with more GPUs. */
 static const int64_t USUAL_TIMEOUT = INT64_C(8000000000), SLOW_START_TIMEOUT = INT64_C(60000000000);
 
-/* One call's tasks and findings. */
+/* The state of one opal_inventory_discover() call. */
 typedef struct survey {
     opal__discovery shared;
     const config *settings; /* as they were at its start */
@@ -46,7 +46,8 @@ typedef struct survey {
     size_t sighting_count;
 } survey;
 
-/* The framework's state is a lock, since a discovery drops modules that another might be using. */
+/* The framework's state is a mutex that serialises discoveries, because one discovery may drop a
+ * module that another is using. */
 static opal_status open_framework(opal_component *self) {
     self->state = malloc(sizeof(pthread_mutex_t));
     if (!self->state)
@@ -76,7 +77,8 @@ static opal_status describe(opal_context *context, opal_description **descriptio
     return OPAL_OK;
 }
 
-/* What the manifest says that the component can find; without OPAL_DEVICE_KINDS, anything. */
+/* Returns the kinds of device that a component declares with OPAL_DEVICE_KINDS, or all kinds if it
+ * declares none. */
 static unsigned kinds_of(const opal_component_info *component) {
     for (const opal_param_info *param = component->params; param; param = param->next) {
         opal__span name = opal__span_of(param->name);
@@ -92,7 +94,7 @@ static unsigned kinds_of(const opal_component_info *component) {
     return ALL_KINDS;
 }
 
-/* Adds a probe behind all of its priority or higher, so that ties go by name. */
+/* Inserts a probe after all probes of equal or higher priority, so that ties stay in name order. */
 static opal_status add_probe(survey *self, opal_module *module,
                              const opal_component_info *component) {
     opal__task *probes = realloc(self->probes, (self->probe_count + 1) * sizeof *probes);
@@ -115,7 +117,8 @@ static opal_status plan_probes(survey *self) {
          component = component->next) {
         if (component->shadowed_by || !(kinds_of(component) & self->shared.kinds))
             continue;
-        /* Why a component cannot start is its verdict, and the base has logged it if need be. */
+        /* Skip a component that cannot start. Its verdict has the reason, and the base layer has
+         * logged any warning. */
         opal_module *module;
         opal_status status =
             opal_framework_require(self->shared.framework, component->name, &module);
@@ -138,7 +141,8 @@ static void count_fault(const survey *self, const opal__task *task) {
         opal_count(&self->counted->driver_failures, 1);
 }
 
-/* Fails if the host ran short of something: the result would lack devices that are in order. */
+/* Runs the tasks concurrently. Fails if the host ran out of a resource, such as memory or file
+ * descriptors, because the inventory would then lack working devices. */
 static opal_status run_side_by_side(survey *self, opal__task *tasks, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (tasks[i].module)
@@ -157,8 +161,8 @@ static opal_status run_side_by_side(survey *self, opal__task *tasks, size_t coun
     return OPAL_OK;
 }
 
-/* Drops the modules that declined, or those that failed. A component's last module gives it its
- * verdict, so the failures, which say more, are dropped second. */
+/* Drops the modules that declined, or those that failed. A component takes its verdict from the
+ * last module dropped, so the caller drops the failures, which are more informative, second. */
 static void drop_modules(survey *self, bool declined) {
     for (opal__task *probe = self->probes; probe < self->probes + self->probe_count; probe++) {
         if (!probe->status || declined != (probe->status == OPAL_DECLINED))
@@ -191,7 +195,8 @@ static opal_status list_sightings(survey *self) {
     return OPAL_OK;
 }
 
-/* Each device has a helper of its own, so that one that crashes spoils no other's result. */
+/* Tests each device in its own helper process, so that a crash does not affect the other
+ * results. */
 static opal_status run_tests(survey *self) {
     opal__task *tests =
         opal__arena_alloc(&self->shared.arena, self->sighting_count * sizeof *tests);

@@ -1,4 +1,4 @@
-/* Starting the helper program, and hearing it out. */
+/* Starts the helper process, in which a driver runs isolated from the host, and reads its reply. */
 #ifndef OPAL_DEVICE_HELPER_H
 #define OPAL_DEVICE_HELPER_H
 
@@ -17,9 +17,9 @@ opal_status opal__helper_start(opal__helper *helper, const char *const *argument
 /* Whether the helper has answered, or ended, by the deadline. */
 bool opal__helper_await(const opal__helper *helper, int64_t deadline);
 
-/* Takes the reply, and leaves no process. If the driver has not finished by the deadline, that is
- * the reply's status; a failure of this call is the helper's own. `*block` is the caller's to free,
- * has not been checked, and is NULL if the reply has none. */
+/* Reads the reply and reaps the helper. A driver that misses the deadline is reported in
+ * `reply->status`; this function fails only if the helper itself does. `*block` is the unvalidated
+ * inventory, or NULL if the reply has none. The caller frees it. */
 opal_status opal__helper_finish(opal__helper *helper, int64_t deadline, opal__helper_reply *reply,
                                 void **block);
 

@@ -15,8 +15,9 @@
 /* How long after the deadline the helper itself, which runs no driver, may take to answer. */
 static const int64_t GRACE = 1000000000;
 
-/* The helper gets none of the host's signal settings, streams or terminal signals. A privileged
- * host's environment stays behind, since it could name a library for the helper to load. */
+/* The helper gets default signal handling, its own process group and none of the host's standard
+ * streams. A privileged host passes no environment, which could name a library for the helper to
+ * load. */
 static int spawn_with(posix_spawn_file_actions_t *actions, posix_spawnattr_t *attributes,
                       const char *const *arguments, int socket, pid_t *process) {
     static char *const no_environment[] = {NULL};
@@ -82,7 +83,8 @@ bool opal__helper_await(const opal__helper *helper, int64_t deadline) {
     return await(helper->socket, deadline);
 }
 
-/* Gives OPAL_ERR_TIMEOUT, or OPAL_ERR_PEER_GONE at the end of the stream, and sets no error. */
+/* Reads exactly `size` bytes. Returns OPAL_ERR_TIMEOUT at the deadline, or OPAL_ERR_PEER_GONE at
+ * the end of the stream, without setting the error message. */
 static opal_status receive(int socket, void *buffer, size_t size, int64_t deadline) {
     for (size_t done = 0; done < size;) {
         if (!await(socket, deadline))
@@ -107,8 +109,9 @@ static opal_status receive_reply(int socket, int64_t deadline, opal__helper_repl
     return *block ? receive(socket, *block, reply->size, deadline) : OPAL_ERR_NO_MEMORY;
 }
 
-/* The helper's end of the socket closes when it exits, so while that is open the process id is
- * still the helper's. If the host has reaped it, or ignores SIGCHLD, waitpid() says ECHILD. */
+/* Waits for the helper to exit, and kills it at the deadline. Its end of the socket closes when it
+ * exits, so while the socket is open its pid cannot have been reused. If the host has reaped it, or
+ * ignores SIGCHLD, waitpid() fails with ECHILD. */
 static void dismiss(const opal__helper *helper, int64_t deadline) {
     char extra;
     if (receive(helper->socket, &extra, 1, deadline) != OPAL_ERR_PEER_GONE)

@@ -1,4 +1,4 @@
-/* Publishing, checking and reading a block. The readers trust what the check has passed. */
+/* Publishing, validating and reading an inventory block. The accessors trust a validated block. */
 #include "mca/device/block.h"
 #include "opal/util/list.h"
 

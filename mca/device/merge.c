@@ -5,17 +5,17 @@
 
 #include <stdlib.h>
 
-/* What can show that two sightings are of one device, the surest first. The address is last, since
- * the partitions of a GPU share it. */
+/* The identifiers that show two sightings to be the same device, most reliable first. The PCI
+ * address is last, because the partitions of a GPU share it. */
 enum { BY_KEY, BY_UUID, BY_ADDRESS, IDS };
 
-/* A sighting, and the group of those that are the same device. A group is a list in the order of
- * the sightings, and its first member leads it. */
+/* A sighting, as a member of the group of sightings of the same device. A group is a linked list in
+ * the order of the sightings, and its first member is the `leader`. */
 typedef struct member {
     const opal__sighting *seen;
     const char *ids[IDS]; /* NULL unless it identifies a device */
     struct member *leader, *next;
-    size_t entry; /* in the result; if it is left out, that of its nearest ancestor there */
+    size_t entry; /* its index in the result or, if it is filtered out, its nearest ancestor's */
 } member;
 
 typedef struct merger {
@@ -33,7 +33,8 @@ static const char *real_uuid(const char *uuid) {
     return uuid && uuid[strspn(uuid, "0-")] ? uuid : NULL;
 }
 
-/* NVIDIA's APIs agree on a device's UUID, which those of other vendors need not. */
+/* Returns the UUID of an NVIDIA device, or NULL. NVIDIA's APIs agree on a device's UUID, so
+ * different UUIDs mean different devices. Other vendors' APIs may disagree. */
 static const char *nvidias_uuid(const member *one) {
     uint64_t vendor;
     return opal_device_number(one->seen->device, "vendor_id", &vendor) && vendor == 0x10de
@@ -41,7 +42,8 @@ static const char *nvidias_uuid(const member *one) {
                : NULL;
 }
 
-/* A driver that sees both knows that they are two. That also holds of a sighting and itself. */
+/* Whether two sightings are certainly of different devices, as any two in one report are. Also true
+ * for a sighting and itself, which keeps join() from merging a group with itself. */
 static bool are_two_devices(const member *a, const member *b) {
     int ours = a->seen->partition, theirs = b->seen->partition;
     return a->seen->source == b->seen->source ||
@@ -49,7 +51,7 @@ static bool are_two_devices(const member *a, const member *b) {
            (nvidias_uuid(a) && nvidias_uuid(b) && !opal__same_id(nvidias_uuid(a), nvidias_uuid(b)));
 }
 
-/* Makes two groups one, unless they are two devices. */
+/* Merges two groups, unless any two of their members are different devices. */
 static void join(member *a, member *b) {
     for (const member *x = a; x; x = x->next)
         for (const member *y = b; y; y = y->next)
@@ -117,7 +119,8 @@ static void add_view(opal_device_report *report, const opal__sighting *seen) {
 
 static void add_topology(merger *self, member *part, unsigned kinds) {
     const opal_device *device = part->seen->device, *parent = opal_device_parent(device);
-    /* A report's entries are all there and in order, so the parent is as far back as it was. */
+    /* `members` holds each report's entries in order, so the parent is the same distance back as it
+     * is in the report. */
     if (parent)
         part->entry = (part - (opal_device_index(device) - opal_device_index(parent)))->entry;
     if (kinds & kind_of(part)) {
@@ -132,7 +135,8 @@ static bool tells_place(const member *one) {
            opal_device_number(one->seen->device, "numa_node", &node);
 }
 
-/* The sighting that tells where a group is: its own, or for a partition the whole device's. */
+/* Finds a sighting that gives a group's CPUs or NUMA node: one of the group's own or, for a
+ * partition, one of the whole device. */
 static const member *find_locator(const merger *self, const member *group) {
     for (const member *one = group; one; one = one->next)
         if (tells_place(one))

@@ -4,8 +4,8 @@
 
 #include "mca/device/sighting.h"
 
-/* Takes every entry of every report, by rank and then in the report's order, with their addresses
- * settled. Keeps the `kinds`. */
+/* `sightings` holds every entry of every report, sorted by module priority and then by position in
+ * the report, after opal__settle_addresses(). Only devices of the given `kinds` are kept. */
 opal_status opal__inventory_merge(const opal__sighting *sightings, size_t count, unsigned kinds,
                                   opal_inventory **inventory);
 

@@ -58,7 +58,7 @@ static const opal_device *node_of(const opal_inventory *inventory, unsigned cpu)
     return best;
 }
 
-/* A rank is a sum of these, and of a count or a distance of 32 bits. */
+/* A device's rank is a sum of these penalties and a 32-bit CPU count or NUMA distance. */
 static const uint64_t REMOTE = UINT64_C(1) << 32, NOWHERE = UINT64_C(2) << 32,
                       UNUSABLE = UINT64_C(4) << 32;
 

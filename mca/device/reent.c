@@ -34,7 +34,8 @@ static uint64_t lower_limit(uint64_t one, uint64_t other) {
     return !one || (other && other < one) ? other : one;
 }
 
-/* Lowers `*bytes` to what the device can allocate. Gives the work-items that fill it, or 0. */
+/* Lowers `*bytes` to what the device can allocate. Returns how many work-items occupy the whole
+ * device, or 0 if that is unknown. */
 static uint64_t apply_limits(const opal_device *device, uint64_t *bytes) {
     uint64_t memory = 0, units = 0, group = 0, items;
     if (!opal_device_number(device, "max_allocation_bytes", &memory))
@@ -70,7 +71,8 @@ opal_status opal_reent_plan(const opal_reent_options *options, opal_reent_header
                          "; launch fewer at a time, or make their stacks smaller",
                          limit, fit, slice_size, wanted.items ? wanted.items : 1);
 
-    /* Launches count from a random number, so that no stamp in a used buffer passes as current. */
+    /* Launch numbers start at a random value, so that a stale stamp in a reused buffer does not
+     * match the current launch. */
     uint64_t launch;
     status = opal__os_random(&launch, sizeof launch);
     if (status)

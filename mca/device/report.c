@@ -21,7 +21,7 @@ static size_t packed_size(const opal_device_report *report, size_t more) {
     return size / 8 * 8 + 8;
 }
 
-/* Zeroed room at the end of a part, or NULL after a fault. */
+/* Appends `size` zeroed bytes to a part of the block. Returns NULL once the report has failed. */
 static void *extend(opal_device_report *report, opal__block_part *part, size_t size) {
     if (packed_size(report, size) > OPAL_INVENTORY_LIMIT)
         fail(report, OPAL_ERR_NO_SPACE, "the inventory would pass its limit of 16 MiB");
@@ -57,7 +57,8 @@ static void increment(opal__le32 number) {
     opal__put32(number, opal__get32(number) + 1);
 }
 
-/* A text's offset among the texts; it means nothing after a fault. */
+/* Stores a string once, and returns its offset in the texts. The result is meaningless once the
+ * report has failed. */
 static uint32_t intern(opal_device_report *report, const char *text) {
     const uint32_t *known = opal__table_get(&report->offsets, text);
     if (known)

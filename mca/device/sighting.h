@@ -1,4 +1,4 @@
-/* One entry of one module's report. */
+/* A sighting is one entry in one module's report. Several modules may report the same device. */
 #ifndef OPAL_DEVICE_SIGHTING_H
 #define OPAL_DEVICE_SIGHTING_H
 
@@ -10,7 +10,7 @@ enum { OPAL__NO_PARTITION = -1 };
 
 typedef struct opal__sighting {
     const opal_device *device;
-    size_t source; /* the report's rank */
+    size_t source; /* which report it is from, counted from the highest priority */
     bool tested;
     const char *test_error; /* NULL if it passed */
 

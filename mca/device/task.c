@@ -24,7 +24,8 @@ static opal_status ask_here(const opal__discovery *discovery, opal__task *task) 
     return opal_device_probe(task->module, &request, &task->report);
 }
 
-/* The value that the module wants its helper to have, or else the host's. */
+/* Returns the value of a parameter to pass to the helper: the module's override in `ops->settings`,
+ * or else the host's value. */
 static const char *value_for_helper(const opal__task *task, const opal_param_info *param) {
     const opal_device_ops *ops = task->module->ops;
     for (const char *const *pair = ops->settings; pair && *pair; pair += 2)
@@ -49,7 +50,8 @@ static size_t put_settings(const opal__task *task, const char **words,
     return count;
 }
 
-/* Every user of the machine can read a helper's arguments. */
+/* Secrets cannot be passed to a helper, because every user of the machine can read its
+ * arguments. */
 static opal_status refuse_secrets(const opal_param_info *param) {
     for (; param; param = param->next)
         if (param->secret && *param->value)
@@ -67,8 +69,8 @@ static const char *folder_of(opal__arena *arena, const char *file) {
     return length ? opal__arena_slice(arena, file, length) : "";
 }
 
-/* The helper reads no file and no variable of libopal's: it gets each value that the host arrived
- * at, whatever its source, and the very file that the host loaded. */
+/* Starts the helper for a task. It reads no parameter files or environment settings. Its arguments
+ * carry the values that the host resolved, and the directory of the plugin that the host loaded. */
 static opal_status ask_helper(opal__discovery *discovery, opal__task *task) {
     opal__arena *arena = &discovery->arena;
     const opal_param_info *shared = discovery->described->params, *own = task->component->params;

@@ -1,5 +1,5 @@
-/* One question to one module, asked in a helper process or in this one. Tasks that are all started
- * before the first is finished run side by side. */
+/* A task is one probe or test of one module, run in a helper process or in this process. Tasks in
+ * helpers run concurrently if all are started before the first is finished. */
 #ifndef OPAL_DEVICE_TASK_H
 #define OPAL_DEVICE_TASK_H
 
@@ -18,7 +18,7 @@ typedef struct opal__discovery {
 } opal__discovery;
 
 typedef struct opal__task {
-    /* The question. */
+    /* The request. */
     opal_module *module;
     const opal_component_info *component;
     bool is_test;
@@ -28,15 +28,16 @@ typedef struct opal__task {
     opal__helper helper;
     int64_t started, deadline;
 
-    /* The answer. */
+    /* The result. */
     opal_status status;
-    bool blameless;         /* the host ran short of something, which says nothing of the driver */
+    bool blameless;         /* the host ran out of a resource; the driver is not at fault */
     const char *error;      /* in the discovery's arena */
-    opal_inventory *report; /* of a probe that worked; the caller's */
+    opal_inventory *report; /* from a successful probe; the caller frees it */
 } opal__task;
 
 void opal__task_start(opal__discovery *discovery, opal__task *task);
-/* Waits a few seconds for a driver that starts slowly, and then says what the host waits for. */
+/* Waits a few seconds for a driver that is known to start slowly, and logs a warning if it has not
+ * answered by then. */
 void opal__task_warn_if_slow(const opal__discovery *discovery, const opal__task *task);
 void opal__task_finish(opal__discovery *discovery, opal__task *task);
 

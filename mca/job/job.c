@@ -36,8 +36,8 @@ struct opal_job {
     long process;
 };
 
-/* The process that is in opal_job_abort(), and its thread. Telling the launcher can take seconds,
- * in which no other thread may free the job or exit with a status of its own. */
+/* The process and thread that are in opal_job_abort(). Notifying the launcher can take seconds,
+ * during which no other thread may free the job or exit with a different status. */
 static _Atomic long aborting_process;
 static _Atomic uintptr_t aborting_thread;
 
@@ -71,7 +71,8 @@ static opal_status enter(opal_job *job, opal_framework *framework) {
     return OPAL_OK;
 }
 
-/* What a killed job left is removed before this one needs the room. The job can do without. */
+/* Removes the segments that killed jobs left behind, before this job needs the space. A failure is
+ * only logged. */
 static void reclaim(const opal_job *job) {
     const opal_member *member = &job->member;
     if (member->local_rank == 0 && !(member->flags & OPAL_JOB_LAUNCHER_RECLAIMS) &&
@@ -97,7 +98,8 @@ static void lost(void *arg, int peer) {
         job->ops->lost(&job->member, peer);
 }
 
-/* A launcher's odd name for a job must not fail the join. */
+/* Truncates and sanitises the job's name, so that an unusual name from the launcher does not fail
+ * the join. */
 static const char *worker_name(opal_member *member) {
     member->name[OPAL_WORKER_NAME_MAX] = '\0';
     for (char *at = member->name; *at; at++)
@@ -120,7 +122,7 @@ static opal_status create_worker(opal_job *job, unsigned flags) {
     return opal_worker_create(job->context, &options, &job->worker);
 }
 
-/* Frees a job in any state. The sentence that explains `status` outlasts the teardown. */
+/* Frees a job in any state, preserving the error message for `status` across the teardown. */
 static opal_status finish(opal_job *job, opal_status status, bool tell_others) {
     char cause[OPAL_LINE_MAX];
     snprintf(cause, sizeof cause, "%s", opal_last_error());

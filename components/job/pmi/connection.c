@@ -1,5 +1,5 @@
-/* The launcher gives a rank one connection, on which an MPI library in this process, or the rank's
- * next program, may talk too. So this state is the process's and not a context's. */
+/* The launcher gives a rank one connection, which an MPI library in this process, or the rank's
+ * next program, may also use. So this state belongs to the process, not to a context. */
 #include "components/job/pmi/connection.h"
 
 #include "opal/protocol/launch.h"
@@ -41,10 +41,10 @@ static bool mpi_has_started(void) {
     return initialized && initialized(&flag) == 0 && flag;
 }
 
-/* The launcher keeps a rank's keys, so its next program must know how many joins went before. It
- * cannot ask: MPICH's mpiexec deadlocks if hundreds of ranks get a key that is missing. So the
- * socket itself remembers, in an option that means nothing to a Unix socket and starts at NO_COUNT.
- */
+/* The launcher keeps a rank's keys, so the rank's next program must know how many joins came
+ * before. It cannot ask the launcher: MPICH's mpiexec deadlocks if hundreds of ranks get a missing
+ * key. So the count is stored on the inherited socket, in SO_MAX_PACING_RATE. That option has no
+ * effect on a Unix socket, and starts as NO_COUNT. */
 #define NO_COUNT UINT32_MAX
 
 static uint32_t read_count(int fd) {
@@ -71,7 +71,7 @@ uint32_t opal__pmi_next_join(void) {
     return connection.joins++;
 }
 
-/* Slurm never answers a second greeting. */
+/* Sends PMI's `init` request unless it has already been sent. Slurm never answers a second one. */
 static opal_status greet_once(opal__pmi_session *session) {
     if (read_count(session->fd) != NO_COUNT || mpi_has_started())
         return OPAL_OK;
@@ -87,7 +87,7 @@ static opal_status open_inherited(opal__pmi_session *session) {
         (status = opal__job_read_number("PMI_RANK", 0, session->size - 1, WAY_OUT, &session->rank)))
         return status;
     connection.socket = opal__job_socket(session->fd);
-    /* A descriptor that closes on exec was not inherited, and so is the host's own. */
+    /* A close-on-exec descriptor cannot have been inherited, so the host must have opened it. */
     if (!connection.socket || fcntl(session->fd, F_GETFD) != 0)
         return OPAL_FAIL(
             OPAL_ERR_SETTING,
@@ -95,7 +95,8 @@ static opal_status open_inherited(opal__pmi_session *session) {
             session->fd);
     char name[64];
     snprintf(name, sizeof name, "pmi socket %ju", (uintmax_t)connection.socket);
-    /* The socket's owner gets no signal without O_ASYNC, and reads as 0 once it has ended. */
+    /* The socket's owner (F_SETOWN) records the process that the launcher started. Without O_ASYNC
+     * the owner gets no signal, and F_GETOWN returns 0 once it has exited. */
     if ((status = opal__job_check_descent(fcntl(session->fd, F_GETOWN), session->rank)) ||
         (status = opal__job_take_rank(name, session->rank)))
         return status;
@@ -153,8 +154,9 @@ static opal_status open_port(opal__pmi_session *session) {
 
 /* ---- The session's life ---- */
 
-/* Without this, MPICH's mpiexec takes the rank's end for a failure and ends the job. That is right
- * for a rank that has not left its job, or has given up on a reply. */
+/* Sends PMI's `finalize`. Without it, MPICH's mpiexec treats the rank's exit as a failure and kills
+ * the job. That is the right outcome for a rank that has not left its job, or has given up on a
+ * reply. */
 static void finalize(void) {
     if (connection.owner != getpid() || !connection.finalizes || connection.members > 0 ||
         opal__pmi_check_socket() != OPAL_OK)
@@ -164,7 +166,8 @@ static void finalize(void) {
     opal__pmi_finalize(&connection.session);
 }
 
-/* An exit handler of the host's may still leave the job. */
+/* One of the host's exit handlers may leave the job after this runs; `exiting` makes that
+ * finalize. */
 static void finalize_at_exit(void) {
     connection.exiting = true;
     finalize();
@@ -177,7 +180,7 @@ static opal_status start(opal__launcher_id launcher, opal__pmi_session *session)
         return status;
     if (atexit(finalize_at_exit) != 0)
         return OPAL_FAIL_MEMORY();
-    /* Slurm does without, and its socket then serves the rank's next program too. */
+    /* Slurm needs no `finalize`, and without one its socket also serves the rank's next program. */
     const char *slurm_space = getenv("PMI_JOBID");
     connection.finalizes = !slurm_space || strcmp(slurm_space, session->space) != 0;
     connection.owner = getpid();

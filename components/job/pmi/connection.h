@@ -5,15 +5,16 @@
 #include "components/job/common.h"
 #include "components/job/pmi/session.h"
 
-/* Gives the session for one more join, and starts it if need be. */
+/* Returns the session for a new join, starting it if necessary. */
 opal_status opal__pmi_acquire(opal__launcher_id launcher, int64_t deadline,
                               opal__pmi_session **session);
 
-/* Ends one join's use. The session ends with the last, unless it is to be kept until exit(). */
+/* Releases a join's reference. The last one ends the session, unless `keep` defers that until
+ * exit(). */
 void opal__pmi_release(bool keep);
 
-/* How many joins this rank has made, in any process. The second returns that, and counts one more.
- */
+/* Both return how many joins this rank has made, in any process. opal__pmi_next_join() then
+ * increments the count. */
 uint32_t opal__pmi_joins(void);
 uint32_t opal__pmi_next_join(void);
 

@@ -1,9 +1,10 @@
-/* job/pmi: ranks that a launcher started with the PMI-1 protocol, as MPICH's mpiexec, Flux and
- * srun --mpi=pmi2 do.
+/* job/pmi: ranks that a launcher started with the PMI-1 protocol, as MPICH's mpiexec, Flux and srun
+ * --mpi=pmi2 do.
  *
- * A join stores a record, waits in a barrier and then fetches every rank's record. It could not do
- * that later: the connection takes one request at a time, so a lookup would wait behind another
- * join's barrier or mix with the requests of an MPI library, whose end also closes it. */
+ * A join stores a record, waits in a barrier and then fetches every rank's record. The records
+ * cannot be fetched on demand, because the connection takes one request at a time. A lookup would
+ * wait behind another join's barrier or interleave with an MPI library's requests, and
+ * MPI_Finalize() closes the connection. */
 #include "components/job/pmi/connection.h"
 #include "opal/util/clock.h"
 
@@ -18,7 +19,8 @@
       "start MPI after leaving. Turn it off in a host that ends with _exit() or exec()")
 typedef OPAL_CONFIG(PARAMS) config;
 
-/* A record is a kind, the machine's name with its null, and an address or the reason for none. */
+/* A record is a byte for its kind, the machine's name with its NUL, and then the address or the
+ * reason why the rank cannot join. */
 enum {
     JOINED = 'j',
     FAILED = 'f',
@@ -41,8 +43,9 @@ static void leave(opal_member *member) {
     free(joined);
 }
 
-/* The worker needs the number of ranks on this machine before the records can tell it. The mapping
- * is only an estimate: it may be missing, and Slurm's is wrong for an arbitrary distribution. */
+/* The worker needs the number of ranks on this machine before the records have been exchanged.
+ * PMI_process_mapping gives only an estimate: it may be missing, and Slurm's is wrong for an
+ * arbitrary distribution. */
 static opal_status estimate_place(opal_member *member, opal__pmi_session *session) {
     if (session->rank < 0 || session->rank >= session->size || session->size > OPAL_PEER_MAX + 1)
         return OPAL_FAIL(OPAL_ERR_DAMAGED, "the PMI launcher makes this process rank %d of %d",

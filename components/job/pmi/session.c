@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-/* Slurm reads a request with one call, into this many bytes. */
+/* Slurm reads a request with a single read() into a buffer of REQUEST_MOST bytes. */
 enum { REQUEST_MOST = 1024, KEY_SIZE = 48 };
 
 /* ---- Lines ---- */
@@ -34,7 +34,7 @@ static opal_status send_line(int fd, const char *line) {
 }
 
 static opal_status receive_more(opal__pmi_session *session) {
-    /* A launcher that never stops talking must not outlast the deadline either. */
+    /* Check the deadline even if data is ready, in case the launcher never stops sending. */
     int64_t left = opal__time_left(session->deadline);
     opal_status status = left > 0 ? opal_workers_wait_fd(session->fd, left) : OPAL_ERR_TIMEOUT;
     if (status == OPAL_ERR_TIMEOUT)
@@ -49,7 +49,8 @@ static opal_status receive_more(opal__pmi_session *session) {
     return OPAL_OK;
 }
 
-/* A line that is too long keeps its first half. Only a mapping can be, and that is then ignored. */
+/* A line that is too long is truncated to half the buffer. Only PMI_process_mapping can be that
+ * long, and it is then ignored. */
 static opal_status read_line(opal__pmi_session *session, opal__span *line) {
     memmove(session->input, session->input + session->taken, session->held -= session->taken);
     session->taken = 0;
@@ -77,7 +78,7 @@ static opal_status reject(opal__pmi_session *session, opal__span line) {
                      line.length < 200 ? (int)line.length : 200, line.at);
 }
 
-/* Reads the reply of that name. A refusal is OPAL_ERR_NOT_FOUND. */
+/* Reads a reply whose `cmd` must be `name`. Fails with OPAL_ERR_NOT_FOUND if its `rc` is not 0. */
 static opal_status expect(opal__pmi_session *session, const char *name, opal__span *reply) {
     opal_status status = read_line(session, reply);
     session->broken |= status != OPAL_OK;

@@ -16,7 +16,7 @@ typedef struct opal__pmi_session {
     char space[257];    /* the name of the job's key-value space */
     size_t piece_most;  /* the bytes that one value can carry */
     char input[4096];   /* a longer line is cut */
-    size_t held, taken; /* the bytes in `input`, and those of its lines that have been read */
+    size_t held, taken; /* the bytes in `input`, and how many of them have been consumed */
 } opal__pmi_session;
 
 /* A growing array of bytes, which its user frees. */
@@ -28,7 +28,7 @@ typedef struct opal__pmi_bytes {
 /* Learns the rank and the size on a connection to PMI_PORT. */
 opal_status opal__pmi_identify(opal__pmi_session *session, int id);
 
-/* A server hears this once on a connection. */
+/* Sends PMI's `init` request, which must be sent only once on a connection. */
 opal_status opal__pmi_greet(opal__pmi_session *session);
 
 /* Learns `space` and `piece_most`. */

@@ -53,7 +53,7 @@ static bool take_block(opal__span *text, block *taken) {
     return true;
 }
 
-/* How many of the first `count` ranks that one pass through the blocks deals go to that node. */
+/* How many of the first `count` ranks in one pass through the blocks are assigned to `node`. */
 static int64_t dealt_to(opal__span blocks, int64_t node, int64_t count) {
     int64_t dealt = 0;
     for (block next; count > 0 && take_block(&blocks, &next);
@@ -77,7 +77,7 @@ bool opal__pmi_place(opal__span mapping, int rank, int size, int *local_rank, in
     if (!opal__span_skip(&mapping, "(vector"))
         return false;
     opal__span blocks = mapping;
-    int64_t pass = 0; /* the ranks that one pass deals */
+    int64_t pass = 0; /* the ranks assigned in one pass */
     for (block next; take_block(&mapping, &next);)
         if ((pass += (int64_t)next.nodes * next.each) > size)
             pass = size;

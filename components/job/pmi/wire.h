@@ -10,16 +10,18 @@
 /* The value of a line's first field of that name. */
 bool opal__pmi_field(opal__span line, const char *name, opal__span *value);
 
-/* The same as a decimal number. */
+/* Like opal__pmi_field(), but parses the value as a decimal number. */
 bool opal__pmi_number(opal__span line, const char *name, int *number);
 
-/* Where a rank runs, by the value of the key PMI_process_mapping. That is "(vector,BLOCK,...)", and
- * a block "(FIRST,NODES,EACH)" deals EACH ranks to each of NODES nodes from FIRST on. The blocks
- * repeat until all ranks are dealt. False if the value is anything else. */
+/* Computes a rank's local rank and size from PMI_process_mapping, whose form is
+ * "(vector,BLOCK,...)". A block "(FIRST,NODES,EACH)" assigns EACH ranks to each of NODES nodes,
+ * starting at node FIRST. The blocks repeat until all ranks are assigned. Returns false if the
+ * value has any other form. */
 bool opal__pmi_place(opal__span mapping, int rank, int size, int *local_rank, int *local_size);
 
-/* A value may hold neither blanks nor `=`, and a server may take no line of 1,024 bytes. So bytes
- * travel as pieces, under a key each: hex digits, and then `+` if more follow or `.` if not. */
+/* A value may not contain spaces or `=`, and a server may reject a line of 1,024 bytes. So data is
+ * split into pieces, each under its own key: hex digits, followed by `+` if more pieces follow or
+ * `.` if not. */
 enum { OPAL_PMI_PIECE_MOST = 448, OPAL_PMI_VALUE_SIZE = 2 * OPAL_PMI_PIECE_MOST + 2 };
 
 /* Takes the next piece, of at most `most` bytes, off `*rest`. */

@@ -7,7 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* The launcher may answer after we have given up, so the last of the two holders frees it. */
+/* Reference-counted by the waiter and the callback, because the launcher may answer after the wait
+ * is abandoned. */
 typedef struct fence {
     int done; /* an eventfd */
     atomic_int code, holders;
@@ -27,8 +28,8 @@ static void fence_done(pmix_status_t code, void *arg) {
     fence_drop(waiting);
 }
 
-/* A launcher ends the job when a rank fails, but lets a fence wait for ever for one that exited
- * with status 0. */
+/* Waits for the fence, checking now and then whether a local rank has exited. A launcher kills the
+ * job when a rank fails, but lets a fence wait for ever for a rank that exited with status 0. */
 static opal_status watch_fence(const opal_member *member, const fence *waiting, int64_t deadline,
                                opal__pmix_survey **survey) {
     int64_t warn_at = opal__deadline(OPAL_JOB_PATIENCE);
@@ -37,7 +38,8 @@ static opal_status watch_fence(const opal_member *member, const fence *waiting, 
         opal_status status = opal_workers_wait_fd(waiting->done, pause < left ? pause : left);
         if (status != OPAL_ERR_TIMEOUT)
             return status;
-        /* A rank may also end just after the fence, which has had one more pause to complete. */
+        /* A rank may also exit just after the fence. The answer is from the previous check, so the
+         * fence has since had a whole pause in which to complete. */
         int ended = opal__pmix_survey_ended(member->state, survey);
         if (ended >= 0)
             return OPAL_FAIL(OPAL_ERR_PEER_GONE,
@@ -55,8 +57,9 @@ static opal_status watch_fence(const opal_member *member, const fence *waiting, 
     }
 }
 
-/* A fence among `count` neighbours, or with 0 one of the whole job that collects the addresses.
- * Slurm's does not wait for the other machines unless it collects. */
+/* Runs a fence among the `count` ranks on this machine or, if `count` is 0, a fence of the whole
+ * job that collects the addresses. Slurm's fence does not wait for other machines unless it
+ * collects data. */
 static opal_status fence_once(const opal_member *member, size_t count, int64_t deadline,
                               pmix_status_t *code) {
     const membership *joined = member->state;
@@ -79,7 +82,7 @@ static opal_status fence_once(const opal_member *member, size_t count, int64_t d
         opal__pmix_survey_drop(survey);
         *code = waiting->code;
     } else {
-        waiting->holders = 1; /* no call back follows */
+        waiting->holders = 1; /* the callback will not run */
     }
     fence_drop(waiting);
     return status;
@@ -98,9 +101,10 @@ static opal_status fence_until_whole(const opal_member *member, size_t count, in
     return status;
 }
 
-/* A rank whose session ends, as its former program exits or in MPI_Finalize(), is left out of the
- * fence that its neighbours are in. Within a machine that fence can be repeated, but one that has
- * reached the others is beyond repair. So each machine's ranks meet first. */
+/* When a rank's session ends, because its previous program exits or calls MPI_Finalize(), the
+ * launcher leaves it out of the fence that the machine's other ranks are in. A fence within one
+ * machine can be repeated, but one that has reached other machines cannot. So each machine's ranks
+ * first fence among themselves. */
 opal_status opal__pmix_await_others(const opal_member *member, int64_t timeout) {
     int64_t deadline = opal__deadline(timeout);
     opal_status status = OPAL_OK;

@@ -1,8 +1,8 @@
-/* What a rank's programs leave for the next.
+/* State that is passed between the programs that run one after another as the same rank.
  *
  * The launcher keeps a rank's keys when its program exits, so the next program must use new ones.
  * libpmix does not show a new process the old ones. So the count of joins is also kept in a file,
- * in the folder that the launcher makes for the job on each machine and removes afterwards. */
+ * in the directory that the launcher creates for the job on each machine and removes afterwards. */
 #include "components/job/pmix/membership.h"
 
 #include "opal/util/process.h"

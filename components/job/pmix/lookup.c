@@ -1,7 +1,8 @@
-/* Fetching a rank's address without waiting for the launcher.
+/* Fetches a rank's address without blocking.
  *
- * Under Slurm and Open MPI 4 the fence has put it within reach. Open MPI 5 asks the rank's machine,
- * ignores PMIX_TIMEOUT, and never answers once all ranks there have exited. */
+ * Under Slurm and Open MPI 4, the fence has already brought the address to this machine. Open MPI 5
+ * asks the rank's machine, ignores PMIX_TIMEOUT, and never answers once all ranks there have
+ * exited. */
 #include "components/job/pmix/membership.h"
 
 #include "opal/util/clock.h"
@@ -9,10 +10,12 @@
 
 #include <stdatomic.h>
 
-/* A longer gap between two lookups counts as this, since the whole job may have been suspended. */
+/* The most that one gap between lookups counts towards the timeout, because the whole job may have
+ * been suspended. */
 #define GAP_MOST OPAL_MILLISECONDS(1000)
 
-/* The launcher may answer after we have given up, so the last of the two holders frees it. */
+/* Reference-counted by the map and the callback, because the launcher may answer after the lookup
+ * is abandoned. */
 typedef struct fetch {
     opal__map_node node;
     atomic_int holders;
@@ -20,7 +23,8 @@ typedef struct fetch {
     pmix_proc_t peer; /* libpmix reads these two until it answers */
     pmix_key_t key;
 
-    /* libpmix's thread writes these, and then releases `answered`. */
+    /* libpmix's thread writes the result and then sets `answered` with release order, which pairs
+     * with the acquire in opal__pmix_look_up(). */
     atomic_bool answered;
     pmix_status_t code;
     void *bytes;
@@ -48,7 +52,7 @@ static void drop(opal__map_node *node) {
     }
 }
 
-/* The value stays libpmix's. */
+/* Copies the answer. libpmix keeps ownership of `value`. */
 static void note_answer(fetch *asked, pmix_status_t code, const pmix_value_t *value) {
     if (code == PMIX_SUCCESS && (!value || value->type != PMIX_BYTE_OBJECT))
         code = PMIX_ERR_TYPE_MISMATCH;
@@ -81,7 +85,7 @@ static fetch *begin_fetch(membership *joined, int rank) {
         opal__pmix_get(&asked->peer, asked->key, PMIX_OPTIONAL, PMIX_BYTE_OBJECT, &value);
     if (code == PMIX_SUCCESS || (code = PMIx_Get_nb(&asked->peer, asked->key, NULL, 0, take_answer,
                                                     asked)) != PMIX_SUCCESS) {
-        asked->holders = 1; /* no call back follows */
+        asked->holders = 1; /* the callback will not run */
         note_answer(asked, code, value);
     }
     opal__pmix_release(value);

@@ -9,7 +9,7 @@ typedef struct process_table {
     pmix_info_t *answers; /* which the caller frees */
     size_t answer_count;
     const pmix_data_array_t *rows;
-    size_t size; /* 0 if the launcher has none, as Slurm */
+    size_t size; /* 0 if the launcher has no table, as with Slurm */
 } process_table;
 
 typedef struct table_query {
@@ -65,7 +65,8 @@ static bool has_ended(const pmix_proc_info_t *process) {
     return process->state > PMIX_PROC_STATE_UNTERMINATED;
 }
 
-/* The launcher may answer after we have given up, so the last of the two holders frees it. */
+/* A non-blocking query for exited ranks. Reference-counted by the caller and the callback, because
+ * the launcher may answer after the wait is abandoned. */
 struct opal__pmix_survey {
     table_query query;
     atomic_int ended, holders;
@@ -89,7 +90,8 @@ static void take_answer(pmix_status_t code, pmix_info_t *answers, size_t count, 
     opal__pmix_survey_drop(survey);
 }
 
-/* Slurm can take half a minute to answer once a machine's ranks have exited. */
+/* The query must not block: Slurm can take half a minute to answer once a machine's ranks have
+ * exited. */
 int opal__pmix_survey_ended(const membership *joined, opal__pmix_survey **last) {
     if (*last && (*last)->holders > 1)
         return -1;
@@ -149,7 +151,8 @@ static opal_status take_from_table(opal_member *member) {
 }
 
 /* In a rank's second session, as after MPI_Finalize(), libpmix 4.2 has lost PMIX_LOCAL_RANK. Under
- * Open MPI 4 its PMIX_LOCAL_PEERS are then those of the last machine. */
+ * Open MPI 4, PMIX_LOCAL_PEERS then lists the last machine's ranks. So the process table is used if
+ * the list lacks this rank. */
 opal_status opal__pmix_find_neighbours(opal_member *member) {
     pmix_proc_t all = ((const membership *)member->state)->self;
     all.rank = PMIX_RANK_WILDCARD;

@@ -40,7 +40,8 @@ static void leave(opal_member *member) {
         opal__pmix_end_session();
 }
 
-/* The rank is taken first, since the launcher would take a second session's end for the rank's. */
+/* Claims the rank before PMIx_Init(). If a second process opened a session, the launcher would
+ * treat the end of that session as the end of the rank. */
 static opal_status connect_as_rank(membership *joined) {
     const char *name = getenv("PMIX_NAMESPACE"), *folder = getenv("PMIX_SERVER_TMPDIR");
     opal__append(joined->job, sizeof joined->job, "%s %s", name ? name : "", folder ? folder : "");

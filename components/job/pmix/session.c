@@ -1,7 +1,7 @@
-/* A process has one PMIx session, which libpmix counts the users of and which an MPI library may
- * share. A launcher takes the end of that session for the end of the rank, and fails the fences
- * that others are in. So it is kept until the process exits, and the state that goes with it is the
- * process's and not a context's. */
+/* A process has one PMIx session. libpmix reference-counts it, and an MPI library may share it. A
+ * launcher treats the end of the session as the end of the rank, and fails the fences that other
+ * ranks are in. So the session is kept until the process exits, and its state belongs to the
+ * process, not to a context. */
 #include "components/job/pmix/membership.h"
 
 #include "opal/util/linux.h"
@@ -13,15 +13,16 @@
 
 static _Atomic pid_t session_owner;
 
-/* ---- Hanging up late ----
+/* ---- Delaying the disconnect ----
  *
- * Open MPI's daemon, with libpmix 4.2 or 5.0, notes a session's end only after it has answered. If
- * the socket closes in between, it counts the rank as dead, and the fences of the rank's next
- * program hang. On two busy cores that befell one job in five, with five programs each.
+ * Open MPI's daemon, with libpmix 4.2 or 5.0, records the end of a session only after it has
+ * answered the finalize. If the socket closes in between, it counts the rank as dead, and the
+ * fences of the rank's next program hang. On two busy cores, one job in five hung this way, with
+ * five programs in each.
  *
  * PMIx_Finalize() joins libpmix's thread before it closes the socket. So that thread is given a
- * request to send just ahead of the finalize, and sleeps when the reply comes. The callbacks below
- * run on it. */
+ * request to send just ahead of the finalize, whose callback sleeps. The callbacks below run on
+ * that thread. */
 
 static struct {
     pmix_proc_t self;
@@ -40,7 +41,8 @@ static void linger(pmix_status_t code, pmix_value_t *value, void *arg) {
     nanosleep(&(struct timespec){.tv_nsec = 40000000}, NULL);
 }
 
-/* The request has not left yet, and waits here for the finalize to be queued behind it. */
+/* Blocks libpmix's thread before it sends the request, until the finalize has been queued behind
+ * it. */
 static void hold_request(pmix_status_t code, pmix_value_t *value, void *arg) {
     (void)code, (void)value, (void)arg;
     sem_post(&delay.queued);
@@ -57,7 +59,7 @@ static void queue_request(pmix_status_t code, pmix_value_t *value, void *arg) {
 static void delay_hanging_up(void) {
     if (PMIx_Init(&delay.self, NULL, 0) != PMIX_SUCCESS)
         return;
-    PMIx_Finalize(NULL, 0); /* that was only to learn the name */
+    PMIx_Finalize(NULL, 0); /* the PMIx_Init() was only to learn `delay.self` */
     delay.here = opal__pmix_flag(PMIX_OPTIONAL);
     delay.nearby = opal__pmix_flag(PMIX_IMMEDIATE);
     delay.finalizing = false;
@@ -69,7 +71,7 @@ static void delay_hanging_up(void) {
 
 /* ---- The session's end ---- */
 
-/* Only under a wrapper can another program follow. */
+/* The delay is needed only under a wrapper, where another program can follow this one. */
 void opal__pmix_end_session(void) {
     if (getenv("OMPI_COMM_WORLD_SIZE") && opal__job_root(OPAL__PMIX) != getpid())
         delay_hanging_up();

@@ -1,6 +1,6 @@
-/* Allocating and freeing. No loop here depends on the number of blocks. A function that returns
- * false has met damage, and leaves it to the undo log to take its changes back. The two public
- * functions are flattened, which keeps a call's state in registers. */
+/* Allocating and freeing. No loop here depends on the number of blocks. A function that changes the
+ * heap returns false if it finds corruption, and the undo log then reverts its changes. The two
+ * public functions are flattened, which keeps a call's state in registers. */
 #include "mca/shmem/heap/heap.h"
 
 #include "opal/util/os.h"
@@ -14,7 +14,8 @@ static void flip_map(heap_call *call, unsigned bin) {
     heap_put(call, word, heap_load(word) ^ UINT64_C(1) << bin % 64);
 }
 
-/* The first class from `least` on that has a block, or HEAP_CLASSES or more if none has. */
+/* Returns the first size class from `least` up that has a free block, or at least HEAP_CLASSES if
+ * there is none. */
 static unsigned next_class(const heap_header *header, unsigned least) {
     uint64_t wanted = UINT64_MAX << least % 64;
     for (unsigned i = least / 64; i < HEAP_MAP_WORDS; i++, wanted = UINT64_MAX) {
@@ -25,7 +26,8 @@ static unsigned next_class(const heap_header *header, unsigned least) {
     return HEAP_CLASSES;
 }
 
-/* Changes a link, provided that it holds what the list's other links say that it must. */
+/* Changes a free-list link. Returns false if it does not hold `expected`, which means that the list
+ * is corrupt. */
 static bool relink(heap_call *call, heap_word *link, uint64_t expected, uint64_t value) {
     if (heap_load(link) != expected)
         return false;
@@ -108,12 +110,14 @@ static opal_status find_free(const opal_heap *heap, uint64_t size, heap_span *sp
     }
 }
 
-/* The most that aligning the contents can cost: what it skips must make a free block. */
+/* The most bytes that alignment can add. A gap before the block must be large enough to be a free
+ * block. */
 static uint64_t slack(uint64_t alignment) {
     return alignment > HEAP_GRAIN ? alignment - HEAP_GRAIN + HEAP_MIN_BLOCK : 0;
 }
 
-/* A sliver is seldom used again, and costs a cut now and a merge later. */
+/* Whether to split off the remainder of a block. A small remainder is seldom reused, and costs a
+ * split now and a merge later. */
 static bool is_worth_cutting(uint64_t rest, uint64_t size) {
     return rest >= HEAP_MIN_BLOCK && (rest >= size / 4 || rest >= SLIVER);
 }
@@ -162,7 +166,8 @@ static opal_status allocate(heap_call *call, uint64_t asked, uint64_t alignment,
 }
 
 static void record_origin(heap_call *call, heap_span used, size_t asked, const char *place) {
-    /* These two may lie where the free block had its links. */
+    /* `asked` and `process` overlay the free block's list links, so they go through the undo
+     * log. */
     heap_debug_block *block = heap_at(call->heap, used.at);
     heap_put(call, &block->asked, asked);
     heap_put(call, &block->process, (uint64_t)opal__os_process_id());
@@ -244,7 +249,8 @@ static bool merge_and_list(heap_call *call, heap_span span) {
     if (!(left.flags & HEAP_USED)) {
         if (!unlist(call, left))
             return false;
-        /* The tag stays behind inside the merged block, where it gives a second free away. */
+        /* Mark the old tag as free. It remains inside the merged block, where it detects a double
+         * free. */
         heap_put(call, &heap_block_at(heap, span.at)->tag, heap_tag(heap, span.at, span.size));
         span = (heap_span){left.at, left.size + span.size, 0};
     }
@@ -280,7 +286,7 @@ static opal_status release(heap_call *call, opal_offset block) {
     heap_put(call, &heap->header->used, heap_load(&heap->header->used) - span.size);
     heap_put(call, &heap->header->blocks, heap_load(&heap->header->blocks) - 1);
     if (heap->debug) {
-        /* Poison cannot be undone, so it waits until the block is free for good. */
+        /* Poisoning is not in the undo log, so commit the free first. */
         heap_commit(call);
         opal__heap_poison(heap, span, true);
     }
@@ -292,7 +298,7 @@ __attribute__((flatten)) opal_status opal_heap_free(opal_heap *heap, opal_offset
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "opal_heap_free needs a heap, not NULL");
     if (!block)
         return OPAL_OK;
-    /* The block's head is seldom in the cache. It can travel while the lock is being taken. */
+    /* The block's header is seldom cached. Prefetch it while the lock is being taken. */
     if (heap_may_hold_block(heap, block - heap->prefix))
         __builtin_prefetch(heap_at(heap, block - heap->prefix), 1);
     heap_call call;

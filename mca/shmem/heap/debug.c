@@ -1,4 +1,5 @@
-/* The debug aids: guards around a block's contents, poison in them, and where it was allocated. */
+/* Heap debugging: guard bytes around a block's contents, poison inside them, and a record of where
+ * the block was allocated. */
 #include "mca/shmem/heap/heap.h"
 
 #include <stdio.h>

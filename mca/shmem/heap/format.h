@@ -1,11 +1,12 @@
-/* How a heap lies in its segment. Numbers are 64-bit words in the machine's byte order, and every
- * reference is an offset from the segment's start.
+/* The layout of a heap in its segment. Numbers are 64-bit words in the machine's byte order, and
+ * every reference is an offset from the segment's start.
  *
  *     header | roots | block | block | ... | end marker
  *
- * Free blocks are kept in one list for each class of sizes, and a bitmap tells which lists have
- * any (two-level segregated fit; Masmano, Ripoll, Crespo and Real, 2004). Two free blocks are never
- * neighbours. Any change to this file needs a new HEAP_VERSION and a new stored sample. */
+ * Free blocks are kept in one list for each size class, and a bitmap tells which lists are not
+ * empty (two-level segregated fit; Masmano, Ripoll, Crespo and Real, 2004). Two free blocks are
+ * never adjacent. Any change to the layout needs a new HEAP_VERSION and a new sample heap for the
+ * tests. */
 #ifndef OPAL_SHMEM_HEAP_FORMAT_H
 #define OPAL_SHMEM_HEAP_FORMAT_H
 
@@ -22,8 +23,8 @@ typedef _Atomic uint64_t heap_word;
 enum { HEAP_VALUE_BITS = 44 };
 #define HEAP_VALUE_MASK ((UINT64_C(1) << HEAP_VALUE_BITS) - 1)
 
-/* Every store pairs with every load of its word. That keeps stores in the program's order, both
- * for the heir of a killed process and for those who read without the lock. */
+/* Every store pairs with every load of its word. That keeps stores in program order, both for the
+ * process that takes the lock after its holder was killed and for readers that take no lock. */
 static inline uint64_t heap_load(const heap_word *word) {
     return atomic_load_explicit(word, memory_order_acquire);
 }
@@ -40,9 +41,10 @@ static inline uint64_t heap_fold(uint64_t sum, uint64_t word) {
 /* ---- Blocks ---- */
 
 typedef struct heap_block {
-    heap_word tag;    /* size and flags, under a seal of them and of the block's offset */
-    heap_word before; /* the size of the block before, and its HEAP_USED; that alone in the first */
-    /* Only in a free block: its neighbours in its list, or 0. A used one has its contents here. */
+    heap_word tag;    /* size and flags; the high bits hash them with the block's offset */
+    heap_word before; /* the previous block's size and HEAP_USED; only HEAP_USED in the first */
+    /* A free block's neighbours in its free list, or 0. In a used block, the contents start
+     * here. */
     heap_word next, previous;
 } heap_block;
 
@@ -54,7 +56,8 @@ enum {
     HEAP_PUBLISHED = 1 << 1 /* it has been a root, and may still be one */
 };
 
-/* With debug aids a used block starts so, and at least HEAP_GUARD more guard bytes end it. */
+/* The header of a used block in a debug heap. At least HEAP_GUARD guard bytes follow the contents
+ * too. */
 enum { HEAP_GUARD = 16, HEAP_PLACE = 64 };
 typedef struct heap_debug_block {
     heap_word tag, before;
@@ -91,7 +94,8 @@ typedef struct heap_undo {
 } heap_undo;
 
 /* `progress` counts calls in its high bits. Each of its two low bytes holds the log's length, so
- * that damage to one is not mistaken for a log. No call makes more than 22 entries. */
+ * that corruption of one byte is detected rather than replayed. No call makes more than 22
+ * entries. */
 enum { HEAP_LOG = 24, HEAP_LOG_STEP = 0x101, HEAP_LOG_BITS = 0xffff };
 
 static inline unsigned heap_log_length(uint64_t progress) {
@@ -104,7 +108,8 @@ static inline uint64_t heap_next_call(uint64_t progress) {
 
 /* ---- Roots ----
  *
- * They are outside the log: one store to `target` makes each change, so readers need no lock. */
+ * A root is a name for a block. Roots are not in the undo log: a single store to `target` makes
+ * each change, so readers need no lock. */
 
 enum { HEAP_NAME_WORDS = (OPAL_HEAP_MAX_NAME + 1) / 8, HEAP_MAX_ROOTS = 4096 };
 
@@ -117,9 +122,9 @@ typedef struct heap_root {
 /* ---- The header ---- */
 
 typedef struct heap_header {
-    /* Fixed once `magic` is there. It and `version` keep their places in every version. */
+    /* Constant once `magic` is set. `magic` and `version` keep their offsets in every version. */
     heap_word magic, version;
-    heap_word key; /* random, so that no other heap's tags pass for this one's */
+    heap_word key; /* random, so that another heap's tags are invalid in this one */
     heap_word size, max_roots, debug;
     heap_word checksum; /* of the five words before */
 

@@ -27,7 +27,8 @@ opal_status opal__heap_read_log(const opal_heap *heap, uint64_t progress, heap_l
     return OPAL_OK;
 }
 
-/* The log stays whole until the end, so if this process dies too, the next one starts over. */
+/* The log is cleared only at the end, so if this process dies too, the next one repeats the
+ * undo. */
 opal_status opal__heap_undo(const opal_heap *heap, uint64_t progress) {
     heap_log log;
     opal_status status = opal__heap_read_log(heap, progress, &log);
@@ -182,7 +183,7 @@ static opal_status check_fit(const opal_segment *segment, shape of) {
     return check_unused(opal_segment_address(segment));
 }
 
-/* Rival creators must share one lock, so the first one's key stands. */
+/* Processes that race to create the heap must share one lock, so the first key stored wins. */
 static opal_status agree_on_key(heap_header *header, uint64_t *key) {
     uint64_t ours, theirs = 0;
     opal_status status = opal__os_random(&ours, sizeof ours);

@@ -30,7 +30,7 @@ static inline uint64_t heap_offset_of(const opal_heap *heap, const void *address
 
 /* ---- Blocks ---- */
 
-/* What a tag says. */
+/* A block's offset, size and flags, decoded from its tag. */
 typedef struct heap_span {
     uint64_t at, size;
     unsigned flags;
@@ -82,7 +82,8 @@ static inline bool heap_read_span(const opal_heap *heap, uint64_t at, heap_span 
 
 /* ---- heap.c: calls that hold the lock ---- */
 
-/* All that handles this is inline, so that it stays in registers. */
+/* The state of a call that holds the lock. The functions that use it are inline, so that it stays
+ * in registers. */
 typedef struct heap_call {
     opal_heap *heap;
     heap_header *header;
@@ -100,7 +101,8 @@ opal_status opal__heap_undo(const opal_heap *heap, uint64_t progress);
 /* Undoes what a dead holder left half done. If it cannot, it unlocks. */
 opal_status opal__heap_recover(opal_heap *heap);
 
-/* Takes the lock and starts a call. */
+/* Takes the lock and starts a call. Unless `patient`, gives up on a holder that makes no
+ * progress. */
 static inline opal_status heap_enter(opal_heap *heap, bool patient, heap_call *call) {
     opal_status status = heap->read_only ? opal__heap_refuse_read_only()
                          : patient       ? opal__lock_acquire(&heap->lock, INT64_MAX)
@@ -149,10 +151,10 @@ opal_status opal__heap_read_log(const opal_heap *heap, uint64_t progress, heap_l
 
 /* ---- alloc.c ---- */
 
-/* Makes one free block of a heap whose lists are empty. */
+/* Initialises an empty heap as one free block. */
 void opal__heap_fill(heap_call *call);
 
-/* Finds the used block that a caller means by `offset`; `verb` says what for, in an error. */
+/* Finds the used block whose contents start at `offset`. `verb` names the operation in errors. */
 opal_status opal__heap_used_block(const opal_heap *heap, opal_offset offset, const char *verb,
                                   heap_span *span);
 
@@ -162,8 +164,8 @@ typedef struct heap_name {
     char text[OPAL_HEAP_MAX_NAME + 1];
 } heap_name;
 
-/* Reads one root as it was at one moment, without the lock; `*block` is 0 if it is vacant. False
- * if its name is damaged. */
+/* Reads a consistent snapshot of a root without the lock; `*block` is 0 if it is vacant. Returns
+ * false if its name is corrupt. */
 bool opal__heap_read_root(const heap_root *root, opal_offset *block, heap_name *name);
 
 /* Whether `block` is a root, and if so one of its names. */
@@ -171,7 +173,7 @@ bool opal__heap_name_of(const opal_heap *heap, opal_offset block, heap_name *nam
 
 /* ---- mutex.c ---- */
 
-/* Gives up the mutexes that this thread holds through a handle, as its death would. */
+/* Releases the mutexes that this thread holds through `heap`, as if the thread had died. */
 void opal__heap_abandon_mutexes(const opal_heap *heap);
 
 /* ---- debug.c: only for a heap with debug aids ---- */
@@ -182,13 +184,14 @@ typedef struct heap_origin {
     char place[HEAP_PLACE];
 } heap_origin;
 
-/* Writes the place and the guards of a block that is being allocated. They need no undoing. */
+/* Writes a new block's allocation site and guard bytes. These writes need no undo. */
 void opal__heap_mark(const opal_heap *heap, heap_span span, size_t asked, const char *place);
 
 /* Fills the contents of a block that has just been allocated, or freed. */
 void opal__heap_poison(const opal_heap *heap, heap_span span, bool freed);
 
-/* `asked` and `process` are the block's words of those names, as the caller sees them. */
+/* Returns a block's allocation record. The caller reads `asked` and `process` from the block,
+ * possibly through the undo log. */
 heap_origin opal__heap_origin(const opal_heap *heap, heap_span span, uint64_t asked,
                               uint64_t process);
 heap_origin opal__heap_origin_now(const opal_heap *heap, heap_span span);
@@ -198,7 +201,8 @@ opal_status opal__heap_check_guards(const opal_heap *heap, heap_span span,
 
 /* ---- inspect.c ---- */
 
-/* Checks a heap that is being attached: its blocks too, unless `quick`, but not their guards. */
+/* Checks a heap that is being attached. With `quick`, only the first block and the end marker are
+ * checked. Guard bytes never are. */
 opal_status opal__heap_admit(opal_heap *heap, bool quick);
 
 #endif

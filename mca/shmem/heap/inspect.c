@@ -1,8 +1,9 @@
-/* Statistics, the walk and the check.
+/* opal_heap_stats(), opal_heap_walk() and opal_heap_check().
  *
- * A writable handle looks at the heap under the lock. A read-only one cannot take it. It sees the
- * heap through the undo log, as it was before the call in progress, whether that call's process is
- * running, stopped or dead, and trusts what it saw only if `progress` did not move meanwhile. */
+ * A writable handle inspects the heap under the lock. A read-only handle cannot take the lock. It
+ * overlays the undo log on what it reads, and so sees the heap as it was before the call in
+ * progress, whether that call's process is running, stopped or dead. The result is valid only if
+ * `progress` did not change meanwhile. */
 #include "mca/shmem/heap/heap.h"
 
 #include "opal/util/arena.h"
@@ -38,7 +39,8 @@ static heap_origin peek_origin(const view *seen, heap_span span) {
                              peek(seen, &block->process));
 }
 
-/* May run several times, and on a heap that changes under it. */
+/* With a read-only handle, an inspector may run several times, while other processes change the
+ * heap. */
 typedef opal_status inspector(const view *seen, void *arg);
 
 static opal_status inspect(opal_heap *heap, bool patient, int64_t effort, inspector *visit,
@@ -65,7 +67,8 @@ static opal_status inspect(opal_heap *heap, bool patient, int64_t effort, inspec
 
 /* ---- Statistics ---- */
 
-/* An allocation looks only at the first block of a list, so that one sets the limit. */
+/* An allocation examines only the first block of a free list, so the first block of the highest
+ * class is the largest that can be allocated. */
 static opal_status find_largest(const view *seen, uint64_t *largest) {
     const opal_heap *heap = seen->heap;
     for (unsigned bin = HEAP_CLASSES; bin-- > 0;) {
@@ -104,7 +107,8 @@ opal_status opal_heap_stats(opal_heap *heap, opal_heap_usage *usage) {
                                             "whose `size` is sizeof(opal_heap_usage)");
     opal_heap_usage ours = {0};
     opal_status status = inspect(heap, true, STATS_EFFORT, gather_usage, &ours);
-    /* A restless heap has left the figures of the last try, unless its log could not be read. */
+    /* If the heap kept changing, return the figures of the last attempt, provided that it got
+     * any. */
     if (status && (status != OPAL_AGAIN || !ours.capacity))
         return status;
     ours.size = usage->size < sizeof ours ? usage->size : sizeof ours;
@@ -136,7 +140,8 @@ static opal_status each_block(const view *seen, block_fn *visit, void *arg) {
 
 /* ---- The check ---- */
 
-/* Equal sums of hashed offsets show that two passes met the same blocks. */
+/* Totals over a set of blocks. Equal sums of hashed offsets show that two passes saw the same
+ * blocks. */
 typedef struct tally {
     uint64_t count, bytes, hashes;
 } tally;
@@ -162,7 +167,7 @@ static opal_status audit_block(const view *seen, heap_span span, void *arg) {
     return opal__heap_check_guards(seen->heap, span, &origin);
 }
 
-/* `most` ends the pass if a list has a loop. */
+/* Checks one free list. `most` bounds the walk in case the list has a cycle. */
 static bool audit_list(const view *seen, unsigned bin, uint64_t most, tally *listed) {
     const opal_heap *heap = seen->heap;
     uint64_t at = peek(seen, &heap->header->lists[bin]);
@@ -238,7 +243,7 @@ static opal_status audit_ends(const view *seen, void *arg) {
 opal_status opal__heap_admit(opal_heap *heap, bool quick) {
     bool guards = false;
     opal_status status = inspect(heap, false, ONE_TRY, quick ? audit_ends : audit_heap, &guards);
-    /* A heap that others are busy changing is not refused for that. */
+    /* Accept a heap that could not be checked because other processes were changing it. */
     return status == OPAL_AGAIN ? OPAL_OK : status;
 }
 
@@ -262,7 +267,8 @@ static opal_status copy_block(const view *seen, heap_span span, void *arg) {
         copy->capacity = capacity;
     }
 
-    /* With debug aids a free block can be too small for any use; it then starts at its end. */
+    /* In a debug heap, a free block can be smaller than a used block's header. Report it as an
+     * empty block at its own end. */
     uint64_t prefix = heap->prefix < span.size ? heap->prefix : span.size;
     uint64_t room = span.size - prefix > heap->suffix ? span.size - prefix - heap->suffix : 0;
     opal_heap_block block = {

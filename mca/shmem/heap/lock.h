@@ -1,6 +1,7 @@
-/* A heap's lock and the host's mutexes, which the death of their holder releases: lock_posix.c and
- * lock_windows.c each provide all of it. A mutex tells of that death. The lock does not; the heap's
- * undo log does. */
+/* The heap's internal lock, and the mutexes that the host keeps in a heap. Both are released when
+ * their holder dies. A mutex reports that death to the next holder. The lock does not, because the
+ * undo log shows any unfinished call. lock_posix.c and lock_windows.c each implement this
+ * header. */
 #ifndef OPAL_SHMEM_HEAP_LOCK_H
 #define OPAL_SHMEM_HEAP_LOCK_H
 
@@ -10,7 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The lock's share of the heap, the same on every system. Zeros are a free lock. */
+/* The lock's space in the heap, the same size on every system. All zeros is an unlocked lock. */
 typedef struct opal__lock_area {
     _Atomic uint64_t words[136];
 } opal__lock_area;
@@ -25,11 +26,11 @@ typedef struct opal__lock {
 opal_status opal__lock_open(opal__lock *lock, opal__lock_area *area, uint64_t key);
 void opal__lock_close(opal__lock *lock);
 
-/* False where the system does not tell of a holder's death, as under some emulators. */
+/* False if the system cannot release the lock when its holder dies, as under some emulators. */
 bool opal__lock_survives_death(void);
 
-/* Frees the lock and the heap's mutexes, whose holders the system cannot know of. Nobody else may
- * be using the area. */
+/* Forcibly unlocks the lock and the heap's mutexes, for a heap that was copied or has outlived a
+ * reboot. No other process may be using the heap. */
 void opal__lock_reset(opal__lock_area *area);
 
 /* `timeout` is in nanoseconds, or INT64_MAX for none. OPAL_ERR_TIMEOUT sets no error text. */
@@ -40,7 +41,7 @@ void opal__lock_release(opal__lock *lock);
 
 /* What an opal_heap_mutex holds. Heaps store it, so its meaning must not change. */
 typedef struct opal__mutex {
-    _Atomic uint64_t taken; /* not 0 from a lock to its unlock, and so after a holder's death */
+    _Atomic uint64_t taken; /* nonzero from lock to unlock, so still set if the holder died */
     _Atomic uint64_t hungry, seat; /* these and the rest serve only on Linux */
     unsigned char links[40];
 } opal__mutex;
@@ -53,12 +54,13 @@ typedef struct opal__hold {
     void *local;
 } opal__hold;
 
-/* `earlier` and `later` are the mutexes that this thread took next before and after this one, of
- * those that it still holds, or NULL. */
+/* Of the mutexes that this thread holds, `earlier` and `later` are the ones that it took
+ * immediately before and after this one, or NULL. */
 opal_status opal__mutex_acquire(opal__hold *hold, opal__mutex *earlier, int64_t timeout,
                                 bool *holder_died);
 
-/* With `abandon`, the next holder hears of a death. False if the mutex was overwritten. */
+/* With `abandon`, the next holder is told that this one died. Returns false if the mutex was
+ * overwritten. */
 bool opal__mutex_release(const opal__hold *hold, opal__mutex *earlier, opal__mutex *later,
                          bool abandon);
 

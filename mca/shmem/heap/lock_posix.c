@@ -1,17 +1,18 @@
 /* The heap's lock and the host's mutexes on Linux.
  *
- * A robust pthread mutex would not do. When a thread dies, the kernel declares the mutex that it
- * held or was waiting for abandoned if the mutex holds that thread's id, and ids repeat between PID
- * namespaces: killing a waiter in one container frees the lock under its holder in another. Such a
- * mutex also keeps pointers in the shared memory, which the C library follows unchecked.
+ * A robust pthread mutex is not enough. When a thread dies, the kernel marks the mutex that it held
+ * or was waiting for as abandoned if the mutex holds that thread's id. Ids repeat between PID
+ * namespaces, so killing a waiter in one container would free the lock under its holder in another.
+ * A robust mutex also keeps pointers in the shared memory, which the C library follows unchecked.
  *
- * So this lock uses the kernel's part of robust mutexes directly (robust-futex-ABI in the kernel's
- * documentation), and gives each PID namespace a word of its own, a seat. A thread first takes its
- * namespace's seat, which the kernel vacates if the thread dies, and then makes that seat the
- * owner, unless the present owner is another seat that is occupied. Leaving the seat is the
- * release.
+ * So this lock uses the kernel's robust futexes directly (robust-futex-ABI in the kernel's
+ * documentation), and gives each PID namespace its own futex word, called a slot. To lock, a thread
+ * first occupies its namespace's slot, which the kernel vacates if the thread dies. It then makes
+ * that slot the lock's owner, unless the current owner is another slot that is occupied. To unlock,
+ * it vacates the slot.
  *
- * Waiters spin briefly and then nap. Nobody owes them a wake-up, so no death can lose one. */
+ * Waiters spin briefly and then poll with short sleeps. Nobody has to wake them, so a death cannot
+ * lose a wake-up. */
 #include "mca/shmem/heap/lock.h"
 
 #include "opal/util/clock.h"
@@ -28,21 +29,22 @@
 enum { SEATS = 64, SPINS = 100, FIRST_NAP = 16 * 1000, LONGEST_NAP = 64 * FIRST_NAP };
 
 typedef struct shared {
-    _Atomic uint64_t owner;  /* SEATS * turn + seat; the turn keeps an old value from recurring */
-    _Atomic uint64_t hungry; /* somebody has waited long */
+    _Atomic uint64_t owner;  /* SLOTS * generation + slot; the generation prevents ABA */
+    _Atomic uint64_t hungry; /* a waiter has waited long, and asks others to yield */
     _Atomic uint64_t seats[SEATS];
-    _Atomic uint64_t namespaces[SEATS]; /* whose each seat is, or 0 */
+    _Atomic uint64_t namespaces[SEATS]; /* the PID namespace of each slot, or 0 */
     _Atomic uint64_t arrivals;          /* counts the namespaces that were given a seat */
     _Atomic uint64_t epoch;             /* what a held mutex has in `taken`; 0 until one is taken */
 } shared;
 
 _Static_assert(sizeof(shared) <= sizeof(opal__lock_area), "the lock fits its area");
 
-/* This lies in a page that fork() clears, since the child may be in another namespace. */
+/* A handle's private state. It is in a page that fork() zeroes, because the child may be in another
+ * PID namespace. */
 typedef struct local {
     _Atomic uint64_t namespace_id; /* 0 until it is known */
-    _Atomic int64_t since;         /* when it became known; so it differs after a fork */
-    _Atomic size_t seat;           /* the last that was ours */
+    _Atomic int64_t since;         /* when `namespace_id` was read; differs after a fork */
+    _Atomic size_t seat;           /* the slot that this namespace last had */
     struct hold {                  /* of the thread that has the lock through this handle */
         struct robust_list_head *list;
         _Atomic uint64_t *seat;
@@ -87,23 +89,25 @@ bool opal__lock_survives_death(void) {
 }
 
 static _Thread_local struct thread {
-    struct robust_list_head *list, stand_in; /* nobody reads the stand-in */
+    struct robust_list_head *list, stand_in; /* `stand_in` is a dummy, used if there is no list */
     uint32_t id;
-    int64_t since;      /* that of the handle for which `id` was last found */
-    opal__mutex *first; /* of those in the list */
+    int64_t since;      /* the handle's `since` when `id` was last read */
+    opal__mutex *first; /* the first heap mutex in `list` */
 } this_thread;
 
 static void relink(struct robust_list_head *list, opal__mutex *earlier, opal__mutex *from,
                    opal__mutex *to);
 
 __attribute__((noinline)) static void identify(struct thread *thread, int64_t since) {
-    /* gettid() without a system call, for a thread that goes between heaps: Linux defines a
-     * thread's CPU clock as the complement of its id, above three bits for the kind of clock. */
+    /* gettid() without a system call, for a thread that alternates between heaps. Linux defines a
+     * thread's CPU clock id as the complement of its thread id, above three bits for the kind of
+     * clock. */
     clockid_t clock = 0;
     pthread_getcpuclockid(pthread_self(), &clock);
     uint32_t id = ~(uint32_t)clock >> 3;
-    /* This is a new thread or a forked child. musl leaves the parent's mutexes in a child's list.
-     * It clears the offset, which shows a child that has its parent's id in a new PID namespace. */
+    /* Look up the robust list again in a new thread or a forked child, and unlink the parent's
+     * mutexes, which musl leaves in a child's list. musl also clears `futex_offset`, which reveals
+     * a child that has its parent's id in a new PID namespace. */
     if (id != thread->id || (thread->list != &thread->stand_in && !thread->list->futex_offset)) {
         thread->list = registered_list();
         if (thread->list && thread->first)
@@ -114,7 +118,7 @@ __attribute__((noinline)) static void identify(struct thread *thread, int64_t si
     thread->since = since;
 }
 
-/* Names the seat that the kernel is to vacate if this thread dies in it, or none. */
+/* Tells the kernel which slot to vacate if this thread dies while occupying it; NULL for none. */
 static void watch(struct robust_list_head *list, _Atomic uint64_t *seat) {
     /* The kernel reads this on our own thread, as a signal handler would. */
     atomic_signal_fence(memory_order_seq_cst);
@@ -122,10 +126,10 @@ static void watch(struct robust_list_head *list, _Atomic uint64_t *seat) {
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* ---- Seats ---- */
+/* ---- Slots ---- */
 
-/* An occupied seat is a thread's id, then its complement. The kernel replaces the id when the
- * thread dies, and stray bytes do not pass for an occupant either. */
+/* An occupied slot holds a thread's id followed by its complement. The kernel overwrites the id
+ * when the thread dies, which makes the slot read as vacant. So do stray writes. */
 static uint64_t occupant(uint32_t thread) {
     uint32_t halves[2] = {thread, ~thread};
     uint64_t seat;
@@ -143,13 +147,13 @@ static uint64_t namespace_id(void) {
     struct stat file;
     if (stat("/proc/self/ns/pid", &file) == 0)
         return file.st_ino;
-    /* Without /proc, claim a namespace of our own: one seat too many harms nobody. */
+    /* Without /proc, use a random id. A namespace that has several slots is harmless. */
     uint64_t id;
     return opal__os_random(&id, sizeof id) == OPAL_OK ? id | 1 : 1;
 }
 
-/* Seats are given out in rotation, as namespaces come and go. One that loses its seat while it is
- * still in use notices before its next try, and takes another. */
+/* Assigns slots round-robin, since namespaces come and go. A namespace whose slot is reassigned
+ * notices before its next attempt to lock, and claims another. */
 __attribute__((noinline)) static size_t claim_seat(shared *area, local *ours) {
     if (!ours->namespace_id) {
         ours->since = opal__now();
@@ -174,16 +178,18 @@ static _Atomic uint64_t *our_seat(shared *area, local *ours) {
 }
 
 static void leave_seat(struct hold hold) {
-    /* Pairs with the reads of a seat in try_lock() and become_owner(). */
+    /* Pairs with the loads of a slot in try_lock() and become_owner(). */
     atomic_store_explicit(hold.seat, 0, memory_order_release);
     watch(hold.list, NULL);
 }
 
-/* A holder occupies its seat from before it becomes the owner until it is done or dead. So if the
- * owner's seat is ours or vacant, that turn is over, and the exchange picks one heir. */
+/* A holder occupies its slot from before it becomes the owner until it unlocks or dies. So if the
+ * owner's slot is ours or vacant, the previous holder is finished, and the compare-and-swap picks
+ * one successor. */
 static bool become_owner(shared *area, _Atomic uint64_t *seat) {
-    /* The first seat starts as the owner. A second namespace counts itself in before it looks at
-     * that seat, and we sat down before we look at the count, so one of us sees the other. */
+    /* Fast path for a single namespace: slot 0 starts as the owner. A second namespace increments
+     * `arrivals` before it reads slot 0, and we occupied slot 0 before reading `arrivals`, so at
+     * least one of us sees the other. */
     if (seat == area->seats && atomic_load(&area->arrivals) == 1)
         return true;
     uint64_t owner = atomic_load(&area->owner);
@@ -235,8 +241,8 @@ static void nap(long nanoseconds) {
 
 __attribute__((noinline)) static opal_status
 keep_trying(bool (*attempt)(void *arg), void *arg, _Atomic uint64_t *hungry, int64_t timeout) {
-    /* One who takes the lock again at once would starve those who nap, so it gives way when asked.
-     * It also clears the request, which may be that of a waiter who has died since. */
+    /* A thread that relocks immediately would starve the sleeping waiters, so it yields when
+     * `starved` is set. It also clears the flag, because the waiter that set it may have died. */
     if (timeout > 0 && atomic_load(hungry) && atomic_exchange(hungry, 0))
         nap(LONGEST_NAP);
 
@@ -267,7 +273,8 @@ opal_status opal__lock_open(opal__lock *lock, opal__lock_area *area, uint64_t ke
         mmap(NULL, sizeof(local), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
         return OPAL_FAIL_ERRNO("cannot map a page for the heap's lock");
-    /* Where this fails, before Linux 4.14, a child merely keeps its parent's seat. */
+    /* This fails before Linux 4.14. A forked child that uses the inherited handle then keeps its
+     * parent's slot and thread id, so the kernel does not release the lock if that child dies. */
     madvise(page, sizeof(local), MADV_WIPEONFORK);
     *lock = (opal__lock){.area = area, .local = page};
     return OPAL_OK;
@@ -295,20 +302,22 @@ void opal__lock_release(opal__lock *lock) {
 
 /* ---- Mutexes ----
  *
- * A mutex is held while the host's code runs, which may need list_op_pending for a heap call or a
- * robust pthread mutex. So its seat goes into the thread's robust list itself.
+ * A mutex is held while the host's code runs, and that code may need list_op_pending for a heap
+ * call or a robust pthread mutex. So a mutex's slot is linked into the thread's robust list
+ * instead.
  *
- * One seat serves all namespaces. It is taken and listed, or left and unlisted, only under the
- * heap's lock, which the kernel releases after it has been through the list. So no dying thread's
- * list names a seat that is another's. */
+ * A mutex has one slot for all namespaces. The slot is occupied and linked, or vacated and
+ * unlinked, only under the heap's lock, which the kernel releases after it has walked the list. So
+ * a dying thread's list never includes a slot that another thread occupies. */
 
 /* An entry of a robust list. musl's are not aligned. */
 typedef struct __attribute__((packed, may_alias)) entry {
     char *next; /* the C library may set the lowest bit */
 } entry;
 
-/* The C library decides how far behind its seat an entry lies: 20 to 32 bytes in those known. It
- * may write a back pointer before the entry. */
+/* Whether a list entry fits in a mutex's `links`. The C library decides how far after its futex
+ * word an entry is: 20 to 32 bytes in known libraries. It may also write a back pointer just before
+ * the entry. */
 static bool has_room_for_entries(const struct robust_list_head *list) {
     long at = (long)offsetof(opal__mutex, seat) - list->futex_offset, size = sizeof(entry);
     return at - size >= (long)offsetof(opal__mutex, links) &&
@@ -320,9 +329,9 @@ static entry *entry_of(struct robust_list_head *list, opal__mutex *mutex) {
     return mutex ? (entry *)((char *)&mutex->seat - list->futex_offset) : (entry *)list;
 }
 
-/* Makes the link after `earlier` lead to `to` in place of `from`. Ours stay at the end of the list,
- * behind the C library's, whose back pointers thus stay right. No link of ours is ever read here,
- * since another process could have overwritten it. */
+/* Changes the link after `earlier` from `from` to `to`. Heap mutexes stay at the end of the list,
+ * after the C library's entries, so its back pointers remain valid. A link inside a heap mutex is
+ * never read here, because another process could have overwritten it. */
 static void relink(struct robust_list_head *list, opal__mutex *earlier, opal__mutex *from,
                    opal__mutex *to) {
     entry *at = entry_of(list, earlier);
@@ -347,7 +356,7 @@ typedef struct waiter {
     int64_t deadline;
 } waiter;
 
-/* On success this thread has the heap's lock, and so the mutex stays free. */
+/* Succeeds if the mutex is free. The heap's lock is then held, so the mutex stays free. */
 static bool reserve_mutex(void *arg) {
     const waiter *self = arg;
     opal__lock *lock = self->hold->lock;

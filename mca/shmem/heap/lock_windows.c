@@ -1,6 +1,7 @@
-/* The heap's lock and the host's mutexes on Windows: named mutexes, which the system hands on when
- * their owner dies. The lock's lives as long as some process has the heap attached, and keeps
- * nothing in the heap. A host's lives only while some thread holds it or waits for it. */
+/* The heap's lock and the host's mutexes on Windows. Both are named mutexes, which the system
+ * releases when their owner dies. The lock's mutex exists while any process has the heap attached,
+ * and stores nothing in the heap. The one for a host's mutex exists only while a thread holds it or
+ * waits for it. */
 #include "mca/shmem/heap/lock.h"
 
 #include "opal/util/clock.h"
@@ -19,7 +20,8 @@ static opal_status open_named(const char *name, HANDLE *handle) {
                      "cannot open %s, the heap's mutex: Windows error %lu", name, error);
 }
 
-/* One wait lasts 24 days at most. The -1 that stands for no limit is INFINITE. */
+/* One WaitForSingleObject() lasts at most 24 days, hence the loop. opal__poll_timeout() returns -1
+ * for no limit, which equals INFINITE. */
 static opal_status wait_for(HANDLE handle, int64_t timeout) {
     int64_t deadline = timeout == INT64_MAX ? INT64_MAX : opal__deadline(timeout);
     DWORD result;

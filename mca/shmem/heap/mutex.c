@@ -1,5 +1,6 @@
-/* The host's mutexes: which of them each thread holds. Only its own memory can tell a thread that,
- * since its id may also be another's in another PID namespace. */
+/* opal_heap_lock() and opal_heap_unlock(). Each thread records the mutexes that it holds in
+ * thread-local storage. The id in a mutex is not enough, because a thread in another PID namespace
+ * may have the same id. */
 #include "mca/shmem/heap/heap.h"
 
 #include "opal/util/os.h"
@@ -14,7 +15,7 @@ static _Thread_local struct {
     opal__hold at[OPAL_HEAP_MAX_HELD]; /* in the order that they were taken */
 } held;
 
-/* The parent is still the holder. */
+/* Runs in a forked child, which does not inherit its parent's mutexes. */
 static void forget_held(void) {
     held.count = 0;
 }
@@ -27,7 +28,8 @@ static opal__mutex *held_mutex(size_t index) {
     return index < held.count ? held.at[index].mutex : NULL;
 }
 
-/* Gives `held.count` for a mutex that this thread holds through no mapping of the heap. */
+/* Returns a mutex's index in `held`, whichever mapping of the heap it was locked through, or
+ * `held.count` if this thread does not hold it. */
 static size_t index_of(const opal_heap *heap, opal_offset offset) {
     size_t i = 0;
     while (i < held.count && (held.at[i].key != heap->key || held.at[i].offset != offset))

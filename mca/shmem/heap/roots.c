@@ -1,5 +1,5 @@
-/* Named roots. Writers hold the lock. Readers do not: they read a root's target before and after
- * all else, and a target changes whenever the rest may have. */
+/* Named roots. Writers hold the lock. Readers use `target` as a seqlock: they read it before and
+ * after the other fields, and it changes whenever those may have changed. */
 #include "mca/shmem/heap/heap.h"
 
 #include <string.h>
@@ -58,7 +58,8 @@ bool opal__heap_name_of(const opal_heap *heap, opal_offset block, heap_name *nam
     return false;
 }
 
-/* The root of that name, or NULL. Without the lock it holds only while `*target` is its target. */
+/* Returns the root of that name, or NULL. Without the lock, the result is valid only while the
+ * root's `target` equals `*target`. */
 static heap_root *look_up(const opal_heap *heap, const packed_name *name, uint64_t *target) {
     uint64_t sum = checksum(name);
     for (size_t i = 0; i < heap->max_roots; i++) {
@@ -129,7 +130,7 @@ static opal_status publish(heap_call *call, const packed_name *name, opal_offset
                          "with a larger max_roots",
                          heap->max_roots);
 
-    /* The flag is final before the root is set. A death between them leaves a harmless flag. */
+    /* Commit the flag before setting the root. A crash in between leaves only a harmless flag. */
     heap_put(call, &heap_block_at(heap, span.at)->tag,
              heap_tag(heap, span.at, span.size | HEAP_USED | HEAP_PUBLISHED));
     heap_commit(call);
@@ -172,7 +173,8 @@ opal_status opal_heap_unpublish(opal_heap *heap, const char *name, opal_offset *
 
 /* ---- Finding ---- */
 
-/* A root's block cannot be freed, so its head holds still for as long as the target does. */
+/* Gets the size of a root's block. That block cannot be freed, so its header is stable while the
+ * root's `target` is unchanged. */
 static bool measure(const opal_heap *heap, opal_offset block, uint64_t *size) {
     heap_span span;
     if (!heap_read_span(heap, block - heap->prefix, &span) ||

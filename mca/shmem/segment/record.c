@@ -74,7 +74,8 @@ static opal_status decode(const unsigned char *bytes, const char *magic, const c
         memcpy(record->component, bytes + AT_COMPONENT, sizeof record->component - 1);
         memcpy(record->text, bytes + AT_TEXT, sizeof record->text - 1);
 
-        /* Encoding it again checks the sum, the ends of the texts and the padding at once. */
+        /* Re-encoding and comparing checks the checksum, the strings' terminators and the padding
+         * at once. */
         unsigned char again[RECORD_SIZE];
         encode(again, magic, record, record->text);
         if (memcmp(again, bytes, RECORD_SIZE) == 0)

@@ -1,5 +1,6 @@
-/* The shmem framework's front end: it chooses a component for each segment, labels what it creates,
- * and believes nothing that it attaches until the label agrees. */
+/* The shmem framework's front end. It chooses a component for each segment, writes a label
+ * (record.h) into each segment that it creates, and checks the label of each one that it
+ * attaches. */
 #include "mca/shmem/framework.h"
 #include "mca/shmem/segment/record.h"
 #include "opal/util/os.h"
@@ -159,7 +160,7 @@ static opal_status map_name(opal_segment *draft, const opal_module *module, cons
     if (status)
         return status == OPAL_ERR_UNSUPPORTED ? OPAL_ERR_NOT_FOUND : status;
 
-    /* A component that hashes names can arrive at another's segment. */
+    /* A component that hashes names may have found another segment with the same hash. */
     if (opal__label_read(mapping->address, mapping->length, &draft->label) == OPAL_OK &&
         strcmp(draft->label.text, name) != 0) {
         draft->ops->detach(mapping);
@@ -168,7 +169,8 @@ static opal_status map_name(opal_segment *draft, const opal_module *module, cons
     return OPAL_OK;
 }
 
-/* Likewise from any component but `except`: the name's creator may have ranked them otherwise. */
+/* Tries map_name() on every component but `except`, because the segment's creator may have had
+ * different priorities. */
 static opal_status find_name(opal_segment *draft, opal_context *context, const char *name,
                              unsigned flags, const opal_module *except) {
     char asked[256] = "";
@@ -247,7 +249,7 @@ opal_status opal_segment_remove(opal_context *context, const char *name) {
 
 /* ---- Creating ---- */
 
-/* `wanted` has all but the offset and the component. */
+/* `wanted` is complete except for `offset` and `component`. */
 static opal_status create_with(opal_segment *draft, const opal_module *module,
                                const opal__record *wanted) {
     opal_status status = prepare(draft, module, wanted->kind);
@@ -267,7 +269,8 @@ static opal_status create_with(opal_segment *draft, const opal_module *module,
     if ((status = draft->ops->create(mapping)))
         return status;
 
-    /* Of two who create one name through different components, at least one sees the other here. */
+    /* Check the name again. If two processes create it at once through different components, at
+     * least one sees the other here. */
     if (mapping->name &&
         (status = check_name_free(module->component->context, mapping->name, module))) {
         unlink_mapping(draft);
@@ -278,7 +281,7 @@ static opal_status create_with(opal_segment *draft, const opal_module *module,
     return OPAL_OK;
 }
 
-/* Gives each component a turn, best first, until one has room. */
+/* Tries each component, best first, until one has room. */
 static opal_status create_anywhere(opal_segment *draft, opal_context *context,
                                    const opal__record *wanted) {
     char reasons[OPAL_LINE_MAX];
@@ -340,7 +343,7 @@ opal_status opal_segment_create_unnamed(opal_context *context, size_t size, opal
 
 /* ---- Attaching ---- */
 
-/* Proves that what was mapped is the very segment wanted, and all of it. */
+/* Checks that the mapping is the wanted segment, and is not truncated. */
 static opal_status verify(opal_segment *draft, const opal__record *wanted) {
     const opal_mapping *mapping = &draft->mapping;
     opal_status status = opal__label_read(mapping->address, mapping->length, &draft->label);
@@ -413,7 +416,7 @@ opal_status opal_segment_attach_unnamed(opal_context *context,
     return finish(ATTACHED, attach(*segment, context, descriptor, &fd, flags), segment);
 }
 
-/* ---- What exists ---- */
+/* ---- Listing and reclaiming ---- */
 
 typedef struct listing {
     const opal_module *module;
@@ -476,7 +479,7 @@ opal_status opal_segment_reclaim(opal_context *context, size_t *removed) {
     if (status)
         return status;
 
-    /* One component's failure does not cost the others their turn. */
+    /* If one component fails, still try the others. */
     char cause[OPAL_LINE_MAX];
     opal_module *module = NULL;
     opal_status failure = OPAL_OK;
