@@ -40,7 +40,8 @@ static opal_segment *publish(opal_context *context) {
     return segment;
 }
 
-/* The first CPU of a worker's core, going round the cores that the server may use. */
+/* Returns the first CPU of a worker's core. Cores that the server may use are assigned
+ * round-robin. */
 static unsigned cpu_of(const opal_inventory *inventory, long worker) {
     unsigned long cpu = 0;
     const opal_device *core = NULL;

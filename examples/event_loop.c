@@ -68,7 +68,7 @@ static void run_client(opal_worker *worker) {
         struct pollfd watched[] = {{.fd = wants_input ? STDIN_FILENO : -1, .events = POLLIN},
                                    {.fd = opal_worker_fd(worker), .events = POLLIN}};
 
-        /* Arm last, and sleep only if the worker has nothing to do now. */
+        /* Arm the worker just before poll(), and sleep only if it has no work pending. */
         opal_status armed = opal_worker_arm(worker);
         check(armed == OPAL_AGAIN ? OPAL_OK : armed);
         if (poll(watched, 2, armed == OPAL_OK ? -1 : 0) < 0 && errno != EINTR)

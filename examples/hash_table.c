@@ -51,7 +51,7 @@ static uint64_t hash(uint64_t number) {
 
 /* ---- The table ---- */
 
-/* Every rank calls it. A new region is zeros, so its slots are free. */
+/* Collective. A new region is zero-filled, so all its slots are free. */
 static void table_open(table *self, opal_worker *worker) {
     check(opal_worker_group(worker, &self->group));
     self->rank = (size_t)opal_group_rank(self->group);
@@ -71,8 +71,9 @@ static void table_open(table *self, opal_worker *worker) {
     free(keys);
 }
 
-/* Every rank calls it. Where a region is not mapped, its owner serves the others' accesses inside
- * calls such as this barrier, so it must stay until all have finished. */
+/* Collective. If a region is not mapped into the other ranks, its owner serves their accesses
+ * inside libopal calls such as this barrier. So it must not destroy the region until all have
+ * finished. */
 static void table_close(table *self) {
     for (size_t rank = 0; rank < self->size; rank++)
         check(opal_remote_close(self->remotes[rank]));
@@ -88,7 +89,8 @@ static place place_of(const table *self, uint64_t probe) {
                    .count = start + offsetof(slot, count)};
 }
 
-/* The key can be found when this returns. Nothing waits for its count until table_settle(). */
+/* The key is visible when this returns. The increment of its count may not complete until
+ * table_settle(). */
 static void table_insert(table *self, uint64_t key) {
     for (uint64_t probe = hash(key);; probe++) {
         place at = place_of(self, probe);
@@ -103,7 +105,8 @@ static void table_insert(table *self, uint64_t key) {
     }
 }
 
-/* It reads by adding 0, since a get could see half of a key that another rank is inserting. */
+/* Reads keys with an atomic add of 0, because a get could see half of a key that another rank is
+ * inserting. */
 static bool table_find(const table *self, uint64_t key, place *at) {
     for (uint64_t probe = hash(key);; probe++) {
         *at = place_of(self, probe);
@@ -114,14 +117,14 @@ static bool table_find(const table *self, uint64_t key, place *at) {
     }
 }
 
-/* Every rank calls it. It returns when all ranks' inserts are counted. */
+/* Collective. Returns when all ranks' increments have completed. */
 static void table_settle(table *self) {
     for (size_t rank = 0; rank < self->size; rank++)
         check(opal_remote_flush(self->remotes[rank], OPAL_FOREVER));
     check(opal_group_barrier(self->group, NULL));
 }
 
-/* The table must be settled. */
+/* Call table_settle() first. */
 static uint64_t table_count(const table *self, uint64_t key) {
     place at;
     uint64_t count = 0;

@@ -30,7 +30,8 @@ static void check(opal_status status) {
     }
 }
 
-/* The links are right at every moment, so only the length can need repair. */
+/* Locks the list, and repairs it if the last holder died. The links are always consistent, so only
+ * the length can be wrong. */
 static void lock(opal_heap *heap, list *squares) {
     bool holder_died;
     check(opal_heap_lock(heap, &squares->mutex, OPAL_FOREVER, &holder_died));

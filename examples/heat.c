@@ -76,7 +76,7 @@ static double largest_rise(const band *self) {
 }
 
 /* A sum of the bands' totals would round differently for each number of ranks. So the allreduce
- * puts the plate together, by adding only zeros to each cell. */
+ * assembles the whole plate instead: for each cell, every rank but its owner contributes zero. */
 static double mean_temperature(const band *self) {
     static row plate[ROWS];
     memcpy(plate + self->top, self->now + 1, (size_t)self->height * sizeof(row));

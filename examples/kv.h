@@ -26,9 +26,9 @@ static inline int64_t kv_deadline(void) {
     return OPAL_MILLISECONDS(setting ? strtol(setting, NULL, 10) : 5000);
 }
 
-/* Waits for a send or a receive, after which its buffer is free in any case. A time-out or an
- * interrupt leaves the request pending, and a cancel would need the peer's answer. So the peer is
- * disconnected, which needs nothing from it. */
+/* Waits for a send or a receive. Its buffer can be reused afterwards, whatever the result. A
+ * timeout or an interrupt leaves the request pending, and cancelling it would need the peer's
+ * answer. So the peer is disconnected instead, which needs nothing from it. */
 static inline opal_status kv_finish(opal_worker *worker, int peer, opal_request *request,
                                     int64_t timeout) {
     opal_status status = opal_request_wait(request, timeout);

@@ -45,7 +45,7 @@ static kv_operation operation_of(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     kv_operation operation = operation_of(argc, argv);
-    /* The server refuses a value that fills the extra byte. */
+    /* Read one extra byte, so that the server sees and refuses a value that is too long. */
     kv_request *request = calloc(1, sizeof *request + KV_VALUE_MAX + 1);
     if (!request)
         fail("out of memory");

@@ -16,7 +16,7 @@
 
 enum { THREADS = 4, BUCKETS = 4096 };
 
-/* A request as it was received. That of a KV_PUT goes into the table, with no copy. */
+/* A request as it was received. A KV_PUT's entry goes into the table without being copied. */
 typedef struct entry {
     struct entry *next;
     atomic_int users; /* the table, and each thread that works with it */

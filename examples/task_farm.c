@@ -45,13 +45,14 @@ static int count_primes(int task) {
     return count;
 }
 
-/* Tells of a call that failed because its peer has died. Any other failure is fatal. */
+/* Whether a call failed because its peer has died. Any other failure is fatal. */
 static bool died(opal_status status) {
     check(status == OPAL_ERR_PEER_GONE ? OPAL_OK : status);
     return status != OPAL_OK;
 }
 
-/* A death is dealt with in one place: the receive fails, whenever its peer dies or has died. */
+/* Sends a task to a rank. Deaths are handled only in collect(): whenever the rank dies, the receive
+ * fails. */
 static void assign(farm *self, int rank) {
     hand *idle = &self->hands[rank];
     opal_envelope peer = {.peer = rank};
@@ -60,7 +61,7 @@ static void assign(farm *self, int rank) {
     died(opal_irecv(self->worker, peer, &idle->primes, sizeof idle->primes, &self->results[rank]));
 }
 
-/* Waits for one task to end, in either way. False if none is under way. */
+/* Waits for one task to complete or for its worker to die. Returns false if no task is running. */
 static bool collect(farm *self) {
     size_t rank;
     opal_status status =

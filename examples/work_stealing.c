@@ -1,11 +1,13 @@
 /* A work-stealing scheduler on active messages, which counts the ways to place N queens. A task is
- * a partly filled board, and all start at rank 0. A rank runs its newest task. One that has none
- * asks a random victim for its oldest, which tends to be the largest, and sleeps after a refusal.
+ * a partly filled board, and the first starts at rank 0. A rank runs its newest task. An idle rank
+ * asks a random victim for its oldest task, which tends to be the largest, and sleeps after a
+ * refusal.
  *
- * Dijkstra and Scholten's algorithm finds the end. Each stolen task is a debt to its victim. A rank
- * pays a debt at once if it has an earlier one, and pays that first one when it has neither tasks
- * nor debtors. So every busy rank has a chain of debts to rank 0, and when that has neither, all
- * the work is done.
+ * Dijkstra and Scholten's algorithm detects termination. A thief owes its victim an
+ * acknowledgement, called a debt here, for each stolen task. It pays at once if it already has an
+ * unpaid debt. It pays that first debt when it has no tasks left and nobody owes it anything. So
+ * every busy rank has a chain of debts that leads to rank 0, and all the work is done when rank 0
+ * has no tasks and no debtors.
  *
  *     cc work_stealing.c -o work_stealing $(pkg-config --cflags --libs opal)
  *     opal_run -n 4 ./work_stealing 14 */
@@ -32,7 +34,7 @@ typedef struct scheduler {
     opal_worker *worker;
     int rank, size;
     uint32_t whole_row;
-    task tasks[MOST_QUEENS * MOST_QUEENS]; /* oldest first; under a row's worth for each row */
+    task tasks[MOST_QUEENS * MOST_QUEENS]; /* a stack, with at most N tasks for each of N rows */
     size_t task_count;
     int creditor; /* to whom the first debt is owed; rank 0 owes it to the USER */
     int debts;    /* that others owe to this rank */
@@ -180,8 +182,9 @@ static void schedule(scheduler *self) {
     }
 }
 
-/* A rank comes here only once its last request was answered, and answers those of others while it
- * waits. So after the allreduce no message is on its way, and any rank may leave. */
+/* A rank gets here only after its last steal request was answered, and it answers other ranks'
+ * requests while it waits in the allreduce. So afterwards no message is in flight, and any rank may
+ * leave. */
 static void report(scheduler *self) {
     const opal_reduction sum = {.op = OPAL_REDUCE_SUM, .type = OPAL_TYPE_UINT64};
     uint64_t all[TOTALS];

@@ -54,7 +54,7 @@ int main(void) {
         status = opal_framework_open(context, "checksum", &framework);
     if (status == OPAL_OK)
         status = opal_framework_select(framework, NULL, &module);
-    if (status == OPAL_OK) /* only the host knows that no other framework is to come */
+    if (status == OPAL_OK) /* only the host knows when all frameworks are declared */
         status = opal_context_check(context, 0);
     if (status == OPAL_OK)
         status = print_sum((const config *)framework->base.config, module);

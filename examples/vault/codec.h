@@ -11,9 +11,9 @@ typedef struct codec_ops {
     /* The component's name. It is stored with each value, since an instance may be gone by the
      * time that the value is read. */
     char format[16];
-    /* The most that encode() makes of `size` bytes. */
+    /* The most bytes that encode() can produce from `size` bytes. */
     size_t (*bound)(size_t size);
-    /* `*coded_size` is the room on entry, and the length on return. */
+    /* `*coded_size` is the buffer's capacity on entry, and the encoded length on return. */
     opal_status (*encode)(const opal_module *self, const void *plain, size_t plain_size,
                           void *coded, size_t *coded_size);
     /* Whether `coded` is valid, and gave exactly `plain_size` bytes. */

@@ -11,7 +11,7 @@
 
 enum { VAULT_TEXT_SIZE = 256 };
 
-/* Those from VAULT_SET on are for the administrator. */
+/* VAULT_SET and later operations need the administrator's password. */
 typedef enum vault_operation {
     VAULT_GET,
     VAULT_PUT,
@@ -28,8 +28,8 @@ typedef struct vault_request {
     char value[];                   /* of a VAULT_PUT */
 } vault_request;
 
-/* Waits for a send or a receive, after which its buffer is free in any case: a peer that is late
- * is disconnected, since a cancel would need its answer. */
+/* Waits for a send or a receive. Its buffer can be reused afterwards, whatever the result. A peer
+ * that is late is disconnected, because cancelling the transfer would need its answer. */
 static inline opal_status vault_finish(opal_worker *worker, int peer, opal_request *transfer,
                                        int64_t timeout) {
     opal_status status = opal_request_wait(transfer, timeout);

@@ -23,18 +23,19 @@ opal_status server_reload(server *vault, FILE *client) {
     return status;
 }
 
-/* A NULL `value` takes the setting back, so that the files count again. */
+/* A NULL `value` removes the setting, so that the files apply again. */
 static opal_status set(opal_context *context, const char *name, const char *value) {
     opal_status status = opal_param_set(context, name, value);
     if (status != OPAL_OK)
         return status;
-    /* libopal accepts a name of no framework, since a host might declare that later. */
+    /* opal_param_set() accepts a name in an unknown framework, which a host might declare later. So
+     * check that the parameter exists. */
     const char *in_force;
     if (value && opal_param_get(context, name, &in_force) != OPAL_OK) {
         opal_param_set(context, name, NULL);
         return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "there is no parameter %s", name);
     }
-    /* The value may be a secret. */
+    /* Do not log the value, which may be a secret. */
     fprintf(stderr, "vault: the administrator has %s %s\n", value ? "set" : "unset", name);
     return OPAL_OK;
 }
@@ -61,7 +62,7 @@ static opal_status print_into(server *vault, int operation, void **reply, size_t
 
 /* ---- Any request ---- */
 
-/* Its time does not depend on how much of the guess is right. */
+/* Compares in constant time, so that timing does not reveal how much of a guess is right. */
 static bool is_password(const char given[VAULT_TEXT_SIZE], const char *password) {
     char padded[VAULT_TEXT_SIZE] = "";
     memcpy(padded, password, strnlen(password, sizeof padded));
@@ -71,7 +72,7 @@ static bool is_password(const char given[VAULT_TEXT_SIZE], const char *password)
     return *password && difference == 0;
 }
 
-/* The administrator has a password apart, since `set` can change any live setting. */
+/* The administrator has a separate password, because `set` can change any live setting. */
 static opal_status admit(server *vault, int operation, const vault_request *request) {
     const server_config *settings = opal_config(vault->self);
     server_counters *counts = vault->self->counters;
@@ -105,7 +106,8 @@ static opal_status perform(server *vault, int operation, const vault_request *re
     }
 }
 
-/* Takes a claimed message in any case: a receive with no room drops it. */
+/* Always consumes the claimed message. A message that is refused is dropped by receiving it into an
+ * empty buffer. */
 static opal_status receive(server *vault, opal_message *message, const opal_received *seen,
                            vault_request **request) {
     const server_config *settings = opal_config(vault->self);

@@ -1,4 +1,4 @@
-/* The store framework: all that the server and the places for its values share. */
+/* The store framework: the interface between the server and its storage backends. */
 #ifndef VAULT_STORE_H
 #define VAULT_STORE_H
 

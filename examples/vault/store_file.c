@@ -19,7 +19,7 @@
     P(size, reserve, "16m", 2, "Refuse a put that would leave less free on the disk" OPAL_LIVE)
 typedef OPAL_CONFIG(PARAMS) config;
 
-/* How the name of a file starts until it is complete. No value's name starts with a dot. */
+/* The prefix of a file that is still being written. No value's file name starts with a dot. */
 #define UNFINISHED ".vault-new-"
 
 enum { FILE_NAME_SIZE = 3 * STORE_NAME_MAX + 1 };
@@ -132,7 +132,7 @@ static opal_status init(opal_component *self) {
     return opal_module_add(self, NULL, &ops, sizeof ops, self->state);
 }
 
-/* An administrator who raises the reserve too far learns of it before the clients do. */
+/* Warns at once if a larger reserve will make puts fail. */
 static void changed(opal_component *self, const void *before) {
     const config *was = before, *now = opal_config(self);
     if (now->reserve > was->reserve && check_room(self, 0) != OPAL_OK)

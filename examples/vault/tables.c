@@ -57,7 +57,8 @@ typedef struct record {
     char coded[];
 } record;
 
-/* FNV-1a. lz4 and zstd would decode some damage into wrong bytes. */
+/* FNV-1a. A checksum is needed because lz4 and zstd can decode corrupt data into wrong bytes
+ * without an error. */
 static uint64_t checksum(const record *stored, size_t size) {
     uint64_t sum = 0xcbf29ce484222325;
     for (size_t i = offsetof(record, format); i < size; i++)
@@ -80,8 +81,8 @@ static int64_t now(void) {
 
 /* ---- Putting and getting ---- */
 
-/* Gives a table's codec, and a key's name in the store. Since each request asks libopal, a table
- * works as soon as a reload or a setting has declared it. */
+/* Finds a table's codec, and builds the key's name in the store. Every request looks the codec up,
+ * so a table works as soon as a reload or a setting has declared it. */
 static opal_status locate(const tables *all, const char *table, const char *key,
                           opal_module **codec, char name[STORE_NAME_MAX + 1]) {
     if (!*key || strlen(key) > KEY_MAX)

@@ -1,5 +1,6 @@
 /* vault, a storage server: where its settings come from, and how it starts and stops. SIGHUP
- * reloads the settings and the plugins, and SIGTERM or SIGINT ends it. See docs/guide/storage-server.md. */
+ * reloads the settings and the plugins, and SIGTERM or SIGINT ends it. See
+ * docs/guide/storage-server.md. */
 #define _DEFAULT_SOURCE
 #include "server.h"
 
@@ -65,7 +66,7 @@ static opal_status start(opal_context *context, server *vault) {
                                          .name = "vault"};
     opal_framework *own;
     opal_status status;
-    /* Tables start at their first use, so the check finds their mistakes now. */
+    /* A table starts only when first used, so opal_context_check() validates its settings now. */
     if ((status = opal_context_declare(context, OPAL_DECLARATION(server, base))) ||
         (status = tables_open(context, &vault->tables)) ||
         (status = opal_framework_open(context, "server", &own)) ||
@@ -77,7 +78,7 @@ static opal_status start(opal_context *context, server *vault) {
     return publish(opal_worker_address_text(vault->worker), settings->address_file);
 }
 
-/* This thread only takes the signals, so a reload runs in no signal handler. */
+/* This thread only waits for signals, so a reload does not run inside a signal handler. */
 static opal_status run(server *vault, const sigset_t *signals) {
     const server_config *settings = opal_config(vault->self);
     pthread_t threads[64]; /* the top of the range of `threads` */

@@ -1,9 +1,10 @@
-/* What passes between the library and its device helper. Both are of one build, on one machine.
+/* The protocol between the library and its device helper. Both come from one build and run on one
+ * machine.
  *
- * The question is the helper's arguments, and the answer comes on a socket that is its standard
- * input. The host shuts its side of the socket once it has stopped waiting. The helper then ends
- * the driver if need be, and exits; until then it stays, so that its process id cannot be reused,
- * whatever the host does about SIGCHLD. */
+ * The request is the helper's arguments. The reply comes on a socket that is the helper's standard
+ * input. The host shuts down its side of the socket when it has stopped waiting. The helper then
+ * kills the driver's process if necessary, and exits. It stays alive until then, so that its pid
+ * cannot be reused, however the host handles SIGCHLD. */
 #ifndef OPAL_PROTOCOL_HELPER_H
 #define OPAL_PROTOCOL_HELPER_H
 
@@ -24,7 +25,7 @@ enum {
     HELPER_ARG_SETTINGS   /* name, value, name, value, ... */
 };
 
-/* The driver's process has written the texts, so they may lack their NULs. */
+/* The driver's process writes the strings, so they may lack their terminating NULs. */
 typedef struct opal__helper_reply {
     int32_t status;
     uint32_t size; /* of the inventory that follows */

@@ -1,18 +1,19 @@
-/* What opal_run and the ranks that it starts say to each other. Both are on one machine.
+/* The protocol between opal_run and the ranks that it starts, all on one machine.
  *
- * The variable OPAL_JOB holds a random name for an abstract SOCK_SEQPACKET socket, and a secret.
- * No file is left behind, and no descriptor has to survive a wrapper. A rank connects for each
- * request, so opal_run keeps no descriptor for a rank that is not joining.
+ * The variable OPAL_JOB holds a random name for an abstract SOCK_SEQPACKET socket, and a secret. So
+ * no file is left behind, and no file descriptor has to survive a wrapper script. A rank connects
+ * for each request, so opal_run keeps no descriptor for a rank that is not joining.
  *
- * The reply to a join comes when all ranks have asked, or when one no longer can. With a good reply
- * comes a sealed memory file that all ranks share, so a join costs each the same in a job of any
- * size. The file starts with one entry for each rank. The kernel limits how many descriptors a user
- * has in flight, so the file may be missing. The rank then reads it over the same connection.
+ * opal_run replies to a join when all ranks have asked, or when one of them never can. A successful
+ * reply carries a sealed memfd with all the addresses. The ranks share it, so a join costs each
+ * rank the same in a job of any size. The file starts with one opal__launch_entry for each rank.
+ * The kernel limits how many descriptors a user has in flight, so the memfd may be missing. The
+ * rank then reads the contents over the same connection.
  *
- * A rank needs its join's number before it has an address, and only opal_run knows how often the
- * rank's earlier programs have joined. Waiting for that answer adds 5-11% to a launch of 128 ranks.
- * So opal_run binds a second name, the marker, before it answers any join. A rank that finds no
- * marker takes its join for the first, and does not ask. */
+ * A rank needs its join's sequence number before it creates its worker, and only opal_run knows how
+ * often the rank's earlier programs have joined. Waiting for that answer adds 5-11% to a launch of
+ * 128 ranks. So opal_run binds a second socket name, the marker, before it answers any join. A rank
+ * that finds no marker knows that its join is the first, and does not ask. */
 #ifndef OPAL_PROTOCOL_LAUNCH_H
 #define OPAL_PROTOCOL_LAUNCH_H
 
@@ -32,11 +33,11 @@ enum {
 #define OPAL_LAUNCH_WAY_OUT \
     "; a wrapper must pass on OPAL_JOB, OPAL_RANK and OPAL_SIZE as opal_run set them"
 
-/* The name of a join's workers is this, of OPAL_JOB's public part, and then the join's number. */
+/* The format and arguments for the start of a worker's name. The join's number follows. */
 #define OPAL_LAUNCH_WORKERS(job) "run.%.*s.", OPAL_LAUNCH_NAME_LENGTH, job
 
-/* What a process hears that is not the rank. The arguments are the rank and the process that is, or
- * that the launcher started. */
+/* Errors for a process that tries to join as a rank that is not its own. The arguments are the rank
+ * and a pid: the process that holds the rank, or the one that the launcher started. */
 #define OPAL_LAUNCH_RUN_ALONE                                                                \
     "; a program that a rank starts runs as a job of one if it gets OPAL_MCA_job=singleton " \
     "and OPAL_MCA_job_singleton_ignore_launcher=true"
@@ -65,7 +66,8 @@ typedef struct opal__launch_request {
     int64_t time; /* by opal__now(); connections are not served in the order of their requests */
 } opal__launch_request;
 
-/* It has this size and starts in this way in every version, so that a mismatch can be explained. */
+/* The size and the first two fields are the same in every version, so that a version mismatch can
+ * be reported. */
 typedef struct opal__launch_reply {
     uint32_t status; /* an opal_status */
     char error[1012];

@@ -1,7 +1,8 @@
-/* The variables by which launchers show that they have started a process.
+/* The environment variables that show which launcher started a process.
  *
- * A process inherits those of every launcher above it. So opal_run notes in OPAL_OUTER a mark for
- * each launcher that it was itself started under, and any other must have come after it. */
+ * A process inherits the variables of every launcher above it. So opal_run records in OPAL_OUTER a
+ * mark (a hash of the variables) for each launcher that it was itself started under. A launcher
+ * whose mark is not there must have been started inside opal_run. */
 #ifndef OPAL_PROTOCOL_LAUNCHERS_H
 #define OPAL_PROTOCOL_LAUNCHERS_H
 
@@ -14,7 +15,7 @@
 #define OPAL_ABORT_LINE(rank, status, reason) \
     "rank %d aborted the job with status %d%s%s", rank, status, *(reason) ? ": " : "", reason
 
-/* Where two may equally be the innermost, the earlier is taken. */
+/* If it is unclear which of two launchers is the innermost, the one listed first wins. */
 typedef enum opal__launcher_id {
     OPAL__RUN,
     OPAL__PMI_FD,
@@ -32,7 +33,7 @@ typedef struct opal__launcher {
     const char *name;
     const char *component; /* that joins its jobs; "" if none can */
     const char *size;      /* the variable with its number of processes, or "" */
-    /* The first is its sign. Together they tell one launch from another. */
+    /* The first is set whenever this launcher is in use. Together they identify one launch. */
     const char *variables[OPAL__LAUNCHER_VARIABLES];
 } opal__launcher;
 
@@ -42,7 +43,7 @@ static inline const opal__launcher *opal__launcher_of(opal__launcher_id id) {
         [OPAL__PMI_FD] = {"a PMI launcher", "pmi", "PMI_SIZE", {"PMI_FD", "PMI_RANK", "PMI_SIZE"}},
         [OPAL__PMI_PORT] = {"a PMI launcher", "pmi", "", {"PMI_PORT", "PMI_ID"}},
         [OPAL__PMIX] = {"a PMIx launcher", "pmix", "", {"PMIX_NAMESPACE", "PMIX_RANK"}},
-        /* A batch script has SLURM_PROCID too, but is no step. */
+        /* Not SLURM_PROCID, which is also set in a batch script, outside any job step. */
         [OPAL__SRUN] = {"Slurm's srun",
                         "",
                         "SLURM_STEP_NUM_TASKS",
@@ -52,7 +53,8 @@ static inline const opal__launcher *opal__launcher_of(opal__launcher_id id) {
     return &launchers[id];
 }
 
-/* The launcher's mark in this process's environment. False if its sign is not set. */
+/* Computes a launcher's mark from this process's environment. Returns false if the launcher's first
+ * variable is not set. */
 static inline bool opal__launcher_mark(opal__launcher_id id, char mark[OPAL__LAUNCHER_MARK_SIZE]) {
     const char *const *variables = opal__launcher_of(id)->variables;
     char values[1024] = "";

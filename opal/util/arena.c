@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Many arenas last for one call. malloc() has a block this small at hand, on pages that are in use:
- * blocks of 8 KiB made a start 4% slower. */
+/* Many arenas last for one call. malloc() serves a block this small from pages that are already in
+ * use; 8 KiB blocks made start-up 4% slower. */
 enum { BLOCK_SIZE = 1000 };
 
 struct opal__arena_block {

@@ -1,5 +1,6 @@
-/* Memory that is all freed at once. A zeroed arena is empty. Each call gives NULL when memory has
- * run out, and sets `exhausted`, so that a long run of allocations can be checked once. */
+/* An arena: allocations that are all freed at once. A zeroed arena is empty. If memory runs out,
+ * each function returns NULL and sets `exhausted`, so a long run of allocations can be checked
+ * once. */
 #ifndef OPAL_UTIL_ARENA_H
 #define OPAL_UTIL_ARENA_H
 
@@ -18,9 +19,9 @@ typedef struct opal__arena {
 void *opal__arena_alloc(opal__arena *arena, size_t size);
 /* A terminated copy of `length` bytes. */
 char *opal__arena_slice(opal__arena *arena, const char *text, size_t length);
-/* The copy of NULL is NULL. */
+/* Returns NULL if `text` is NULL. */
 char *opal__arena_copy(opal__arena *arena, const char *text);
-/* The texts one after another, in a tenth of the time that formatting them takes. None is NULL. */
+/* Concatenates a NULL-terminated array of strings, ten times faster than opal__arena_printf(). */
 char *opal__arena_join(opal__arena *arena, const char *const *parts);
 #define OPAL_JOIN(arena, ...) opal__arena_join(arena, (const char *const[]){__VA_ARGS__, NULL})
 char *opal__arena_printf(opal__arena *arena, const char *format, ...) OPAL_PRINTF(2, 3);

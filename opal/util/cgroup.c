@@ -19,8 +19,8 @@ static const char *read_line(const char *group, const char *name, char *line, in
     return read ? read : "";
 }
 
-/* Version 2 has the quota and its period in one file. No limit is "max" there, and -1 in version 1.
- */
+/* In cgroup v2, one file holds both the quota and its period. No limit is "max" in v2, and -1 in
+ * v1. */
 static double quota_of(const char *group, bool version_2) {
     char line[64], *rest;
     long long quota = strtoll(
@@ -32,8 +32,9 @@ static double quota_of(const char *group, bool version_2) {
     return period > 0 ? (double)quota / (double)period : INFINITY;
 }
 
-/* A container may have its own group mounted as the root, and still be told the machine's path for
- * it. The walk then finds nothing until it reaches the root, which has the container's quota. */
+/* Returns the lowest quota of a group and its ancestors. A container may have its own group mounted
+ * as the root, while `path` is still the machine's path for it. The walk then finds nothing until
+ * it reaches the root, which has the container's quota. */
 static double lowest_quota(const char *mounts, const char *path, bool version_2, double lowest) {
     char group[PATH_MAX] = "";
     opal__append(group, sizeof group, "%s%s", mounts, version_2 ? "" : "/cpu");

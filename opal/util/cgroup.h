@@ -2,9 +2,9 @@
 #ifndef OPAL_UTIL_CGROUP_H
 #define OPAL_UTIL_CGROUP_H
 
-/* The lowest quota of the groups that `membership` lists and of their ancestors, in CPUs; INFINITY
- * if none can be read. The arguments are /proc/self/cgroup and /sys/fs/cgroup, or stand for them.
- */
+/* Returns the lowest quota, in CPUs, of the groups that `membership` lists and of their ancestors,
+ * or INFINITY if none can be read. The arguments are /proc/self/cgroup and /sys/fs/cgroup, except
+ * in tests. */
 double opal__cgroup_cpu_quota(const char *membership, const char *mounts);
 
 #endif

@@ -23,7 +23,8 @@ static inline int64_t opal__tick(void) {
 #endif
 }
 
-/* The time from the tick whose low bits are `since` to a later one, within two years. */
+/* Returns the nanoseconds between two ticks less than two years apart. `since` is the low 32 bits
+ * of the earlier one. */
 static inline int64_t opal__ticks_between(uint32_t since, int64_t tick) {
     int64_t first = tick - (uint32_t)((uint32_t)tick - since);
 #ifdef CLOCK_MONOTONIC_COARSE
@@ -33,14 +34,14 @@ static inline int64_t opal__ticks_between(uint32_t since, int64_t tick) {
 #endif
 }
 
-/* When a time-out that starts now ends. INT64_MAX, in either, is never. */
+/* Converts a timeout that starts now to a deadline. In both, INT64_MAX means never. */
 static inline int64_t opal__deadline(int64_t timeout) {
     int64_t deadline;
     return __builtin_add_overflow(opal__now(), timeout > 0 ? timeout : 0, &deadline) ? INT64_MAX
                                                                                      : deadline;
 }
 
-/* The reverse. It is negative once the deadline has passed. */
+/* Converts a deadline to a timeout, which is negative once the deadline has passed. */
 static inline int64_t opal__time_left(int64_t deadline) {
     return deadline == INT64_MAX ? INT64_MAX : deadline - opal__now();
 }

@@ -15,7 +15,8 @@ __attribute__((target("avx2"))) OPAL_INLINE void copy_step(char *to, const char 
     out[3] = d;
 }
 
-/* The first and the last step overlap their neighbours, so that all others store whole lines. */
+/* The first and last steps overlap their neighbours, so that all the others store whole cache
+ * lines. */
 __attribute__((target("avx2"))) OPAL_INLINE void copy_steps(char *to, const char *from,
                                                             size_t length, bool ahead) {
     copy_step(to, from);
@@ -37,7 +38,8 @@ __attribute__((target("avx2"))) static void copy_vectors(char *to, const char *f
         copy_steps(to, from, length, false);
 }
 
-/* Only whole lines go past the cache. The fence orders those stores, which nothing else does. */
+/* Copies whole cache lines with non-temporal stores, and the ends with memcpy(). Only the fence
+ * orders those stores. */
 __attribute__((target("avx2"))) static void copy_past_cache(char *to, const char *from,
                                                             size_t length) {
     size_t at = -(uintptr_t)to % OPAL_CACHE_LINE;
@@ -49,7 +51,7 @@ __attribute__((target("avx2"))) static void copy_past_cache(char *to, const char
     _mm_sfence();
 }
 
-/* Not memcpy(), since newer C libraries avoid this instruction on every processor of AMD's. */
+/* Not memcpy(), because newer C libraries avoid `rep movsb` on all AMD processors. */
 static void copy_by_movsb(void *to, const void *from, size_t length) {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 }

@@ -1,4 +1,4 @@
-/* Aids for the few paths on which single instructions count. */
+/* Helpers for the hot paths, where single instructions count. */
 #ifndef OPAL_UTIL_FAST_H
 #define OPAL_UTIL_FAST_H
 
@@ -10,8 +10,8 @@
 #define OPAL_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define OPAL_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define OPAL_INLINE static inline __attribute__((always_inline))
-/* Keeps a rare path out of its caller, which then needs no stack frame. gcc would still split its
- * struct arguments, and have the caller spill the parts. */
+/* Keeps a rare path out of its caller, which then needs no stack frame. With plain noinline, gcc
+ * would still split struct arguments and make the caller spill the parts. */
 #if __has_attribute(noipa)
 #define OPAL_NOINLINE __attribute__((noipa))
 #else
@@ -20,8 +20,8 @@
 
 enum { OPAL_TINY = 16, OPAL_CACHE_LINE = 64, OPAL_WIDE_LEAST = 2048, OPAL_WIDE_MOST = 16384 };
 
-/* Starts to bring a line to this core for writing. The builtin would fetch it only for reading,
- * unless the whole library were built for a newer processor; an older one ignores this. */
+/* Prefetches a cache line for writing. On x86-64, __builtin_prefetch() prefetches only for reading
+ * unless the whole library is built for a newer processor. Older processors ignore prefetchw. */
 OPAL_INLINE void opal__prefetch_to_write(const void *address) {
 #ifdef __x86_64__
     __asm__("prefetchw %0" : : "m"(*(const char *)address));
@@ -30,8 +30,8 @@ OPAL_INLINE void opal__prefetch_to_write(const void *address) {
 #endif
 }
 
-/* Between two polls that found nothing. Without it the processor runs many polls ahead, keeps a
- * sibling thread from its share of the core, and must undo them all when the message comes. */
+/* Call this between two polls that found nothing. Without it the processor speculates many polls
+ * ahead, starves its sibling hyperthread, and must flush them all when the message arrives. */
 OPAL_INLINE void opal__relax(void) {
 #ifdef __x86_64__
     __builtin_ia32_pause();
@@ -72,7 +72,7 @@ OPAL_INLINE void opal__copy_tiny(void *to, const void *from, size_t length) {
     }
 }
 
-/* The same for more than that, up to a cache line. */
+/* memcpy() for more than OPAL_TINY bytes, up to a cache line. */
 OPAL_INLINE void opal__copy_line(void *to, const void *from, size_t length) {
     char *out = to;
     const char *in = from;
@@ -83,25 +83,26 @@ OPAL_INLINE void opal__copy_line(void *to, const void *from, size_t length) {
     memcpy(out + last, in + last, 16);
 }
 
-/* Whether a copy's target lies 1 to 31 bytes further into its page than the source. On AMD's Zen 3,
- * `rep movsb` is then twenty times slower, and both the C library and the kernel copy with it. */
+/* Detects 4K aliasing: the target's offset in its page is 1 to 31 bytes past the source's. On AMD's
+ * Zen 3, `rep movsb` is then twenty times slower, and both the C library and the kernel copy with
+ * it. */
 OPAL_INLINE bool opal__aliases_4k(uintptr_t to, uintptr_t from) {
     return (to - from - 1) % 4096 < 31;
 }
 
-/* Ways to copy some kilobytes. Where a processor lacks one, it is memcpy(). */
+/* Methods for copying some kilobytes. On a processor without AVX2, all are memcpy(). */
 typedef enum opal__copy_way {
     OPAL__COPY_PLAIN,
     OPAL__COPY_VECTORS,
-    OPAL__COPY_VECTORS_AHEAD, /* and asks for lines before it needs them */
-    OPAL__COPY_MOVSB,     /* vectors, unless source and target lie equally far into their lines */
-    OPAL__COPY_PAST_CACHE /* the target is then not read first */
+    OPAL__COPY_VECTORS_AHEAD, /* with prefetching */
+    OPAL__COPY_MOVSB, /* `rep movsb` if both are equally aligned in a cache line, else vectors */
+    OPAL__COPY_PAST_CACHE /* non-temporal stores, which do not read the target first */
 } opal__copy_way;
 
 void opal__copy_by(opal__copy_way way, void *to, const void *from, size_t length);
 
-/* From 2 KiB on the C library takes `rep movsb`. On a Zen 3 that is up to three times slower than
- * vectors, unless source and target lie equally far into their lines. */
+/* From 2 KiB up, the C library uses `rep movsb`. On Zen 3 that is up to three times slower than
+ * vectors, unless source and target have the same offset in their cache lines. */
 OPAL_INLINE void opal__copy(void *to, const void *from, size_t length) {
     if (length <= OPAL_TINY)
         opal__copy_tiny(to, from, length);

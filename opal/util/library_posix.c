@@ -18,7 +18,8 @@ static bool is_loaded(const char *path, int flags) {
     return library;
 }
 
-/* Only glibc can tell whether a path has been loaded when its file has been replaced since. */
+/* Whether a library may already be loaded under this path. Only glibc can tell once the file has
+ * been replaced, so elsewhere assume that it is. */
 static bool may_be_known(const char *path) {
 #ifdef __GLIBC__
     return is_loaded(path, 0);
@@ -27,9 +28,10 @@ static bool may_be_known(const char *path) {
 #endif
 }
 
-/* For a path that they have loaded before, glibc and libltdl give that library without a look at
- * the disk. For a new spelling the inodes are compared. So the stamp is spelt into the path as "/"
- * and "/.", which unlike /proc/self/fd keeps $ORIGIN and debuggers working. */
+/* For a path that they have loaded before, glibc and libltdl return the loaded library without
+ * checking the disk. For a new spelling of the path, the inodes are compared. So the stamp's bits
+ * are encoded in the path as "/" and "/.". Unlike a path in /proc/self/fd, that keeps $ORIGIN and
+ * debuggers working. */
 void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size) {
     const char *file = strrchr(path, '/');
     *name = '\0';
@@ -51,7 +53,8 @@ void opal__os_release_library(void *library) {
     dlclose(library);
 }
 
-/* Stops at the first object that holds one of two addresses, and gives 1 or 2. */
+/* A dl_iterate_phdr() callback. Stops at the first object that contains either address, and returns
+ * 1 for the first address or 2 for the second. */
 static int find_either(struct dl_phdr_info *object, size_t size, void *arg) {
     (void)size;
     void *const *addresses = arg;
@@ -63,7 +66,8 @@ static int find_either(struct dl_phdr_info *object, size_t size, void *arg) {
     return 0;
 }
 
-/* The program, and what it loaded before libopal, are not ours to unload. */
+/* Whether `code` is in an object that was loaded after libopal. Unloading a plugin cannot unmap the
+ * program or an earlier library. */
 static bool may_be_a_plugins(void *code) {
     static char ours;
     return dl_iterate_phdr(find_either, (void *[]){code, &ours}) == 2;

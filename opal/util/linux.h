@@ -1,5 +1,5 @@
-/* What glibc 2.28 or musl 1.2.3 does not declare. The numbers are the same on every architecture
- * that libopal supports, and a kernel that is older than one answers EINVAL or ENOSYS. */
+/* Constants that glibc 2.28 or musl 1.2.3 lacks. The numbers are the same on every architecture
+ * that libopal supports. A kernel that predates one fails with EINVAL or ENOSYS. */
 #ifndef OPAL_UTIL_LINUX_H
 #define OPAL_UTIL_LINUX_H
 
@@ -12,7 +12,7 @@ enum {
     OPAL__SYS_CLOSE_RANGE = 436 /* Linux 5.9 */
 };
 
-/* The result of a system call, which is made again for as long as a signal interrupts it. */
+/* Evaluates to the result of a system call, retrying it after EINTR. */
 #define OPAL_RETRY(call)                         \
     __extension__({                              \
         long result_;                            \

@@ -44,8 +44,7 @@ static inline void opal__list_remove(opal__list *node) {
     node->next->prev = node->prev;
 }
 
-/* Takes a node out if it is in a list, so that opal__list_empty(node) tells whether it is in one.
- */
+/* Removes a node and reinitialises it, so that opal__list_empty(node) is true. Safe to repeat. */
 static inline void opal__list_leave(opal__list *node) {
     opal__list_remove(node);
     opal__list_init(node);
@@ -61,7 +60,7 @@ static inline void opal__list_move(opal__list *to, opal__list *from) {
     opal__list_leave(from);
 }
 
-/* Empties a list whose nodes each start an allocation, and frees those. */
+/* Frees every node and empties the list. Each node must be at the start of its allocation. */
 static inline void opal__list_free(opal__list *head) {
     OPAL_LIST_EACH (node, head)
         free(node);

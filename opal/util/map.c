@@ -4,7 +4,8 @@
 
 enum { CHAIN_ONLY = 4, BUCKETS_LEAST = 32 };
 
-/* Neighbouring keys get neighbouring buckets, which spares cache misses; all else is scattered. */
+/* Consecutive keys get adjacent buckets, in runs of 32, which saves cache misses. The runs are
+ * scattered. */
 static opal__map_node **bucket(opal__map *map, uint64_t key) {
     uint64_t mixed = (key >> 5) * 0x9e3779b97f4a7c15;
     mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;

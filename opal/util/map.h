@@ -12,7 +12,7 @@ typedef struct opal__map_node {
 } opal__map_node;
 
 typedef struct opal__map {
-    opal__map_node **buckets; /* NULL while `only` serves */
+    opal__map_node **buckets; /* NULL while the map is small and `only` is its single bucket */
     opal__map_node *only;
     size_t mask, count;
 } opal__map;
@@ -25,8 +25,8 @@ opal__map_node *opal__map_find(opal__map *map, uint64_t key);
 /* The node must be in the map. */
 void opal__map_remove(opal__map *map, const opal__map_node *node);
 
-/* Empties the map and frees its memory. Each node is passed to `release`, or with NULL is not
- * touched. */
+/* Empties the map and frees its buckets. Passes each node to `release`; if that is NULL, the nodes
+ * are not touched. */
 void opal__map_clear(opal__map *map, void (*release)(opal__map_node *node));
 
 #endif

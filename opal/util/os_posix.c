@@ -87,7 +87,7 @@ int opal__os_copy_across(long process, uint64_t there, void *here, size_t size, 
     return 0;
 }
 
-/* To kill(), a process that has not been reaped still exists. */
+/* Prefers a pidfd, because kill() reports that a zombie still exists. */
 bool opal__os_has_ended(long process) {
     int fd = (int)syscall(OPAL__SYS_PIDFD_OPEN, (pid_t)process, 0);
     if (fd < 0)
@@ -97,8 +97,8 @@ bool opal__os_has_ended(long process) {
     return ended;
 }
 
-/* The number may have been reused. Opening a device or a pipe has effects, and closing a file drops
- * this process's locks on it, so O_PATH shows first what it is. */
+/* The other process may have reused `fd`. Opening a device or a pipe has side effects, and closing
+ * a file drops this process's locks on it. So first open it with O_PATH to see what it is. */
 int opal__os_open_across(long process, int fd, bool writable) {
     char path[64];
     struct stat file;
@@ -128,7 +128,8 @@ bool opal__os_is_slash(char c) {
 }
 
 const char *opal__os_folder_of(opal__arena *arena, const void *address) {
-    /* The dynamic linker's name for the file may be relative to a folder that the host has left. */
+    /* The dynamic linker's name for the file may be relative to an earlier working directory of the
+     * host. */
     Dl_info info;
     if (!dladdr(address, &info) || !info.dli_fname)
         return NULL;
@@ -159,7 +160,7 @@ static opal_status explain_absence(const char *path) {
 }
 
 opal_status opal__os_open_file(const char *path, int *fd, uint64_t *size) {
-    /* Look before opening, since opening a device can set it going. */
+    /* Check the type first, because opening a device can have side effects. */
     struct stat file;
     if (stat(path, &file) != 0)
         return explain_absence(path);

@@ -213,7 +213,7 @@ opal_status opal__os_from_utf16(opal__arena *arena, const char **text, size_t *l
     return OPAL_OK;
 }
 
-/* Windows knows a DLL by its full path, however that is spelt. */
+/* Windows identifies a DLL by its full path however it is spelt, so the stamp cannot help. */
 void opal__os_library_name(const char *path, uint64_t stamp, char *name, size_t size) {
     (void)stamp;
     snprintf(name, size, "%s", path);

@@ -7,7 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The places in /proc/ID/stat, as proc(5) counts them, and the kernel's PF_EXITING. */
+/* Field numbers in /proc/PID/stat, as proc(5) counts them, and the kernel's PF_EXITING and
+ * PF_SIGNALED. */
 enum { STATE = 3, PARENT = 4, FLAGS = 9, THREADS = 20, START_TIME = 22, FLAG_EXITING = 0x4 };
 enum { FLAG_SIGNALED = 0x400 };
 

@@ -1,4 +1,4 @@
-/* What Linux tells of another process. */
+/* Information about other processes, on Linux. */
 #ifndef OPAL_UTIL_PROCESS_H
 #define OPAL_UTIL_PROCESS_H
 
@@ -6,8 +6,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* A walk up the ancestors ends after so many, since ids that are reused meanwhile can make a loop.
- */
+/* Bounds a walk up a process's ancestors, because pids that are reused during the walk can form a
+ * cycle. */
 enum { OPAL_GENERATIONS_MOST = 1024 };
 
 typedef struct opal__process {
@@ -18,7 +18,7 @@ typedef struct opal__process {
     uint64_t birth; /* in clock ticks; tells the process from a later one with the same id */
 } opal__process;
 
-/* Whether /proc is that of this PID namespace. If not, its numbers name the wrong processes. */
+/* Whether /proc belongs to this PID namespace. If not, its pids name the wrong processes. */
 bool opal__process_table_is_ours(void);
 
 /* False if the process has gone, or is hidden from this user. */
@@ -27,7 +27,7 @@ bool opal__process_read(pid_t id, opal__process *process);
 /* Whether a process is `ancestor`, or descends from it. An orphan no longer does. */
 bool opal__process_descends(pid_t id, pid_t ancestor);
 
-/* How the kernel shows every user that our user namespace lacks. */
+/* The uid that the kernel reports for every user who is not mapped in our user namespace. */
 enum { OPAL_UNMAPPED_USER = 65534 };
 
 /* Whether the other end of a Unix socket is our own user's; `*id` is 0 if it is in another PID

@@ -1,4 +1,5 @@
-/* The per-thread error text. Only libopal itself links this file, so that a process has one. */
+/* The per-thread error message. Only libopal itself links this file, so that plugins and the host
+ * share one copy. */
 #include "opal/util/status.h"
 
 #include "opal/util/list.h"
@@ -6,8 +7,8 @@
 #include "opal/util/text.h"
 
 static _Thread_local char last_error[OPAL_LINE_MAX];
-static _Thread_local const char *constant_error;  /* takes its place unless NULL */
-static _Thread_local void (*explain_error)(void); /* and this sets it, unless NULL */
+static _Thread_local const char *constant_error;  /* if set, replaces `last_error` */
+static _Thread_local void (*explain_error)(void); /* if set, builds the message on demand */
 
 const char *opal_status_text(opal_status status) {
 #define TEXT(name, text) text,

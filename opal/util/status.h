@@ -8,7 +8,8 @@
  * and formatting the text would be a third of each poll that finds nothing. */
 void opal__last_error_point(const char *constant);
 
-/* For the same reason: has `explain` set the error, if and when that is asked for. */
+/* Defers the formatting, for the same reason: `explain` sets the error when opal_last_error() is
+ * called. */
 void opal__last_error_defer(void (*explain)(void));
 
 #endif

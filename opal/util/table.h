@@ -1,4 +1,4 @@
-/* A hash table from texts to pointers, which only grows. A zeroed table is empty. */
+/* A hash table from strings to pointers. Keys cannot be removed. A zeroed table is empty. */
 #ifndef OPAL_UTIL_TABLE_H
 #define OPAL_UTIL_TABLE_H
 
@@ -12,8 +12,8 @@ typedef struct opal__table {
 /* The value under `key`, or NULL. */
 void *opal__table_get(const opal__table *table, const char *key);
 
-/* Where the value under `key` is kept, until the next call; a new one is NULL. The key is not
- * copied. Returns NULL when memory has run out. */
+/* Returns the address of the value for `key`, adding a NULL value if the key is new. The address is
+ * valid until the next call. The key is not copied. Returns NULL if out of memory. */
 void **opal__table_place(opal__table *table, const char *key);
 
 void opal__table_free(opal__table *table);

@@ -10,7 +10,8 @@ size_t opal__span_blank(opal__span span) {
 }
 
 opal__span opal__span_trim(opal__span span) {
-    /* No blank starts or ends in a visible ASCII character, and most texts do both. */
+    /* Fast path: most strings start and end with a visible ASCII character, which is never part of
+     * a blank. */
     if (span.length && (signed char)*span.at > ' ' && (signed char)span.at[span.length - 1] > ' ')
         return span;
     for (size_t blank; (blank = opal__span_blank(span));)

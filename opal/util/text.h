@@ -1,4 +1,4 @@
-/* Pieces of text. Nothing here depends on the locale. */
+/* String utilities. Nothing here depends on the locale. */
 #ifndef OPAL_UTIL_TEXT_H
 #define OPAL_UTIL_TEXT_H
 
@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <string.h>
 
-/* Part of a text, not terminated. Print it with "%.*s" and OPAL_SPAN(). */
+/* A substring that is not NUL-terminated. Print it with "%.*s" and OPAL_SPAN(). */
 typedef struct opal__span {
     const char *at;
     size_t length;
@@ -44,7 +44,7 @@ bool opal__span_next(opal__span *list, char separator, opal__span *item);
 /* The place of `item` in a comma list, in any letter case, or -1. */
 int opal__list_index(const char *list, opal__span item);
 
-/* Adds to the terminated text in a buffer of `size` bytes; what does not fit ends in "...". */
+/* Appends to the string in a buffer of `size` bytes. A truncated result ends in "...". */
 void opal__append(char *text, size_t size, const char *format, ...) OPAL_PRINTF(3, 4);
 
 /* Formats one line that is safe to show: control characters become \n, \t, \r or \xNN. The
@@ -53,7 +53,7 @@ enum { OPAL_LINE_MAX = 4096 };
 void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list args)
     OPAL_PRINTF(2, 0);
 
-/* The same inside a variadic function, whose last named parameter is `format`. */
+/* Calls opal__format_line() from a variadic function whose last named parameter is `format`. */
 #define OPAL_FORMAT_LINE(line, format)          \
     do {                                        \
         va_list rest_;                          \
@@ -62,16 +62,17 @@ void opal__format_line(char line[OPAL_LINE_MAX], const char *format, va_list arg
         va_end(rest_);                          \
     } while (0)
 
-/* Bytes as pairs of hexadecimal digits. The first writes 2 * `count` and a terminator. The second
- * stores half as many bytes as `digits` is long, and is false for anything but such pairs. */
+/* Convert bytes to and from pairs of hexadecimal digits. opal__hex_write() writes 2 * `count`
+ * digits and a NUL. opal__hex_read() stores `digits.length` / 2 bytes, and returns false if
+ * `digits` is anything but such pairs. */
 void opal__hex_write(char *text, const void *bytes, size_t count);
 bool opal__hex_read(opal__span digits, void *bytes);
 
-/* Insertions, deletions, changes and swaps of neighbours, in any letter case. */
+/* Counts insertions, deletions, substitutions and swaps of adjacent characters, ignoring case. */
 size_t opal__edit_distance(opal__span a, opal__span b);
 
-/* Finds the name nearest to `wanted` among those offered. `best` stays NULL until one is close:
- * a slip or two of the fingers away, or cut short. */
+/* Finds the candidate closest to `wanted`, for a "did you mean" hint. `best` stays NULL unless
+ * `wanted` is within a few typos of a candidate, or is a truncation of it. */
 typedef struct opal__nearest {
     opal__span wanted;
     const char *best;

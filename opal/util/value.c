@@ -46,7 +46,7 @@ static size_t count_digits(const char *text, unsigned base) {
     return count;
 }
 
-/* What the unit that `text` names is worth, or 0. */
+/* Returns the multiplier of the unit that `text` names, or 0. */
 static uint64_t unit_worth(const unit *units, const char *text) {
     opal__span name = opal__span_trim(opal__span_of(text));
     while (units->worth && opal__list_index(units->names, name) < 0)
@@ -54,8 +54,9 @@ static uint64_t unit_worth(const unit *units, const char *text) {
     return units->worth;
 }
 
-/* Digits with no sign, a decimal fraction, and a unit. A fraction of the smallest unit is refused;
- * of a larger one it is rounded down. Only integers, not durations, may be hexadecimal or octal. */
+/* Parses unsigned digits, an optional decimal fraction and a unit. A fraction of the smallest unit
+ * is rejected; a fraction of a larger unit is rounded down. Integers and sizes may be hexadecimal
+ * or octal, but durations may not. */
 static bool parse_amount(const char *text, const unit *units, uint64_t *amount) {
     unsigned base = 10;
     if (units == binary_units && text[0] == '0' && opal__lower(text[1]) == 'x') {
@@ -98,7 +99,8 @@ static bool parse_int(const char *text, int *value) {
     return parse_int64(text, &wide) && !__builtin_add_overflow(wide, 0, value);
 }
 
-/* strtod() wants the locale's decimal point, so it is given the digits with none: 1.5 as 15e-1. */
+/* strtod() expects the locale's decimal point, so it is given a form without one: 1.5 becomes
+ * 15e-1. */
 static bool parse_double(const char *text, double *value) {
     size_t sign = *text == '-' || *text == '+';
     size_t whole = count_digits(text + sign, 10);
@@ -292,7 +294,8 @@ static void format_duration(int64_t duration, char *text, size_t size) {
                  (int)strcspn(largest->names, ","), largest->names);
 }
 
-/* The fewest digits, from 15, that read back the same, with `.` for the locale's decimal point. */
+/* Prints the fewest digits, from 15 to 17, that parse back to the same value. The decimal point is
+ * always `.`. */
 static void format_double(double real, char *text, size_t size) {
     double back = NAN;
     for (int digits = 15; digits <= 17 && back != real; digits++) {

@@ -30,7 +30,8 @@ typedef enum opal__type {
     OPAL__SELECTION
 } opal__type;
 
-/* What one parameter accepts. No text is NULL; "" means no bound, or no choices. */
+/* The values that a parameter accepts. The strings are never NULL; "" means no bound, or no
+ * choices. */
 typedef struct opal__domain {
     opal__type type;
     const char *least, *most, *choices;
@@ -51,10 +52,11 @@ typedef union opal__value {
 
 _Static_assert(sizeof(opal__value) == 8, "OPAL_CONFIG puts its members 8 bytes apart");
 
-/* Reads a text that has no outer blanks. A textual value points to `text`. */
+/* Parses a trimmed string. For the string types, the value points to `text`. */
 bool opal__value_parse(const opal__domain *domain, const char *text, opal__value *value);
 
-/* The canonical text of a value, which parses back to it: in `buffer`, or the value's own. */
+/* Returns the canonical string for a value, which parses back to it. The result may be `buffer`, a
+ * literal or `value.text`. */
 const char *opal__value_format(const opal__domain *domain, opal__value value, char *buffer,
                                size_t size);
 
@@ -64,10 +66,11 @@ void opal__domain_describe(const opal__domain *domain, char *text, size_t size);
 /* Takes the next name of a selection list, without its `^`. False at the end. */
 bool opal__selection_next(opal__span *list, opal__span *name);
 
-/* Whether a selection list names what to drop, and not what to keep. */
+/* Whether a selection list names components to exclude (^a,b), rather than components to keep
+ * (a,b). */
 bool opal__selection_drops(const char *list);
 
-/* Whether a selection list has the component in it, and whether it keeps it from being used. */
+/* Whether a selection list mentions the component, and whether the list excludes it. */
 bool opal__selection_names(const char *list, const char *component);
 bool opal__selection_excludes(const char *list, const char *component);
 
