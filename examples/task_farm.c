@@ -13,16 +13,16 @@
 
 enum { TASKS = 100, NUMBERS_A_TASK = 20000, NO_TASK = -1, GONE = -2 };
 
-typedef struct hand {
+typedef struct assignment {
     int task; /* what it works on, NO_TASK or GONE */
     int primes;
-} hand;
+} assignment;
 
 typedef struct farm {
     opal_worker *worker;
     int size;
-    hand *hands;           /* by rank */
-    opal_request *results; /* by rank */
+    assignment *assignments; /* by rank */
+    opal_request *results;   /* by rank */
     int waiting[TASKS], waiting_count;
     int primes;
 } farm;
@@ -54,7 +54,7 @@ static bool died(opal_status status) {
 /* Sends a task to a rank. Deaths are handled only in collect(): whenever the rank dies, the receive
  * fails. */
 static void assign(farm *self, int rank) {
-    hand *idle = &self->hands[rank];
+    assignment *idle = &self->assignments[rank];
     opal_envelope peer = {.peer = rank};
     idle->task = self->waiting[--self->waiting_count];
     died(opal_bsend(self->worker, peer, &idle->task, sizeof idle->task));
@@ -68,7 +68,7 @@ static bool collect(farm *self) {
         opal_request_wait_any(self->results, (size_t)self->size, OPAL_FOREVER, &rank);
     if (status == OPAL_ERR_NOT_FOUND)
         return false;
-    hand *busy = &self->hands[rank];
+    assignment *busy = &self->assignments[rank];
     if (died(status)) {
         printf("task %d goes back: %s\n", busy->task, opal_last_error());
         self->waiting[self->waiting_count++] = busy->task;
@@ -83,17 +83,17 @@ static bool collect(farm *self) {
 static void manage(opal_worker *worker, int size) {
     farm self = {.worker = worker,
                  .size = size,
-                 .hands = calloc((size_t)size, sizeof(hand)),
+                 .assignments = calloc((size_t)size, sizeof(assignment)),
                  .results = calloc((size_t)size, sizeof(opal_request))};
-    check(self.hands && self.results ? OPAL_OK : OPAL_FAIL_MEMORY());
+    check(self.assignments && self.results ? OPAL_OK : OPAL_FAIL_MEMORY());
     for (int task = 0; task < TASKS; task++)
         self.waiting[self.waiting_count++] = task;
     for (int rank = 1; rank < size; rank++)
-        self.hands[rank].task = NO_TASK;
+        self.assignments[rank].task = NO_TASK;
 
     do {
         for (int rank = 1; rank < size && self.waiting_count > 0; rank++)
-            if (self.hands[rank].task == NO_TASK)
+            if (self.assignments[rank].task == NO_TASK)
                 assign(&self, rank);
     } while (collect(&self));
     while (self.waiting_count > 0)
@@ -103,7 +103,7 @@ static void manage(opal_worker *worker, int size) {
     for (int rank = 1; rank < size; rank++)
         died(opal_send(worker, (opal_envelope){.peer = rank}, &(int){NO_TASK}, sizeof(int)));
     free(self.results);
-    free(self.hands);
+    free(self.assignments);
 }
 
 static void work(opal_worker *worker, bool doomed) {

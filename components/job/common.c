@@ -19,7 +19,7 @@ static bool is_one(const char *variable) {
 
 /* Returns the set of launchers whose identifying variable is set. It is empty in a privileged
  * process, which must not trust its environment. */
-static unsigned with_signs(void) {
+static unsigned launchers_in_environment(void) {
     unsigned found = 0;
     for (opal__launcher_id id = 0; id < OPAL__NO_LAUNCHER; id++)
         if (getenv(*opal__launcher_of(id)->variables) && !opal__os_privileged())
@@ -39,7 +39,7 @@ static unsigned inside_opal_run(unsigned launchers) {
 }
 
 opal__job_origin opal__job_find_origin(void) {
-    unsigned launchers = with_signs();
+    unsigned launchers = launchers_in_environment();
     if (is_in(launchers, OPAL__RUN) && !(launchers = inside_opal_run(launchers)))
         return (opal__job_origin){OPAL__RUN, false};
     if (launchers & (launchers - 1))
@@ -72,7 +72,7 @@ opal_status opal__job_find_launcher(const opal_component *self, opal__launcher_i
             own |= 1U << id;
         }
     }
-    if (!(own &= with_signs()))
+    if (!(own &= launchers_in_environment()))
         return OPAL_FAIL(OPAL_DECLINED, "%s is not set, so %s did not start this process",
                          first ? *first->variables : "its variable", first ? first->name : "it");
 

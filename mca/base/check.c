@@ -24,7 +24,7 @@ enum {
 
 /* Loads a component unless it is running, and returns whether its callbacks are available. If it is
  * not running, the caller must unload it. */
-static bool bring_in(opal__component *component) {
+static bool ensure_loaded(opal__component *component) {
     opal_status status = component->holds ? OPAL_OK : OPAL_AGAIN;
     component->stale = true;
     while (status == OPAL_AGAIN && (!component->file || opal__component_read(component)))
@@ -42,7 +42,7 @@ static void check_plugin(opal__component *component, unsigned flags) {
         return;
     }
     if (opal__component_read(component) && flags & OPAL_CHECK_LOAD && component->file &&
-        !component->holds && bring_in(component))
+        !component->holds && ensure_loaded(component))
         opal__component_unload(component);
     if (component->problem && !component->parent)
         opal__component_report(component, flags & OPAL_CHECK_STRICT);
@@ -87,7 +87,7 @@ static void check_required(opal__validation *pass, const opal__component *compon
 }
 
 static void run_validate(opal__validation *pass, opal__component *component) {
-    if ((!component->file && !component->declaration) || !bring_in(component))
+    if ((!component->file && !component->declaration) || !ensure_loaded(component))
         return;
     const opal__held *values = opal__config_values(component, &pass->scratch);
     const void *config = values && !opal__config_fault(component, values)

@@ -92,12 +92,12 @@ static void close_library(void *library) {
 
 /* These two release and retake the context's lock around a component's code. The caller holds the
  * framework's turn. */
-static void step_out(const opal__component *component) {
+static void unlock_for_call(const opal__component *component) {
     component->framework->calls++;
     opal__context_unlock(component->self.context);
 }
 
-static void step_in(const opal__component *component) {
+static void relock_after_call(const opal__component *component) {
     opal__context_lock(component->self.context);
     component->framework->calls--;
 }
@@ -106,9 +106,9 @@ static opal_status open_plugin(opal__component *component) {
     plugin opened = {.name = ""};
     snprintf(opened.symbol, sizeof opened.symbol, "opal_declaration_%s_%s",
              component->manifest.framework, component->manifest.name);
-    step_out(component);
+    unlock_for_call(component);
     opal_status status = open_library(component->file, component->stamp, &opened);
-    step_in(component);
+    relock_after_call(component);
     component->library = opened.library;
     component->declaration = opened.declaration;
     opal__span cause = opal__span_of(status ? opal_last_error() : "");
@@ -167,9 +167,9 @@ void opal__component_unload(opal__component *component) {
         return;
     component->library = NULL;
     component->declaration = NULL;
-    step_out(component);
+    unlock_for_call(component);
     close_library(library);
-    step_in(component);
+    relock_after_call(component);
 }
 
 static opal_status call_as(opal__component *self, opal_calls one, const void *argument,
@@ -188,9 +188,9 @@ opal_status opal__component_call(opal__component *component, opal_calls one, con
     /* A framework's own callbacks may select its components, so they are not counted in `calls`. */
     int own = component == &component->framework->base;
     component->framework->calls -= own;
-    step_out(component);
+    unlock_for_call(component);
     opal_status status = call_as(component, one, argument, priority);
-    step_in(component);
+    relock_after_call(component);
     component->framework->calls += own;
     if (status && (one.close || one.changed))
         opal_log(&component->self, OPAL_LOG_WARNING, "its %s call failed: %s",
@@ -210,10 +210,10 @@ opal_status opal__component_validate(opal__component *component, const void *con
                                 .calls = component->calls};
     opal_last_error_set("its validate call gave no reason");
     component->framework->validator = opal__thread();
-    step_out(component);
+    unlock_for_call(component);
     opal_status status =
         call_as(&stand_in, (opal_calls){.init = stand_in.calls.validate}, NULL, NULL);
-    step_in(component);
+    relock_after_call(component);
     component->framework->validator = 0;
     return status == OPAL_OK || status == OPAL_DECLINED ? status : OPAL_ERR_SETTING;
 }

@@ -33,8 +33,8 @@ static void hide(char line[OPAL_LINE_MAX], const char *text) {
     memcpy(line, clean, sizeof clean);
 }
 
-static void hide_those_of(const opal__component *component, const opal__value *value,
-                          char line[OPAL_LINE_MAX]) {
+static void hide_config_secrets(const opal__component *component, const opal__value *value,
+                                char line[OPAL_LINE_MAX]) {
     for (const opal__param *param = component->manifest.params; value && param;
          value += param->in_config, param = param->next) {
         if (!param->secret || param->domain.type < OPAL__STRING)
@@ -51,8 +51,8 @@ static void hide_those_of(const opal__component *component, const opal__value *v
  * message. The previous values are hidden too, because the `changed` callback and operations that
  * began before a change still use them. */
 static void hide_secrets(const opal__component *component, char line[OPAL_LINE_MAX]) {
-    hide_those_of(component, opal_config(&component->self), line);
-    hide_those_of(component, component->former, line);
+    hide_config_secrets(component, opal_config(&component->self), line);
+    hide_config_secrets(component, component->former, line);
 }
 
 void opal__hide_secrets_in_error(const opal__component *component) {

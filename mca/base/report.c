@@ -75,8 +75,8 @@ static bool was_there(const opal__reading *before, const opal__setting *setting)
 /* Reports edited lines that have no effect because another setting takes precedence. `each` starts
  * as the newest setting of its name. In that chain a file's settings are adjacent, last line
  * first. */
-static void note_beaten(opal__plan *plan, opal_context *context, const opal__setting *each,
-                        const opal__reading *before) {
+static void note_overridden(opal__plan *plan, opal_context *context, const opal__setting *each,
+                            const opal__reading *before) {
     const opal__param *param = opal__table_get(&context->params, each->name);
     if (!param || param->environment_only)
         return;
@@ -94,5 +94,5 @@ void opal__report_reload(opal__plan *plan, opal_context *context, const opal_con
         note_components(plan, each, clone);
     for (const opal__setting *each = context->reading.settings.first; each; each = each->next)
         if (opal__setting_is_latest(context, each))
-            note_beaten(plan, context, each, &clone->reading);
+            note_overridden(plan, context, each, &clone->reading);
 }

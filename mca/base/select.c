@@ -12,7 +12,7 @@ static bool takes_all(const opal__framework *framework) {
 }
 
 /* Lets a failed component be tried again if its plugin file has been replaced. */
-static void forgive_if_replaced(opal__component *component) {
+static void retry_if_replaced(opal__component *component) {
     if (component->stage == OPAL__OVER && component->fault && !component->holds &&
         opal__component_is_replaced(component))
         opal__component_reset(component);
@@ -136,7 +136,7 @@ static bool find_next(const opal__framework *framework, const opal_module *after
 static opal_status select_after(opal__framework *framework, const opal_module *after,
                                 opal_module **module) {
     for (opal__component *each = framework->components; each; each = each->next)
-        forgive_if_replaced(each);
+        retry_if_replaced(each);
     opal_status status = OPAL_OK;
     while (!status && !find_next(framework, after, module))
         status = framework->settled ? none_works(framework)
@@ -156,7 +156,7 @@ static opal_status require(opal__framework *framework, const char *name, opal_mo
         opal__component_missing(framework, opal__span_of(name), true);
         return OPAL_ERR_NOT_FOUND;
     }
-    forgive_if_replaced(component);
+    retry_if_replaced(component);
     while (component->stage < OPAL__ACTIVE) {
         if (component->stage == OPAL__UNSEEN)
             opal__component_consider(component, opal__wish_of(framework));

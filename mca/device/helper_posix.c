@@ -112,7 +112,7 @@ static opal_status receive_reply(int socket, int64_t deadline, opal__helper_repl
 /* Waits for the helper to exit, and kills it at the deadline. Its end of the socket closes when it
  * exits, so while the socket is open its pid cannot have been reused. If the host has reaped it, or
  * ignores SIGCHLD, waitpid() fails with ECHILD. */
-static void dismiss(const opal__helper *helper, int64_t deadline) {
+static void reap(const opal__helper *helper, int64_t deadline) {
     char extra;
     if (receive(helper->socket, &extra, 1, deadline) != OPAL_ERR_PEER_GONE)
         kill((pid_t)helper->process, SIGKILL);
@@ -128,7 +128,7 @@ opal_status opal__helper_finish(opal__helper *helper, int64_t deadline, opal__he
     shutdown(helper->socket, SHUT_WR);
     int64_t grace = opal__deadline(GRACE), limit = deadline > grace ? deadline : grace;
     opal_status status = receive_reply(helper->socket, limit, reply, block);
-    dismiss(helper, limit);
+    reap(helper, limit);
     if (!status)
         return OPAL_OK;
 

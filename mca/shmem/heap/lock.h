@@ -42,7 +42,7 @@ void opal__lock_release(opal__lock *lock);
 /* What an opal_heap_mutex holds. Heaps store it, so its meaning must not change. */
 typedef struct opal__mutex {
     _Atomic uint64_t taken; /* nonzero from lock to unlock, so still set if the holder died */
-    _Atomic uint64_t hungry, seat; /* these and the rest serve only on Linux */
+    _Atomic uint64_t starved, slot; /* these and the rest serve only on Linux */
     unsigned char links[40];
 } opal__mutex;
 

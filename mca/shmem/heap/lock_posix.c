@@ -26,14 +26,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { SEATS = 64, SPINS = 100, FIRST_NAP = 16 * 1000, LONGEST_NAP = 64 * FIRST_NAP };
+enum { SLOTS = 64, SPINS = 100, FIRST_SLEEP = 16 * 1000, LONGEST_SLEEP = 64 * FIRST_SLEEP };
 
 typedef struct shared {
-    _Atomic uint64_t owner;  /* SLOTS * generation + slot; the generation prevents ABA */
-    _Atomic uint64_t hungry; /* a waiter has waited long, and asks others to yield */
-    _Atomic uint64_t seats[SEATS];
-    _Atomic uint64_t namespaces[SEATS]; /* the PID namespace of each slot, or 0 */
-    _Atomic uint64_t arrivals;          /* counts the namespaces that were given a seat */
+    _Atomic uint64_t owner;   /* SLOTS * generation + slot; the generation prevents ABA */
+    _Atomic uint64_t starved; /* a waiter has waited long, and asks others to yield */
+    _Atomic uint64_t slots[SLOTS];
+    _Atomic uint64_t namespaces[SLOTS]; /* the PID namespace of each slot, or 0 */
+    _Atomic uint64_t arrivals;          /* counts the namespaces that were given a slot */
     _Atomic uint64_t epoch;             /* what a held mutex has in `taken`; 0 until one is taken */
 } shared;
 
@@ -44,10 +44,10 @@ _Static_assert(sizeof(shared) <= sizeof(opal__lock_area), "the lock fits its are
 typedef struct local {
     _Atomic uint64_t namespace_id; /* 0 until it is known */
     _Atomic int64_t since;         /* when `namespace_id` was read; differs after a fork */
-    _Atomic size_t seat;           /* the slot that this namespace last had */
+    _Atomic size_t slot;           /* the slot that this namespace last had */
     struct hold {                  /* of the thread that has the lock through this handle */
         struct robust_list_head *list;
-        _Atomic uint64_t *seat;
+        _Atomic uint64_t *slot;
     } held;
 } local;
 
@@ -119,10 +119,10 @@ __attribute__((noinline)) static void identify(struct thread *thread, int64_t si
 }
 
 /* Tells the kernel which slot to vacate if this thread dies while occupying it; NULL for none. */
-static void watch(struct robust_list_head *list, _Atomic uint64_t *seat) {
+static void watch(struct robust_list_head *list, _Atomic uint64_t *slot) {
     /* The kernel reads this on our own thread, as a signal handler would. */
     atomic_signal_fence(memory_order_seq_cst);
-    list->list_op_pending = seat ? (void *)((char *)seat - list->futex_offset) : NULL;
+    list->list_op_pending = slot ? (void *)((char *)slot - list->futex_offset) : NULL;
     atomic_signal_fence(memory_order_seq_cst);
 }
 
@@ -132,14 +132,14 @@ static void watch(struct robust_list_head *list, _Atomic uint64_t *seat) {
  * when the thread dies, which makes the slot read as vacant. So do stray writes. */
 static uint64_t occupant(uint32_t thread) {
     uint32_t halves[2] = {thread, ~thread};
-    uint64_t seat;
-    memcpy(&seat, halves, sizeof seat);
-    return seat;
+    uint64_t slot;
+    memcpy(&slot, halves, sizeof slot);
+    return slot;
 }
 
-static bool is_occupied(uint64_t seat) {
+static bool is_occupied(uint64_t slot) {
     uint32_t halves[2];
-    memcpy(halves, &seat, sizeof seat);
+    memcpy(halves, &slot, sizeof slot);
     return halves[0] == ~halves[1] && halves[0] != 0 && halves[0] <= FUTEX_TID_MASK;
 }
 
@@ -154,48 +154,48 @@ static uint64_t namespace_id(void) {
 
 /* Assigns slots round-robin, since namespaces come and go. A namespace whose slot is reassigned
  * notices before its next attempt to lock, and claims another. */
-__attribute__((noinline)) static size_t claim_seat(shared *area, local *ours) {
+__attribute__((noinline)) static size_t claim_slot(shared *area, local *ours) {
     if (!ours->namespace_id) {
         ours->since = opal__now();
         ours->namespace_id = namespace_id();
     }
     uint64_t id = ours->namespace_id;
-    size_t seat = 0;
-    while (seat < SEATS && area->namespaces[seat] != id)
-        seat++;
-    if (seat == SEATS) {
-        seat = area->arrivals++ % SEATS;
-        area->namespaces[seat] = id;
+    size_t slot = 0;
+    while (slot < SLOTS && area->namespaces[slot] != id)
+        slot++;
+    if (slot == SLOTS) {
+        slot = area->arrivals++ % SLOTS;
+        area->namespaces[slot] = id;
     }
-    ours->seat = seat;
-    return seat;
+    ours->slot = slot;
+    return slot;
 }
 
-static _Atomic uint64_t *our_seat(shared *area, local *ours) {
+static _Atomic uint64_t *our_slot(shared *area, local *ours) {
     uint64_t id = ours->namespace_id;
-    size_t seat = ours->seat;
-    return &area->seats[id && area->namespaces[seat] == id ? seat : claim_seat(area, ours)];
+    size_t slot = ours->slot;
+    return &area->slots[id && area->namespaces[slot] == id ? slot : claim_slot(area, ours)];
 }
 
-static void leave_seat(struct hold hold) {
+static void vacate_slot(struct hold hold) {
     /* Pairs with the loads of a slot in try_lock() and become_owner(). */
-    atomic_store_explicit(hold.seat, 0, memory_order_release);
+    atomic_store_explicit(hold.slot, 0, memory_order_release);
     watch(hold.list, NULL);
 }
 
 /* A holder occupies its slot from before it becomes the owner until it unlocks or dies. So if the
  * owner's slot is ours or vacant, the previous holder is finished, and the compare-and-swap picks
  * one successor. */
-static bool become_owner(shared *area, _Atomic uint64_t *seat) {
+static bool become_owner(shared *area, _Atomic uint64_t *slot) {
     /* Fast path for a single namespace: slot 0 starts as the owner. A second namespace increments
      * `arrivals` before it reads slot 0, and we occupied slot 0 before reading `arrivals`, so at
      * least one of us sees the other. */
-    if (seat == area->seats && atomic_load(&area->arrivals) == 1)
+    if (slot == area->slots && atomic_load(&area->arrivals) == 1)
         return true;
     uint64_t owner = atomic_load(&area->owner);
-    _Atomic uint64_t *theirs = &area->seats[owner % SEATS];
-    uint64_t next = (owner / SEATS + 1) * SEATS + (uint64_t)(seat - area->seats);
-    return (theirs == seat || !is_occupied(atomic_load(theirs))) &&
+    _Atomic uint64_t *theirs = &area->slots[owner % SLOTS];
+    uint64_t next = (owner / SLOTS + 1) * SLOTS + (uint64_t)(slot - area->slots);
+    return (theirs == slot || !is_occupied(atomic_load(theirs))) &&
            atomic_compare_exchange_strong(&area->owner, &owner, next);
 }
 
@@ -203,24 +203,24 @@ static bool try_lock(void *handle) {
     const opal__lock *lock = handle;
     shared *area = (shared *)lock->area;
     local *ours = lock->local;
-    _Atomic uint64_t *seat = our_seat(area, ours);
+    _Atomic uint64_t *slot = our_slot(area, ours);
     struct thread *thread = &this_thread;
     __asm__("" : "+r"(thread)); /* or GCC calls __tls_get_addr() for each use */
     if (thread->since != ours->since)
         identify(thread, ours->since);
 
-    struct hold hold = {thread->list, seat};
-    uint64_t before = atomic_load(hold.seat);
+    struct hold hold = {thread->list, slot};
+    uint64_t before = atomic_load(hold.slot);
     if (before && is_occupied(before))
         return false;
-    watch(hold.list, hold.seat);
-    if (!atomic_compare_exchange_strong(hold.seat, &before, occupant(thread->id))) {
+    watch(hold.list, hold.slot);
+    if (!atomic_compare_exchange_strong(hold.slot, &before, occupant(thread->id))) {
         watch(hold.list, NULL);
         return false;
     }
 
-    if (!become_owner(area, hold.seat)) {
-        leave_seat(hold);
+    if (!become_owner(area, hold.slot)) {
+        vacate_slot(hold);
         return false;
     }
     ours->held = hold;
@@ -235,16 +235,16 @@ static void relax(void) {
 #endif
 }
 
-static void nap(long nanoseconds) {
+static void sleep_for(long nanoseconds) {
     nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
 }
 
 __attribute__((noinline)) static opal_status
-keep_trying(bool (*attempt)(void *arg), void *arg, _Atomic uint64_t *hungry, int64_t timeout) {
+keep_trying(bool (*attempt)(void *arg), void *arg, _Atomic uint64_t *starved, int64_t timeout) {
     /* A thread that relocks immediately would starve the sleeping waiters, so it yields when
      * `starved` is set. It also clears the flag, because the waiter that set it may have died. */
-    if (timeout > 0 && atomic_load(hungry) && atomic_exchange(hungry, 0))
-        nap(LONGEST_NAP);
+    if (timeout > 0 && atomic_load(starved) && atomic_exchange(starved, 0))
+        sleep_for(LONGEST_SLEEP);
 
     for (int i = 0; i < SPINS; i++) {
         if (attempt(arg))
@@ -253,12 +253,12 @@ keep_trying(bool (*attempt)(void *arg), void *arg, _Atomic uint64_t *hungry, int
     }
 
     int64_t deadline = opal__deadline(timeout);
-    for (long length = FIRST_NAP; opal__now() < deadline;) {
-        if (length < LONGEST_NAP)
+    for (long length = FIRST_SLEEP; opal__now() < deadline;) {
+        if (length < LONGEST_SLEEP)
             length *= 2;
         else
-            atomic_store(hungry, 1);
-        nap(length);
+            atomic_store(starved, 1);
+        sleep_for(length);
         if (attempt(arg))
             return OPAL_OK;
     }
@@ -291,13 +291,13 @@ void opal__lock_reset(opal__lock_area *area) {
 
 __attribute__((flatten)) opal_status opal__lock_acquire(opal__lock *lock, int64_t timeout) {
     shared *area = (shared *)lock->area;
-    if (!atomic_load(&area->hungry) && try_lock(lock))
+    if (!atomic_load(&area->starved) && try_lock(lock))
         return OPAL_OK;
-    return keep_trying(try_lock, lock, &area->hungry, timeout);
+    return keep_trying(try_lock, lock, &area->starved, timeout);
 }
 
 void opal__lock_release(opal__lock *lock) {
-    leave_seat(((local *)lock->local)->held);
+    vacate_slot(((local *)lock->local)->held);
 }
 
 /* ---- Mutexes ----
@@ -319,14 +319,14 @@ typedef struct __attribute__((packed, may_alias)) entry {
  * word an entry is: 20 to 32 bytes in known libraries. It may also write a back pointer just before
  * the entry. */
 static bool has_room_for_entries(const struct robust_list_head *list) {
-    long at = (long)offsetof(opal__mutex, seat) - list->futex_offset, size = sizeof(entry);
+    long at = (long)offsetof(opal__mutex, slot) - list->futex_offset, size = sizeof(entry);
     return at - size >= (long)offsetof(opal__mutex, links) &&
            at + size <= (long)sizeof(opal__mutex);
 }
 
 /* NULL stands for the end of the list, which is its head. */
 static entry *entry_of(struct robust_list_head *list, opal__mutex *mutex) {
-    return mutex ? (entry *)((char *)&mutex->seat - list->futex_offset) : (entry *)list;
+    return mutex ? (entry *)((char *)&mutex->slot - list->futex_offset) : (entry *)list;
 }
 
 /* Changes the link after `earlier` from `from` to `to`. Heap mutexes stay at the end of the list,
@@ -348,7 +348,7 @@ static void relink(struct robust_list_head *list, opal__mutex *earlier, opal__mu
 static bool is_held(const opal__hold *hold) {
     uint64_t taken = atomic_load(&hold->mutex->taken);
     return taken && taken == atomic_load(&((shared *)hold->lock->area)->epoch) &&
-           is_occupied(atomic_load(&hold->mutex->seat));
+           is_occupied(atomic_load(&hold->mutex->slot));
 }
 
 typedef struct waiter {
@@ -372,7 +372,7 @@ opal_status opal__mutex_acquire(opal__hold *hold, opal__mutex *earlier, int64_t 
                                 bool *holder_died) {
     opal__mutex *mutex = hold->mutex;
     waiter self = {hold, timeout == INT64_MAX ? INT64_MAX : opal__deadline(timeout)};
-    opal_status status = keep_trying(reserve_mutex, &self, &mutex->hungry, timeout);
+    opal_status status = keep_trying(reserve_mutex, &self, &mutex->starved, timeout);
     if (status)
         return status;
 
@@ -390,7 +390,7 @@ opal_status opal__mutex_acquire(opal__hold *hold, opal__mutex *earlier, int64_t 
     shared *area = (shared *)hold->lock->area;
     if (!atomic_load(&area->epoch))
         atomic_store(&area->epoch, (uint64_t)opal__now() | 1);
-    atomic_store(&mutex->seat, occupant(this_thread.id));
+    atomic_store(&mutex->slot, occupant(this_thread.id));
     *holder_died = atomic_exchange(&mutex->taken, atomic_load(&area->epoch)) != 0;
     opal__lock_release(hold->lock);
     return OPAL_OK;
@@ -400,11 +400,11 @@ bool opal__mutex_release(const opal__hold *hold, opal__mutex *earlier, opal__mut
                          bool abandon) {
     opal__mutex *mutex = hold->mutex;
     opal__lock_acquire(hold->lock, INT64_MAX);
-    bool intact = is_held(hold) && atomic_load(&mutex->seat) == occupant(this_thread.id);
+    bool intact = is_held(hold) && atomic_load(&mutex->slot) == occupant(this_thread.id);
     if (intact && !abandon)
         atomic_store(&mutex->taken, 0);
     if (intact)
-        atomic_store(&mutex->seat, 0);
+        atomic_store(&mutex->slot, 0);
     if (has_room_for_entries(this_thread.list))
         relink(this_thread.list, earlier, mutex, later);
     opal__lock_release(hold->lock);
