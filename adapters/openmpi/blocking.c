@@ -1,5 +1,7 @@
-/* Blocking sends and receives, and probes. They need no request of Open MPI's. They do not use
- * libopal's blocking calls either, in which the rest of Open MPI would stand still. */
+/*
+ * Blocking sends and receives, and probes. They need no Open MPI request. They avoid libopal's
+ * blocking calls too, during which the rest of Open MPI would make no progress.
+ */
 #include "adapters/openmpi/pml.h"
 
 int pml_send(const void *base, size_t count, ompi_datatype_t *datatype, int rank, int tag,

@@ -24,7 +24,7 @@ static void release(opal_request *request, void *copy) {
 }
 
 int pml_bsend(const pml_buffer *buffer, opal_envelope to) {
-    /* An allocation that fails makes progress, which may free earlier messages. */
+    /* A failed allocation calls opal_progress(), which may free earlier messages, so try twice. */
     void *copy = mca_pml_base_bsend_request_alloc_buf(buffer->length);
     if (!copy && !(copy = mca_pml_base_bsend_request_alloc_buf(buffer->length)))
         return send_without_room(buffer, to);

@@ -5,8 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* With blocks of this length, 1 MiB takes an eighth less than packed over tcp, and up to two
- * fifths less over sm. With a quarter of it, tcp and short messages lose. */
+/*
+ * The shortest average block that is sent in place instead of packed. At this length, 1 MiB is an
+ * eighth faster than packed over tcp, and up to two fifths faster over sm. At a quarter of it, tcp
+ * and short messages are slower.
+ */
 enum { BLOCK_LEAST = 1024 };
 
 static void prepare(opal_convertor_t *convertor, const pml_buffer *buffer, bool packing) {

@@ -50,12 +50,12 @@ static void free_request(opal_request *request, void *arg) {
     free(request);
 }
 
-/* The next communicator gets the same channels, and must not find what was never received here. */
+/* Discards unreceived messages, since a later communicator reuses the channel. */
 static void discard_messages(int channel) {
     opal_envelope any = {.peer = OPAL_ANY_PEER, .tag = OPAL_ANY_TAG, .channel = channel};
     for (opal_message *message; opal_probe(pml_worker, any, 0, NULL, &message) == OPAL_OK;) {
         opal_request *request = malloc(sizeof *request);
-        if (!request) /* a claimed message is out of the way, too */
+        if (!request) /* the message is claimed, so nothing else can match it */
             continue;
         opal_irecv_claimed(pml_worker, message, NULL, 0, request);
         opal_request_on_done(request, free_request, NULL);

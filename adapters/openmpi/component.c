@@ -89,7 +89,7 @@ static opal_status lookup(void *arg, int peer, const void **address, size_t *len
 
 static opal_status create_worker(bool thread_safe) {
     int size = (int)ompi_process_info.num_procs, local = (int)ompi_process_info.num_local_peers + 1;
-    char name[OPAL_WORKER_NAME_MAX]; /* its start tells opal_top to speak of MPI's calls */
+    char name[OPAL_WORKER_NAME_MAX]; /* the prefix tells opal_top to name MPI's calls */
     snprintf(name, sizeof name, "mpi.%u", (unsigned)OMPI_PROC_MY_NAME->jobid);
     opal_worker_options options = {.size = sizeof options,
                                    .flags = (thread_safe ? OPAL_WORKER_THREAD_SAFE : 0U) |
@@ -119,7 +119,9 @@ static int publish_address(void) {
 
 /* ---- The component ---- */
 
-/* All ranks have met in MPI_Finalize() by now, so a buffered send that is left has no receive. */
+/*
+ * All ranks have reached MPI_Finalize(), so a buffered send that is still pending has no receive.
+ */
 static int finalize(void) {
     opal_progress_unregister(pml_progress);
     pml_waits_remove();
@@ -133,7 +135,10 @@ static int finalize(void) {
     return OMPI_SUCCESS;
 }
 
-/* Unless its parameter `pml` lists what to keep, Open MPI considers only the PMLs that it knows. */
+/*
+ * Unless its parameter `pml` names the PMLs to keep, Open MPI considers only those in a built-in
+ * list, so add ours to it.
+ */
 static int open_component(void) {
     char *name = strdup("libopal");
     return name && opal_pointer_array_add(&mca_pml_base_pml, name) >= 0 ? OMPI_SUCCESS

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A tree of these keeps a program that tries again from using up codes. */
+/* Known causes are kept in a tree, so that a program that retries does not use up error codes. */
 typedef struct cause {
     char text[MPI_MAX_ERROR_STRING];
     int code;
@@ -48,8 +48,11 @@ void pml_report(void) {
     fprintf(stderr, "libopal: rank %u: %s\n", OMPI_PROC_MY_NAME->vpid, opal_last_error());
 }
 
-/* Open MPI ignores the failures of the messages that choose a new communicator's id, and tries
- * again for ever. There is no way to make that call return. */
+/*
+ * Aborts after repeated failures while a communicator is being created. Open MPI ignores failures
+ * of the messages that choose the communicator's id, and retries for ever. Nothing can make that
+ * call return.
+ */
 static void abort_if_retrying(void) {
     enum { FAILURES_MOST = 100 };
     static atomic_int failures;
@@ -72,7 +75,10 @@ int pml_error(opal_status status) {
     return code_for(MPI_ERR_OTHER, opal_last_error());
 }
 
-/* A rank of Debian's Open MPI sends its messages to mpirun, which loses about half of them. */
+/*
+ * Prints Open MPI's help messages in the rank itself. Debian's Open MPI forwards them to mpirun,
+ * which loses about half of them.
+ */
 static int show_help_here(const char *file, const char *topic, int with_header, ...) {
     va_list args;
     va_start(args, with_header);

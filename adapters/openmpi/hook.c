@@ -1,8 +1,10 @@
-/* hook/libopal: ends a program whose MPI_Init() has selected another PML.
+/*
+ * hook/libopal: ends a program whose MPI_Init() has selected another PML.
  *
  * opal_mpirun asks for pml/libopal in the environment, which a command line, a tune file, an
  * application file or a wrapper script can all override. Only the rank knows the outcome. This
- * plugin lies beside the PML, so Open MPI loads it whenever opal_mpirun has set the path. */
+ * plugin is installed beside the PML, so Open MPI loads it whenever opal_mpirun has set the path.
+ */
 #include "adapters/openmpi/ompi.h"
 
 #include <stdio.h>

@@ -48,7 +48,7 @@ static void check_plugin(const char *folder, const char *framework) {
     free(file);
 }
 
-/* Their folder, once it is sure that they load. */
+/* Checks that the plugins load, and returns their directory. */
 static char *find_plugins(void) {
     opal_context *context;
     const char *components;
@@ -87,7 +87,10 @@ static void configure_open_mpi(const char *folder) {
     read_setting("osc", &osc);
     read_setting("osc_rdma_priority", &rdma_priority);
 
-    /* The user's variable is not replaced in silence. What overrides ours is left to hook.c. */
+    /*
+     * Fail rather than silently replace the user's variable. hook.c detects the settings that
+     * override ours.
+     */
     if (pml.text && pml.source == MCA_BASE_VAR_SOURCE_ENV && *pml.text &&
         (*pml.text == '^') == (strstr(pml.text, "libopal") != NULL))
         errx(EXIT_FAILURE,
@@ -98,8 +101,10 @@ static void configure_open_mpi(const char *folder) {
     /* Debian's file drops osc/pt2pt, which is the only way for one-sided calls between machines. */
     if (osc.text && osc.source == MCA_BASE_VAR_SOURCE_FILE && strcmp(osc.text, "^ucx,pt2pt") == 0)
         set_variable(OMPI_PREFIX, "osc", "^ucx");
-    /* In 4.1.4, osc/rdma crashes in MPI_Compare_and_swap() on a window from MPI_Win_allocate().
-     * Below 100 it leaves those to osc/sm. */
+    /*
+     * In 4.1.4, osc/rdma crashes in MPI_Compare_and_swap() on a window from MPI_Win_allocate().
+     * With a priority below 100, it leaves those windows to osc/sm.
+     */
     if (!rdma_priority.text)
         set_variable(OMPI_PREFIX, "osc_rdma_priority", "99");
 
@@ -117,7 +122,10 @@ static void ignore_log(void *arg, opal_log_level level, const char *message) {
     (void)message;
 }
 
-/* A bad value in a file or a variable starts nothing. Warnings are left to the ranks. */
+/*
+ * Exits before the job starts if a file or a variable has a bad value. The ranks print any
+ * warnings.
+ */
 static void check_settings(void) {
     opal_context_options options = {.size = sizeof options, .log = ignore_log};
     opal_context *context;

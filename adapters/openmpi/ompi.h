@@ -1,7 +1,9 @@
-/* Open MPI 4.1's internal headers, and libopal's beside them.
+/*
+ * Open MPI 4.1's internal headers, and libopal's beside them.
  *
- * Both projects' names start with opal_. In this folder, opal_progress(), opal_convertor_*,
- * opal_free_list_*, opal_pmix and the OPAL_THREAD_ and OPAL_MODEX_ macros are Open MPI's. */
+ * Both projects' names start with opal_. In this directory, opal_progress(), opal_convertor_*,
+ * opal_free_list_*, opal_pmix and the OPAL_THREAD_ and OPAL_MODEX_ macros are Open MPI's.
+ */
 #ifndef OPAL_ADAPTERS_OPENMPI_OMPI_H
 #define OPAL_ADAPTERS_OPENMPI_OMPI_H
 
@@ -32,7 +34,7 @@
 /* True while a communicator is being created. No installed header declares it. */
 extern bool ompi_comm_request_progress_active;
 
-/* Both have statuses with these names, so libopal's get a prefix here. */
+/* Both projects define these statuses, so libopal's get a prefix here. */
 #define OPAL_ERR_NOT_FOUND LIBOPAL_ERR_NOT_FOUND
 #define OPAL_ERR_TIMEOUT LIBOPAL_ERR_TIMEOUT
 #define OPAL_ERR_INTERRUPTED LIBOPAL_ERR_INTERRUPTED

@@ -29,7 +29,10 @@ opal_status pml_context_create(opal_context **context);
 
 /* ---- comm.c ---- */
 
-/* A communicator whose ranks are not the world's. For the others, c_pml_comm is NULL. */
+/*
+ * The rank map of a communicator whose ranks differ from MPI_COMM_WORLD's. For other communicators,
+ * c_pml_comm is NULL.
+ */
 struct mca_pml_comm_t {
     int *ranks;  /* of the remote group, in the order of their peer ids */
     int peers[]; /* by rank */
@@ -99,9 +102,12 @@ static inline pml_buffer pml_buffer_of(const void *base, size_t count, ompi_data
 /* Copies the data to `length` contiguous bytes. */
 void pml_buffer_pack(const pml_buffer *buffer, void *to);
 
-/* For scattered data only. The first lists large blocks if `takes_pieces`; else it makes a copy,
- * which it fills if `sending`. It returns an MPI error code. The second stores what `receive` has
- * got in a copy, unless that is NULL, and frees the list or the copy. */
+/*
+ * For non-contiguous data only. pml_buffer_stage() lists the blocks if they are large and
+ * `takes_pieces` is true. Otherwise it allocates a contiguous copy, which it fills if `sending`. It
+ * returns an MPI error code. pml_buffer_unstage() unpacks the copy, unless `receive` is NULL, and
+ * frees the list or the copy.
+ */
 int pml_buffer_stage(pml_buffer *buffer, bool sending, bool takes_pieces);
 void pml_buffer_unstage(pml_buffer *buffer, const opal_request *receive);
 
@@ -164,8 +170,11 @@ int pml_imrecv(void *base, size_t count, ompi_datatype_t *datatype, ompi_message
                ompi_request_t **started);
 int pml_start(size_t count, ompi_request_t **requests);
 
-/* For a pending request of any kind: if it is a collective's receive from any rank, and one of the
- * ranks has gone, it fails. This links the worker to them all. */
+/*
+ * Takes a pending request of any kind. If it is a collective's receive from any source, and one of
+ * the ranks has exited or died, this fails the request. The check connects the worker to every rank
+ * of the communicator.
+ */
 void pml_fail_if_stranded(ompi_request_t *outer);
 
 /* libopal's request inside one of ours. */
@@ -182,7 +191,7 @@ int pml_bsend(const pml_buffer *buffer, opal_envelope to);
 
 /* ---- wait.c ---- */
 
-/* What completing requests tell the threads that wait. The counts wrap. */
+/* Events that completing requests publish for waiting threads. The counts wrap. */
 extern struct pml_events {
     volatile int32_t completions, failures;
     volatile bool progress_due; /* another layer of Open MPI has work to do */
@@ -208,7 +217,7 @@ static inline bool pml_is_complete(opal_request *request) {
 /* Waits for such a request, and returns its MPI error code. */
 int pml_await(opal_request *request);
 
-/* Waits as opal_probe() with no time-out would. */
+/* Waits as opal_probe() with no timeout would. */
 opal_status pml_await_message(opal_envelope from, opal_received *received, opal_message **claimed);
 
 /* ---- error.c ---- */

@@ -4,7 +4,7 @@
 
 typedef struct pml_request {
     ompi_request_t outer;
-    /* The program until it frees the request, and each start until it is complete. */
+    /* References: one until the program frees the request, and one while it is active. */
     volatile int32_t holders;
     bool receiving;
     int stranded; /* the error for which we have cancelled it, or 0 */
@@ -42,8 +42,10 @@ static int cancel_request(ompi_request_t *outer, int complete) {
     return OMPI_SUCCESS;
 }
 
-/* libopal fails a wildcard only when all its peers have gone. But a collective, such as the linear
- * barrier, needs a message from each. */
+/*
+ * libopal fails a wildcard receive only when all peers have gone. But a collective, such as the
+ * linear barrier, needs a message from each of them.
+ */
 void pml_fail_if_stranded(ompi_request_t *outer) {
     pml_request *request = (pml_request *)outer;
     if (outer->req_type != OMPI_REQUEST_PML || request->envelope.peer != OPAL_ANY_PEER ||
@@ -98,7 +100,10 @@ static void complete(pml_request *request, int error) {
     bool progress_due = concerns_other_layers(request);
     request->outer.req_status.MPI_ERROR = error;
     ompi_request_complete(&request->outer, true);
-    /* These follow the request's flag, so that a waiter who reads them first misses nothing. */
+    /*
+     * Publish these after the request's flag, so that a waiter that reads them first cannot miss
+     * the completion.
+     */
     if (progress_due)
         pml_events.progress_due = true;
     if (OPAL_UNLIKELY(error))
@@ -126,7 +131,7 @@ static void on_done(opal_request *inner, void *request) {
 
 /* ---- Starting ---- */
 
-/* Takes a request from the pool, and describes its message. It is a receive at first. */
+/* Takes a request from the pool, and fills it in as a receive. A send then changes two fields. */
 PML_INLINE pml_request *describe(const void *base, size_t count, ompi_datatype_t *datatype,
                                  opal_envelope envelope) {
     pml_request *request = (pml_request *)opal_free_list_get(&pool);
@@ -140,7 +145,7 @@ PML_INLINE pml_request *describe(const void *base, size_t count, ompi_datatype_t
     return request;
 }
 
-/* Makes it the program's, as an inactive request. */
+/* Initialises the outer request as inactive, with one reference for the program. */
 PML_INLINE ompi_request_t *hand_over(pml_request *request, ompi_communicator_t *comm,
                                      bool persistent) {
     OMPI_REQUEST_INIT(&request->outer, persistent);
@@ -195,7 +200,7 @@ int pml_start(size_t count, ompi_request_t **requests) {
     return OMPI_SUCCESS;
 }
 
-/* Starts a request that is not persistent. A send that has left already needs none of its own. */
+/* Starts a non-persistent request. A send that completes at once returns ompi_request_empty. */
 PML_INLINE int start_once(pml_request *request, opal_message *claimed, ompi_communicator_t *comm,
                           ompi_request_t **started) {
     int error = start_inner(request, claimed);

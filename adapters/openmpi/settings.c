@@ -1,4 +1,4 @@
-/* The context of an MPI rank: what its settings are, beside libopal's own files and variables. */
+/* Creating a rank's context, with the settings that MPI adds to libopal's files and variables. */
 #include "adapters/openmpi/pml.h"
 
 #include <stdio.h>
@@ -6,8 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-/* What the user has set a parameter of Open MPI's btl/tcp to, or "". The environment goes first,
- * since btl/tcp rewrites its value by the interfaces that it finds. */
+/*
+ * The user's value for a parameter of Open MPI's btl/tcp, or "". The environment takes precedence,
+ * since btl/tcp rewrites the parameter to match the interfaces that it finds.
+ */
 static const char *btl_tcp_setting(const char *variable) {
     const char *text = getenv(variable);
     const char **value = NULL;
@@ -20,8 +22,11 @@ static const char *btl_tcp_setting(const char *variable) {
     return text ? text : "";
 }
 
-/* Adds a name and a value to the list for each variable that starts with `prefix`; the name is the
- * variable's from `name_at` on. If `yields`, one that libopal's own variable sets is left out. */
+/*
+ * Appends a name and a value to the list for each environment variable that starts with `prefix`.
+ * The name is the variable's from offset `name_at`. If `yields`, a parameter that an OPAL_MCA_
+ * variable also sets is skipped.
+ */
 static opal_status add_settings(char ***list, const char *prefix, size_t name_at, bool yields) {
     for (char **variable = environ; *variable; variable++) {
         const char *equals = strchr(*variable, '=');

@@ -1,21 +1,30 @@
-/* Waiting inside libopal, which can sleep, while the rest of Open MPI keeps moving.
+/*
+ * Waiting inside libopal, which can sleep, while the rest of Open MPI keeps making progress.
  *
- * Open MPI's other layers run from opal_progress(). Most of their work follows from a request of
- * ours completing: the next round of a non-blocking collective, say. So a wait returns from libopal
- * after each completion, and calls opal_progress(). With threads it returns only for a completion
- * that concerns it or such a layer.
+ * Open MPI's other layers run from opal_progress(). Most of their work, such as the next round of a
+ * non-blocking collective, is triggered by the completion of one of our requests. So a wait returns
+ * from libopal after each completion, and calls opal_progress(). With threads it returns only for a
+ * completion that concerns the waiter or such a layer.
  *
- * Other work gives libopal no sign: one-sided calls over a BTL, file I/O, a generalised request. A
- * wait that may depend on such work is cut into slices, with opal_progress() between them. */
+ * libopal cannot see other work: one-sided calls over a BTL, file I/O, or a generalised request. A
+ * wait that may depend on such work is cut into slices, which are short timed waits with
+ * opal_progress() between them.
+ */
 #include "adapters/openmpi/pml.h"
 
 #include <time.h>
 
-/* Slices are shortest for as long as libopal spins, which it decides over a whole run of them. Once
- * it sleeps they grow with the idle time, of which they add at most a sixteenth to an answer. */
+/*
+ * Lengths of slices, in nanoseconds. They are shortest while libopal spins; it counts consecutive
+ * slices as one spin. Once it sleeps, a slice is a sixteenth of the idle time so far, which bounds
+ * the latency that slicing adds.
+ */
 enum { SLICE_LEAST = 4000, SLEEP_LEAST = 1000000, SLICE_MOST = 100000000, SLICE_SHARE = 16 };
 
-/* A loop that does nothing but call opal_progress() makes this many calls with shorter gaps. */
+/*
+ * A tight loop around opal_progress() is recognised by LOOP_CALLS consecutive calls, each within
+ * LOOP_GAP_MOST nanoseconds of the last.
+ */
 enum { LOOP_CALLS = 100, LOOP_GAP_MOST = 5000 };
 
 struct pml_events pml_events;
@@ -25,7 +34,7 @@ static ompi_request_fns_t stock;
 /* Who has called opal_progress(), for its next call of pml_progress(). */
 typedef enum caller { OTHER_CODE, OUR_TEST, OUR_PROBE, OUR_WAIT } caller;
 
-/* All zero while there is work. Times are in nanoseconds. */
+/* How long a wait has been idle; all zero while there is work. Times are in nanoseconds. */
 typedef struct idleness {
     int64_t since, last_slice_start;
     bool sleeping;
@@ -33,13 +42,13 @@ typedef struct idleness {
 
 typedef struct thread_state {
     caller caller;
-    /* Of a wait in Open MPI's own code: */
+    /* The state of a wait loop in Open MPI's own code; see progress_in_loop(). */
     idleness idle;
     int64_t last_call;
     int close_calls;
 } thread_state;
 
-/* Finding a plugin's thread-local data takes a call, which a loop of MPI_Test() would feel. */
+/* Thread-local data in a plugin costs a function call, which would slow a loop of MPI_Test(). */
 static inline thread_state *this_thread(void) {
     static thread_state only;
     static _Thread_local thread_state each;
@@ -57,7 +66,10 @@ static bool at_once(void *arg) {
     return true;
 }
 
-/* opal_progress() does this too, but does not tell whether a peer's one-sided call was served. */
+/*
+ * Polls the BTLs. opal_progress() does so too, but does not report whether it served a peer's
+ * one-sided call.
+ */
 static bool serve_windows(void) {
     if (!has_windows())
         return false;
@@ -86,7 +98,7 @@ static int64_t next_slice(idleness *idle, int64_t start) {
     return share < SLICE_MOST ? share : SLICE_MOST;
 }
 
-/* Runs the rest of Open MPI. Work for it ends the idleness. */
+/* Runs the rest of Open MPI. If that has work to do, the idle time starts again. */
 static void run_open_mpi(idleness *idle) {
     if (serve_windows() || pml_events.progress_due)
         *idle = (idleness){0};
@@ -99,7 +111,7 @@ static void run_open_mpi(idleness *idle) {
 
 typedef struct watch {
     int32_t completions;
-    int32_t checked_at;    /* the completions when wait_by_name() last `checked` */
+    int32_t checked_at;    /* the completion count at wait_by_name()'s last check */
     opal_request *request; /* or NULL; its status may be read only under the worker's lock */
     bool complete, over, checked;
     bool (*is_over)(void *); /* if not NULL, other completions do not end the wait */
@@ -117,8 +129,11 @@ static bool has_news(void *arg) {
     return !seen->is_over || (seen->over = seen->is_over(seen->arg)) || pml_events.progress_due;
 }
 
-/* Waits until `is_over`, or returns false after a slice of the greatest length. `is_over` is asked
- * after each completion, and after each slice if it is `foreign`: about more than our requests. */
+/*
+ * Returns true once `is_over` does, or false after a slice of length SLICE_MOST. `is_over` is
+ * called after each completion. `foreign` says that it depends on more than our requests, so it is
+ * called after each slice too.
+ */
 PML_INLINE bool wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool foreign) {
     for (;;) {
         seen->completions = pml_events.completions;
@@ -126,13 +141,16 @@ PML_INLINE bool wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool
         if (seen->over || is_over(arg))
             return true;
         bool sliced = foreign || ompi_comm_request_progress_active || has_windows();
-        /* With threads, the one that clears the flag may find the layer locked by another. */
+        /*
+         * With threads, always run Open MPI: the thread that cleared `progress_due` may have found
+         * the layer locked by another.
+         */
         if (sliced || pml_events.progress_due || ompi_mpi_thread_multiple) {
             run_open_mpi(&seen->idle);
             if (is_over(arg))
                 return true;
         }
-        /* Else each thread's completion would wake all the others. */
+        /* Without this filter, each thread's completion would wake all the others. */
         seen->is_over = ompi_mpi_thread_multiple && !sliced ? is_over : NULL;
         seen->arg = arg;
         int64_t slice = sliced ? next_slice(&seen->idle, now()) : SLICE_MOST;
@@ -160,7 +178,7 @@ static bool was_complete(void *seen) {
     return ((watch *)seen)->complete;
 }
 
-/* Whether the rest of Open MPI can have no work that follows from a completion. */
+/* Whether it is certain that no completion will give the rest of Open MPI work to do. */
 static bool others_rest(void) {
     opal_snapshot *snapshot;
     if (ompi_mpi_thread_multiple || ompi_comm_request_progress_active || has_windows() ||
@@ -173,8 +191,11 @@ static bool others_rest(void) {
     return rest;
 }
 
-/* A long wait names its request if it can, so that opal_top tells it from the other pending ones.
- * This returns after any completion. Until the next, it takes no second snapshot. */
+/*
+ * Continues a long wait in opal_request_wait() if that is safe, so that opal_top can tell the
+ * awaited request from other pending ones. The safety check takes a snapshot, so it is made only
+ * once between completions. Returns after any completion.
+ */
 static __attribute__((noinline)) void wait_by_name(watch *seen, opal_request *request) {
     if (seen->checked && seen->checked_at == pml_events.completions)
         return;
@@ -213,7 +234,7 @@ static int progress_in_loop(thread_state *thread, bool finalizing) {
     int64_t start = now();
     int64_t slice = next_slice(&thread->idle, start);
     thread->close_calls = start - thread->last_call > LOOP_GAP_MOST ? 0 : thread->close_calls + 1;
-    /* MPI_Finalize() naps between its calls, and ends without a message. */
+    /* MPI_Finalize() sleeps between its calls, and no libopal message signals its end. */
     thread->idle.sleeping |= finalizing;
     bool waits = finalizing ? slice >= SLEEP_LEAST : thread->close_calls >= LOOP_CALLS;
     bool worked = serve_windows() || opal_worker_progress(pml_worker, waits ? slice : 0) == OPAL_OK;
@@ -225,8 +246,10 @@ static int progress_in_loop(thread_state *thread, bool finalizing) {
     return worked || thread->close_calls > 0;
 }
 
-/* Where ranks outnumber cores, opal_progress() yields unless a callback reports work. A wait of
- * ours yields by itself. */
+/*
+ * When ranks outnumber cores, opal_progress() yields the CPU unless a callback reports work. Our
+ * waits yield by themselves, so this reports work for them.
+ */
 int pml_progress(void) {
     caller from = this_thread()->caller;
     this_thread()->caller = OTHER_CODE; /* a later callback may wait, in a loop of its own */
@@ -243,13 +266,13 @@ void pml_progress_others(void) {
     opal_progress();
 }
 
-/* ---- MPI_Wait() and its kin. Each waits here, and then has Open MPI's own finish the job. ---- */
+/* ---- MPI_Wait() and its variants, which wait here and then call Open MPI's own version ---- */
 
 typedef struct request_set {
     ompi_request_t **requests;
     size_t count;
-    size_t over;      /* for all: the requests before this one are over */
-    int32_t failures; /* for all: pml_events.failures when none of them had failed */
+    size_t over;      /* for wait_all(): the requests before this index are finished */
+    int32_t failures; /* for wait_all(): pml_events.failures at the last check */
 } request_set;
 
 static bool is_active(const ompi_request_t *request) {
@@ -330,7 +353,9 @@ static int wait_some(size_t count, ompi_request_t **requests, int *found, int *i
     return stock.req_wait_some(count, requests, found, indices, statuses);
 }
 
-/* With threads, Open MPI 4.1.4's own hangs on a request that has failed already. */
+/*
+ * Open MPI 4.1.4's own version is not called: with threads, it hangs on an already failed request.
+ */
 static int wait_all(size_t count, ompi_request_t **requests, MPI_Status *statuses) {
     await_set(count, requests, all_are_over);
     int result = MPI_SUCCESS;
@@ -345,7 +370,7 @@ static int wait_all(size_t count, ompi_request_t **requests, MPI_Status *statuse
     return result;
 }
 
-/* ---- MPI_Test() and its kin, which must never be taken for a wait ---- */
+/* ---- MPI_Test() and its variants, which progress_in_loop() must not mistake for a wait ---- */
 
 static int end_test(int result) {
     this_thread()->caller = OTHER_CODE;

@@ -9,15 +9,18 @@
 /* Deadlines are rounded up to this, so that thousands of them share a few ticks. */
 #define TIMER_GRAIN OPAL_MILLISECONDS(10)
 
-/* The kernel's cost for each piece equals that of joining them at 512 bytes. At this length a
- * vector takes a seventh off 1 MiB, and at 64 bytes it would take three times as long. */
+/*
+ * The shortest average piece for which an I/O vector beats copying the pieces together. The two
+ * cost the same at 512 bytes. At this length a vector makes a 1 MiB message a seventh faster, and
+ * at 64 bytes it would take three times as long.
+ */
 enum { PIECE_LEAST = 1024 };
 
 void opal__tcp_close_watch(tcp_endpoint *tcp, opal_watch *watch) {
     if (watch->fd < 0)
         return;
     opal_watch_set(tcp->base, watch, 0);
-    /* A forked child's copy of a socket must not hide its end from the other side. */
+    /* Shut the socket down, or a forked child's copy would keep the connection open. */
     if (!tcp->base->forked && watch != &tcp->timer)
         shutdown(watch->fd, SHUT_RDWR);
     close(watch->fd);
@@ -41,7 +44,7 @@ void opal__tcp_wake_by(tcp_endpoint *tcp, int64_t time) {
         return;
     tcp->wake_at = time;
     set_timer(tcp, time);
-    /* That may have undone the firing by a thread that has changed the settings. */
+    /* If another thread has just changed the settings, set_timer() may have undone its firing. */
     if (opal_config(tcp->base->module->component) != tcp->config)
         opal__tcp_fire_timer(tcp);
 }

@@ -1,15 +1,18 @@
-/* Outgoing connections. A peer's addresses are tried best first, and the first to be answered by
- * the right worker becomes the link.
- * Only the TCP connection has a deadline, since that is the work of the peer's kernel. The answer
- * comes when the peer next calls the library, which may be hours later, so a silent address is
- * never given up: the next one is started beside it. The peer welcomes only one.
+/*
+ * Outgoing connections. A peer's addresses are tried best first, and the first connection that the
+ * right worker answers becomes the link.
+ *
+ * Only the TCP connect has a deadline, since the peer's kernel completes it. The answer comes when
+ * the peer next calls the library, which may be hours later. So a connected but silent address is
+ * never abandoned: the next address is tried in parallel, and the peer accepts only one of them.
  *
  * A kernel whose listen queue is full ignores a connection, just as a dead machine or a firewall
- * does. So at the deadline a probe goes to port 0, on which nothing can listen. If that is refused,
- * the machine is up and within reach, and the connection is tried again.
+ * does. To tell them apart, at the deadline we probe port 0, on which nothing can listen. If the
+ * probe is refused, the machine is reachable, and the connection is tried again.
  *
- * Whether an attempt is encrypted follows from this side's setting and the address that it goes to.
- * Nothing that arrives changes that. */
+ * Whether an attempt is encrypted depends only on this side's setting and the destination address.
+ * Nothing that the other side sends can change that.
+ */
 #include "components/transport/tcp/tcp.h"
 #include "opal/util/os.h"
 
@@ -22,7 +25,7 @@
 /* The longest wait for a probe to be refused: time for one lost packet to be resent. */
 #define PROBE_WAIT OPAL_MILLISECONDS(2000)
 
-/* A reset sooner than this after the connection began is not that of a full listen queue. */
+/* A reset that comes sooner than this after connect() is not caused by a full listen queue. */
 #define OVERFLOW_AGE OPAL_MILLISECONDS(1000)
 
 enum { RECONNECT_WAIT_MS = 20 };
@@ -37,7 +40,7 @@ typedef struct attempt {
     stage stage;
     int64_t started;
     int64_t probe_deadline;
-    const char *why; /* it failed or was passed over; if NULL, see `error` */
+    const char *why; /* why it failed or was skipped; if NULL, see `error` */
     int error;
     bool was_late, warned;
     tcp_handshake handshake;
@@ -208,9 +211,11 @@ static void start(attempt *path) {
     greet(path);
 }
 
-/* The peer dropped the connection while this process was busy outside the library. A process that
- * makes only short calls would be late each time, so from the second time on it waits briefly for
- * the connection. */
+/*
+ * Reconnects after WIRE_LATE: the peer dropped the connection because this process was busy outside
+ * the library and sent no hello in time. A process that makes only short calls would be late every
+ * time, so from the second time on this waits briefly for the connect to finish.
+ */
 static void start_after_late(attempt *path) {
     start(path);
     if (path->was_late && path->stage == CONNECTING) {
@@ -253,7 +258,10 @@ static void fail_greeted(attempt *path, int error) {
         start(path);
 }
 
-/* Anyone can have sent what comes outside TLS, so it can only end the attempt or repeat it. */
+/*
+ * Handles cleartext that arrived instead of a TLS record. Anyone could have sent it, so it may only
+ * end the attempt or restart it.
+ */
 static void take_stray(attempt *path, wire_opening opening) {
     if (opening == WIRE_LATE)
         start_after_late(path);
@@ -266,7 +274,7 @@ static void take_stray(attempt *path, wire_opening opening) {
         give_up(path, "another program listens there, which does not answer in TLS", 0);
 }
 
-/* Reads the reply, and no byte behind it. Returns whether it is the right worker's welcome. */
+/* Reads the reply, and nothing past it. Returns whether the right worker has sent WIRE_WELCOME. */
 static bool is_welcomed(attempt *path) {
     ssize_t got =
         opal__tcp_handshake_receive(&path->handshake, path->watch.fd, path->reply + path->received,
@@ -333,8 +341,10 @@ static opal_status advance(tcp_connector *connector, int64_t now) {
     bool under_way = false, on_loopback = false;
     for (size_t i = 0; i < connector->count; i++) {
         attempt *path = &connector->attempts[i];
-        /* A peer that has been reached on loopback is only busy, which is no reason to load
-         * OpenSSL. */
+        /*
+         * A peer that is connected on loopback is merely busy, so do not load OpenSSL to try its
+         * other addresses.
+         */
         if (path->stage == UNTRIED && on_loopback && leaves_loopback(path) && tcp->config->encrypt)
             continue;
         if (path->stage == UNTRIED && (!under_way || now >= connector->next_at))

@@ -1,9 +1,11 @@
-/* Holds an exiting process until its last packets are acknowledged.
+/*
+ * Delays the exit of a process until its last packets are acknowledged.
  *
- * A network may lose a packet of a complete send. The kernel resends it after the process has ended
- * only while nothing arrives from the peer. opal_worker_destroy() waits for the acknowledgement,
- * and this file does so for a process that calls exit() with its worker open. No context can be
- * found then, so the links are kept in a list of the process. */
+ * The network may lose a packet of a send that is already complete. After the process has exited,
+ * the kernel retransmits only as long as nothing arrives from the peer. opal_worker_destroy() waits
+ * for the acknowledgement, and this file does so for a process that calls exit() with its worker
+ * open. No context is at hand then, so the links are kept in a process-wide list.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include <poll.h>

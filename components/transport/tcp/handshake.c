@@ -1,8 +1,11 @@
-/* A connection's bytes until its welcome, on either side: the hello and the reply, and the TLS
- * handshake ahead of them if it is encrypted.
+/*
+ * The exchange that opens a connection, on either side: the hello and the reply, preceded by the
+ * TLS handshake if the connection is encrypted.
  *
- * Records are read one at a time, so that the frames behind a welcome stay in the socket, where a
- * watch announces them. All that is written here is short, and always fits a new socket. */
+ * TLS records are read one at a time, so that the frames after WIRE_WELCOME stay in the socket,
+ * where a watch reports them. Everything written here is short, and always fits a new socket's
+ * buffer.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include <stdio.h>
@@ -13,12 +16,12 @@
 /* Several times what either side sends. It bounds the work that a stranger can cause. */
 enum { HANDSHAKE_MAX = 2048 };
 
-/* The kinds of record. Neither an opening nor another common protocol begins with such a byte. */
+/* The range of TLS record types. No hello, reply or other common protocol starts with one. */
 enum { RECORD_TYPE_FIRST = 20, RECORD_TYPE_LAST = 23 };
 
 /* ---- The endpoint ---- */
 
-/* The dynamic linker gives no errno value. */
+/* dlopen() sets no errno, so test for a free descriptor. Returns 0 or an errno value. */
 static int lack_of_descriptors(void) {
     int fd = eventfd(0, EFD_CLOEXEC);
     if (fd < 0)
@@ -70,7 +73,10 @@ int opal__tcp_handshake_greet(tcp_handshake *self, int fd,
     if (!self->tls)
         return send_bytes(fd, hello, WIRE_HELLO_SIZE);
     self->hello = hello;
-    /* TLS makes its first message only once, so an empty write asks whether it can be sent. */
+    /*
+     * TLS produces its first message only once, so first check with an empty write that the socket
+     * is connected.
+     */
     int error = send_bytes(fd, hello, 0);
     if (error)
         return error;
@@ -97,7 +103,10 @@ static ssize_t fail(int error) {
     return -1;
 }
 
-/* Reads a record's header into `head`, and returns what recv() does once that is whole. */
+/*
+ * Reads a record's header into `head`. Returns its size once it is complete, and otherwise 0 or -1
+ * as recv() does.
+ */
 static ssize_t read_head(tcp_handshake *self, int fd) {
     for (;;) {
         bool is_record = self->head_size == 0 ||
@@ -116,7 +125,7 @@ static ssize_t read_head(tcp_handshake *self, int fd) {
     }
 }
 
-/* recv() of a record's whole header, or of no more than the rest of its body. */
+/* Like recv(), but returns either a record's whole header or at most the rest of its body. */
 static ssize_t read_part(tcp_handshake *self, int fd, unsigned char to[HANDSHAKE_MAX]) {
     if (self->body_left > 0) {
         ssize_t got = recv(fd, to, self->body_left, 0);
@@ -148,7 +157,7 @@ static size_t take_part(tcp_handshake *self, int fd, const unsigned char *in, si
         if (self->hello)
             opal__tcp_tls_encrypt(self->tls, self->hello, WIRE_HELLO_SIZE, &wire);
     }
-    /* If this fails, the next read tells, and the other side may have said why it hung up. */
+    /* If the send fails, the next read reports it, after any reason that the other side sent. */
     int error = wire.out_size > 0 ? send_bytes(fd, out, wire.out_size) : 0;
     if (error && error != EPIPE && error != ECONNRESET)
         shutdown(fd, SHUT_RDWR);

@@ -1,5 +1,7 @@
-/* The host's buffers, which may lie in pieces and may be bad: their vectors, checked copies and
- * probes. */
+/*
+ * Access to the host's buffers, which may be in pieces and may have bad addresses: I/O vectors,
+ * checked copies and probes.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include <linux/futex.h>
@@ -25,9 +27,11 @@ static void copy_unchecked(const tcp_vector *host, char *own, bool to_host) {
     }
 }
 
-/* The kernel copies within this process, and so reports a bad address. The host's buffer is the
- * call's local side, which may be any memory that send() and recv() take. Where the call is
- * forbidden, a bad address is a segmentation fault, as in any other copy. */
+/*
+ * A checked copy: the kernel copies within this process, so a bad address is an error and not a
+ * crash. The host's buffer is the system call's local side, which accepts any memory that send()
+ * and recv() do. If a sandbox forbids the call, this falls back to memcpy().
+ */
 static bool copy(opal_transfer *host, size_t offset, char *own, size_t size, bool to_host) {
     for (size_t done = 0, step; done < size; done += step) {
         tcp_vector local;
@@ -45,7 +49,7 @@ static bool copy(opal_transfer *host, size_t offset, char *own, size_t size, boo
 }
 
 bool opal__tcp_copy_from_host(void *to, opal_transfer *from, size_t offset, size_t size) {
-    /* valgrind does not see the kernel's write, and a failed copy leaves this */
+    /* Valgrind does not see the kernel's write, and a failed copy must leave defined bytes. */
     memset(to, 0, size);
     return copy(from, offset, to, size, false);
 }
@@ -59,7 +63,10 @@ bool opal__tcp_copy_to_host(opal_transfer *to, size_t offset, const void *from, 
 /* No system protects memory in smaller units. */
 enum { PAGE_LEAST = 4096 };
 
-/* Futex operations that move no waiter: one only compares the word, and one adds 0 to it. */
+/*
+ * Tests an address with futex operations that wake nobody: one only compares the word, and the
+ * other adds 0 to it.
+ */
 static bool touch_word(void *byte, bool write) {
     uint32_t own = 0;
     char *word = (char *)byte - (uintptr_t)byte % sizeof own;
@@ -69,8 +76,10 @@ static bool touch_word(void *byte, bool write) {
     return result >= 0 || errno != EFAULT;
 }
 
-/* Has the kernel read or write the vector's bytes, and empties it. Where the one call for all of
- * them is forbidden, it makes one for each. */
+/*
+ * Has the kernel read or write the vector's single bytes, and empties the vector. If
+ * process_vm_readv() and process_vm_writev() are forbidden, it makes one futex call per byte.
+ */
 static bool touch(tcp_vector *bytes, bool write) {
     unsigned char own[TCP_VECTOR_MAX] = {0};
     size_t count = bytes->count;

@@ -1,12 +1,16 @@
-/* Frames from a link's socket. One read takes in many messages; bulk data goes straight to its
- * buffer. Nothing that the peer wrote is trusted. */
+/*
+ * Reading frames from a link's socket. One read can take in many messages, while bulk data goes
+ * straight to the receive buffer. Nothing that the peer wrote is trusted.
+ */
 #include "components/transport/tcp/tcp.h"
 
-/* While bulk data is due among messages, a read takes no more than this beyond the frame at hand,
- * since data that lands in the link's buffer has to be copied once more. */
+/*
+ * While bulk data is expected, a read takes at most this much beyond the current frame, since data
+ * that lands in the link's buffer costs an extra copy.
+ */
 enum { READ_AHEAD = 2048 };
 
-/* Returns false, for its callers to pass on. */
+/* Fails the link for a protocol violation. Returns false, for its callers to pass on. */
 static bool reject(tcp_link *link, const char *what) {
     tcp_text far = opal__tcp_text(link->remote);
     opal_last_error_set("%s broke the tcp protocol: it sent %s", far.text, what);
@@ -71,8 +75,10 @@ static bool copy_data(tcp_link *link, opal_transfer *to, size_t offset, size_t s
     return true;
 }
 
-/* Takes what the link's buffer has of the current WIRE_DATA frame, and returns whether that was the
- * rest. Data for a bad target is thrown away. */
+/*
+ * Consumes the buffered part of the current WIRE_DATA frame, and returns whether the frame is
+ * complete. Data for an unwritable receive buffer is discarded.
+ */
 static bool take_data(tcp_link *link) {
     tcp_buffer *in = link->in;
     opal_transfer *transfer = tcp_first_transfer(&link->fetching);
@@ -115,7 +121,7 @@ static bool take_report(tcp_link *link, uint64_t received) {
     return true;
 }
 
-/* Acts on the first frame in the buffer, if enough of it is there. Returns whether to go on. */
+/* Handles the first frame in the buffer, if enough of it is there. Returns whether to continue. */
 static bool take_frame(tcp_link *link) {
     tcp_buffer *in = link->in;
     wire_header head;
@@ -150,8 +156,7 @@ static bool take_frame(tcp_link *link) {
     return !link->in_paused;
 }
 
-/* What is missing of the frame whose start is in the buffer; take_frame() has checked its header.
- */
+/* How many bytes the first frame in the buffer lacks. take_frame() has checked its header. */
 static size_t missing(const tcp_buffer *in) {
     wire_header head = {0};
     if (tcp_buffered(in) >= WIRE_HEADER_SIZE)

@@ -1,9 +1,12 @@
-/* When a link is served, and how it ends.
+/*
+ * When a link is served, and how it ends.
  *
- * An idle link costs `progress` nothing: only its watch brings it up. The first few links to move
- * bytes are polled with recv() for a while, which finds a message one system call sooner than the
- * watches can. Their sockets are muted meanwhile, which spares each arrival a wake-up inside the
- * kernel. While there are other links, the worker spins on the watches too. */
+ * An idle link costs `progress` nothing, because it is served only when its watch fires. The first
+ * few links to move bytes are polled with recv() for a while, which finds a message one system call
+ * sooner than epoll can. Their sockets are muted meanwhile (see opal__tcp_mute()), which saves a
+ * wake-up inside the kernel on each arrival. If there are other links, the worker spins on the
+ * watches too.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include <stdlib.h>
@@ -13,7 +16,7 @@ enum {
     POLLED_MAX = 3,
     /* The empty polls, a few milliseconds' worth, after which a link counts as idle. */
     IDLE_POLLS_MAX = 8192,
-    /* A shorter transfer is quicker if its socket stays muted. */
+    /* A transfer shorter than this is faster if its socket stays muted. */
     BULK_MIN = 256 << 10
 };
 
@@ -132,7 +135,7 @@ static bool report_drained(tcp_link *link) {
 
 static bool serve(tcp_link *link, bool readable, bool writable) {
     bool worked = false;
-    /* What is held leaves first, so that the peer works on it while this side reads. */
+    /* Write the buffered output first, so that the peer works on it while this side reads. */
     bool had_output = tcp_has_output(link);
     if (had_output && (writable || !link->blocked))
         worked = opal__tcp_write(link);
@@ -237,7 +240,7 @@ static void retire(tcp_link *link) {
 }
 
 void opal__tcp_link_fail(tcp_link *link) {
-    /* The peer may have read the messages and ended, with its report still to be written. */
+    /* The peer may have read the messages and exited before it could report that. */
     link->peer_received = link->written;
     report_drained(link);
     retire(link);

@@ -1,12 +1,14 @@
-/* Incoming connections. Anything may connect, so until a connection has sent a valid greeting it
- * gets a few bytes of memory and a descriptor that can be taken back. A peer that is dropped for
- * greeting too slowly is told so, and connects again.
+/*
+ * Incoming connections. Anything may connect, so until a connection has sent a valid greeting it
+ * gets only a few bytes of memory and a descriptor that can be reclaimed. A peer that is dropped
+ * for greeting too slowly gets WIRE_LATE, and connects again.
  *
- * Whether a connection is encrypted follows from this side's setting and the socket's addresses. If
- * it is, the greeting comes only when the peer has called the library once more, which may be hours
- * later. So a connection whose first message was made with the secret is "claimed", and has no
- * deadline. Such a message may be a recording, so there is one claim for each message, and their
- * number is bounded too. */
+ * Whether a connection is encrypted depends on this side's setting and the socket's addresses. On
+ * an encrypted one, the greeting comes only when the peer calls the library again, which may be
+ * hours later. So a connection whose TLS ClientHello was made with the secret is marked "claimed",
+ * and has no deadline. A ClientHello can be replayed, so each distinct one earns only one claim,
+ * and the number of claims is limited too.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include <stdlib.h>
@@ -21,7 +23,7 @@ typedef struct incoming {
     tcp_link *link; /* made after the greeting and before the admission, which cannot be undone */
     int64_t arrived;
     bool is_claimed;
-    unsigned char nonce[TLS_NONCE_SIZE]; /* of its claim */
+    unsigned char nonce[TLS_NONCE_SIZE]; /* the ClientHello's random, if claimed */
     tcp_handshake handshake;
     size_t received;
     unsigned char hello[WIRE_HELLO_SIZE];
@@ -33,7 +35,7 @@ static int64_t deadline_of(const incoming *conn) {
     return conn->arrived + conn->tcp->config->greeting_timeout;
 }
 
-/* With no deadline, it is the kernel that notices if the peer's machine goes silent. */
+/* A claimed connection has no deadline, so the kernel must detect an unreachable peer. */
 static void tune_claimed(const incoming *conn) {
     opal__tcp_tune_new(conn->tcp, conn->watch.fd);
     opal__tcp_tune_greeted(conn->tcp, conn->watch.fd);
@@ -81,7 +83,7 @@ static incoming *oldest_of(const opal__list *list) {
     return opal__list_empty(list) ? NULL : OPAL_CONTAINER(list->next, incoming, node);
 }
 
-/* A fresh claim keeps its descriptor, or two peers could take one from each other for ever. */
+/* A recently claimed connection is never dropped, or two peers could keep evicting each other. */
 bool opal__tcp_drop_ungreeted(tcp_endpoint *tcp) {
     incoming *conn = oldest_of(&tcp->ungreeted), *claim = oldest_of(&tcp->claimed);
     if (!conn && claim && opal__now() >= deadline_of(claim))
@@ -140,7 +142,9 @@ bool opal__tcp_admit_deferred(tcp_endpoint *tcp) {
         opal__list *oldest = tcp->deferred.next;
         opal__list_remove(oldest);
         opal__list_append(&tcp->deferred, oldest);
-        /* What has ended its wait may have ended that of others, and the worker may sleep next. */
+        /*
+         * If this one can be admitted, others may be too. Retry them all before the worker sleeps.
+         */
         return tcp->readmit = admit(OPAL_CONTAINER(oldest, incoming, node));
     }
     tcp->readmit = false;
@@ -179,8 +183,10 @@ static const char *why_no_hello(const incoming *conn, int error) {
     return error == EPROTO ? "it does not speak TLS" : "it closed before its greeting";
 }
 
-/* Reads the hello, and no byte behind it. Returns whether the connection is still in `ungreeted` or
- * `claimed`, as it was. */
+/*
+ * Reads the hello, and nothing past it. Returns whether the connection is still in the same list,
+ * `ungreeted` or `claimed`.
+ */
 static bool read_hello(incoming *conn) {
     ssize_t got =
         opal__tcp_handshake_receive(&conn->handshake, conn->watch.fd, conn->hello + conn->received,
@@ -280,7 +286,10 @@ static void listener_ready(opal_watch *watch, unsigned events) {
     int accepted = 0;
     while (accepted < ACCEPTS_AT_ONCE && accept_one(listener))
         accepted++;
-    /* With no descriptor free, accept() fails even when nobody waits: only the first one tells. */
+    /*
+     * With no descriptor free, accept() fails even if no connection is waiting. So a failure
+     * matters only if it was the first call's.
+     */
     if (accepted > 0 || tcp_would_block(errno) || errno == ECONNABORTED)
         return;
     int error = errno;
@@ -346,7 +355,7 @@ static opal_status listen_on(const tcp_endpoint *tcp, tcp_ip ip, int *fd) {
     else if (most && !least)
         least = most < TCP_FIRST_UNPRIVILEGED_PORT ? 1 : TCP_FIRST_UNPRIVILEGED_PORT;
 
-    /* Workers that start at different ports seldom need a second try. */
+    /* Each worker starts at a different port, so it seldom needs a second try. */
     int count = most - least + 1;
     for (int i = 0; i < count; i++) {
         *fd = listen_at((tcp_addr){ip, (uint16_t)(least + (tcp->base->id + i) % count)});

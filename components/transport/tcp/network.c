@@ -177,7 +177,10 @@ static void list_unmatched(const tcp_network *network, const char *list, char *t
     }
 }
 
-/* Moves the addresses that `item` names (any, if it is empty) up behind the usable ones. */
+/*
+ * Makes usable the addresses that `item` matches (all, if it is empty), after those that are usable
+ * already.
+ */
 static void allow(tcp_network *network, opal__span item, const char *exclude, bool has_carrier) {
     for (size_t i = network->usable; i < network->count; i++) {
         tcp_local local = network->locals[i], *next = &network->locals[network->usable];

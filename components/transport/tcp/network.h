@@ -8,7 +8,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 
-/* Words for the error of a call that needed a descriptor. */
+/* A hint to append to the error message of a call that ran out of descriptors. */
 static inline const char *tcp_remedy(int error) {
     return error == EMFILE ? " (raise `ulimit -n`)" : "";
 }
@@ -22,7 +22,7 @@ typedef union tcp_sockaddr {
 socklen_t opal__tcp_to_sockaddr(tcp_addr addr, tcp_sockaddr *address);
 tcp_addr opal__tcp_from_sockaddr(const struct sockaddr *address);
 
-/* A socket's own end or its peer's; of family 0 if it has none. */
+/* A socket's local or remote address. The family is 0 if there is none. */
 tcp_addr opal__tcp_local_addr(int fd);
 tcp_addr opal__tcp_remote_addr(int fd);
 
@@ -63,9 +63,11 @@ opal_status opal__tcp_network_scan(tcp_network *network);
 /* Checks the syntax of a list of interfaces, which is the parameter `name`. */
 opal_status opal__tcp_list_validate(const char *name, const char *list);
 
-/* Makes usable what `include` names and `exclude` does not, with the addresses that have no carrier
- * last. An empty `include` names all that have carrier. Items of `include` that name nothing are
- * appended to `unmatched`. Fails if nothing is left. */
+/*
+ * Marks as usable the addresses that `include` matches and `exclude` does not, with those that have
+ * no carrier last. An empty `include` matches every address with carrier. Items of `include` that
+ * match nothing are appended to `unmatched`. Fails if no address is usable.
+ */
 opal_status opal__tcp_network_choose(tcp_network *network, const char *include, const char *exclude,
                                      char *unmatched, size_t size);
 #define TCP_UNMATCHED \
@@ -76,14 +78,14 @@ typedef enum tcp_rank {
     TCP_LOOPBACK,
     TCP_SAME_SUBNET,
     TCP_ROUTED,
-    TCP_ALSO_LOCAL, /* from here on, not worth a try: it would lead back to this machine */
+    TCP_ALSO_LOCAL, /* this rank and the next are not tried; it would lead back to this machine */
     TCP_NO_INTERFACE
 } tcp_rank;
 
 void opal__tcp_rank(const tcp_network *network, const tcp_addr *addrs, size_t count,
                     tcp_rank *ranks);
 
-/* Whether the route to a place starts at an address that the settings rule out. Sends nothing. */
+/* Whether the route to `addr` has a source address that the settings exclude. Sends nothing. */
 bool opal__tcp_route_is_barred(const tcp_network *network, tcp_addr addr);
 
 #endif

@@ -1,4 +1,4 @@
-/* Loading OpenSSL, and keeping the host's errors in its queue. */
+/* Loading OpenSSL, and preserving the host's entries in OpenSSL's error queue. */
 #include "components/transport/tcp/openssl.h"
 
 #include <dlfcn.h>
@@ -7,7 +7,10 @@
 
 #define LIBRARY "libssl.so.3"
 
-/* Only this library and its libcrypto are searched: the host may hold another with these names. */
+/*
+ * Searches only libssl and its libcrypto, since the host may have loaded another library with the
+ * same symbols.
+ */
 static bool find(void *library, const char *name, void *function) {
     void *address = dlsym(library, name);
     memcpy(function, (const void *)&address, sizeof address);
@@ -15,7 +18,7 @@ static bool find(void *library, const char *name, void *function) {
 }
 
 opal_status opal__tcp_openssl_load(openssl_api *api) {
-    /* It is never unloaded, since each thread that has used it calls into it when it ends. */
+    /* Never unload OpenSSL: each thread that has used it runs its destructors on exit. */
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library)
         return OPAL_FAIL(OPAL_ERR_SYSTEM, "OpenSSL cannot be loaded (%s); install libssl3",
@@ -25,8 +28,11 @@ opal_status opal__tcp_openssl_load(openssl_api *api) {
     OPENSSL_FUNCTIONS(BIND)
     if (missing)
         return OPAL_FAIL(OPAL_ERR_VERSION, LIBRARY " lacks %s; install OpenSSL 3", missing);
-    /* Its exit handler would take it away from those of the host's that run later, and from threads
-     * that still use a link. The first call in the process decides this. */
+    /*
+     * Disable OpenSSL's exit handler, which would shut OpenSSL down while the host's later exit
+     * handlers, or other threads, still use a link. Only the first initialisation in a process can
+     * choose this.
+     */
     if (!api->OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
         return OPAL_FAIL(OPAL_ERR_SYSTEM, "OpenSSL has been shut down in this process; make the "
                                           "link before it exits");
@@ -39,7 +45,7 @@ struct openssl_errors {
     openssl_errors *next;
     unsigned long code;
     int line;
-    const char *function, *data; /* these lie behind `file` */
+    const char *function, *data; /* stored after `file` */
     char file[];
 };
 

@@ -67,14 +67,16 @@ typedef struct openssl_api {
 
 opal_status opal__tcp_openssl_load(openssl_api *api);
 
-/* The errors that the host has left in this thread's queue. OpenSSL would take them for those of
- * our calls, and a handshake would erase them. */
+/*
+ * The errors that the host has left in this thread's OpenSSL error queue. They are set aside during
+ * our calls, since OpenSSL would mistake them for ours and a handshake would erase them.
+ */
 typedef struct openssl_errors openssl_errors;
 
 /* Empties the queue. NULL means that it was empty. */
 openssl_errors *opal__tcp_openssl_take_errors(const openssl_api *api);
 
-/* Puts them back, and frees them. */
+/* Puts the errors back in the queue, and frees the list. */
 void opal__tcp_openssl_restore_errors(const openssl_api *api, openssl_errors *errors);
 
 /* Empties the queue after a call of ours has failed, and returns the reason, which stays valid. */

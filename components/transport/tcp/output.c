@@ -1,14 +1,16 @@
-/* Frames to a link's socket. Short messages may share a system call; bulk data goes straight from
- * its buffer, in frames between which messages pass.
+/*
+ * Writing frames to a link's socket. Short messages may share a system call. Bulk data goes
+ * straight from the host's buffer, split into frames so that messages can pass between them.
  *
- * A message has left only when the kernel has sent it, and not when the socket has taken it. Once
- * its process has ended, a socket drops its unsent bytes as soon as anything arrives or lies unread
- * in it, and within a minute if the peer's window stays full. What the peer's kernel has received
- * stays readable there, even after a reset.
+ * A message has "left" when it would reach the peer even if this process exited. It is not enough
+ * that the socket has taken it: the kernel must have transmitted it. After its process has exited,
+ * a socket drops its unsent bytes as soon as it has any input, and within a minute if the peer's
+ * window stays full. What the peer's kernel has received stays readable there, even after a reset.
  *
- * The peer's kernel may still drop what fits its window: it rounds the window up with each
- * acknowledgement, so short messages can overrun its buffer. Hence the peer reports how much it has
- * read, and a message has not left while more than WIRE_UNREAD_MAX may lie unread there. */
+ * The peer's kernel may still drop data that fits its window: it rounds the window up with each
+ * acknowledgement, so short messages can overrun its buffer. So the peer reports how much it has
+ * read, and a message has not left while the peer may have more than WIRE_UNREAD_MAX bytes unread.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include "opal/util/fast.h"
@@ -19,7 +21,7 @@ enum { DIRECT_MIN = 8 << 10 };
 /* What a WIRE_DATA frame takes of the buffer. */
 enum { DATA_ROOM = TCP_PREFIX + WIRE_TRAILER_SIZE };
 
-/* Linux takes a packet of 536 bytes or more for a full one if the one before it was as long. */
+/* Linux counts a packet of 536 bytes or more as full-sized if the previous one was as long. */
 enum { FULL_PACKET = 600 };
 
 /* The congestion window counts as nearly full with room for this many packets or fewer. */
@@ -61,7 +63,10 @@ static size_t transmit(tcp_link *link, struct iovec *parts, size_t count) {
     return (size_t)taken;
 }
 
-/* Adds `size` bytes to the buffer and returns them, or NULL. `spare` more must fit too. */
+/*
+ * Appends `size` bytes to the output buffer and returns their address, or NULL unless they and
+ * `spare` more bytes fit.
+ */
 static unsigned char *extend(tcp_link *link, size_t size, size_t spare) {
     if (!opal__tcp_buffer_reserve(link, &link->out, size + spare))
         return NULL;
@@ -87,7 +92,10 @@ static bool append(tcp_link *link, wire_header head, const void *body) {
     return at != NULL;
 }
 
-/* The header of a frame of padding that is sure to be written. */
+/*
+ * Returns the header of a padding frame, which reports `received` to the peer. The caller must send
+ * the frame.
+ */
 static wire_header report(tcp_link *link, size_t length) {
     link->reported = link->received;
     link->owes_report = false;
@@ -99,7 +107,7 @@ static bool append_padding(tcp_link *link, size_t length) {
            append(link, report(link, length), zeros);
 }
 
-/* Puts padding, a header and a trailer in the buffer, for a body that leaves from the host's. */
+/* Buffers the padding, header and trailer for a body that is sent from the host's buffer. */
 static bool append_prefix(tcp_link *link, wire_header head) {
     unsigned char *at = extend(link, DATA_ROOM, 0);
     if (!at)
@@ -111,7 +119,10 @@ static bool append_prefix(tcp_link *link, wire_header head) {
     return true;
 }
 
-/* Adds tcp's own frames. A report goes early with other output, to spare it a write of its own. */
+/*
+ * Buffers the pending control frames. A report of bytes read is sent early along with other output,
+ * so that it needs no write of its own.
+ */
 static void append_control(tcp_link *link) {
     if (link->received - link->reported >= WIRE_UNREAD_MAX / 4)
         append_padding(link, 0);
@@ -156,8 +167,10 @@ static void consume(tcp_link *link, size_t taken) {
     opal__tcp_buffer_release(link, &link->out);
 }
 
-/* Writes `size` of the host's bytes between two runs of the buffer's. If they have too many pieces
- * for one call, it stops among them. */
+/*
+ * Writes `before`, `size` of the host's bytes, and `after`. If the host's bytes have too many
+ * pieces for one system call, it writes only those that fit, and not `after`.
+ */
 static size_t transmit_between(tcp_link *link, struct iovec before, opal_transfer *host,
                                size_t offset, size_t size, struct iovec after) {
     tcp_vector vector;
@@ -219,8 +232,11 @@ static void draw_acknowledgement(tcp_link *link, tcp_send_state state) {
     link->unpadded_writes = 0;
 }
 
-/* On loopback nothing paces or queues a packet, so a write that fits both windows is sent at once.
- * Knowing that spares five short messages in six a system call, which adds 13% to their cost. */
+/*
+ * On loopback nothing paces or queues a packet, so a write that fits the congestion and receive
+ * windows is transmitted at once. Predicting that saves five of six short messages the TCP_INFO
+ * call, which adds 13% to their cost.
+ */
 static void predict_writes(tcp_link *link, tcp_send_state state) {
     if (link->tls || !opal__tcp_is_loopback(&link->remote.ip))
         return;
@@ -278,7 +294,10 @@ static opal_status end_short_message(tcp_link *link, unsigned char *to, const op
     return end_message(link);
 }
 
-/* Copies a long message but for the bytes that are `gone`, and writes the trailer behind it. */
+/*
+ * Copies a long message, except for the first `gone` bytes that the socket has taken, and appends
+ * the trailer.
+ */
 static opal_status end_long_message(tcp_link *link, unsigned char *to, const opal_piece *pieces,
                                     size_t length, size_t gone) {
     opal_transfer body = {.piece = pieces, .length = length};
@@ -288,7 +307,10 @@ static opal_status end_long_message(tcp_link *link, unsigned char *to, const opa
     return readable ? end_message(link) : OPAL_ERR_ARGUMENT;
 }
 
-/* Sends from the host's buffer when nothing is ahead, and holds only what the socket refuses. */
+/*
+ * Sends straight from the host's buffer when no output is queued, and copies only what the socket
+ * does not take.
+ */
 static opal_status send_direct(tcp_link *link, wire_header head, const opal_piece *pieces) {
     if (!append_prefix(link, head))
         return OPAL_AGAIN;
@@ -305,7 +327,7 @@ static opal_status send_direct(tcp_link *link, wire_header head, const opal_piec
     return status;
 }
 
-/* The first message after a poll is written at once, and those behind it may wait for the next. */
+/* The first message after a poll is written at once. Later ones may wait for the next poll. */
 static bool may_batch(const tcp_link *link, unsigned flags) {
     return (flags & OPAL_SEND_MAY_HOLD) && link->tcp->config->batch &&
            link->wrote_in_poll == link->tcp->polls;
@@ -322,7 +344,7 @@ static opal_status send_message(tcp_link *link, wire_header head, const opal_pie
     if (is_long && !tcp_has_output(link))
         return send_direct(link, head, pieces);
 
-    append_control(link); /* or messages could take all the room, for ever */
+    append_control(link); /* first, or messages could keep control frames out for ever */
     unsigned char *body = append_header(link, head);
     if (!body)
         return OPAL_AGAIN;
@@ -389,8 +411,7 @@ void opal__tcp_fetch(opal_link *base, opal_transfer *transfer) {
     opal__tcp_link_schedule(link, true);
 }
 
-/* A peer that keeps to the protocol is done with a transfer only when all that it asked for has
- * left. */
+/* A correct peer finishes a transfer only after all the data that it requested has been sent. */
 void opal__tcp_withdraw(opal_link *base, opal_transfer *transfer) {
     tcp_transfer *state = tcp_transfer_of(transfer);
     if (state->moved < state->wanted) {

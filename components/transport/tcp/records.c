@@ -1,11 +1,13 @@
-/* An encrypted link's bytes, between its frames and its socket.
+/*
+ * TLS records: the layer between an encrypted link's frames and its socket.
  *
- * Positions in a link's stream count the bytes on the wire, so they compare with the kernel's
- * counters and bound what lies in the peer's kernel just as in the clear. The peer can read no part
- * of a record without all of it, so a message ends where its last record does.
+ * Positions in a link's stream count ciphertext bytes, so they can be compared with the kernel's
+ * counters, and limit the peer's unread data, just as on an unencrypted link. The peer cannot
+ * decrypt part of a record, so a message ends where its last record does.
  *
- * On input, every whole record is decrypted at once. What stays inside TLS is the start of a
- * record, whose rest the socket's watch will announce. */
+ * On input, every complete record is decrypted at once. TLS keeps only the start of a record, and
+ * the socket's watch fires when the rest arrives.
+ */
 #include "components/transport/tcp/tcp.h"
 
 /* A read has room for this much beyond the frame at hand. */
@@ -40,7 +42,10 @@ bool opal__tcp_records_flush(tcp_link *link) {
     return taken > 0;
 }
 
-/* Until the last message is encrypted, `messages_end` counts its plaintext behind `written`. */
+/*
+ * Advances the positions past a chunk. Until the last message is encrypted, `messages_end` is
+ * `written` plus the plaintext that remains up to that message's end.
+ */
 static void advance_positions(tcp_link *link, size_t plain, size_t cipher) {
     int64_t ahead = link->messages_end - link->written;
     link->written += (int64_t)cipher;
@@ -68,7 +73,7 @@ static bool send_chunk(tcp_link *link, const void *plain, size_t size) {
     return true;
 }
 
-/* Gives a chunk of the parts in one place, or NULL if it cannot be read. */
+/* Returns a chunk of the parts as contiguous bytes, or NULL if it cannot be read. */
 static const void *gather(tcp_link *link, opal_transfer *parts, size_t offset, size_t size) {
     if (!opal__tcp_probe_host(parts, offset, size, false))
         return NULL;

@@ -1,7 +1,10 @@
-/* Validating the settings, and taking up new time-outs.
+/*
+ * Validating the settings, and applying changed timeouts.
  *
  * An endpoint belongs to its worker's thread, which may be asleep. So the thread that changes a
- * setting only fires each endpoint's timer, and the worker does the rest when it serves that. */
+ * setting only fires each endpoint's timer, and the worker applies the change when it handles the
+ * timer.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include <stdlib.h>
@@ -9,8 +12,10 @@
 
 /* ---- Validating ---- */
 
-/* Only the kernel knows whether this process has the privilege. With SO_REUSEADDR, a socket that
- * does not listen is in no worker's way. */
+/*
+ * Whether this process lacks the privilege to bind the port, which only the kernel knows. The test
+ * socket has SO_REUSEADDR and does not listen, so it blocks no worker.
+ */
 static bool is_forbidden(uint16_t port) {
     tcp_addr addr = {.ip = {4, {127, 0, 0, 1}}, .port = port};
     tcp_sockaddr address;
@@ -82,7 +87,7 @@ void opal__tcp_settings_changed(opal_component *self, const void *before) {
     opal__tcp_unlock();
 }
 
-/* The other two time-outs need nothing here, since the ticks reckon their deadlines afresh. */
+/* The other two timeouts need nothing here, since each tick computes their deadlines again. */
 void opal__tcp_settings_tick(tcp_endpoint *tcp) {
     const tcp_config *before = tcp->config;
     tcp->config = opal_config(tcp->base->module->component);

@@ -1,9 +1,11 @@
-/* Socket options, and telling a partition from a busy peer.
+/*
+ * Socket options, and telling a network partition from a busy peer.
  *
- * A peer that computes for hours says nothing, but its kernel still acknowledges, so silence is
- * measured there. On an idle link the kernel's keepalive does it. That stops while bytes are under
- * way, and TCP_USER_TIMEOUT cannot stand in: it also ends a connection whose peer is alive and
- * merely has a full window. So a timer checks links that have written. */
+ * A peer that computes for hours sends nothing, but its kernel still acknowledges, so we measure
+ * the silence of its kernel. On an idle link, TCP keepalive does that. Keepalive stops while data
+ * is unacknowledged, and TCP_USER_TIMEOUT is no substitute: it also ends a connection whose peer is
+ * alive and merely has a full window. So a timer checks the links that have written.
+ */
 #include "components/transport/tcp/tcp.h"
 
 #include <linux/sockios.h>
@@ -21,7 +23,7 @@ enum { MUTED_BYTES = 1 << 20 };
 
 enum { CHECKS_PER_TIMEOUT = 8 };
 
-/* None of the options fails on a TCP socket that knows it, and a link works without any. */
+/* These options fail only on a kernel that lacks them, and a link works without them. */
 static bool set_option(int fd, int name, int value) {
     return setsockopt(fd, IPPROTO_TCP, name, &value, sizeof value) == 0;
 }
@@ -56,13 +58,15 @@ void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd) {
     set_option(fd, OPTION_RTO_MAX_MS, clamp(timeout_ms / 4, RTO_MAX_LEAST_MS, RTO_MAX_MOST_MS));
 }
 
-/* A hello fills no window, so until the answer comes the kernel can detect a partition alone. */
+/* A hello cannot fill the peer's window, so TCP_USER_TIMEOUT is safe until the answer comes. */
 void opal__tcp_tune_greeted(const tcp_endpoint *tcp, int fd) {
     set_option(fd, TCP_USER_TIMEOUT, (int)(tcp->config->partition_timeout / OPAL_MILLISECONDS(1)));
 }
 
-/* A send is complete only once the kernel has sent it, so a sender depends on the window and the
- * acknowledgements of a receiver that computes. */
+/*
+ * A send is complete only once the kernel has transmitted it. So that a busy receiver does not
+ * stall its senders, this widens the receive window and shortens the delay of acknowledgements.
+ */
 void opal__tcp_tune_linked(int fd) {
     set_option(fd, TCP_USER_TIMEOUT, 0);
     /* A high low-water mark grows the receive buffer for good, from about 100 KB of messages to 1
@@ -75,8 +79,10 @@ void opal__tcp_tune_linked(int fd) {
             break;
 }
 
-/* A non-blocking recv() ignores the mark. Below it, the kernel also acknowledges full packets at
- * once though nobody reads them. */
+/*
+ * A non-blocking recv() ignores the low-water mark. While less than the mark is unread, the kernel
+ * also acknowledges full packets at once.
+ */
 void opal__tcp_mute(tcp_link *link, bool muted) {
     if (link->muted != muted)
         set_low_water(link->watch.fd, muted ? MUTED_BYTES : 1);
@@ -118,15 +124,18 @@ typedef union kernel_info {
     struct tcp_info fields;
 } kernel_info;
 
-/* What the kernel does not tell is zero. Returns how many bytes it told. */
+/* Reads TCP_INFO, and returns how many bytes the kernel filled in. The rest is zero. */
 static size_t read_info(int fd, kernel_info *info) {
     socklen_t length = sizeof *info;
     memset(info, 0, sizeof *info);
     return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &length) == 0 ? length : 0;
 }
 
-/* qemu passes on only the first word of TCP_INFO. A socket with a low-water mark of 1 is writable
- * exactly when it has sent all, and until then all that is unacknowledged counts as unsent. */
+/*
+ * A fallback for qemu, which passes on only the first word of TCP_INFO. With a TCP_NOTSENT_LOWAT of
+ * 1, a socket is writable exactly when it has transmitted everything. Until then, all
+ * unacknowledged bytes count as unsent.
+ */
 static tcp_send_state send_state_by_poll(int fd) {
     int mark = 0;
     getsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &mark, &(socklen_t){sizeof mark});
@@ -168,9 +177,10 @@ void opal__tcp_health_watch(tcp_link *link) {
     opal__list_append(&tcp->unacked, &link->unacked);
 }
 
-/* Long silence is not enough: an unanswered segment may only just have left, so it must have been
- * missed at an earlier check too. Probes of a full window can be minutes apart, and one may be
- * lost.
+/*
+ * A long silence alone does not prove a partition: the unacknowledged segment may only just have
+ * been sent, so it must have been unacknowledged at an earlier check too. Zero-window probes can be
+ * minutes apart and one may be lost, so two must be unanswered.
  */
 static bool is_partitioned(tcp_link *link, int64_t now) {
     kernel_info all;

@@ -1,19 +1,25 @@
-/* What the files of the tcp transport share.
+/*
+ * Declarations shared by the files of the tcp transport.
  *
  *   component.c   modules, the endpoint and its timer
- *   settings.c    validating the parameters, and taking up new time-outs
+ *   settings.c    validating the parameters, and applying changed timeouts
  *   network.c     interfaces, and the ranking of a peer's addresses
  *   connect.c     outgoing connections, until they are answered
  *   listen.c      incoming connections, until they are admitted
- *   handshake.c   the bytes of both until then, in the clear or through TLS
+ *   handshake.c   the hello and the reply that open a connection, in the clear or through TLS
  *   link.c        which links `progress` serves, and how a link ends
- *   input.c       frames from a link's socket
- *   output.c      frames to it, and when a message has left
- *   records.c     between those two and the socket, if the link is encrypted
+ *   input.c       reading frames from a link's socket
+ *   output.c      writing frames, and deciding when a message has left
+ *   records.c     TLS records, between an encrypted link's frames and its socket
  *   tls.c         TLS itself, through OpenSSL, which openssl.c loads
- *   host.c        the host's buffers: their vectors, checked copies and probes
- *   socket.c      socket options, and telling a partition from a busy peer
- *   exit.c        holds an exiting process until its last packets are acknowledged */
+ *   host.c        the host's buffers: I/O vectors, checked copies and probes
+ *   socket.c      socket options, and telling a network partition from a busy peer
+ *   exit.c        delays exit() until the last packets are acknowledged
+ *
+ * The front end is the transport-independent layer that calls these operations. To "call up" is to
+ * call back into it. A transfer is the data of a rendezvous, which the receiver requests
+ * ("fetches") once it has a matching receive.
+ */
 #ifndef OPAL_TCP_H
 #define OPAL_TCP_H
 
@@ -71,19 +77,25 @@ enum { TCP_FIRST_UNPRIVILEGED_PORT = 1024 };
 /* Room for the longest message, behind a batch of short ones. */
 enum { TCP_BATCH_MAX = 32 << 10, TCP_BUFFER_SIZE = WIRE_MESSAGE_MAX + TCP_BATCH_MAX };
 
-/* Padding and a header of this size precede a body that leaves from the host's buffer. The kernel
- * often copies a write to the start of a page, and large buffers begin at or just after the start
- * of theirs. With a mere header between, its copy in or its copy out would suffer from 4K aliasing.
- * The padding halves the time of 64 KiB and of 16 MiB on a Zen 3. */
+/*
+ * The size of the padding and header that precede a body sent straight from the host's buffer. The
+ * kernel often copies a write to the start of a page, and large buffers begin at or just after a
+ * page boundary. If only a header shifted the one against the other, the kernel's copy in or its
+ * copy out would suffer from 4K aliasing. The padding halves the time of 64 KiB and of 16 MiB
+ * messages on a Zen 3.
+ */
 enum { TCP_PREFIX = 128 };
 
-/* The bytes from `start` to `end` wait. A link holds a buffer only while some do. */
+/* The bytes from `start` to `end` are pending. A link holds a buffer only while it has some. */
 typedef struct tcp_buffer {
     size_t start, end;
     unsigned char bytes[TCP_BUFFER_SIZE];
 } tcp_buffer;
 
-/* The parts of one system call. It is a quarter of IOV_MAX, since each poll for data lists them. */
+/*
+ * The I/O vector of one system call. It holds only a quarter of IOV_MAX, because every poll for
+ * bulk data builds it again.
+ */
 enum { TCP_VECTOR_MAX = 256 };
 
 typedef struct tcp_vector {
@@ -91,12 +103,15 @@ typedef struct tcp_vector {
     struct iovec parts[TCP_VECTOR_MAX];
 } tcp_vector;
 
-/* An encrypted link gives its socket this much plaintext at a time, and reads about as much. With
- * its overhead that fits two of the kernel's 64 KiB packets. Four records would just overflow one,
- * and the peer decrypts a chunk only when all of it is encrypted. */
+/*
+ * An encrypted link writes this much plaintext per system call, and reads about as much. With TLS's
+ * overhead, a chunk fits two of the kernel's 64 KiB packets, whereas four records would just
+ * overflow one. A longer chunk would delay the peer, which can start to decrypt only after the
+ * whole chunk is encrypted.
+ */
 enum { TCP_CHUNK = 7 * TLS_RECORD_MAX };
 
-/* Where an endpoint's encrypted connections work. Nothing stays here between two calls. */
+/* Buffers shared by an endpoint's encrypted connections. They hold nothing between calls. */
 typedef struct tcp_scratch {
     unsigned char plain[TCP_CHUNK];
     unsigned char cipher[TCP_CHUNK + 1024]; /* with the records' overhead, and a change of key */
@@ -123,21 +138,22 @@ struct tcp_endpoint {
     uint64_t polls;       /* counts the calls of `progress` */
     tcp_buffer *spare_buffers[2];
 
-    tcp_tls_context *tls; /* these two come with the first encrypted connection */
+    tcp_tls_context *tls; /* `tls` and `scratch` are created for the first encrypted connection */
     tcp_scratch *scratch;
-    char *tls_failure; /* why they last could not be made */
+    char *tls_failure; /* why the last attempt to create them failed */
     bool warned_of_tls;
 
     opal_watch timer;
     int64_t wake_at;       /* when it fires, or INT64_MAX */
-    opal__list connectors; /* links that are being made */
+    opal__list connectors; /* links that are still connecting */
     opal__list ungreeted;  /* incoming connections with no greeting yet, oldest first */
-    opal__list claimed;    /* and those whose TLS handshake has begun with the secret */
+    /* Incoming connections that have begun TLS with the right secret; see listen.c. */
+    opal__list claimed;
     opal__list unacked;    /* links with bytes that the peer's kernel may not have acknowledged */
     int64_t check_at;      /* when those are next checked */
     unsigned ungreeted_count, claimed_count;
 
-    opal__list started; /* the links of `started_count` */
+    opal__list started; /* links that are up or broken */
     opal__list in_component;
     tcp_counters *counters;
 
@@ -165,7 +181,7 @@ typedef struct tcp_link {
     tcp_tls *tls; /* NULL if it is not encrypted */
 
     opal__list due, polled, unacked; /* its places in the endpoint's lists */
-    opal__list at_exit;              /* and in that of exit.c */
+    opal__list at_exit;              /* its place in exit.c's list */
     unsigned idle_polls;             /* since it last moved anything */
     int64_t awaited_since;           /* when an acknowledgement was first missed, or 0 */
 
@@ -174,13 +190,13 @@ typedef struct tcp_link {
     bool muted;           /* see opal__tcp_mute() */
     unsigned long_streak; /* the long messages that have arrived in a row, with none sent between */
     bool expects_data;    /* no message has arrived since the last fetch or WIRE_DATA frame */
-    bool owes_report;     /* the peer may be waiting to learn `received` */
+    bool owes_report;     /* the peer may be waiting for a report of `received` */
     int64_t received,
-        reported;           /* the bytes read from the socket; those that the peer was told of */
+        reported;           /* bytes read from the socket; how many were reported to the peer */
     bool in_transfer;       /* a WIRE_DATA frame has begun, and its trailer has not come */
     size_t in_data;         /* the bytes of it that are still to come */
     opal__list fetching;    /* transfers that the peer was asked for, in order */
-    opal__list unrequested; /* and those whose WIRE_FETCH has found no room yet */
+    opal__list unrequested; /* transfers whose WIRE_FETCH does not fit the output buffer yet */
 
     /* Output goes in this order: `records`, `out_ahead` bytes of `out`, `out_data` bytes of the
      * first transfer in `serving`, the rest of `out`. */
@@ -189,19 +205,22 @@ typedef struct tcp_link {
     size_t out_ahead, out_data;
     opal__list serving;
     uint64_t wrote_in_poll;
-    unsigned unpadded_writes; /* since the last padding that was to draw an acknowledgement */
+    unsigned unpadded_writes; /* writes since the padding that last forced an acknowledgement */
 
     /* Positions in the stream of output, as it is on the wire. */
     int64_t written;       /* the socket and `records` have taken this much */
-    int64_t sent;          /* and its kernel has sent at least this much */
+    int64_t sent;          /* the kernel has transmitted at least this much */
     int64_t peer_received; /* the peer has reported reading this much */
     int64_t messages_end;  /* where the last message ends */
-    /* The kernel is sure to send the next `sure_writes` writes at once, up to this position. */
+    /*
+     * The kernel is sure to transmit the next `sure_writes` writes at once, provided that they end
+     * at or before `sure_end`. See predict_writes().
+     */
     int64_t sure_end;
     int sure_writes;
 
     bool blocked;         /* the socket took less than it was given */
-    bool owes_drained;    /* `send` has answered OPAL_PENDING */
+    bool owes_drained;    /* `send` returned OPAL_PENDING, so opal_link_drained() is due */
     bool wakes_when_sent; /* the socket counts as writable only when all its bytes are sent */
     bool ack_requested;   /* the last frame was a WIRE_ACK_REQUEST */
 
@@ -233,18 +252,20 @@ static inline size_t tcp_min(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-/* Whether a call on a non-blocking socket failed only for now. */
+/* Whether a call on a non-blocking socket should simply be retried later. */
 static inline bool tcp_would_block(int error) {
     return error == EAGAIN || error == EINTR;
 }
 
 /* ---- component.c ---- */
 
-/* Has the `tick` functions called at that time or soon after. They may run earlier too, so
- * each asks again for what it still needs. */
+/*
+ * Sets the timer to run the *_tick() functions at `time` or soon after. They may also run earlier,
+ * so each must call this again for the deadlines that it still has.
+ */
 void opal__tcp_wake_by(tcp_endpoint *tcp, int64_t time);
 
-/* Has them called at once. Any thread may call this. */
+/* Makes the timer fire at once. Any thread may call this. */
 void opal__tcp_fire_timer(const tcp_endpoint *tcp);
 
 /* Ends a watch and closes its descriptor, if it has one. */
@@ -266,7 +287,7 @@ opal_status opal__tcp_connect(tcp_link *link, const void *address, size_t length
 void opal__tcp_connect_end(tcp_link *link);
 void opal__tcp_connect_tick(tcp_endpoint *tcp, int64_t now);
 
-/* Gives the outgoing connections a new partition_timeout. */
+/* Applies a changed partition_timeout to the outgoing connections. */
 void opal__tcp_connect_retune(tcp_endpoint *tcp);
 
 /* ---- listen.c ---- */
@@ -276,23 +297,25 @@ opal_status opal__tcp_listen(tcp_endpoint *tcp);
 void opal__tcp_listen_end(tcp_endpoint *tcp);
 void opal__tcp_listen_tick(tcp_endpoint *tcp, int64_t now);
 
-/* Gives the incoming connections a new partition_timeout. */
+/* Applies a changed partition_timeout to the incoming connections. */
 void opal__tcp_listen_retune(tcp_endpoint *tcp);
 
 /* Tries again to admit one deferred connection, or all after `readmit` was set. */
 bool opal__tcp_admit_deferred(tcp_endpoint *tcp);
 
-/* Frees a descriptor by dropping the oldest connection that has not greeted.  False if there is
- * none. */
+/*
+ * Frees a descriptor by dropping the oldest connection that has sent no greeting. Returns false if
+ * none can be dropped.
+ */
 bool opal__tcp_drop_ungreeted(tcp_endpoint *tcp);
 
 /* ---- handshake.c ---- */
 
-/* A connection until its welcome. All zero, it is one in the clear. */
+/* The state of a connection until WIRE_WELCOME. All zero means an unencrypted connection. */
 typedef struct tcp_handshake {
     tcp_tls *tls;
-    bool secured;                /* TLS has finished its part */
-    wire_opening stray;          /* what came in the clear in place of a record, after EPROTO */
+    bool secured;                /* the TLS handshake is complete */
+    wire_opening stray;          /* after EPROTO: the cleartext that came instead of a record */
     size_t total;                /* the bytes read so far */
     size_t head_size, body_left; /* of the record that is being read */
     unsigned char head[WIRE_OPENING_SIZE];
@@ -308,9 +331,11 @@ static inline wire_privacy tcp_privacy(const tcp_endpoint *tcp) {
                                     : WIRE_UNABLE;
 }
 
-/* Makes the endpoint able to encrypt, if it is not yet. Returns NULL, or the cause and the way out,
- * which last until the next call; errno is then EMFILE or ENFILE only if the cause is a lack of
- * descriptors. */
+/*
+ * Prepares the endpoint for encryption, unless that is done already. Returns NULL on success.
+ * Otherwise it returns a string with the cause and the remedy, valid until the next call, and errno
+ * is EMFILE or ENFILE only if the cause is a lack of descriptors.
+ */
 const char *opal__tcp_encryption_start(tcp_endpoint *tcp);
 void opal__tcp_encryption_end(tcp_endpoint *tcp);
 
@@ -319,11 +344,14 @@ void opal__tcp_encryption_end(tcp_endpoint *tcp);
 bool opal__tcp_handshake_encrypt(tcp_endpoint *tcp, tcp_handshake *self,
                                  const unsigned char *secret, bool connects);
 
-/* Frees `tls`, unless it has been taken away, and makes all zero. */
+/* Frees `tls`, unless the caller has taken it over and set it to NULL, and zeroes the state. */
 void opal__tcp_handshake_end(tcp_handshake *self);
 
-/* Sends the hello, or begins TLS, after which the hello follows; it must last until then. Returns 0
- * or an errno value. It can be repeated while the socket is connecting. */
+/*
+ * Sends the hello. On an encrypted connection it only starts TLS, and `hello` must stay valid until
+ * it is sent at the end of the TLS handshake. Returns 0 or an errno value. The call may be repeated
+ * while the socket is connecting.
+ */
 int opal__tcp_handshake_greet(tcp_handshake *self, int fd,
                               const unsigned char hello[WIRE_HELLO_SIZE]);
 
@@ -332,9 +360,11 @@ int opal__tcp_handshake_greet(tcp_handshake *self, int fd,
 int opal__tcp_handshake_reply(tcp_handshake *self, int fd,
                               const unsigned char reply[WIRE_REPLY_SIZE]);
 
-/* recv() for a hello or a reply, which reads no byte behind it. An encrypted handshake gives only
- * what came through TLS. It fails with EBADMSG if TLS does, and with EPROTO if something else
- * arrives. */
+/*
+ * Like recv(), for a hello or a reply; it never reads past their end. On an encrypted connection it
+ * returns only decrypted bytes, and fails with EBADMSG if TLS fails, or with EPROTO if what arrives
+ * is not a TLS record.
+ */
 ssize_t opal__tcp_handshake_receive(tcp_handshake *self, int fd, void *to, size_t size);
 
 /* ---- link.c ---- */
@@ -342,8 +372,9 @@ ssize_t opal__tcp_handshake_receive(tcp_handshake *self, int fd, void *to, size_
 tcp_link *opal__tcp_link_create(tcp_endpoint *tcp);
 void opal__tcp_link_destroy(tcp_link *link);
 
-/* Makes a connected socket the link's, for frames from now on. It takes over `tls` too, which may
- * be NULL. */
+/*
+ * Brings the link up on a connected socket. The link takes over `fd`, and `tls`, which may be NULL.
+ */
 void opal__tcp_link_start(tcp_link *link, int fd, tcp_tls *tls);
 
 /* Stops sending. The link goes down from `progress`, once all that has arrived is delivered. */
@@ -352,12 +383,16 @@ void opal__tcp_link_break(tcp_link *link, int error);
 /* Takes the link down at once, for the reason in opal_last_error(). It calls up. */
 void opal__tcp_link_fail(tcp_link *link);
 
-/* Sees to it that the link is served when it should be, after its state has changed. `active` says
- * that it has just moved bytes, so that more are likely soon. */
+/*
+ * Updates the link's watch and lists after its state has changed, so that it is served when it has
+ * work. `active` says that it has just moved bytes, so more are likely soon.
+ */
 void opal__tcp_link_schedule(tcp_link *link, bool active);
 
-/* Gives a link's `in`, `out` or `records` a buffer, with room for `size` more bytes if they can fit
- * at all. With no memory it breaks the link. `release` takes the buffer back if it is empty. */
+/*
+ * `reserve` gives a link's `in`, `out` or `records` a buffer, and returns whether `size` more bytes
+ * fit. If memory runs out, it breaks the link. `release` takes the buffer back if it is empty.
+ */
 bool opal__tcp_buffer_reserve(tcp_link *link, tcp_buffer **buffer, size_t size);
 void opal__tcp_buffer_release(tcp_link *link, tcp_buffer **buffer);
 
@@ -378,21 +413,24 @@ size_t opal__tcp_vector_add_host(tcp_vector *vector, opal_transfer *host, size_t
 bool opal__tcp_copy_from_host(void *to, opal_transfer *from, size_t offset, size_t size);
 bool opal__tcp_copy_to_host(opal_transfer *to, size_t offset, const void *from, size_t size);
 
-/* Whether the host's bytes can be read, or written, which spoils some of them. The kernel tries one
- * byte of each page. An encrypted link, whose data all passes through this process, does that and
- * then a plain copy, since a checked one pins each page. */
+/*
+ * `probe` checks that the host's bytes can be read or, with `write`, written; a write probe
+ * overwrites some of them. The kernel accesses one byte of each page. An encrypted link has to copy
+ * all its data, so it probes and then uses the plain memcpy() of `copy_probed`. A checked copy
+ * would pin each page.
+ */
 bool opal__tcp_probe_host(opal_transfer *host, size_t offset, size_t size, bool write);
 void opal__tcp_copy_probed(opal_transfer *host, size_t offset, void *own, size_t size,
                            bool to_host);
 
 /* ---- input.c ---- */
 
-/* Reads at most once, and calls up with what is whole. Returns whether anything happened. */
+/* Reads at most once, and delivers the complete frames. Returns whether anything happened. */
 bool opal__tcp_read(tcp_link *link);
 
 /* ---- output.c ---- */
 
-/* Writes at most once, and never calls up. Returns whether anything left. */
+/* Writes at most once, and never calls up. Returns whether the socket took any bytes. */
 bool opal__tcp_write(tcp_link *link);
 
 static inline bool tcp_has_output(const tcp_link *link) {
@@ -400,13 +438,13 @@ static inline bool tcp_has_output(const tcp_link *link) {
            !opal__list_empty(&link->unrequested);
 }
 
-/* Whether every message is known to have left. */
+/* Whether every message is known to have left, as output.c defines that. */
 static inline bool tcp_messages_left(const tcp_link *link) {
     return link->sent >= link->messages_end &&
            link->messages_end - link->peer_received <= WIRE_UNREAD_MAX;
 }
 
-/* The same, after asking the kernel if that is needed. */
+/* Like tcp_messages_left(), but first asks the kernel if necessary. */
 bool opal__tcp_messages_left(tcp_link *link);
 
 opal_status opal__tcp_send(opal_link *base, uint64_t header, const void *data, size_t length,
@@ -419,17 +457,22 @@ bool opal__tcp_settled(opal_link *base);
 
 /* ---- records.c ---- */
 
-/* Encrypts and writes the parts until the socket is full, and returns how many of their bytes it
- * has taken. If it stops early, errno says why. With several parts, any may be the host's. */
+/*
+ * Encrypts and writes the parts until the socket is full, and returns how many plaintext bytes it
+ * consumed. If it stops early, errno says why. If there are several parts, any of them may be a
+ * buffer of the host's, so all are probed.
+ */
 size_t opal__tcp_records_send(tcp_link *link, const struct iovec *parts, size_t count,
                               size_t total);
 
 /* Writes from the link's `records`, and returns whether anything left. */
 bool opal__tcp_records_flush(tcp_link *link);
 
-/* recv() that adds to the link's `in` the plaintext of each record that is now whole. `wanted` is
- * what the frame at hand lacks. After a record that fails, the link is broken, and this gives
- * EBADMSG. */
+/*
+ * Like recv(), but appends the plaintext of each complete record to the link's `in`. `wanted` is
+ * the number of bytes that the current frame still lacks. A bad record breaks the link, and later
+ * calls fail with EBADMSG.
+ */
 ssize_t opal__tcp_records_receive(tcp_link *link, size_t wanted);
 
 /* ---- socket.c ---- */
@@ -442,10 +485,13 @@ void opal__tcp_tune_new(const tcp_endpoint *tcp, int fd);
 void opal__tcp_tune_greeted(const tcp_endpoint *tcp, int fd);
 void opal__tcp_tune_linked(int fd);
 
-/* Keeps most arrivals from waking the socket's watch, or ends that. */
+/*
+ * Mutes or unmutes the socket. A muted socket has a high SO_RCVLOWAT, so most arrivals do not wake
+ * its watch.
+ */
 void opal__tcp_mute(tcp_link *link, bool muted);
 
-/* Has the socket count as writable only when all its bytes are sent, or ends that. */
+/* With `wanted`, the socket is writable only when the kernel has transmitted all its bytes. */
 void opal__tcp_wake_when_sent(tcp_link *link, bool wanted);
 
 /* Sends what the kernel is holding back in order to merge it with later writes. */
@@ -460,7 +506,7 @@ void opal__tcp_acknowledge(int fd);
 /* The bytes written to a socket that the peer's kernel has not acknowledged. */
 size_t opal__tcp_unacknowledged(int fd);
 
-/* The kernel's state of a socket's output. All are zero if it does not tell. */
+/* The kernel's state of a socket's output. Fields that it does not report are zero. */
 typedef struct tcp_send_state {
     size_t unsent;                         /* bytes */
     unsigned in_flight, congestion_window; /* packets */
@@ -476,7 +522,7 @@ void opal__tcp_health_tick(tcp_endpoint *tcp, int64_t now);
 
 /* ---- exit.c ---- */
 
-/* The one lock for what threads share. A forked child finds it free. */
+/* The lock for all state that threads share. It is unlocked in a forked child. */
 void opal__tcp_lock(void);
 void opal__tcp_unlock(void);
 

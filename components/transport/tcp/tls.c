@@ -1,6 +1,8 @@
-/* tls.h through OpenSSL. The secret is an external pre-shared key, always with an ephemeral
- * exchange beside it. OpenSSL reads and writes only the memory of a tcp_tls_wire, so it raises no
- * SIGPIPE and never has a write to repeat. */
+/*
+ * The implementation of tls.h with OpenSSL. The secret is an external pre-shared key, always
+ * combined with an ephemeral key exchange. OpenSSL reads and writes only the memory of a
+ * tcp_tls_wire, so it raises no SIGPIPE and never has to retry a write.
+ */
 #include "components/transport/tcp/tls.h"
 
 #include "components/transport/tcp/openssl.h"
@@ -32,13 +34,15 @@ struct tcp_tls {
     SSL *ssl;
     const unsigned char *secret;
     const char *failure;
-    size_t records, records_per_key; /* those that were sent under the present key; their limit */
+    size_t records, records_per_key; /* records sent with the current key, and their limit */
     tcp_tls_wire *wire;              /* during a call */
-    openssl_errors *host_errors;     /* the same */
+    openssl_errors *host_errors;     /* set aside during a call */
 };
 
-/* The connection on whose behalf this thread is inside OpenSSL. A callback has no other way to the
- * table of functions, which it would need in order to ask OpenSSL for its own data. */
+/*
+ * The connection for which this thread is inside OpenSSL. A callback cannot ask OpenSSL for its
+ * user data, since that call needs the table of functions, which it can reach only from here.
+ */
 static _Thread_local tcp_tls *current;
 
 static const openssl_api *enter(tcp_tls *tls, tcp_tls_wire *wire) {
@@ -52,7 +56,7 @@ static void leave(tcp_tls *tls) {
     opal__tcp_openssl_restore_errors(&tls->context->api, tls->host_errors);
 }
 
-/* After a call that has returned `result`: notes a failure, unless it only lacks input. */
+/* Records why an OpenSSL call that returned `result` failed, unless it only needs more input. */
 static void check_stop(tcp_tls *tls, int result) {
     const openssl_api *api = &tls->context->api;
     int error = api->SSL_get_error(tls->ssl, result);
@@ -131,7 +135,8 @@ static int refuse_certificate(X509_STORE_CTX *chain, void *arg) {
 /* OpenSSL applies the section system_default of openssl.cnf to every new SSL_CTX, in any library
  * context. So all that such a section can set, and that bears on this handshake, is set again. */
 static bool configure(const openssl_api *api, SSL_CTX *settings) {
-    api->SSL_CTX_clear_options(settings, UINT64_MAX); /* one allows a key with no exchange */
+    /* One of them permits a PSK without key exchange. */
+    api->SSL_CTX_clear_options(settings, UINT64_MAX);
     api->SSL_CTX_set_options(settings, SSL_OP_NO_TICKET | SSL_OP_NO_COMPRESSION);
     api->SSL_CTX_set_security_level(settings, SECURITY_LEVEL);
     api->SSL_CTX_set_psk_use_session_callback(settings, offer_key);
@@ -178,7 +183,7 @@ opal_status opal__tcp_tls_context_create(const opal_endpoint *endpoint, tcp_tls_
     if (!prepare(self))
         status = OPAL_FAIL(OPAL_ERR_SYSTEM, "OpenSSL cannot start (%s); check its openssl.cnf",
                            opal__tcp_openssl_reason(&self->api));
-    self->api.ERR_clear_error(); /* those of lines in openssl.cnf that it has passed over */
+    self->api.ERR_clear_error(); /* errors from lines of openssl.cnf that OpenSSL skipped */
     opal__tcp_openssl_restore_errors(&self->api, host_errors);
     if (status == OPAL_OK)
         *context = self;
@@ -187,8 +192,10 @@ opal_status opal__tcp_tls_context_create(const opal_endpoint *endpoint, tcp_tls_
     return status;
 }
 
-/* In a forked child, a lock of OpenSSL's may be held by a thread that is not there. And the host
- * may have shut OpenSSL down, in an exit handler. Its objects are then left as they are. */
+/*
+ * Whether OpenSSL's objects can safely be freed. In a forked child, one of its locks may be held by
+ * a thread that does not exist there. The host may also have shut OpenSSL down in an exit handler.
+ */
 static bool may_free(const tcp_tls_context *context) {
     return !context->endpoint->forked && context->api.OPENSSL_init_crypto(0, NULL);
 }
@@ -240,8 +247,10 @@ opal_status opal__tcp_tls_handshake(tcp_tls *tls, tcp_tls_wire *wire) {
         check_stop(tls, result);
     else if (!api->SSL_session_reused(tls->ssl))
         tls->failure = "the other side did not use the secret";
-    /* A handshake gives this thread random generators of the library context. When the thread ends
-     * it would look for them there, though the worker may be gone by then. */
+    /*
+     * A handshake creates per-thread random generators in the library context. Free them here, or
+     * the thread would try to at its exit, when the context may have been destroyed.
+     */
     api->OPENSSL_thread_stop_ex(tls->context->library);
     leave(tls);
     return tls->failure ? OPAL_ERR_PERMISSION : result == 1 ? OPAL_OK : OPAL_PENDING;

@@ -1,5 +1,7 @@
-/* TLS 1.3 with a shared secret and no certificates, from memory to memory. tls.c does it through
- * OpenSSL, and tls_absent.c takes its place in a build without. No call touches a socket. */
+/*
+ * TLS 1.3 with a shared secret and no certificates, from memory to memory. tls.c does it through
+ * OpenSSL, and tls_absent.c replaces it in a build without OpenSSL. No call touches a socket.
+ */
 #ifndef OPAL_TCP_TLS_H
 #define OPAL_TCP_TLS_H
 
@@ -48,23 +50,30 @@ void opal__tcp_tls_destroy(tcp_tls *tls);
  */
 opal_status opal__tcp_tls_handshake(tcp_tls *tls, tcp_tls_wire *wire);
 
-/* Whether the listening side has had a first message that was made with the secret. It may be a
- * recording, which then has the `nonce` of its original. */
+/*
+ * Whether the listening side has received a ClientHello made with the secret. That message may be a
+ * replay, in which case `nonce` equals the original's.
+ */
 bool opal__tcp_tls_is_claimed(const tcp_tls *tls, unsigned char nonce[TLS_NONCE_SIZE]);
 
 /* Encrypts all of `plain`, in whole records. `out` needs TLS_OVERHEAD more for each, and room for
  * one short record that changes the key. */
 bool opal__tcp_tls_encrypt(tcp_tls *tls, const void *plain, size_t size, tcp_tls_wire *wire);
 
-/* Takes all the input, and returns how much plaintext it has put in `plain`, also if it then fails.
- * Only the start of an unfinished record stays behind. Filling all the `room` is a failure, which
- * cannot happen with room for TLS_RECORD_MAX more than the input. */
+/*
+ * Consumes all the input, and returns how much plaintext it has put in `plain`, even if it then
+ * fails. TLS keeps only the start of an unfinished record. Filling all of `room` counts as a
+ * failure, which cannot happen if `room` exceeds the input by TLS_RECORD_MAX.
+ */
 size_t opal__tcp_tls_decrypt(tcp_tls *tls, tcp_tls_wire *wire, void *plain, size_t room);
 
-/* NULL, or a few words on why a call has failed. A failure is final, and the words stay valid. */
+/*
+ * NULL, or a short string that says why a call failed. A failure is final, and the string stays
+ * valid.
+ */
 const char *opal__tcp_tls_failure(const tcp_tls *tls);
 
-/* Has the key changed after this many records from now on, in place of TLS_RECORDS_PER_KEY. */
+/* Changes the key after every `records` records, instead of TLS_RECORDS_PER_KEY. */
 void opal__tcp_tls_limit_key(tcp_tls *tls, size_t records);
 
 #endif

@@ -30,7 +30,7 @@ enum {
     WIRE_MESSAGE_MAX = 256 << 10,
     WIRE_DATA_MAX = 1 << 20,
     WIRE_PADDING_MAX = 4096,
-    /* A message has not left while more than this may lie unread at the peer. */
+    /* A message does not count as sent while the peer may have more than this unread. */
     WIRE_UNREAD_MAX = 1 << 20
 };
 
@@ -46,7 +46,7 @@ typedef struct tcp_addr {
     uint16_t port;
 } tcp_addr;
 
-/* What a worker does with connections that leave loopback. */
+/* How a worker treats connections that are not on loopback. */
 typedef enum wire_privacy {
     WIRE_CLEAR,
     WIRE_ENCRYPTED,
@@ -101,7 +101,7 @@ static inline void wire_header_write(unsigned char bytes[WIRE_HEADER_SIZE], wire
     opal__put64(bytes + 4, head.word);
 }
 
-/* The size of a frame that is not WIRE_DATA. */
+/* The total size of any frame but WIRE_DATA. */
 static inline size_t wire_frame_size(wire_header head) {
     return WIRE_HEADER_SIZE + head.length +
            (head.kind == WIRE_LONG_MESSAGE ? WIRE_TRAILER_SIZE : 0);

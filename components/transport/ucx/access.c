@@ -1,19 +1,23 @@
-/* UCX's puts and gets, which go through a link's ep for bulk data.
+/*
+ * UCX's puts and gets, which go through a link's UCX_DATA ep.
  *
- * An access is given to UCX in parts. UCX calls a put complete once its buffer is free, so a part
- * of a put also waits for a flush. One flush is under way at a time, and the next one covers all
- * the parts that have started meanwhile. */
+ * An access, which is one put or get, is given to UCX in parts. UCX completes a put as soon as its
+ * local buffer is free, so a part of a put also waits for a flush. Only one flush runs at a time,
+ * and the next covers all the parts that have started meanwhile.
+ */
 #include "components/transport/ucx/ucx.h"
 
 #include <stdlib.h>
 
-/* While a peer's shared-memory queue is full, UCX does not let a worker sleep, and release 1.13
- * does not end the requests of a dead peer. That queue has 64 slots of 8 KiB, and its reader frees
- * them 32 at a time. So there the parts under way, or their replies, take 16. Elsewhere an access
- * is one part. */
+/*
+ * Limits on the parts in flight. While a peer's shared-memory queue is full, UCX does not let a
+ * worker sleep, and release 1.13 never completes the requests to a dead peer. That queue has 64
+ * slots of 8 KiB, and its reader frees them 32 at a time. So over shared memory, parts or their
+ * replies take at most 16 slots. Over other lanes an access is a single part.
+ */
 enum { PARTS_MAX = 256, SHARED_MEMORY_PARTS_MAX = 16 };
 
-/* It lies in its transfer's scratch. */
+/* One put or get, stored in its transfer's scratch space. */
 typedef struct __attribute__((may_alias)) ucx_access {
     opal__list node; /* in `queued` until its last part has started */
     const ucx_mapping *mapping;
@@ -166,8 +170,10 @@ void opal__ucx_access(opal_link *front, void *mapping, uint64_t offset, bool put
     start_queued(link);
 }
 
-/* When an ep fails, UCX can end its flush as a success, even before it reports the failure. So
- * nothing counts until UCX has returned, and then only if the ep is still there. */
+/*
+ * When an ep fails, UCX can complete its flush successfully, even before it reports the failure. So
+ * parts are counted only after UCX has returned, and only if the ep has not failed.
+ */
 void opal__ucx_finish_accesses(ucx_link *link) {
     ucx_accesses *own = &link->accesses;
     if (link->lost_data_ep)

@@ -1,8 +1,11 @@
-/* Bulk transfers, straight from the sender's buffer to the matched one.
+/*
+ * Rendezvous transfers, straight from the sender's buffer to the matched receive's.
  *
- * The receiver asks with UCX_FETCH, and UCX's rendezvous moves the data. The sender then sends
- * UCX_SENT, and only that completes the transfer: UCX may read a process on the same machine
- * without its help, and so cannot tell whether the sender had taken the buffer back meanwhile. */
+ * The receiver requests the data with UCX_FETCH, and UCX's rendezvous moves it. The sender then
+ * sends UCX_SENT, and only that completes the transfer. On one machine UCX may read the sender's
+ * memory without the sender's help, so the receiver could not otherwise tell whether the sender had
+ * reused the buffer meanwhile.
+ */
 #include "components/transport/ucx/ucx.h"
 
 #include "opal/util/bytes.h"
@@ -82,8 +85,10 @@ typedef struct ucx_buffer {
     ucp_datatype_t type;
 } ucx_buffer;
 
-/* How UCX is to see the first `length` bytes of a message. When a peer ends in the middle of a
- * zero-copy send over TCP, UCX 1.13 completes the send twice and aborts. */
+/*
+ * Describes the first `length` bytes of a message to UCX. Over TCP it uses the copying datatype: if
+ * a peer exits during a zero-copy send, UCX 1.13 completes the send twice and aborts.
+ */
 static ucx_buffer buffer_of(ucx_transfer *transfer, opal_transfer *message, size_t length) {
     if (message->data && !transfer->link->lanes.bulk_over_tcp)
         return (ucx_buffer){message->data, length, ucp_dt_make_contig(1)};
@@ -93,7 +98,7 @@ static ucx_buffer buffer_of(ucx_transfer *transfer, opal_transfer *message, size
 
 /* ---- The sender ---- */
 
-/* The first word of an offered transfer's scratch is 1 from its UCX_FETCH until its UCX_SENT. */
+/* On the sender, a transfer's scratch[0] is 1 from its UCX_FETCH until its UCX_SENT. */
 void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length) {
     opal_transfer *offered = opal_link_offered(link->front, id);
     if (!offered || offered->scratch[0] || length == 0 || length > offered->length) {
@@ -188,9 +193,11 @@ void opal__ucx_on_sent(ucx_link *link, uint64_t id) {
 
 /* ---- Both ---- */
 
-/* UCX 1.13 keeps the socket of a closed TCP ep. If that is full, and the peer then resets it, UCX
- * writes through the state that it has just freed. So the eps stay until the send has ended. The
- * peer takes none of its zeros for the message, since no UCX_SENT follows. */
+/*
+ * UCX 1.13 keeps the socket of a closed TCP ep. If that socket is full and the peer resets it, UCX
+ * uses freed memory. So the eps stay open until the send has ended, with zeros in place of the
+ * remaining data. The peer does not take those for the message, since no UCX_SENT follows.
+ */
 bool opal__ucx_lingers(ucx_link *link) {
     if (!link->lanes.bulk_over_tcp || link->lost_data_ep || link->accesses.part_count)
         return false;

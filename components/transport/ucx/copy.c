@@ -1,4 +1,4 @@
-/* Copying between UCX's buffers and a message, whether that lies together or in pieces. */
+/* Copying between UCX's buffers and a message, which may be contiguous or in pieces. */
 #include "components/transport/ucx/ucx.h"
 
 #include "opal/util/fast.h"

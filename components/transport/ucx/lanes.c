@@ -1,8 +1,8 @@
-/* What the transports that UCX has chosen for a link, its "lanes", mean for us.
- *
- * UCX 1.13 reports them only as text, in lines such as
- * "lane[0]:  1:tcp/lo.0 md[1] -> md[1]/tcp rma_bw#0 am am_bw#0". Release 1.22 leaves out the roles
- * with a number. */
+/*
+ * Classifying the transports that UCX has chosen for a link, which it calls lanes. UCX 1.13 reports
+ * them only as text, in lines such as "lane[0]:  1:tcp/lo.0 md[1] -> md[1]/tcp rma_bw#0 am
+ * am_bw#0". Release 1.22 omits the numbered roles, such as am_bw#0.
+ */
 #include "components/transport/ucx/ucx.h"
 
 #include "opal/util/text.h"

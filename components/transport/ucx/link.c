@@ -79,7 +79,9 @@ static opal_status open_eps(ucx_link *link) {
     return OPAL_OK;
 }
 
-/* A late packet for a slot's earlier link lacks the new secret. */
+/*
+ * Gives the link a slot and a random token, which late packets for the slot's previous link lack.
+ */
 static opal_status take_slot(ucx_endpoint *endpoint, ucx_link *link) {
     size_t slot = endpoint->first_free_slot;
     while (slot < endpoint->slot_count && endpoint->slots[slot])
@@ -279,7 +281,10 @@ void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *b
     opal__ucx_post_part(link, kind, value, &whole, 0, length);
 }
 
-/* A hello that is dropped for lack of memory leaves its sender waiting, and has no link to fail. */
+/*
+ * The spare packet is for a hello that arrives when memory has run out. Dropping the hello would
+ * leave its sender waiting, and there is no link yet that could be failed.
+ */
 bool opal__ucx_keep_spare(ucx_endpoint *endpoint) {
     if (!endpoint->spare)
         endpoint->spare = malloc(sizeof *endpoint->spare + SPARE_ROOM);
@@ -293,7 +298,10 @@ static ucx_packet *use_spare(ucx_endpoint *endpoint, size_t length) {
     return packet;
 }
 
-/* Ends the packet's link, and those that may be waiting for it if it was a hello. */
+/*
+ * Fails the link of a dropped packet. If it has none, the packet may have been a hello, so this
+ * fails every link that is not up yet.
+ */
 static void lose_packet(ucx_endpoint *endpoint, const unsigned char *header) {
     ucx_link *owner = opal__ucx_link_of(endpoint, header);
     if (owner)

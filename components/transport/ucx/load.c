@@ -22,15 +22,20 @@ static bool find(void *library, const char *name, void *function) {
     return address != NULL;
 }
 
-/* UCX's handler for crashes has SA_SIGINFO; the one for its debug signal does not. */
+/*
+ * Whether the user has asked UCX for this handler. UCX's crash handler has SA_SIGINFO, and the
+ * handler for its debug signal does not.
+ */
 static bool user_wants(const struct sigaction *installed) {
     if (installed->sa_flags & SA_SIGINFO)
         return getenv("UCX_HANDLE_ERRORS") || getenv("UCX_ERROR_SIGNALS");
     return getenv("UCX_DEBUG_SIGNO");
 }
 
-/* UCX itself must put each handler back: otherwise it would do so again at exit, over any that the
- * host has installed since. If the host had loaded UCX already, nothing differs. */
+/*
+ * Has UCX itself restore each handler. Otherwise UCX would restore it at exit, over any handler
+ * that the host has installed since. If the host had loaded UCX already, no handler has changed.
+ */
 static void restore_signals(void *library, const struct sigaction *before, const stack_t *stack) {
     __typeof__(ucs_debug_disable_signal) *restore;
     if (!find(library, "ucs_debug_disable_signal", (void *)&restore))

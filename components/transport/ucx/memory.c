@@ -72,7 +72,7 @@ opal_status opal__ucx_expose(opal_endpoint *front, opal_exposure *exposure) {
     return status;
 }
 
-/* A forked child would end its parent's registration. */
+/* A forked child must not unmap, which would end its parent's registration. */
 void opal__ucx_conceal(opal_endpoint *front, opal_exposure *exposure) {
     const ucx_endpoint *endpoint = front->state;
     if (!front->forked)
@@ -82,8 +82,11 @@ void opal__ucx_conceal(opal_endpoint *front, opal_exposure *exposure) {
 
 /* ---- Its peers ---- */
 
-/* Over TCP, UCX answers accesses from the owner's worker, and aborts that process if an answer
- * cannot be sent. Through the kernel, a put would still reach an owner that has closed the link. */
+/*
+ * Refuses the lanes on which puts and gets are unsafe. Over TCP, the owner's UCX worker answers
+ * them, and aborts its process if an answer cannot be sent. With kernel copies such as CMA, a put
+ * would still reach an owner that has closed the link.
+ */
 static opal_status check_lanes(const ucx_lanes *lanes) {
     if (lanes->packets_over_tcp)
         return OPAL_FAIL(OPAL_ERR_SETTING,
@@ -117,7 +120,10 @@ opal_status opal__ucx_map(opal_link *front, const void *key, size_t length, void
     mapping->address = opal__get64(key);
     opal__list_append(&link->mappings, &mapping->node);
     *mapped = mapping;
-    /* UCX does not tell which lane a put takes, so none may need the owner's calls. */
+    /*
+     * UCX does not say which lane a put takes, so access is passive only if no lane needs the owner
+     * to poll.
+     */
     *passive = link->lanes.rdma && !link->lanes.tcp && !link->lanes.shared_memory;
     return OPAL_OK;
 }

@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A hello cannot have more spare links made than this. */
+/* The most spare links that one hello can cause to be created. */
 enum { SPARES_MAX = 256 };
 
 opal_status opal__ucx_partner(ucx_endpoint *endpoint, const unsigned char *address, size_t length,
@@ -45,7 +45,10 @@ void opal__ucx_partners_free(ucx_endpoint *endpoint) {
     opal__map_clear(&endpoint->partners, free_partner);
 }
 
-/* The link that holds a set, which is made if need be; or NULL unless that is yet to come up. */
+/*
+ * The link that holds `set`, created if necessary. Returns NULL if that link is up, has failed or
+ * cannot be created.
+ */
 static ucx_link *holder_of(ucx_endpoint *endpoint, ucx_partner *partner,
                            const unsigned char *address, size_t length, uint32_t set) {
     ucx_link *link;

@@ -9,7 +9,10 @@
 
 enum { HELLO_FIXED = UCX_INTRODUCTION_SIZE + OPAL_GREETING_SIZE };
 
-/* How long a peer that makes no calls is given to acknowledge. The network needs no longer. */
+/*
+ * How long a flush waits for the acknowledgement of a peer that is not polling. That is enough for
+ * the network to deliver the packets.
+ */
 #define SETTLING_TIME OPAL_MILLISECONDS(20)
 
 /* ---- The handshake ---- */
@@ -47,8 +50,11 @@ opal_status opal__ucx_connect(opal_link *front, const void *address, size_t leng
     return status == OPAL_OK ? OPAL_PENDING : status;
 }
 
-/* Takes what the peer's hello or answer says. Over TCP, what does not fit the peer's socket waits
- * in our kernel, which discards it some time after this process has ended. */
+/*
+ * Brings the link up from the peer's hello or answer. Over TCP the window is limited to the peer's
+ * socket buffer: the excess would wait in our kernel, which discards it some time after this
+ * process exits.
+ */
 static void establish(ucx_link *link, const ucx_packet *packet) {
     uint64_t room = opal__get64(packet->header + UCX_AT_VALUE), window = link->endpoint->window;
     link->window = link->lanes.packets_over_tcp && room < window ? room : window;
@@ -110,8 +116,10 @@ static void take_reply(ucx_link *link, const ucx_packet *reply) {
     }
 }
 
-/* The peer would notice our end without this, but only by UCX's keep-alive on RDMA hardware, and
- * not at all while a forked child holds our sockets. */
+/*
+ * Without UCX_CLOSE, the peer would notice the close only through UCX's keep-alive on RDMA
+ * hardware, and not at all while a forked child holds our sockets.
+ */
 static void send_close(ucx_link *link) {
     if (link->up && !link->sent_close)
         opal__ucx_post(link, UCX_CLOSE, 0, NULL, 0);
@@ -137,9 +145,12 @@ static bool window_exceeded(const ucx_link *link) {
     return link->sent - link->acked > link->window;
 }
 
-/* UCX's TCP calls a send complete even if the socket was full and the end of it waits in UCX. It
- * takes no further packet then, so a trailer that it does take proves that the message has left.
- * The kernel charges a socket up to about 1 KiB for each packet, beyond its bytes. */
+/*
+ * UCX's TCP transport completes a send even if the socket was full and the tail is still buffered
+ * in UCX. It then accepts no further packet, so if it accepts a UCX_TRAILER, the message is in the
+ * kernel. A trailer is needed only if the socket may be full; the kernel charges it up to about 1
+ * KiB of overhead per packet.
+ */
 static bool needs_trailer(const ucx_link *link) {
     uint64_t charge = link->sent - link->acked + 1024 * (link->packets_sent - link->packets_acked);
     return link->lanes.packets_over_tcp && charge > link->endpoint->send_room;
@@ -182,8 +193,11 @@ opal_status opal__ucx_send_pieces(opal_link *front, uint64_t header, const opal_
     return send_message(front->state, header, &(opal_transfer){.piece = pieces, .length = length});
 }
 
-/* Closing an RDMA endpoint drops what the adapter has not sent yet. Replies to the peer may leave
- * between two calls, and would keep the link unsettled if only this asked for a UCX_ACK. */
+/*
+ * Whether the link can be closed without loss: closing an RDMA endpoint drops what the adapter has
+ * not sent yet. Replies to the peer may be sent between two calls, so while `settling` every packet
+ * asks for a UCX_ACK. Otherwise those replies could keep the link unsettled.
+ */
 bool opal__ucx_settled(opal_link *front) {
     ucx_link *link = front->state;
     link->settling = link->acked != link->sent && !*link->error;
@@ -237,7 +251,7 @@ static void take_message(ucx_link *link, uint64_t header, const ucx_packet *pack
     link->partial = NULL;
 }
 
-/* What the peer has answered to our puts and gets comes through another ep. */
+/* The peer's replies to our puts and gets come through another ep, so drain UCX first. */
 static void take_close(ucx_link *link) {
     link->must_drain |= link->accesses.part_count > 0;
     opal__ucx_fail(link, true, "the peer closed the link");
@@ -275,7 +289,10 @@ static void take_ack(ucx_link *link, const ucx_packet *ack) {
     opal__ucx_defer(link);
 }
 
-/* UCX promises no order between active messages, so even the answer may come after them. */
+/*
+ * Delivers the packets that are next in order. UCX does not order active messages, so packets may
+ * even arrive before the UCX_ANSWER that brings the link up.
+ */
 static void take_ready_packets(ucx_link *link) {
     OPAL_LIST_EACH (node, &link->early) {
         if (!link->up || link->rejected || position_of(node) > link->expected)
@@ -337,7 +354,7 @@ static void run_deferred(ucx_link *link) {
         opal_link_drained(link->front);
     }
     if (link->must_drain) {
-        /* Except over TCP, UCX can report a peer's end ahead of its last packets. */
+        /* Except over TCP, UCX can report a peer's exit before its last packets. */
         link->must_drain = false;
         opal__ucx_drain(link->endpoint);
         opal__ucx_defer(link);
@@ -382,7 +399,9 @@ static bool retry_hellos(ucx_endpoint *endpoint) {
 bool opal__ucx_dispatch(ucx_endpoint *endpoint) {
     bool worked = take_inbox(endpoint);
     worked |= retry_hellos(endpoint);
-    /* Deferred work can poll UCX, and the packets that this brings go before any link's failure. */
+    /*
+     * Deferred work can poll UCX. Packets that arrive then must be handled before any link fails.
+     */
     while (!opal__list_empty(&endpoint->deferred) && opal__list_empty(&endpoint->inbox)) {
         opal__list *first = endpoint->deferred.next;
         opal__list_leave(first);

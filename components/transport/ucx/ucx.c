@@ -44,7 +44,10 @@ static bool progress(opal_endpoint *front) {
     return moved;
 }
 
-/* If the other watch cannot be started, the one in use stays. */
+/*
+ * Switches between the level-triggered and the edge-triggered watch. If `to` cannot be started,
+ * `from` stays.
+ */
 static void swap_watches(ucx_endpoint *endpoint, opal_watch *from, opal_watch *to) {
     epoll_wait(endpoint->edges.fd, &(struct epoll_event){0}, 1, 0);
     if (opal_watch_set(endpoint->front, to, OPAL_READABLE) == OPAL_OK)
@@ -82,11 +85,10 @@ static opal_status start_watching(ucx_endpoint *endpoint) {
     return opal_watch_set(endpoint->front, &endpoint->watch, OPAL_READABLE);
 }
 
-/* UCX's descriptor reports only the events that follow a poll that found no work. */
+/* UCX's descriptor can be armed only after a poll that found no work. */
 static bool arm(opal_endpoint *front) {
     ucx_endpoint *endpoint = front->state;
-    /* No event tells that a hello can be admitted, so the last poll before a sleep tries them all.
-     */
+    /* No event signals that a hello can be admitted, so the last poll before a sleep tries all. */
     bool several_hellos = endpoint->hellos.next != endpoint->hellos.prev;
     endpoint->retry_all_hellos = several_hellos && !endpoint->retry_all_hellos;
     if (endpoint->retry_all_hellos)
@@ -144,8 +146,10 @@ static opal_status start_worker(ucx_endpoint *endpoint) {
     return published != OPAL_OK ? published : start_watching(endpoint);
 }
 
-/* UCX 1.13 can abort if it is destroyed while it answers a peer's connection, so that gets a moment
- * to finish. */
+/*
+ * UCX 1.13 can abort if its worker is destroyed while it answers a peer's connection, so flush
+ * briefly first.
+ */
 static void stop_worker(ucx_endpoint *endpoint) {
     void *flush = endpoint->api->ucp_worker_flush_nbx(endpoint->worker, &(ucp_request_param_t){0});
     opal__ucx_await(endpoint, flush, opal__deadline(OPAL_MILLISECONDS(100)));
@@ -176,8 +180,10 @@ static void close_endpoint(opal_endpoint *front) {
     free(endpoint);
 }
 
-/* The bytes that fit a buffer of a socket which is set up as UCX's `variable` says. The kernel
- * keeps half of a buffer for its overhead. */
+/*
+ * How many bytes fit a socket buffer that is sized as UCX's environment `variable` says. The kernel
+ * keeps half of a buffer for its overhead.
+ */
 static size_t socket_room(int option, const char *variable) {
     const opal__domain sizes = {.type = OPAL__SIZE, .least = "", .most = "1g", .choices = ""};
     const char *setting = getenv(variable);
@@ -257,9 +263,11 @@ static ucs_status_t create_context(ucx_state *state, const char *keepalive_inter
     return status;
 }
 
-/* Whether links can only use UCX's TCP. Its shared memory carries none unless the user turns on its
- * error handling, and its other local transports only help with bulk data. UCX lists them as text,
- * in lines such as "resource 1  :  md 1  dev 1  flags -- tcp/lo". */
+/*
+ * Whether links can use only UCX's TCP. UCX's shared memory carries no link unless the user turns
+ * on its error handling, and its other local transports only help with bulk data. UCX lists its
+ * transports as text, in lines such as "resource 1  :  md 1  dev 1  flags -- tcp/lo".
+ */
 static bool has_only_tcp(const ucx_state *state) {
     if (getenv("UCX_MM_ERROR_HANDLING") || getenv("UCX_POSIX_ERROR_HANDLING") ||
         getenv("UCX_SYSV_ERROR_HANDLING") || getenv("UCX_XPMEM_ERROR_HANDLING"))
@@ -294,12 +302,15 @@ static ucs_status_t start_ucx(ucx_state *state) {
     state->api.ucp_cleanup(state->context);
     state->context = NULL;
     state->keepalive = false;
-    state->no_put_get = "UCX has only TCP"; /* where each link would decline them */
+    state->no_put_get = "UCX has only TCP"; /* check_lanes() would refuse them on every link */
     return create_context(state, "inf");
 }
 
-/* With put and get, UCX gives a link a lane of each shared-memory transport that reports failures.
- * With two, release 1.17 aborts if a peer ends before an ep's first use has been answered. */
+/*
+ * Why put and get must be disabled, or NULL. With them, UCX gives a link one lane for each
+ * shared-memory transport that reports failures. With two such lanes, release 1.17 aborts if a peer
+ * exits before an ep's first use has been answered.
+ */
 static const char *objection_to_put_get(const config *settings) {
     if (!settings->put_get)
         return "transport_ucx_put_get is false";

@@ -66,7 +66,7 @@ opal_status opal__ucx_cannot(const ucx_api *api, ucs_status_t status, const char
 
 /* ---- The wire format; numbers are little-endian ---- */
 
-/* An address is this byte and a UCX worker's address. */
+/* An endpoint's address is this version byte, followed by a UCX worker's address. */
 enum { UCX_WIRE_VERSION = 3 };
 
 /* The ids of the two active messages. A bulk message has a header of kind UCX_BULK. */
@@ -90,10 +90,10 @@ typedef enum ucx_kind {
     UCX_KIND_COUNT
 } ucx_kind;
 
-/* A token tells which link a packet belongs to: the link's slot in 4 bytes, and a secret. */
+/* A token says which link a packet belongs to: the link's slot in 4 bytes, then 10 random bytes. */
 enum { UCX_SLOT_SIZE = 4, UCX_TOKEN_SIZE = 14 };
 
-/* A hello and an answer start with a token, and the number of a set of eps in 4 bytes. */
+/* A hello and an answer start with a token and a 4-byte set number (see ucx_ep_role). */
 enum { UCX_INTRODUCTION_SIZE = UCX_TOKEN_SIZE + 4 };
 
 /* Offsets in a header, after the receiver's token. */
@@ -108,9 +108,12 @@ enum {
 /* A packet advances the stream's position by the length of its body plus this. */
 enum { UCX_PACKET_COST = 64 };
 
-/* UCX drops an active message that it had to split if the sender has ended before it is read. So we
- * split messages ourselves, to fit the 8 KiB segments of UCX's shared memory, RC and DC. Over TCP
- * the end comes after the data, and 16 KiB in fragments would take four times as long. */
+/*
+ * If UCX has to split an active message, and the sender exits before it is read, UCX drops it. So
+ * we split messages ourselves, to fit the 8 KiB segments of UCX's shared memory, RC and DC. Over
+ * TCP we do not: there the close arrives after the data, and 16 KiB in fragments would take four
+ * times as long.
+ */
 enum { UCX_FRAGMENT_MAX = 8064, UCX_MESSAGE_MAX = 1 << 20 };
 
 /* ---- State ---- */
@@ -127,7 +130,7 @@ typedef struct ucx_endpoint {
     size_t window;
     size_t send_room, receive_room; /* the bytes that fit the buffers of a TCP socket here */
     bool keepalive;                 /* see start_ucx() */
-    const char *no_put_get;         /* why UCX was started without them, or NULL */
+    const char *no_put_get;         /* why UCX was started without put and get, or NULL */
     struct ucx_packet *spare;       /* for when memory has run out; or NULL */
     ucp_datatype_t copied;          /* a datatype that UCX can only copy; 0 until it is made */
     struct ucx_link **slots;
@@ -135,7 +138,7 @@ typedef struct ucx_endpoint {
     size_t first_free_slot; /* none below it is free */
     opal__map partners;
     opal__list inbox, hellos; /* of packets; a hello waits here while our own attempt goes first */
-    bool retry_all_hellos;    /* in each `progress`, and not just one of them */
+    bool retry_all_hellos;    /* the next `progress` retries every waiting hello, not just one */
     opal__list deferred;      /* of links with deferred work */
 } ucx_endpoint;
 
@@ -144,13 +147,15 @@ typedef struct ucx_endpoint {
  * third ep, so that it never blocks the other two. The three are a "set": see pairing.c. */
 typedef enum ucx_ep_role { UCX_OUT, UCX_IN, UCX_DATA, UCX_EP_COUNT } ucx_ep_role;
 
-/* A UCX worker that we have had a link to. It is never forgotten, since UCX keeps its own count of
- * the eps for it, and ours must agree with that. */
+/*
+ * A remote UCX worker that we have had a link to. The record is kept until the endpoint closes,
+ * since UCX numbers the eps for that worker and our count must agree with UCX's.
+ */
 typedef struct ucx_partner {
     opal__map_node by_address;
     opal__list links;
     uint32_t sets_made;
-    bool is_lower; /* its address is below ours */
+    bool is_lower; /* our address is the lower of the two */
 } ucx_partner;
 
 /* The transports that UCX has chosen for a link. */
@@ -163,7 +168,7 @@ typedef struct ucx_lanes {
 /* A link's puts and gets; see access.c. */
 typedef struct ucx_accesses {
     opal__list queued;
-    /* Lists of parts. A get's is `moving` from the start, and a put's once it has been flushed. */
+    /* Lists of ucx_part. A get starts in `moving`; a put gets there once it is flushed. */
     opal__list unflushed, flushing, moving, finished;
     size_t part_count;
 } ucx_accesses;
@@ -171,11 +176,12 @@ typedef struct ucx_accesses {
 typedef struct ucx_link {
     ucx_endpoint *endpoint;
     const ucx_api *api;
-    opal_link *front; /* NULL if the link is a spare, has sent a UCX_REFUSAL, or lingers */
+    /* NULL for a spare link (see pairing.c), a refused one, or one that lingers. */
+    opal_link *front;
     ucx_partner *partner;
     opal__list in_partner;
     ucp_ep_h eps[UCX_EP_COUNT];
-    uint32_t set; /* their number */
+    uint32_t set; /* the number of this set of eps */
     unsigned char token[UCX_TOKEN_SIZE], peer_token[UCX_TOKEN_SIZE];
     opal__list deferred;
     bool up;
@@ -186,12 +192,13 @@ typedef struct ucx_link {
     bool ended, sent_close;
     bool rejected;     /* the incoming stream has a gap, so nothing more is delivered */
     bool must_drain;   /* an ep has failed, and UCX may still hold packets from the peer */
-    bool lost_data_ep; /* it has failed, or been closed */
-    bool lost_message; /* UCX has failed to send one */
+    bool lost_data_ep; /* the UCX_DATA ep has failed, or been closed */
+    bool lost_message; /* UCX has failed to send a message */
 
     /* Positions in the outgoing stream. `asked` is the last that asked for a UCX_ACK. */
     uint64_t sent, asked, acked;
-    uint64_t packets_sent, packets_asked, packets_acked; /* the same as counts, less the hello */
+    /* The same in packets, without the hello. */
+    uint64_t packets_sent, packets_asked, packets_acked;
     uint64_t window;      /* a send is complete only while `sent - acked` is at most this */
     int64_t last_sent_at; /* when UCX last finished sending a message */
     size_t unsent;        /* packets that UCX still holds */
@@ -207,7 +214,7 @@ typedef struct ucx_link {
     /* Lists of ucx_transfer. A fetch is `queued` until there is room for it in `fetches`, and
      * `progress` completes those in `finished`. */
     opal__list sends, queued, fetches, finished;
-    size_t fetch_count; /* those that were asked for and are not completed yet */
+    size_t fetch_count; /* fetches that were requested and are not complete yet */
 
     opal__list mappings;
     ucx_accesses accesses;
@@ -219,7 +226,7 @@ typedef struct ucx_link {
 
 typedef struct ucx_packet {
     opal__list node;
-    ucx_link *link; /* only of one that is being sent */
+    ucx_link *link; /* set only in an outgoing packet */
     size_t length;
     unsigned char header[UCX_HEADER_SIZE];
     unsigned char body[];
@@ -234,12 +241,12 @@ typedef struct ucx_mapping {
 
 /* ---- lanes.c ---- */
 
-/* Fills in the link's `lanes`. It fails if a peer's end would not be noticed over them. */
+/* Fills in the link's `lanes`. Fails if the peer's exit could not be detected over them. */
 opal_status opal__ucx_read_lanes(ucx_link *link);
 
 /* ---- link.c: links as UCX sees them ---- */
 
-/* Makes a link to a UCX address of ours, on the next set of eps. */
+/* Creates a link to a peer's endpoint address, on the next set of eps. */
 opal_status opal__ucx_link_create(ucx_endpoint *endpoint, const unsigned char *address,
                                   size_t length, ucx_link **made);
 
@@ -255,7 +262,7 @@ bool opal__ucx_close_eps(ucx_link *link);
 /* Closes the eps, and frees the link. */
 void opal__ucx_link_destroy(ucx_link *link);
 
-/* The link whose token a header shows, or NULL. */
+/* The link whose token is in the header, or NULL. */
 ucx_link *opal__ucx_link_of(const ucx_endpoint *endpoint, const unsigned char *header);
 
 /* Schedules the link's deferred work for the next `progress`. */
@@ -270,11 +277,11 @@ void opal__ucx_write_header(const ucx_link *link, unsigned char *header, ucx_kin
 /* Sends a copy of a packet. If that fails, so does the link. */
 void opal__ucx_post(ucx_link *link, ucx_kind kind, uint64_t value, const void *body, size_t length);
 
-/* The same for a body that is a part of a message, which may lie in pieces. */
+/* Like opal__ucx_post(), where the body is a range of a message that may be in pieces. */
 void opal__ucx_post_part(ucx_link *link, ucx_kind kind, uint64_t value, opal_transfer *message,
                          size_t offset, size_t length);
 
-/* Makes the endpoint's spare packet unless it is there. */
+/* Allocates the endpoint's spare packet if it has none. Returns false if there is no memory. */
 bool opal__ucx_keep_spare(ucx_endpoint *endpoint);
 
 /* UCX's handler for UCX_PACKET_ID; `arg` is the endpoint. */
@@ -288,7 +295,7 @@ opal_status opal__ucx_partner(ucx_endpoint *endpoint, const unsigned char *addre
                               ucx_partner **found);
 void opal__ucx_partners_free(ucx_endpoint *endpoint);
 
-/* A link for a hello that names this set. It is on another if that set is not free. */
+/* Returns a link for a hello that names `set`. If that set is in use, the link gets a new one. */
 opal_status opal__ucx_link_accept(ucx_endpoint *endpoint, const unsigned char *address,
                                   size_t length, uint32_t set, ucx_link **link);
 
@@ -308,13 +315,13 @@ bool opal__ucx_settled(opal_link *front);
 /* Handles the inbox and runs the deferred work. Returns whether there was any. */
 bool opal__ucx_dispatch(ucx_endpoint *endpoint);
 
-/* ---- copy.c: copying a message that may lie in pieces ---- */
+/* ---- copy.c: copying a message that may be in pieces ---- */
 
 void opal__ucx_gather(void *to, opal_transfer *from, size_t offset, size_t length);
 
 /* The "buffer" of the datatype `copied`: the first `length` bytes of a message. */
 typedef struct ucx_copied {
-    /* NULL once it is taken back: UCX then sends zeros, and stores nothing. */
+    /* NULL once the host has its buffer back: UCX then sends zeros, and stores nothing. */
     opal_transfer *message;
     size_t length;
     bool is_sending; /* UCX has read some of it */
@@ -330,7 +337,10 @@ void opal__ucx_on_fetch(ucx_link *link, uint64_t id, uint64_t length);
 void opal__ucx_on_sent(ucx_link *link, uint64_t id);
 void opal__ucx_finish_transfers(ucx_link *link);
 
-/* Whether a disconnected link has to keep its eps for now; if so, it gives up its buffers. */
+/*
+ * Whether a disconnected link must keep its eps open until UCX finishes a send. If so, the link
+ * stops using the host's buffers.
+ */
 bool opal__ucx_lingers(ucx_link *link);
 
 /* UCX's handler for UCX_BULK_ID; `arg` is the endpoint. */
