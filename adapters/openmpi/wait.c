@@ -119,7 +119,7 @@ typedef struct watch {
     idleness idle;
 } watch;
 
-static bool has_news(void *arg) {
+static bool should_wake(void *arg) {
     watch *seen = arg;
     seen->complete = seen->request && seen->request->status != OPAL_PENDING;
     if (seen->complete || seen->completions == pml_events.completions)
@@ -154,7 +154,7 @@ PML_INLINE bool wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool
         seen->is_over = ompi_mpi_thread_multiple && !sliced ? is_over : NULL;
         seen->arg = arg;
         int64_t slice = sliced ? next_slice(&seen->idle, now()) : SLICE_MOST;
-        if (opal_worker_wait(pml_worker, has_news, seen, slice) == OPAL_OK) {
+        if (opal_worker_wait(pml_worker, should_wake, seen, slice) == OPAL_OK) {
             seen->idle = (idleness){0};
         } else if (slice == SLICE_MOST) {
             run_open_mpi(&seen->idle); /* for layers that we do not know of */
@@ -164,7 +164,7 @@ PML_INLINE bool wait_until(watch *seen, bool (*is_over)(void *), void *arg, bool
 }
 
 static bool peek(void *seen) {
-    has_news(seen);
+    should_wake(seen);
     return true;
 }
 
@@ -179,7 +179,7 @@ static bool was_complete(void *seen) {
 }
 
 /* Whether it is certain that no completion will give the rest of Open MPI work to do. */
-static bool others_rest(void) {
+static bool other_layers_idle(void) {
     opal_snapshot *snapshot;
     if (ompi_mpi_thread_multiple || ompi_comm_request_progress_active || has_windows() ||
         pml_events.progress_due || opal_worker_snapshot(pml_worker, &snapshot))
@@ -201,7 +201,7 @@ static __attribute__((noinline)) void wait_by_name(watch *seen, opal_request *re
         return;
     seen->checked = true;
     seen->checked_at = pml_events.completions;
-    if (!others_rest())
+    if (!other_layers_idle())
         return;
     while (opal_request_wait(request, SLICE_MOST) == LIBOPAL_ERR_TIMEOUT &&
            seen->checked_at == pml_events.completions)

@@ -221,7 +221,7 @@ bool opal__tcp_write(tcp_link *link) {
 /* The congestion window counts packets, ten at first, and the peer's kernel delays its
  * acknowledgement of short ones by up to 40 ms. It acknowledges two full packets at once, so two
  * frames of padding keep a burst of short blocking sends going. */
-static void draw_acknowledgement(tcp_link *link, tcp_send_state state) {
+static void force_acknowledgement(tcp_link *link, tcp_send_state state) {
     if (state.in_flight + FEW_PACKETS < state.congestion_window ||
         state.in_flight + 2 > state.congestion_window || state.in_flight < FEW_PACKETS ||
         link->unpadded_writes < state.congestion_window / 2)
@@ -257,7 +257,7 @@ bool opal__tcp_messages_left(tcp_link *link) {
         link->sent = in_socket(link) - (int64_t)state.unsent;
         if (state.unsent == 0) {
             predict_writes(link, state);
-            draw_acknowledgement(link, state);
+            force_acknowledgement(link, state);
         }
     }
     return tcp_messages_left(link);

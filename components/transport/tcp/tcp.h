@@ -149,8 +149,8 @@ struct tcp_endpoint {
     opal__list ungreeted;  /* incoming connections with no greeting yet, oldest first */
     /* Incoming connections that have begun TLS with the right secret; see listen.c. */
     opal__list claimed;
-    opal__list unacked;    /* links with bytes that the peer's kernel may not have acknowledged */
-    int64_t check_at;      /* when those are next checked */
+    opal__list unacked; /* links with bytes that the peer's kernel may not have acknowledged */
+    int64_t check_at;   /* when those are next checked */
     unsigned ungreeted_count, claimed_count;
 
     opal__list started; /* links that are up or broken */
@@ -191,12 +191,11 @@ typedef struct tcp_link {
     unsigned long_streak; /* the long messages that have arrived in a row, with none sent between */
     bool expects_data;    /* no message has arrived since the last fetch or WIRE_DATA frame */
     bool owes_report;     /* the peer may be waiting for a report of `received` */
-    int64_t received,
-        reported;           /* bytes read from the socket; how many were reported to the peer */
-    bool in_transfer;       /* a WIRE_DATA frame has begun, and its trailer has not come */
-    size_t in_data;         /* the bytes of it that are still to come */
-    opal__list fetching;    /* transfers that the peer was asked for, in order */
-    opal__list unrequested; /* transfers whose WIRE_FETCH does not fit the output buffer yet */
+    int64_t received, reported; /* bytes read from the socket; how many were reported to the peer */
+    bool in_transfer;           /* a WIRE_DATA frame has begun, and its trailer has not come */
+    size_t in_data;             /* the bytes of it that are still to come */
+    opal__list fetching;        /* transfers that the peer was asked for, in order */
+    opal__list unrequested;     /* transfers whose WIRE_FETCH does not fit the output buffer yet */
 
     /* Output goes in this order: `records`, `out_ahead` bytes of `out`, `out_data` bytes of the
      * first transfer in `serving`, the rest of `out`. */

@@ -155,7 +155,7 @@ typedef struct ucx_partner {
     opal__map_node by_address;
     opal__list links;
     uint32_t sets_made;
-    bool is_lower; /* our address is the lower of the two */
+    bool is_lower; /* its address is lower than ours */
 } ucx_partner;
 
 /* The transports that UCX has chosen for a link. */
