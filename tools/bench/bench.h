@@ -8,15 +8,15 @@
 #include <stdlib.h>
 #include <time.h>
 
-/* Fixed before a suite starts. */
+/* Set before a suite starts, and constant afterwards. */
 typedef struct bench_job {
     bool parsable;
     int scale;
     opal_worker *worker;
     int rank; /* -1 until the job is joined */
     int size;
-    int peer;       /* the next rank round the ring */
-    double joining; /* the seconds that it took */
+    int peer;       /* the next rank in the ring */
+    double joining; /* the seconds that joining the job took */
 } bench_job;
 
 extern bench_job bench;
@@ -28,10 +28,10 @@ void bench_ops(void);
 
 /* ---- report.c ---- */
 
-/* Every rank runs it, and rank 0's result counts: the seconds that one operation took. */
+/* A workload returns the seconds per operation. Every rank runs it, and rank 0's result counts. */
 typedef double bench_workload(size_t bytes, int count);
 
-/* Links the ranks, and names their transport above the table. */
+/* Connects the ranks, and prints the name of their transport above the table. */
 void bench_report_heading(void);
 
 /* Prints the median time of several runs, as NAME_BYTES_ns or under its title. */
@@ -61,7 +61,7 @@ static inline double now(void) {
     return seconds(CLOCK_MONOTONIC);
 }
 
-/* Gives whole pages. The caller frees them. */
+/* Allocates page-aligned memory, which the caller frees. */
 static inline void *allocate(size_t bytes) {
     void *buffer = aligned_alloc(4096, bytes);
     check(buffer ? OPAL_OK : OPAL_FAIL_MEMORY());

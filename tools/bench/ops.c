@@ -1,6 +1,8 @@
-/* Active messages, one-sided calls and allreduce between two ranks. `make bench` sets each workload
- * beside a test of ucx_perftest, or beside bench/mpi_bench.c, so keep it the same as that one:
- * docs/reference/jobs.md lists what they do. Each checks its result after the clock has stopped. */
+/*
+ * Active messages, one-sided calls and allreduce between two ranks. `make bench` compares each
+ * workload with a test of ucx_perftest or of bench/mpi_bench.c, so the two must do the same work;
+ * docs/reference/opal_bench.md describes them. Each checks its result after the clock has stopped.
+ */
 #include "tools/bench/bench.h"
 
 #include <inttypes.h>
@@ -39,7 +41,7 @@ typedef struct window {
     opal_request requests[STREAM_WINDOW]; /* an unused one is zeros, and so OPAL_OK */
 } window;
 
-/* Gives the oldest request, and moves messages only if that has not completed yet. */
+/* Returns the oldest request for reuse, after waiting for it if it is not complete. */
 static opal_request *window_take(window *self) {
     opal_request *oldest = &self->requests[self->next];
     self->next = self->next + 1 < self->size ? self->next + 1 : 0;
@@ -66,7 +68,7 @@ static opal_status on_counted(void *arg, const opal_am_message *message) {
     return OPAL_OK;
 }
 
-/* A sender's handlers run in order, so this one runs after all that it tells of. */
+/* Checks the count of messages. A sender's handlers run in order, so all of them have run. */
 static opal_status on_tally(void *arg, const opal_am_message *message) {
     (void)arg;
     verify("the number of messages handled", handled, *(const uint64_t *)message->body);
@@ -100,7 +102,9 @@ static void verify_messages(void) {
     tallied = false;
 }
 
-/* Seconds one way, as ucp_am_lat. The answer is sent by the loop, and not by the handler. */
+/*
+ * The one-way latency, like ucx_perftest's ucp_am_lat. The loop sends the reply, not the handler.
+ */
 static double am_latency(size_t bytes, int rounds) {
     window sends = {.size = 1};
     double start = now();
@@ -118,7 +122,7 @@ static double am_latency(size_t bytes, int rounds) {
     return time / rounds / 2;
 }
 
-/* Seconds a message, as ucp_am_bw, until the receiver has handled the last. */
+/* Seconds per message, like ucp_am_bw, until the receiver has handled the last. */
 static double am_stream(size_t bytes, int count) {
     window sends = {.size = STREAM_WINDOW};
     double start = now();
@@ -139,7 +143,7 @@ static double am_stream(size_t bytes, int count) {
 
 /* ---- One-sided calls ---- */
 
-/* Serves the peer's accesses, where the region is not mapped. */
+/* Serves the peer's accesses, for transports that cannot map the region. */
 static void poll_worker(void) {
     opal_status status = opal_worker_progress(bench.worker, 0);
     if (status != OPAL_ERR_TIMEOUT)
@@ -159,7 +163,9 @@ static void await_word(size_t index, uint64_t value) {
     }
 }
 
-/* The owner's part in a stream of `count` accesses, of which the last leaves `value` in a word. */
+/*
+ * The target's side of a stream of `count` accesses, the last of which stores `value` at `index`.
+ */
 static void serve_stream(int count, size_t index, uint64_t value) {
     for (int i = 0; i < count; i++) {
         poll_worker();
@@ -180,7 +186,7 @@ static void put_marked(opal_request *request, size_t bytes, uint64_t mark) {
     check(opal_put(remote, 0, source, bytes, 0, request));
 }
 
-/* Seconds one way, as ucp_put_lat. Each rank watches its own region for the round's number. */
+/* The one-way latency, like ucp_put_lat. Each rank polls its own region for the round's number. */
 static double put_latency(size_t bytes, int rounds) {
     size_t last = bytes / sizeof *source - 1;
     window puts = {.size = 1};
@@ -201,7 +207,7 @@ static double put_latency(size_t bytes, int rounds) {
     return time / rounds / 2;
 }
 
-/* Seconds a call, as ucp_fadd: one at a time, on a word of the peer's. */
+/* Seconds per call, like ucp_fadd: one at a time, on a word of the peer's. */
 static double fetch_add(size_t bytes, int count) {
     window adds = {.size = 1};
     uint64_t before = 0;
@@ -221,7 +227,7 @@ static double fetch_add(size_t bytes, int count) {
     return time / count;
 }
 
-/* Seconds a put, as ucp_put_bw: from one buffer that does not change, to one that is not read. */
+/* Seconds per put, like ucp_put_bw: from a buffer that does not change to one that is not read. */
 static double put_stream(size_t bytes, int count) {
     size_t words = bytes / sizeof *source;
     window puts = {.size = STREAM_WINDOW};
@@ -251,7 +257,7 @@ static double put_stream(size_t bytes, int count) {
 
 static double *addends, *sums; /* MAX_BYTES each */
 
-/* Seconds a sum of doubles, from one buffer that does not change into another. */
+/* Seconds per sum of doubles, from a buffer that does not change into another. */
 static double allreduce(size_t bytes, int rounds) {
     const opal_reduction sum = {.op = OPAL_REDUCE_SUM, .type = OPAL_TYPE_DOUBLE};
     size_t count = bytes / sizeof *sums;

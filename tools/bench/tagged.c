@@ -17,7 +17,10 @@ static opal_envelope tagged(int tag) {
 
 typedef opal_status send_fn(opal_worker *, opal_envelope, const void *, size_t);
 
-/* Seconds one way. Each side returns the buffer it received, so the bytes are freshly written. */
+/*
+ * The one-way latency. Each side sends back the buffer it received, so the bytes are freshly
+ * written.
+ */
 static double echo(send_fn *send, size_t bytes, int rounds) {
     double start = now();
     for (int i = 0; i < rounds; i++) {
@@ -38,7 +41,7 @@ static double bsend_latency(size_t bytes, int rounds) {
     return echo(opal_bsend, bytes, rounds);
 }
 
-/* Seconds a message, WINDOW in flight. */
+/* Seconds per message, with WINDOW in flight. */
 static double stream(size_t bytes, int rounds) {
     opal_request requests[WINDOW];
     double start = now();
@@ -54,7 +57,7 @@ static double stream(size_t bytes, int rounds) {
     return (now() - start) / rounds / WINDOW;
 }
 
-/* Seconds a receive, with `depth` unexpected messages taken in reverse order. */
+/* Seconds per receive, with `depth` unexpected messages taken in reverse order. */
 static double deep_match(size_t bytes, int depth) {
     if (bench.rank == 1) {
         for (int tag = 0; tag < depth; tag++)
@@ -69,7 +72,7 @@ static double deep_match(size_t bytes, int depth) {
     return (now() - start) / depth;
 }
 
-/* Seconds a hop, for a token that goes round all ranks. */
+/* Seconds per hop, for a token that goes round all ranks. */
 static double ring(size_t bytes, int laps) {
     opal_envelope previous = {.peer = (bench.rank + bench.size - 1) % bench.size};
     double start = now();

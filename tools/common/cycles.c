@@ -1,8 +1,11 @@
 /* The cycles among the deadlocked workers. */
 #include "tools/common/reporter.h"
 
-/* A hub steps to the worker that makes the cycle tell most. That is one that names its peer, and
- * best outside a collective call, since those inside have done their part. */
+/*
+ * Ranks the workers that a hub could step to, so that the reported cycle is the most informative.
+ * The best waits for a specific peer outside a collective call, since those inside one have done
+ * their part.
+ */
 static int interest_of(const wait_node *node) {
     if (is_wildcard(node->edges))
         return 0;
@@ -29,8 +32,11 @@ static void enlist(reporter *self, const wait_node *node, const wait_node *end) 
     *first = node;
 }
 
-/* Each deadlocked node has a step, so a walk ends in a new cycle or where an earlier one has been.
- * A job's list gets its cycles, each in reverse, and the nodes that lead to them. */
+/*
+ * Follows one edge, its "step", from each deadlocked node. Every such walk ends in a new cycle or
+ * joins an earlier walk. Each job's list receives its cycles, each in reverse order, and the nodes
+ * that lead to them.
+ */
 void reporter_find_cycles(reporter *self) {
     for (size_t i = 0; i < self->graph->count; i++) {
         const wait_node *start = self->graph->nodes[i], *at = start;
@@ -61,7 +67,7 @@ static void reverse_items(reporter *self, size_t count) {
 void reporter_deadlock(reporter *self, deadlock level) {
     size_t count = 0, behind = 0, cycles = 0;
     const wait_node *first = self->deadlocked[self->job - self->graph->jobs];
-    bool named = false; /* some cycle has more than a wildcard */
+    bool named = false; /* some cycle has a wait for a specific peer */
     for (const wait_node *node = first; node; node = note_of(self, node)->next) {
         const note *noted = note_of(self, node);
         named |= noted->end->deadlock == level && noted->step->request && !is_wildcard(noted->step);

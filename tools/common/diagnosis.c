@@ -3,20 +3,23 @@
 #include "opal/util/text.h"
 #include "tools/common/reporter.h"
 
-/* The waits of a worker that are compared with its unmatched messages. */
+/* How many of a worker's waits are compared with its unmatched messages. */
 enum { EDGES_MATCHED = 32 };
 
-/* Adds a node to a set that `self->mark` stands for. */
+/* Adds a node to a set unless it is a member. Members carry the current `self->mark`. */
 static void add_once(reporter *self, const wait_node **set, size_t *count, const wait_node *node) {
     if (note_of(self, node)->mark != self->mark)
         set[(*count)++] = node;
     note_of(self, node)->mark = self->mark;
 }
 
-/* ---- Messages that nothing takes ---- */
+/* ---- Unmatched messages ---- */
 
-/* How near a message comes to a receive that it does not match: 0 if it was not meant for it. One
- * from another peer is common in a healthy run, so it counts only in a cycle. */
+/*
+ * Scores how nearly an unmatched message fits a receive; 0 means that it was not meant for that
+ * receive. A message from another peer is common in a healthy run, so it counts only in a deadlock
+ * cycle.
+ */
 static int nearness(const wait_job *job, const opal_pending *request, const opal_pending *message,
                     bool on_cycle) {
     opal_envelope wanted = request->envelope, got = message->envelope;
@@ -49,7 +52,10 @@ static item find_mismatch(const reporter *self, const wait_node *node) {
     return best;
 }
 
-/* A sender's later active messages only wait behind its first. */
+/*
+ * Finds an active message with no handler. Only the first is reported, since a sender's later ones
+ * merely queue behind it.
+ */
 static item find_unhandled(const reporter *self, const wait_node *node) {
     (void)self;
     bool quiet = node->edge_count > 0 || node->activity == ACTIVITY_IDLE;
@@ -117,7 +123,7 @@ static bool is_in(const wait_node *node, const opal_pending *call) {
     return own && reporter_same_subject(node->job, own, call);
 }
 
-/* The others may well be in the call. */
+/* Whether it is known where the worker is. If not, it may well be in the collective call. */
 static bool is_placed(const wait_node *node) {
     return node->activity <= ACTIVITY_LISTENING || node->activity == ACTIVITY_BLOCKED;
 }
@@ -133,8 +139,10 @@ static phrase whereabouts(const reporter *self, const wait_node *node) {
                                      .text);
 }
 
-/* Names those in the call, and those outside it for which they wait. Only on MPI_COMM_WORLD is it
- * known whom a wildcard waits for: Open MPI's barrier for a few ranks has one. */
+/*
+ * Names the ranks in the call, and the ranks outside it for which they wait. Open MPI's barrier for
+ * a few ranks uses a wildcard receive, whose possible senders are known only on MPI_COMM_WORLD.
+ */
 static void report_collective(reporter *self, const opal_pending *call) {
     const wait_job *job = self->job;
     size_t inside = 0, outside = 0;
@@ -171,7 +179,10 @@ static void report_collective(reporter *self, const opal_pending *call) {
                                    absent.text, where.text));
 }
 
-/* Takes the call that most ranks are in, if a majority of those in calls are: else any. */
+/*
+ * Reports the call that a majority of the ranks in collective calls are in. With no majority, it
+ * reports any one.
+ */
 static void report_collectives(reporter *self) {
     const opal_pending *leader = NULL;
     size_t lead = 0;
@@ -188,9 +199,12 @@ static void report_collectives(reporter *self) {
 
 /* ---- The workers for which others wait ---- */
 
-/* A wildcard counts only for a worker with no other wait, and only towards workers that hold it up
- * by making no call. Else it would blame each rank that has nothing to say to a server. Idle ones
- * count once no other is left that could send. */
+/*
+ * Whether a wait passes along the edge to a worker whose activity is `cause`. A wildcard counts
+ * only if the waiter has no other wait, and only towards workers that are stopped or computing.
+ * Otherwise it would blame every client that has nothing to send to a server. Idle workers count
+ * too once the whole job is waiting or idle.
+ */
 static bool passes_blame(const wait_edge *edge, activity cause) {
     if (edge->from->deadlock)
         return false;
@@ -217,8 +231,10 @@ static void find_causes(reporter *self, activity cause) {
     }
 }
 
-/* Adds the workers of that activity for which a node itself waits to `self->others`, and returns
- * the first edge to one. A hub's are added only once. */
+/*
+ * Adds to `self->others` the workers with activity `cause` for which the node waits. Returns the
+ * first edge that leads directly to one, or NULL. A hub's workers are added only once.
+ */
 static const wait_edge *add_causes(reporter *self, const wait_node *node, activity cause,
                                    size_t *count) {
     const wait_edge *direct = NULL;
@@ -264,7 +280,10 @@ static void report_cause(reporter *self, activity cause) {
 
 /* ---- Jobs ---- */
 
-/* Those that wait for them in a join have no request to show for it. */
+/*
+ * Describes the job's missing ranks. Ranks that wait for them in a join have no pending request
+ * that would show it.
+ */
 static phrase absentees(const wait_job *job) {
     if (!job->numbered || !job->one_host || job->count >= (size_t)job->ranks)
         return (phrase){""};

@@ -1,5 +1,8 @@
-/* Why the workers of a survey wait, in a few sentences for each job. It takes time nearly linear in
- * the size of the replies, and neither reads a clock nor asks the system. */
+/*
+ * Explains why the workers of a survey (see survey.h) are waiting, in a few sentences for each job.
+ * This takes time nearly linear in the size of the replies, and makes no system calls but to
+ * allocate.
+ */
 #ifndef OPAL_TOOLS_COMMON_DIAGNOSIS_H
 #define OPAL_TOOLS_COMMON_DIAGNOSIS_H
 
@@ -14,14 +17,14 @@ typedef struct finding {
     const char *text;
     const char *details[FINDING_DETAILS_MOST];
     size_t detail_count;
-    /* Whom it is about: those in the cycles, those with the messages, or those waited for. */
+    /* The workers concerned: those in a cycle, those with unmatched messages, or those awaited. */
     const wait_node **workers;
     size_t worker_count;
 } finding;
 
 typedef struct diagnosis {
     wait_graph graph;
-    finding **findings;     /* a list for each of the graph's jobs; the gravest come first */
+    finding **findings;     /* a list for each of the graph's jobs, most serious first */
     const char **summaries; /* for each job, what its workers are doing */
 } diagnosis;
 

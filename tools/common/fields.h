@@ -16,8 +16,11 @@ typedef struct info_group {
     unsigned items;
 } info_group;
 
-/* json.c, or json_absent.c in a build without Jansson. Those that give a bool give false when
- * memory has run out. `key` is NULL in a list. A literal is a number or a boolean. */
+/*
+ * Implemented by json.c, or by json_absent.c in a build without Jansson. The functions that return
+ * a bool return false when memory has run out. `key` is NULL in a list. A literal is a number or a
+ * boolean.
+ */
 extern const bool info_json_built;
 opal_status info_json_create(info_group *root);
 bool info_json_open(const info_group *parent, const char *key, info_group *child);

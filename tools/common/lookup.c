@@ -57,7 +57,7 @@ bool lookup_is_named(const opal_param_info *param, opal__span name) {
            opal__list_index(param->deprecated, name) >= 0;
 }
 
-/* No synonym displaces a name. */
+/* A parameter's real name takes precedence over another parameter's synonym. */
 static void search(lookup_found *found, lookup_found each, opal__span name) {
     for (; each.param; each.param = each.param->next)
         if (opal__span_is(opal__span_of(each.param->name), name) ||

@@ -1,4 +1,4 @@
-/* What the names on a tool's command line stand for: programs, and parameters. */
+/* Resolving the names of programs and parameters on a tool's command line. */
 #ifndef OPAL_TOOLS_COMMON_LOOKUP_H
 #define OPAL_TOOLS_COMMON_LOOKUP_H
 
@@ -6,14 +6,13 @@
 
 #include <opal/describe.h>
 
-/* That of a program with no prefix of its own. */
+/* The environment prefix of a program that declares none of its own. */
 #define LOOKUP_PREFIX "OPAL_MCA_"
 
-/* The file that a command's name stands for, by the PATH if it has no slash. `mode` is for
- * access(). */
+/* Finds a command's file, in the PATH if the name has no slash. `mode` is for access(). */
 bool lookup_program(const char *name, int mode, char path[OPAL_LINE_MAX]);
 
-/* opal_context_describe() of a context that logs nothing and lasts only for this call. */
+/* Calls opal_context_describe() on a temporary context that logs nothing. */
 opal_status lookup_describe(opal_context_options options, const char *framework,
                             opal_description **description);
 
@@ -23,15 +22,17 @@ typedef struct lookup_found {
     const opal_param_info *param;         /* NULL if there is none */
 } lookup_found;
 
-/* Both take a parameter's name, synonyms and deprecated names, in any letter case. */
+/* Both accept a parameter's name, synonyms and deprecated names, in any letter case. */
 bool lookup_is_named(const opal_param_info *param, opal__span name);
 lookup_found lookup_param(const opal_description *all, opal__span name);
 
 /* The name without its blanks and a leading environment prefix, the program's or libopal's. */
 opal__span lookup_bare_name(const opal_description *all, const char *name);
 
-/* An argument up to where a value may follow the name in it, as in NAME=VALUE. A message repeats no
- * more than this, since the value may be a secret. */
+/*
+ * The NAME of an argument such as NAME=VALUE. Messages repeat only this part, since the value may
+ * be a secret.
+ */
 opal__span lookup_name_part(const char *argument);
 
 /* Whether an argument is a name and no more. */

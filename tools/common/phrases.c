@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-/* The ranges or workers that a list names. */
+/* The most ranges or workers that a list names. */
 enum { ITEMS_MOST = 5 };
 
 phrase phrase_of(const char *format, ...) {
@@ -19,7 +19,7 @@ phrase phrase_of(const char *format, ...) {
 
 /* ---- Workers ---- */
 
-/* A job none of whose workers has answered has not told its size. */
+/* If no worker has answered, the job's size is unknown, so assume that it has ranks. */
 bool phrase_has_ranks(const wait_job *job) {
     return job->numbered && (job->ranks > 0 || !job->members->worker->reply);
 }
@@ -31,7 +31,7 @@ static const char *noun(const wait_job *job) {
 phrase phrase_peer(const wait_job *job, int peer) {
     if (peer == OPAL_NULL_PEER)
         return phrase_of("the group's earlier calls");
-    if (peer > OPAL_PEER_MAX) /* the worker's own number for one that it has connected with */
+    if (peer > OPAL_PEER_MAX) /* a local id for a peer connected at run time */
         return phrase_of("peer %d", peer);
     return peer < 0 ? phrase_of("any %s", noun(job)) : phrase_of("%s %d", noun(job), peer);
 }

@@ -1,4 +1,4 @@
-/* Words for workers and their requests. An MPI job's are in MPI's terms. */
+/* Phrases that describe workers and their requests, in MPI's terms for an MPI job. */
 #ifndef OPAL_TOOLS_COMMON_PHRASES_H
 #define OPAL_TOOLS_COMMON_PHRASES_H
 
@@ -14,8 +14,10 @@ phrase phrase_of(const char *format, ...) OPAL_PRINTF(1, 2);
 /* Whether its workers are called ranks. */
 bool phrase_has_ranks(const wait_job *job);
 
-/* "rank 3" to a reader of `job`. Where that would not tell which it is "process 4711", or "worker 3
- * of process 4711" if the process has several. */
+/*
+ * Names a worker in a report on `job`: "rank 3", or if that would be ambiguous "process 4711", or
+ * "worker 3 of process 4711" if the process has several.
+ */
 phrase phrase_worker(const wait_job *job, const wait_node *node);
 
 /* "rank 3", "any rank" or "worker 3", for a peer id of one of the job's workers. */
@@ -30,7 +32,7 @@ const char *phrase_activity(const wait_job *job, activity doing, size_t count);
 
 const char *phrase_operation(opal_operation operation);
 
-/* Of a request or an unmatched message. */
+/* These two accept a request or an unmatched message. */
 bool phrase_is_tagged(const opal_pending *request);
 bool phrase_is_collective(const wait_job *job, const opal_pending *request);
 

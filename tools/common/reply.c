@@ -1,5 +1,7 @@
-/* A worker's reply. Once it is taken, its numbers are in range and its texts are safe to show,
- * except those of its counters. */
+/*
+ * Validating a worker's reply. Once it is accepted, its numbers are in range and its strings are
+ * safe to print, except those of its counters.
+ */
 #include "tools/common/survey.h"
 
 #include "opal/util/clock.h"
@@ -47,7 +49,7 @@ static int by_peer(const void *left, const void *right) {
     return ((const opal_peer_summary *)left)->peer - ((const opal_peer_summary *)right)->peer;
 }
 
-/* Points the snapshot at the arrays behind it, and validates those. */
+/* Points the snapshot at the arrays that follow it, and validates them. */
 static bool unpack(opal__top_reply *reply) {
     opal_pending *pending = (opal_pending *)(reply + 1);
     opal_peer_summary *peers = (opal_peer_summary *)(pending + reply->requests + reply->unmatched);

@@ -27,9 +27,9 @@ phrase reporter_list(const reporter *self, const wait_node **nodes, size_t count
     return phrase_workers(self->job, nodes, count);
 }
 
-/* ---- Folding the waits of many into one sentence ---- */
+/* ---- Grouping many waits into one sentence ---- */
 
-/* How the peers of items go together. */
+/* How the peers of a group of items are related. */
 typedef enum pattern { SAME_PEER, SAME_OFFSET, ANY_PEERS } pattern;
 
 static int peer_of(const item *it) {
@@ -82,7 +82,7 @@ fold reporter_fold(reporter *self, size_t *count, bool alone) {
     for (pattern how = SAME_PEER; how <= ANY_PEERS && !alone; how++) {
         for (size_t i = 0; i < *count; i++)
             sizes[how] += goes_with(&taken.first, &self->items[i], how);
-        /* The last pattern tells least, so it has to be much better. */
+        /* ANY_PEERS is the least informative, so it must cover more than twice as many items. */
         if (sizes[how] > (how == ANY_PEERS ? 2 : 1) * sizes[best])
             best = how;
     }

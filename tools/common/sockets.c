@@ -87,7 +87,10 @@ static opal_status read_table(survey *all) {
     return status;
 }
 
-/* Of the entries for one socket, the one with a history comes first, and then the listener's. */
+/*
+ * Among the entries for one socket, that of an earlier survey_ask() sorts first, and then the
+ * listener's.
+ */
 static int by_name(const void *left, const void *right) {
     const surveyed *a = left, *b = right;
     int order = strcmp(a->name, b->name);

@@ -1,4 +1,4 @@
-/* Asking all workers at once, with however few descriptors there are. */
+/* Asking all workers in parallel, even when descriptors are scarce. */
 #include "tools/common/survey.h"
 
 #include "opal/util/clock.h"
@@ -14,7 +14,7 @@
 /* How often a full queue is tried again, and the time between a worker's two answers. */
 enum { RETRY_MS = 10 };
 
-/* A worker that closes this many connections without a word is not just ending. */
+/* A worker that closes this many connections without replying counts as damaged, not exiting. */
 enum { TRIES_MOST = 3 };
 
 /* One call of survey_ask(). */
@@ -49,7 +49,7 @@ static void remove_gone(survey *all) {
     all->count = kept;
 }
 
-/* The process in a socket's name may be one of another PID namespace. */
+/* The process id in a socket's name may belong to another PID namespace, so it is verified. */
 static bool is_selected(const survey *all, const surveyed *worker) {
     for (size_t i = 0; i < all->process_count; i++)
         if (opal__process_descends(worker->process, all->processes[i]) &&
@@ -72,7 +72,7 @@ static void select_jobs(survey *all) {
     }
 }
 
-/* Only their links tie together the workers that have no name. Those come first. */
+/* Selects a reply's unnamed peers, since only links relate unnamed workers. They sort first. */
 static void select_peers(survey *all, const opal__top_reply *reply) {
     for (surveyed *other = all->workers; other < all->workers + all->count && !*other->name;
          other++)
@@ -101,7 +101,7 @@ static bool is_ours(surveyed *worker) {
 }
 
 /* Fails only if no descriptor is left. */
-static opal_status call(surveyed *worker) {
+static opal_status connect_worker(surveyed *worker) {
     worker->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (worker->fd < 0)
         return OPAL_FAIL_ERRNO("cannot make a socket to reach a worker");
@@ -119,8 +119,8 @@ static opal_status call(surveyed *worker) {
     return OPAL_OK;
 }
 
-/* Reads what has come, and hangs up. */
-static opal_status hear(inquiry *asking, surveyed *worker) {
+/* Reads the reply, and closes the connection. */
+static opal_status read_reply(inquiry *asking, surveyed *worker) {
     size_t length = 0;
     for (ssize_t got = 1; got > 0 && length <= SURVEY_REPLY_MOST;
          length += got > 0 ? (size_t)got : 0)
@@ -133,8 +133,10 @@ static opal_status hear(inquiry *asking, surveyed *worker) {
         return status;
     if (!*worker->name)
         select_peers(asking->all, worker->reply);
-    /* A worker that comes back from computing may answer before it looks at its messages, and so
-     * seem to have waited all along. Only a second answer shows that. A kept connection's is old.
+    /*
+     * Ask again in two cases. A reply on a connection from an earlier call is stale. And a worker
+     * that returns from computing may answer before it polls for messages, and so seem to have been
+     * waiting all along.
      */
     bool old = worker->asked_at < asking->all->started;
     bool waits = worker->reply->requests > 0 && worker->reply->snapshot.idle >= SURVEY_QUIET;
@@ -147,8 +149,8 @@ static opal_status hear(inquiry *asking, surveyed *worker) {
 
 /* ---- All of them ---- */
 
-/* Where descriptors are short, each silent worker may hold one for an equal share of the time. */
-static void give_turns(inquiry *asking) {
+/* When descriptors are scarce, each silent worker may hold one for an equal share of the time. */
+static void rotate_descriptors(inquiry *asking) {
     int64_t now = opal__now(), turns = (int64_t)(asking->unasked / asking->open) + 2;
     int64_t share = (asking->last_deadline - now) / turns;
     for (size_t i = 0, freed = 0; i < asking->open && freed < asking->unasked; i++) {
@@ -161,8 +163,8 @@ static void give_turns(inquiry *asking) {
     }
 }
 
-/* Calls those that have yet to answer, and tells whether there are any. */
-static opal_status call_all(inquiry *asking, bool *expecting) {
+/* Connects to the workers that have not answered, and sets `expecting` if there are any. */
+static opal_status connect_all(inquiry *asking, bool *expecting) {
     survey *all = asking->all;
     opal_status status = OPAL_OK;
     asking->open = asking->unasked = 0;
@@ -172,7 +174,7 @@ static opal_status call_all(inquiry *asking, bool *expecting) {
             (worker->abandoned && worker->queued))
             continue;
         if (worker->fd < 0 && opal__now() >= worker->confirm_at &&
-            (status != OPAL_OK || (status = call(worker)) != OPAL_OK))
+            (status != OPAL_OK || (status = connect_worker(worker)) != OPAL_OK))
             asking->unasked++;
         if (worker->fd >= 0) {
             asking->watched[asking->open] = (struct pollfd){.fd = worker->fd, .events = POLLRDHUP};
@@ -184,19 +186,19 @@ static opal_status call_all(inquiry *asking, bool *expecting) {
 }
 
 /* A worker closes the connection after its reply, which is then whole. */
-static opal_status hear_all(inquiry *asking) {
+static opal_status read_replies(inquiry *asking) {
     if (poll(asking->watched, asking->open, RETRY_MS) < 0 && errno != EINTR)
         return OPAL_FAIL_ERRNO("cannot wait for the workers");
     opal_status status = OPAL_OK;
     bool progress = asking->unasked > 0;
     for (size_t i = 0; i < asking->open && status == OPAL_OK; i++) {
         if (asking->watched[i].revents) {
-            status = hear(asking, asking->owners[i]);
+            status = read_reply(asking, asking->owners[i]);
             progress = true;
         }
     }
     if (asking->unasked > 0 && asking->open > 0)
-        give_turns(asking);
+        rotate_descriptors(asking);
     if (progress)
         asking->deadline = opal__deadline(asking->patience);
     return status;
@@ -206,8 +208,8 @@ static opal_status ask_all(inquiry *asking) {
     asking->deadline = opal__deadline(asking->patience);
     asking->last_deadline = opal__deadline(3 * asking->patience);
     for (bool expecting;;) {
-        opal_status status = call_all(asking, &expecting);
-        if (status != OPAL_OK || !expecting || (status = hear_all(asking)) != OPAL_OK)
+        opal_status status = connect_all(asking, &expecting);
+        if (status != OPAL_OK || !expecting || (status = read_replies(asking)) != OPAL_OK)
             return status;
         if (opal__now() >= asking->deadline || opal__now() >= asking->last_deadline)
             return OPAL_OK;
@@ -223,7 +225,7 @@ static void prepare(surveyed *worker) {
         read_process(worker);
 }
 
-/* A forked child keeps the socket open after its parent's end. */
+/* An open socket does not prove that its process runs: a forked child may hold it. */
 static bool has_ended(const surveyed *worker) {
     opal__process process;
     return worker->process && opal__process_table_is_ours() &&
@@ -232,12 +234,12 @@ static bool has_ended(const surveyed *worker) {
                 : kill(worker->process, 0) != 0 && errno == ESRCH);
 }
 
-/* A socket whose queue is full gives no credentials, so its process has to vouch for it. */
+/* A socket whose queue is full yields no credentials, so its owner is verified through /proc. */
 static opal_status conclude(inquiry *asking, surveyed *worker) {
     char first;
     opal_status status = OPAL_OK;
     if (worker->fd >= 0 && recv(worker->fd, &first, 1, MSG_PEEK) > 0) /* but it has not closed */
-        status = hear(asking, worker);
+        status = read_reply(asking, worker);
     worker->trusted = worker->trusted || (worker->wanted && survey_holds_socket(worker, false));
     if (!worker->trusted || (worker->contact == CONTACT_SILENT && has_ended(worker)))
         worker->contact = CONTACT_GONE;

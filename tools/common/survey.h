@@ -1,5 +1,7 @@
-/* Finding this user's workers on this machine, and asking them for their snapshots: the asker's
- * side of opal/protocol/top.h. */
+/*
+ * A survey finds this user's workers on this machine, and asks them for their snapshots. It is the
+ * client side of opal/protocol/top.h.
+ */
 #ifndef OPAL_TOOLS_COMMON_SURVEY_H
 #define OPAL_TOOLS_COMMON_SURVEY_H
 
@@ -12,7 +14,7 @@
 #define SURVEY_QUIET OPAL_MILLISECONDS(200)
 
 typedef enum contact {
-    CONTACT_SILENT, /* no answer has come: the worker's process is not in a call on it */
+    CONTACT_SILENT, /* no answer yet: the process is not inside a libopal call on this worker */
     CONTACT_STOPPED,
     CONTACT_ANSWERED,
     CONTACT_OTHER_RELEASE,
@@ -26,12 +28,12 @@ typedef struct traffic {
     uint64_t messages_sent, bytes_sent, messages_received, bytes_received;
 } traffic;
 
-/* Texts from other processes are kept as printable ASCII, with \xNN for every other byte. */
+/* Strings from other processes are kept as printable ASCII, with \xNN for every other byte. */
 #define ESCAPED_SIZE(length) (4 * (length) + 1)
 
 typedef struct surveyed {
     char name[ESCAPED_SIZE(OPAL_WORKER_NAME_MAX)], command[ESCAPED_SIZE(16)];
-    pid_t process; /* 0 if it lies outside this PID namespace */
+    pid_t process; /* 0 if it is outside this PID namespace */
     int id;
     uint64_t instance;
     contact contact;
@@ -46,11 +48,11 @@ typedef struct surveyed {
     int fd, tries;
     int64_t asked_at, confirm_at;
     bool listed, wanted, trusted;
-    bool queued;    /* somebody's connection lies in the worker's queue */
-    bool abandoned; /* ours was closed before the answer */
+    bool queued;    /* a connection is waiting in the worker's listen queue */
+    bool abandoned; /* our connection was closed before the answer came */
 } surveyed;
 
-/* Zero it, and set the selection. With none, it takes in all workers. */
+/* Zero this, and then set `processes` or `prefix`. With neither, all workers are selected. */
 typedef struct survey {
     /* Selects the workers of these processes and their descendants, and the rest of their jobs. */
     const pid_t *processes;
@@ -62,9 +64,11 @@ typedef struct survey {
     int64_t started; /* when survey_ask() last began to ask, by opal__now() */
 } survey;
 
-/* Finds the workers anew and asks them all. It returns once none has answered for `patience`, and
- * after three times that at the latest. A connection that gets no answer is kept for the next call,
- * so that a worker's queue holds at most one. */
+/*
+ * Lists the workers again and asks them all. Returns when no answer has come for `patience`
+ * nanoseconds, or after three times that in total. An unanswered connection is kept for the next
+ * call, so that we never put more than one in a worker's listen queue.
+ */
 opal_status survey_ask(survey *all, int64_t patience);
 
 void survey_release(survey *all);
@@ -74,8 +78,7 @@ void survey_release(survey *all);
 /* Adds the listening sockets that are new, and sets `listed` and `queued` in all. */
 opal_status survey_list(survey *all);
 
-/* Whether the process has the worker's socket open. `unknown` is the answer where /proc does not
- * tell. */
+/* Whether the process has the worker's socket open. Returns `unknown` if /proc does not say. */
 bool survey_holds_socket(const surveyed *worker, bool unknown);
 
 /* `to` has ESCAPED_SIZE(most) bytes, and `text` is cut after `most`. */
@@ -92,7 +95,7 @@ void survey_escape(char *to, const char *text, size_t most);
  * only when memory has run out. */
 opal_status survey_take_reply(surveyed *worker, const void *bytes, size_t length);
 
-/* The counters in the worker's reply. Their texts need survey_escape(). */
+/* The counters in the worker's reply. Their strings need survey_escape(). */
 const opal__top_counter *survey_counters(const surveyed *worker);
 
 /* A peer in the worker's reply, or NULL. */

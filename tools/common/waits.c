@@ -10,8 +10,8 @@
 typedef struct builder {
     wait_graph *graph;
     opal__map instances, ids;
-    wait_node *anyone; /* what a wildcard waits for where strangers can send too */
-    wait_node *extras; /* the nodes that are no workers of the survey */
+    wait_node *anyone; /* the target of a wildcard if workers outside the job can send too */
+    wait_node *extras; /* the nodes that are not workers of the survey */
 } builder;
 
 static const opal_snapshot *snapshot_of(const wait_node *node) {
@@ -38,7 +38,10 @@ static wait_node *add_extra(builder *build, wait_job *job, int id, activity doin
 
 /* ---- Workers and jobs ---- */
 
-/* A probe in slices starts anew with each, so its age says nothing. */
+/*
+ * Whether nothing has happened in the worker since well before the survey. A probe's age is
+ * ignored, since a caller may repeat a probe with short timeouts.
+ */
 static bool is_quiet(const survey *all, const surveyed *worker) {
     const opal_snapshot *snapshot = &worker->reply->snapshot;
     int64_t least = SURVEY_QUIET + worker->traffic.time - all->started;
@@ -88,7 +91,10 @@ static void add_workers(builder *build, const survey *all, wait_node *nodes) {
     }
 }
 
-/* A thread that waits in one worker does not answer for its others. */
+/*
+ * A thread that waits in one worker cannot answer for its process's other workers. They are marked
+ * ACTIVITY_OCCUPIED instead of ACTIVITY_COMPUTING.
+ */
 static void relate_by_process(builder *build, wait_node *nodes, size_t count) {
     typedef struct process {
         opal__map_node by_id;
@@ -143,7 +149,7 @@ static wait_node *find_peer(builder *build, wait_node *node, int id) {
     wait_job *job = node->job;
     opal__map_node *found = opal__map_find(&build->ids, key_of(build, job, id));
     target = found ? OPAL_CONTAINER(found, wait_node, by_id) : NULL;
-    /* A worker whose instance is not the peer's is another job's of the same name. */
+    /* If the instances differ, the worker belongs to another job of the same name. */
     if (target && job->numbered && !(target->worker && peer && peer->instance))
         return target;
     target = add_extra(build, job, id, activity_of_absent(job, id, peer));
@@ -189,7 +195,10 @@ static wait_node *hub_of(builder *build, wait_job *job) {
     return job->hub = hub;
 }
 
-/* Data that moves, or a link that is being made, needs no call of the peer but any. */
+/*
+ * Whether the request is making progress. Moving data or connecting needs only that the peer is
+ * inside some libopal call.
+ */
 static bool is_in_transit(builder *build, wait_node *node, const opal_pending *request) {
     int id = request->envelope.peer;
     if (request->stage == OPAL_STAGE_UNMATCHED || id < 0)
@@ -199,7 +208,7 @@ static bool is_in_transit(builder *build, wait_node *node, const opal_pending *r
            has_answered(find_peer(build, node, id));
 }
 
-/* The youngest request is likeliest to be that of the call which waits. */
+/* The newest request goes first, since it most likely belongs to the waiting call. */
 static void add_edges_to(builder *build, wait_node *node, size_t count, wait_node *wildcard) {
     for (size_t i = count; i-- > 0;) {
         const opal_pending *request = &snapshot_of(node)->requests[i];
@@ -249,7 +258,10 @@ static void add_edges(builder *build, wait_node *node) {
 
 /* ---- Deadlocks ---- */
 
-/* Gives `level` to the nodes that are left once all that can go on have released their waiters. */
+/*
+ * Releases the nodes that can make progress, then those that wait only for them, and so on. The
+ * nodes that remain are deadlocked at `level`.
+ */
 static void find_deadlock(wait_graph *graph, deadlock level) {
     wait_node *released = NULL;
     for (size_t i = 0; i < graph->count; i++) {

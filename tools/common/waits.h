@@ -1,8 +1,10 @@
-/* The wait-for graph of a survey, and which of its workers can never go on.
+/*
+ * The wait-for graph of a survey, and which of its workers are deadlocked.
  *
- * The snapshots were taken at different times. So a worker counts as blocked only if nothing has
- * happened in it since well before the first was taken, which makes all the waits simultaneous.
- * Whatever is not known is taken to be able to go on. */
+ * The snapshots are taken at different times. So a worker counts as blocked only if it has been
+ * idle since well before the first snapshot, which makes all the waits simultaneous. A worker whose
+ * state is unknown is assumed to be able to make progress.
+ */
 #ifndef OPAL_TOOLS_COMMON_WAITS_H
 #define OPAL_TOOLS_COMMON_WAITS_H
 
@@ -28,11 +30,16 @@
     X(BLOCKED, "waiting", "is waiting", "are waiting")
 
 #define ACTIVITY_NAME(name, ...) ACTIVITY_##name,
-/* A hub stands for any rank of a job: a wildcard waits for it, and it for any one of them. */
+/*
+ * A hub is a node that stands for "any rank" of a job. A wildcard receive waits for the hub, and
+ * the hub waits for any one of the ranks.
+ */
 typedef enum activity { ACTIVITY_LIST(ACTIVITY_NAME) ACTIVITY_HUB } activity;
 
-/* Whether a worker waits for ever. It is only probable where a worker on the way polls, or may have
- * other threads, and so could go on for reasons that no snapshot shows. */
+/*
+ * Whether a worker waits for ever. A deadlock is only probable if one of the workers involved polls
+ * or may have other threads, and so could continue for reasons that no snapshot shows.
+ */
 typedef enum deadlock { DEADLOCK_NONE, DEADLOCK_PROBABLE, DEADLOCK_CERTAIN } deadlock;
 
 typedef struct wait_node wait_node;
@@ -43,13 +50,13 @@ typedef struct wait_edge {
     struct wait_edge *next_in;
 } wait_edge;
 
-/* The workers of one name. Those with no name make up one such too. */
+/* The workers that share a name. All unnamed workers form one job too. */
 typedef struct wait_job {
     const char *name;
-    wait_node *members, *hub; /* the first are those in the survey */
+    wait_node *members, *hub; /* `members` are the workers in the survey */
     size_t count;
-    int ranks;     /* 0 if none of them has told */
-    bool numbered; /* an id names just one member */
+    int ranks;     /* the job's size, or 0 if no member has reported it */
+    bool numbered; /* ids are unique among the members */
     bool mpi, one_host;
     bool at_rest; /* every member waits or is idle */
 } wait_job;
@@ -63,7 +70,7 @@ struct wait_node {
     wait_edge *edges; /* the likeliest to matter first, and wildcards last */
     size_t edge_count;
     wait_edge *incoming; /* from blocked workers and hubs */
-    bool needs_all;      /* else the end of any one of its waits lets it go on */
+    bool needs_all;      /* it needs all its waits to end; otherwise any one is enough */
     bool open;           /* it has further waits, which are not known */
     bool unsure;         /* see DEADLOCK_PROBABLE */
     bool alone;          /* no other worker of the survey is in its process */

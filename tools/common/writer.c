@@ -166,8 +166,10 @@ static size_t columns_of(const char *text, size_t length) {
     return columns;
 }
 
-/* The bytes of the words that fit in `room` columns. So that a path can be copied, a word is broken
- * only after a comma, and only if no line could hold it; the first counts even if it is too long.
+/*
+ * The length in bytes of the words that fit in `room` columns; the first word always counts. So
+ * that a path can be copied, a word is broken only after a comma, and only if no line could hold
+ * it.
  */
 static size_t fitting(const char *text, size_t room) {
     size_t length = 0, columns = 0;

@@ -1,7 +1,8 @@
-/* One writer for the three styles of a tool's output.
+/*
+ * One writer for the three styles of a tool's output.
  *
- * A listing says everything twice, and the writer drops what the chosen style has no use for:
- * fields for --parsable and --json, and lines for people.
+ * A listing writes everything twice, as fields for --parsable and --json and as lines for people.
+ * The writer drops the form that the chosen style does not use.
  *
  *     info_open_list(out, "device");        --parsable              --json
  *     info_open(out, NULL);                 device:0:name:GPU       {"device": [{"name": "GPU"}]}
@@ -10,8 +11,9 @@
  *     info_close(out);
  *     info_row(out, 2, "Name", "%s", "GPU");
  *
- * No call here fails: info_writer_finish() reports what went wrong on the way. Control characters
- * in any text are escaped. */
+ * No call here fails: info_writer_finish() reports what went wrong meanwhile. Control characters in
+ * any text are escaped.
+ */
 #ifndef OPAL_TOOLS_COMMON_WRITER_H
 #define OPAL_TOOLS_COMMON_WRITER_H
 

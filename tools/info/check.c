@@ -11,7 +11,10 @@ void info_validate(opal_context *context, unsigned flags, info_findings *finding
         info_findings_add(findings, status);
 }
 
-/* An empty prefix would hide the variables too, but a file may have the prefix before its names. */
+/*
+ * Unsets the variables with the prefix. An empty `env_prefix` would hide them too, but the prefix
+ * is still needed, since names in a file may carry it.
+ */
 static opal_status forget_variables(const char *prefix) {
     opal__arena arena = {0};
     opal_status status = OPAL_OK;
@@ -30,7 +33,7 @@ static opal_status forget_variables(const char *prefix) {
     return status;
 }
 
-/* The library at most warns of a user's file that it cannot read. Here that is one error. */
+/* The library at most warns about an unreadable user file. For --check that is an error. */
 static opal_status require_readable(const opal_context_options *settings) {
     opal_description *description = NULL;
     opal_status status = lookup_describe(*settings, "mca", &description);
@@ -57,8 +60,10 @@ static opal_status check_file(const opal_context_options *settings, unsigned fla
     return status;
 }
 
-/* Each file is the user's file of a context of its own. Of the configuration in force, that gets
- * just the command line and the plugin path. */
+/*
+ * Each file is checked as the user file of a new context. That context inherits only the command
+ * line and the plugin path from the current configuration.
+ */
 opal_status info_check_files(opal_context_options settings, const char *const *files,
                              unsigned flags, info_findings *findings) {
     opal_description *in_force = NULL;

@@ -30,7 +30,7 @@ const opal_param_info *info_row_of(const opal_framework_info *framework,
     return param;
 }
 
-/* The base layer's parameters, and a host's own, are described as a framework's with no list. */
+/* The base layer's parameters, and a host's own, appear as frameworks with no selection list. */
 static bool takes_components(const opal_framework_info *framework) {
     return info_row_of(framework, NULL, "") != NULL;
 }
@@ -218,8 +218,10 @@ static opal_status choose(const info_run *run, opal_framework *framework, const 
     return opal_framework_select(framework, NULL, &module);
 }
 
-/* The verdicts are listed even when none survives, or a setting keeps
- * the framework shut. */
+/*
+ * The verdicts are listed even if no component is usable, or a bad setting keeps the framework from
+ * opening.
+ */
 static opal_status explain(const info_run *run, const char *name, bool by_name) {
     opal_framework *framework = NULL;
     opal_status chosen = opal_framework_open(run->context, name, &framework);
@@ -229,7 +231,7 @@ static opal_status explain(const info_run *run, const char *name, bool by_name) 
         chosen = choose(run, framework, name, by_name);
         stopped = chosen == OPAL_ERR_SETTING || chosen == OPAL_ERR_DAMAGED;
     } else if (foreign || (chosen == OPAL_ERR_SETTING && run->findings->errors)) {
-        chosen = OPAL_OK; /* the check has told of each bad setting */
+        chosen = OPAL_OK; /* info_validate() has reported each bad setting */
     }
     char cause[OPAL_LINE_MAX];
     snprintf(cause, sizeof cause, "%s", opal_last_error());

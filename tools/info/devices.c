@@ -40,7 +40,10 @@ static bool is_known_earlier(const opal_device *entry, size_t index, const char 
     return false;
 }
 
-/* Each value as the accessors give it. What no view knows has no field, and is named instead. */
+/*
+ * Writes each attribute as the accessors return it. Attributes that no view knows get no field;
+ * their names go in the field "unknown".
+ */
 static void put_attributes(info_writer *out, const opal_device *entry, bool name_unknown) {
     opal_attribute attribute;
     char unknown[OPAL_LINE_MAX] = "";
@@ -221,7 +224,7 @@ static void summarise_view(const opal_device *view, summary *line) {
 
 /* ---- The tree ---- */
 
-/* What a branch's first line starts with, and what its other lines and its branches do. */
+/* The prefix of a branch's first line, and the prefix of its other lines and sub-branches. */
 typedef struct margin {
     char first[256], rest[256];
 } margin;
@@ -233,7 +236,7 @@ static margin branch(const margin *trunk, bool is_last) {
     return result;
 }
 
-/* For text under an entry, beside the line that leads on to its branches. */
+/* The margin for text under an entry, beside the line that leads to its branches. */
 static margin beneath(const margin *entry, bool has_branches, int indent) {
     margin result = {"", ""};
     opal__append(result.first, sizeof result.first, "%s%s%*s", entry->rest,
@@ -291,7 +294,7 @@ static bool is_shown(const listing *self, const opal_device *entry) {
     return kind != OPAL_DEVICE_THREAD || self->run->level >= LEVEL_EVERYTHING;
 }
 
-/* The next entry after `after` that hangs from `trunk`, or from nothing if that is NULL. */
+/* The next visible child of `trunk` after `after`, or the next root if `trunk` is NULL. */
 static const opal_device *next_branch(const listing *self, const opal_device *trunk,
                                       const opal_device *after) {
     while ((after = opal_inventory_next(self->inventory, after, 0, NULL))) {
@@ -328,7 +331,7 @@ static void draw(const listing *self, const opal_device *entry, const margin *at
 }
 
 /* Says why an API shows no device. */
-static opal_status draw_absentees(const info_run *run) {
+static opal_status draw_unused_components(const info_run *run) {
     opal_description *description;
     opal_status status = opal_context_describe(run->context, "device", &description);
     if (status)
@@ -384,7 +387,7 @@ opal_status info_devices(const info_run *run) {
     for (const opal_device *root = NULL; (root = next_branch(&self, NULL, root));)
         draw(&self, root, &(margin){"  ", "  "});
 
-    status = draw_absentees(run);
+    status = draw_unused_components(run);
     if (!status && run->test)
         status = status_of_tests(&self);
     opal_inventory_destroy(inventory);

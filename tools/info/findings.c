@@ -1,5 +1,7 @@
-/* Warnings and errors. One fault may be met by the check, by a listing and again in each file's
- * context, but the user reads of it once. */
+/*
+ * Warnings and errors. One fault may be found by the check, by a listing and again in each file's
+ * context, but it is reported only once.
+ */
 #include "tools/info/listings.h"
 
 #include <stdio.h>

@@ -14,7 +14,7 @@ typedef struct info_run {
     bool test;  /* --test */
 } info_run;
 
-/* After a failure main() prints opal_last_error(), goes on to the next listing, and exits 1. */
+/* After a failure main() prints opal_last_error(), continues with the next listing, and exits 1. */
 opal_status info_segments(const info_run *run); /* --segments [--clean] */
 opal_status info_devices(const info_run *run);  /* --devices [--test] */
 

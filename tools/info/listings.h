@@ -27,8 +27,10 @@ opal_status info_failed(const info_run *run);
 void info_open_component(info_writer *out, const char *framework, const char *component);
 void info_close_component(info_writer *out);
 
-/* The parameter FRAMEWORK_COMPONENT_ROW, or NULL. No `component` stands for "base", and "" as its
- * `row` for the selection list. */
+/*
+ * The parameter FRAMEWORK_COMPONENT_ROW, or NULL. A NULL `component` means "base", and an empty
+ * `row` means the framework's selection list.
+ */
 const opal_param_info *info_row_of(const opal_framework_info *framework,
                                    const opal_component_info *component, const char *row);
 

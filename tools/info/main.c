@@ -84,7 +84,9 @@ static opal_status list_all(const info_options *options, info_run *run) {
         info_validate(run->context, check_flags(options), run->findings);
     for (size_t i = 0; status == OPAL_OK && i < options->request_count; i++) {
         const info_request *request = &options->requests[i];
-        /* A level hides parameters and adds to devices, so the defaults lie at opposite ends. */
+        /*
+         * --level hides parameters but adds detail to devices, so the two have opposite defaults.
+         */
         int level = request->listing == INFO_DEVICES ? 1 : 9;
         run->level = options->level ? options->level : level;
         info_findings_add(run->findings, list(run, options, request));

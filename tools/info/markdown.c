@@ -13,7 +13,7 @@ static bool is_alphanumeric(char c) {
     return (opal__lower(c) >= 'a' && opal__lower(c) <= 'z') || (c >= '0' && c <= '9');
 }
 
-/* Text that Markdown shows as it is. An underscore inside a word needs no help. */
+/* Escapes text for Markdown. An underscore inside a word needs no escape. */
 static const char *plain(page *self, const char *text) {
     char *copy = opal__arena_alloc(&self->arena, 2 * strlen(text) + 1), *to = copy;
     for (const char *at = text; copy && *at; *to++ = *at++) {
@@ -29,7 +29,10 @@ static const char *joined(page *self, const char *first, const char *second, con
     return text ? text : "";
 }
 
-/* Renderers disagree about a pipe in a code span in a table, so such a text is not made one. */
+/*
+ * Formats a code span. Renderers disagree about a pipe in a code span in a table, so text with a
+ * pipe or a backquote is only escaped.
+ */
 static const char *code(page *self, const char *text) {
     return !*text || strpbrk(text, "`|") ? plain(self, text) : joined(self, "`", text, "`");
 }
@@ -144,7 +147,7 @@ opal_status info_markdown(const info_run *run, opal_context_options settings) {
     if (status == OPAL_OK)
         status = opal_context_create(&settings, &context);
     if (status == OPAL_OK) {
-        info_validate(context, 0, run->findings); /* tells of a plugin that cannot be listed */
+        info_validate(context, 0, run->findings); /* reports plugins that cannot be listed */
         status = opal_context_describe(context, NULL, &all);
     }
     if (status == OPAL_OK) {
@@ -153,7 +156,7 @@ opal_status info_markdown(const info_run *run, opal_context_options settings) {
                               .head = head_section,
                               .show = show_row,
                               .show_counter = show_counter},
-                     .stock = stock->frameworks->next}; /* all have the first, "mca" */
+                     .stock = stock->frameworks->next}; /* skip "mca", which every host has */
         introduce(&self, usual);
         info_walk_all(&self.walk, all);
         status = self.arena.exhausted ? OPAL_FAIL_MEMORY() : OPAL_OK;

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* What getopt gives for an option: LISTING plus an info_listing, or one of the others. */
+/* What getopt returns for an option: LISTING plus an info_listing, or one of the others. */
 enum {
     WORD = 1, /* an argument of no option */
     LISTING = 256,
@@ -106,7 +106,7 @@ typedef struct parser {
     const char **settings, **next_setting, **next_host, **next_checked;
     const char *tune;
     const char *current; /* the argument that getopt is reading */
-    int after_setting;   /* where the argument after the latest --mca NAME VALUE would end */
+    int after_setting;   /* optind after the argument that follows the latest --mca NAME VALUE */
 } parser;
 
 static void request(info_options *options, info_listing listing, const char *word) {
@@ -114,7 +114,7 @@ static void request(info_options *options, info_listing listing, const char *wor
     options->listings |= 1U << listing;
 }
 
-/* A loose word is an optional argument of the latest listing. */
+/* A positional argument is an optional argument of the latest listing. */
 static opal_status take_word(parser *p, const char *word) {
     info_options *options = p->options;
     info_request none = {INFO_SUMMARY, {NULL, NULL}};
@@ -163,7 +163,7 @@ static opal_status take_setting(parser *p, const char *name) {
     return OPAL_OK;
 }
 
-/* A file in the working directory goes before a program in the PATH. */
+/* A file in the working directory takes precedence over a program in the PATH. */
 static opal_status take_host(parser *p, const char *name) {
     char path[OPAL_LINE_MAX];
     struct stat file;

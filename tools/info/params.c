@@ -115,8 +115,10 @@ opal_status info_search(const info_run *run, const char *text) {
 
 /* ---- --changed ---- */
 
-/* A default that was set to undo another setting counts too, and so does any secret that is set,
- * since all secrets look alike. */
+/*
+ * A parameter also counts as changed if it was set back to its default over another setting, or if
+ * it is a secret that is set, since all secrets print alike.
+ */
 static bool is_changed(const info_walk *walk, const opal_param_info *param) {
     (void)walk;
     return param->error || strcmp(param->value, param->default_value) != 0 ||

@@ -16,9 +16,11 @@ static void head_comment(info_walk *walk) {
                      *owner->summary ? ": " : "", owner->summary);
 }
 
-/* What the files give the parameter now, or NULL. The template may take the place of any of them,
- * or lie above them, and so must repeat it; the environment and the command line beat it anyway.
- * The override file's list stays in force beside the one that it combines with. */
+/*
+ * The parameter's current setting from a file, or NULL. The template may replace or override any of
+ * those files, so it must repeat the setting; the environment and the command line beat it anyway.
+ * If the override file's selection list is combined with another, this is the other list.
+ */
 static const opal_setting_info *setting_in_files(const info_walk *walk,
                                                  const opal_param_info *param) {
     const opal_setting_info *first = info_combined(param) ? info_combined(param) : param->settings;
@@ -30,7 +32,10 @@ static const opal_setting_info *setting_in_files(const info_walk *walk,
     return NULL;
 }
 
-/* A further setting would cut an instance off from its component's. */
+/*
+ * An instance's parameter is listed only if a file sets it. A new setting would stop the instance
+ * from inheriting its component's.
+ */
 static bool belongs(const info_walk *walk, const opal_param_info *param) {
     return !walk->owner.instance_of || setting_in_files(walk, param);
 }

@@ -1,4 +1,4 @@
-/* A walk over the parameters and counters, and what all listings of them say alike. */
+/* Iterating over the parameters and counters, and the output that their listings share. */
 #ifndef OPAL_TOOLS_INFO_WALK_H
 #define OPAL_TOOLS_INFO_WALK_H
 
@@ -15,24 +15,24 @@ typedef struct info_owner {
 typedef struct info_walk info_walk;
 struct info_walk {
     const info_run *run;
-    const char *text;   /* for the calls below */
+    const char *text;   /* for use by the callbacks below */
     const char *margin; /* before the notice of hidden parameters; may be NULL */
-    /* Where one of these is NULL, all are wanted. */
+    /* Filters. A NULL filter accepts everything. */
     bool (*wants_owner)(const info_walk *walk);
     bool (*wants)(const info_walk *walk, const opal_param_info *param);
     bool (*wants_counter)(const info_walk *walk, const opal_counter_info *counter);
-    /* Comes before the first thing that is shown of an owner. */
+    /* Called before an owner's first item is shown. */
     void (*head)(info_walk *walk);
     /* Each runs inside its item's group of fields. With no `show_counter`, counters are skipped. */
     void (*show)(info_walk *walk, const opal_param_info *param);
     void (*show_counter)(info_walk *walk, const opal_counter_info *counter);
 
-    /* The walk keeps the rest. */
+    /* The walk itself maintains the fields below. */
     const opal_description *description;
     info_owner owner;
     size_t owner_params, owner_counters; /* how many of the owner's have been shown */
     size_t shown, hidden;
-    int deepest; /* the level that hides none */
+    int deepest; /* the lowest --level that would hide no parameter */
 };
 
 void info_walk_all(info_walk *walk, const opal_description *description);
@@ -42,10 +42,10 @@ void info_open_item(info_writer *out, const char *framework, const char *compone
                     const char *kind, const char *name);
 void info_close_item(info_writer *out);
 
-/* "" for an empty value. */
+/* The value, or a pair of quotes if it is empty. */
 const char *info_visible(const char *value);
 
-/* The fields of a parameter that its settings decide, and those that they do not. */
+/* Write the fields of a parameter that depend on its settings, and the fields that do not. */
 void info_put_state(info_writer *out, const opal_param_info *param);
 void info_put_declaration(info_writer *out, const opal_param_info *param);
 
@@ -59,7 +59,7 @@ const opal_file_info *info_file_of(const opal_description *all, const opal_setti
 bool info_is_inherited(const opal_description *all, const opal_param_info *param,
                        const opal_setting_info *setting);
 
-/* The selection list that the override file's combines with, or NULL. */
+/* The other selection list that the override file's list is combined with, or NULL. */
 const opal_setting_info *info_combined(const opal_param_info *param);
 
 #endif

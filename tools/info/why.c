@@ -1,4 +1,6 @@
-/* --why: one parameter's whole story. It loads no component. */
+/*
+ * --why: a parameter's settings, which one won, and whether it has effect. It loads no component.
+ */
 #include "opal/util/value.h"
 #include "tools/common/lookup.h"
 #include "tools/info/walk.h"
@@ -104,7 +106,7 @@ static bool is_tried_before(const selection *choice, const opal_component_info *
            (high == low && strcmp(first->name, second->name) < 0);
 }
 
-/* Gives "yes", "no" or "conditional", with the reason for the last two in `text`. */
+/* Returns "yes", "no" or "conditional", with the reason for the last two in `text`. */
 static const char *effect_of(lookup_found found, char *text, size_t size) {
     if (found.param->no_effect) {
         opal__append(text, size, "%s", found.param->no_effect);
@@ -140,9 +142,9 @@ static const char *effect_of(lookup_found found, char *text, size_t size) {
     return "conditional";
 }
 
-/* ---- The story ---- */
+/* ---- The report ---- */
 
-static void tell_story(info_writer *out, const opal_description *all, lookup_found found) {
+static void report_param(info_writer *out, const opal_description *all, lookup_found found) {
     const opal_param_info *param = found.param;
     const char *owner = found.component ? found.component->name : "base";
     const char *instance_of = found.component ? found.component->instance_of : NULL;
@@ -175,7 +177,10 @@ static void tell_story(info_writer *out, const opal_description *all, lookup_fou
     info_close_item(out);
 }
 
-/* The library has the nearest name, or the reason why the component's parameters are unknown. */
+/*
+ * Fails for an unknown name with the library's error, which suggests the nearest name or says why
+ * the component's parameters are unknown.
+ */
 static opal_status refuse(opal_context *context, opal__span wanted) {
     char name[256] = "";
     const char *value = NULL;
@@ -196,7 +201,7 @@ opal_status info_why(const info_run *run, const char *name) {
     opal__span bare = lookup_bare_name(all, name);
     lookup_found found = lookup_param(all, bare);
     if (found.param)
-        tell_story(run->out, all, found);
+        report_param(run->out, all, found);
     else
         status = refuse(run->context, bare);
     opal_description_destroy(all);

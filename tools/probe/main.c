@@ -1,8 +1,10 @@
-/* The helper in which libopal runs a device driver; opal/protocol/helper_protocol.h has their
- * dialogue.
+/*
+ * The helper process in which libopal runs a device driver. opal/protocol/helper_protocol.h defines
+ * the protocol between them.
  *
- * The driver runs in a child, and this process only watches it. So the host learns how a driver
- * ended even if it ignores SIGCHLD or reaps every child, and never waits for one that is stuck. */
+ * The driver runs in a child, and this process only supervises it. So the host learns how a driver
+ * exited even if it ignores SIGCHLD or reaps every child, and it never waits for a stuck driver.
+ */
 #include "opal/protocol/helper_protocol.h"
 #include "opal/util/clock.h"
 #include "opal/util/linux.h"
@@ -26,7 +28,7 @@
 
 enum { HOST = STDIN_FILENO };
 
-/* How long killed processes get to go. One that is stuck in the kernel is left to init. */
+/* How long killed processes get to exit. One that is stuck in the kernel is left to init. */
 static const int64_t REAPING_TIME = 500000000;
 
 /* Memory shared with the child, which a driver cannot close as it could a pipe. */
@@ -40,14 +42,16 @@ typedef struct answer {
 
 static void keep_line(void *arg, opal_log_level level, const char *message) {
     opal__helper_reply *reply = arg;
-    /* The host logs the line in the component's name again. */
+    /* Strip the component's name, which the host adds again when it logs the line. */
     const char *name_end = strstr(message, ": ");
     const char *text = name_end ? name_end + 2 : message;
     if (strlen(reply->log) + strlen(text) + sizeof "L\n" <= sizeof reply->log)
         opal__append(reply->log, sizeof reply->log, "%c%s\n", (int)level + 1, text);
 }
 
-/* The context is never destroyed: the process is about to end, and a driver may not like to. */
+/*
+ * The context is never destroyed: the process is about to exit, and a driver's teardown may fail.
+ */
 static opal_status find_module(char **argv, opal__helper_reply *reply, opal_module **module) {
     opal_context_options options = {.size = sizeof options,
                                     .env_prefix = "",
@@ -113,7 +117,7 @@ static _Noreturn void run_child(char **argv, pid_t host, pid_t parent, int outpu
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}); /* it would land in the host's folder */
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}); /* no core file in the host's directory */
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -124,7 +128,7 @@ static _Noreturn void run_child(char **argv, pid_t host, pid_t parent, int outpu
         dup2(output, STDERR_FILENO) < 0) {
         status = OPAL_FAIL_ERRNO("cannot redirect the driver's output");
     } else {
-        setvbuf(stdout, NULL, _IONBF, 0); /* so that a driver's last words outlive it */
+        setvbuf(stdout, NULL, _IONBF, 0); /* so that a crash loses no output */
         status = ask(argv, host, shared);
     }
     shared->reply.status = (int32_t)status;
@@ -158,8 +162,10 @@ static void forget_signal(const watcher *self) {
         continue;
 }
 
-/* Waits until the child has ended or the host has had enough; in that case `si_pid` is 0. The child
- * is not reaped, so that its id still names its process group. */
+/*
+ * Waits until the child has exited, or until the host's socket is readable, in which case `si_pid`
+ * is 0. The child is not reaped, so that its id still names its process group.
+ */
 static siginfo_t watch(watcher *self, opal__helper_reply *reply) {
     struct pollfd watched[] = {{.fd = HOST, .events = POLLIN},
                                {.fd = self->signals, .events = POLLIN},
@@ -175,7 +181,7 @@ static siginfo_t watch(watcher *self, opal__helper_reply *reply) {
     return end;
 }
 
-/* The child's own children come to this process, not to a host that happens to be a reaper. */
+/* Reaps the child and its orphans, which would otherwise pass to a host that is a subreaper. */
 static void reap(const watcher *self) {
     struct pollfd signals = {.fd = self->signals, .events = POLLIN};
     int64_t deadline = opal__deadline(REAPING_TIME);
@@ -187,7 +193,7 @@ static void reap(const watcher *self) {
 static void describe_end(const siginfo_t *end, const char *driver, opal__helper_reply *reply) {
     reply->status = end->si_pid ? OPAL_ERR_DAMAGED : OPAL_ERR_TIMEOUT;
     reply->size = 0;
-    *reply->error = '\0'; /* after a time-out the host supplies it, knowing the limit */
+    *reply->error = '\0'; /* after a timeout the host writes the message */
     if (end->si_pid && end->si_code == CLD_EXITED)
         opal__append(reply->error, sizeof reply->error,
                      "broken driver: %s exited with status %d; repair or remove it", driver,

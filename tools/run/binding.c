@@ -47,8 +47,10 @@ static void read_siblings(const char *sysfs, int number, int level, char *list, 
     globfree(&found);
 }
 
-/* Labels a CPU and the later members of its domain, so that each domain costs one file. From that
- * CPU on, `all` is by number. */
+/*
+ * Labels a CPU and the higher-numbered CPUs of its domain, so that only one file is read per
+ * domain. From index `number` on, `all` is indexed by CPU number.
+ */
 static void label_domain(const char *sysfs, cpu *all, int number, int level) {
     char list[OPAL_LINE_MAX];
     read_siblings(sysfs, number, level, list, sizeof list);
@@ -96,8 +98,10 @@ static int group_cores(const cpu *sorted, int count, core *cores) {
     return core_count;
 }
 
-/* Each share is a run of whole cores. Cutting at multiples of cores / shares keeps a share inside
- * one domain whenever the shares divide evenly among equal domains. */
+/*
+ * Each share is a run of whole cores. Cutting at multiples of cores / shares keeps a share inside
+ * one domain (package, NUMA node or cache) whenever the shares divide evenly among equal domains.
+ */
 static void share_cores(const core *cores, int core_count, binding_plan *plan) {
     for (int i = 0; i < plan->count; i++) {
         const core *last = &cores[(i + 1) * core_count / plan->count - 1];

@@ -21,8 +21,11 @@ typedef struct binding_plan {
     int count;
 } binding_plan;
 
-/* Divides `allowed` among the ranks, by the topology in the folder `sysfs`, which is normally
- * /sys/devices/system/cpu. What cannot be read there counts as flat. Fails only for memory. */
+/*
+ * Divides `allowed` among the ranks, by the topology in the directory `sysfs`, which is normally
+ * /sys/devices/system/cpu. Levels that cannot be read there are ignored. Fails only if memory runs
+ * out.
+ */
 opal_status binding_divide(const char *sysfs, const cpus *allowed, binding how, int ranks,
                            binding_plan *plan);
 

@@ -4,8 +4,11 @@
 
 #include <signal.h>
 
-/* Programs with channels of their own report no loss. There, a rank that was already dying of a
- * signal is the likelier cause, unless it is a signal that noticing a dead peer commonly draws. */
+/*
+ * Programs that communicate without libopal report no lost peers. For them, a rank that was already
+ * dying of a signal is the likelier cause. SIGABRT and SIGPIPE do not count, since they commonly
+ * result from noticing a dead peer.
+ */
 static bool was_dying(const suspect *rank, int64_t first_seen) {
     return rank->exiting && rank->signal != 0 && rank->signal != SIGABRT &&
            rank->signal != SIGPIPE && rank->ended_at - first_seen <= MEETING_LOSS_WINDOW;
@@ -27,7 +30,7 @@ static bool goes_before(const suspect *a, const suspect *b, int64_t first_seen) 
     return a->order < b->order;
 }
 
-/* The last moment at which a running rank's end could put it before `first`, or 0. */
+/* The last time at which a running rank could exit and still be blamed before `first`, or 0. */
 static int64_t last_chance(const suspect *rank, const suspect *first, int64_t first_seen) {
     suspect killed = {.lost_at = rank->lost_at,
                       .ended_at = first_seen + MEETING_LOSS_WINDOW,

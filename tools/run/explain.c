@@ -1,4 +1,4 @@
-/* The diagnosis that precedes a time-out. */
+/* The diagnosis that opal_run prints when --timeout expires. */
 #include "tools/run/run.h"
 
 #include "tools/common/diagnosis.h"
@@ -39,7 +39,7 @@ static void explain_jobs(const diagnosis *made) {
         complain("and %zu more jobs", count - told);
 }
 
-/* A rank that waits in a join has no request, so its snapshot does not tell. */
+/* A rank that waits in a join has no pending request, so its snapshot does not show the wait. */
 static void explain_join(const meeting *place) {
     int first = 0, absent = meeting_absent(place, &first);
     if (absent == 1)

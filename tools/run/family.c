@@ -27,7 +27,7 @@ bool family_signal_one(pid_t process, int signal) {
     return false;
 }
 
-/* Returns how many descendants took the signal, or -1. The group `spared` is passed over. */
+/* Returns how many descendants were signalled, or -1. The process group `spared` is skipped. */
 static int signal_generations(int signal, int generations, pid_t spared) {
     DIR *processes = opal__process_table_is_ours() ? opendir("/proc") : NULL;
     if (!processes)
@@ -52,8 +52,10 @@ int family_signal(int signal, pid_t spared) {
     return signal_generations(signal, OPAL_GENERATIONS_MOST, spared);
 }
 
-/* Only children are killed, since their numbers cannot pass to a stranger before we reap them.
- * Their children then become ours. What cannot be killed is not waited for. */
+/*
+ * Only direct children are killed, since their ids cannot be reused before we reap them. Their own
+ * children then become ours. A process that cannot be killed is not waited for.
+ */
 void family_kill(void) {
     for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
         if (reaped > 0)

@@ -1,5 +1,6 @@
-/* The keeper: the parent of the ranks, which decides when and how the job ends. Its loop waits
- * nowhere but in poll(), and briefly for the workers at a time-out, whatever becomes of the output.
+/*
+ * The keeper: the parent of the ranks, which decides when and how the job ends. Even if the output
+ * is stuck, its loop blocks only in poll(), and briefly to survey the workers at a timeout.
  */
 #include "tools/run/run.h"
 
@@ -15,19 +16,24 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Lets the other ranks print their own errors before they are ended, and a wrapper's `tee` finish.
- * Before a suspension, lets a rank's own handler of Ctrl-Z run: it would else stop its rank anew
- * after the resumption. */
+/*
+ * A short delay before the ranks are signalled. After a failure, it lets the other ranks print
+ * their own errors, and a wrapper's `tee` finish. Before a suspension, it lets a rank's own Ctrl-Z
+ * handler run, which would otherwise stop the rank again after it resumes.
+ */
 enum { SETTLING_MS = 50 };
 
-/* How long the output is waited for once someone has insisted on an end. */
-#define LAST_CALL OPAL_MILLISECONDS(500)
+/* How long to wait for the output after a further signal, or once the output is abandoned. */
+#define FINAL_WAIT OPAL_MILLISECONDS(500)
 
 /* A process that forks while the job is being stopped takes another pass over /proc. */
 enum { STOP_PASSES = 8 };
 
-/* A job passes through these in order. Up to ENDING, each lasts until `deadline` or until no
- * process is left. Then they are all gone, and the rest of their output is written. */
+/*
+ * A job passes through these phases in order. Up to ENDING, each lasts until `deadline` or until no
+ * process is left. From DELIVERING on, all processes have exited, and only their output remains to
+ * be written.
+ */
 typedef enum phase { RUNNING, SETTLING, ENDING, DELIVERING, ABANDONING, OVER } phase;
 
 typedef struct keeper {
@@ -39,7 +45,7 @@ typedef struct keeper {
     phase phase;
     int64_t deadline, time_out;
     int64_t suspended_at; /* 0 unless it is suspended; no deadline passes then */
-    int signal;           /* the last that asked for the end, or 0 */
+    int signal;           /* the last signal that asked to end the job, or 0 */
     bool failed;          /* a rank's failure, an abort or an error of ours is ending it */
     uint64_t delivered;   /* output_bytes_taken() when `deadline` was set */
 } keeper;
@@ -57,7 +63,9 @@ static void signal_ranks(const keeper *job, int number, pid_t spared) {
             family_signal_one(job->ranks.pids[rank], number);
 }
 
-/* A shell passes no signal on to the program that it waits for, so this goes to everyone. */
+/*
+ * Signals all descendants, since a shell does not pass signals on to the program that it waits for.
+ */
 static int signal_everyone(const keeper *job, int number, pid_t spared) {
     int count = family_signal(number, spared);
     if (count < 0)
@@ -110,7 +118,10 @@ static void wait_for_reader(keeper *job) {
                                                                          : READER_PATIENCE);
 }
 
-/* Leaves nothing of the job but its output. After a normal end only the time-out limits that. */
+/*
+ * Kills all the job's processes, so that only their output remains. After a normal end, only
+ * --timeout limits the wait for that output.
+ */
 static void end_processes(keeper *job) {
     if (job->phase >= DELIVERING)
         return;
@@ -133,20 +144,20 @@ static void fail(keeper *job, int status) {
     job->failed = true;
 }
 
-static void hurry(keeper *job) {
-    int64_t soon = opal__deadline(LAST_CALL);
+static void shorten_deadline(keeper *job) {
+    int64_t soon = opal__deadline(FINAL_WAIT);
     if (job->deadline > soon)
         job->deadline = soon;
 }
 
-static void hear_front(keeper *job) {
+static void handle_front(keeper *job) {
     relayed_signal relayed;
     if (read(job->front, &relayed, sizeof relayed) != sizeof relayed) { /* the front was killed */
         job->front = -1;
         job->signal = SIGKILL;
         restart_clock(job);
         end_processes(job);
-        hurry(job);
+        shorten_deadline(job);
     } else if (relayed.number == SIGUSR1 || relayed.number == SIGUSR2) {
         signal_ranks(job, relayed.number, NO_GROUP);
     } else if (relayed.number == SIGSTOP) {
@@ -162,12 +173,12 @@ static void hear_front(keeper *job) {
         if (job->phase < DELIVERING)
             ask_to_end(job, relayed.number, relayed.from_terminal ? job->group : NO_GROUP);
         else
-            hurry(job);
+            shorten_deadline(job);
     }
 }
 
-static void hear_ranks(keeper *job, bool some_ended) {
-    /* The signal names the child that ended first, while waitpid() goes by the order of birth. */
+static void handle_ranks(keeper *job, bool some_ended) {
+    /* SIGCHLD names the child that exited first, whereas waitpid() goes by order of creation. */
     struct signalfd_siginfo pending;
     bool any_left = !some_ended || read(job->children, &pending, sizeof pending) <= 0 ||
                     roster_reap(&job->ranks, (pid_t)pending.ssi_pid);
@@ -182,7 +193,7 @@ static void hear_ranks(keeper *job, bool some_ended) {
         advance(job, SETTLING, OPAL_MILLISECONDS(SETTLING_MS));
 }
 
-static void hear_output(keeper *job) {
+static void handle_output(keeper *job) {
     if (output_check() == OPAL_OK)
         return;
     fail(job, EXIT_FAILURE);
@@ -191,7 +202,7 @@ static void hear_output(keeper *job) {
         wait_for_reader(job);
 }
 
-static void pass_time_out(keeper *job) {
+static void on_timeout(keeper *job) {
     roster_close(&job->ranks);
     job->failed = job->ranks.doomed;
     if (!job->failed) {
@@ -204,7 +215,7 @@ static void pass_time_out(keeper *job) {
     ask_to_end(job, SIGTERM, NO_GROUP);
 }
 
-static void pass_grace(keeper *job) {
+static void on_grace_expired(keeper *job) {
     if (roster_running(&job->ranks) > 0) {
         complain("killing the %d of %d ranks that did not end in time; see --grace",
                  roster_running(&job->ranks), job->options->size);
@@ -213,8 +224,10 @@ static void pass_grace(keeper *job) {
     end_processes(job);
 }
 
-/* A failure's output tells its cause, so it is written for as long as the reader takes some. */
-static void pass_delivery(keeper *job) {
+/*
+ * The output of a failed job explains the failure, so keep writing while the reader keeps reading.
+ */
+static void on_delivery_expired(keeper *job) {
     bool timed_out = opal__now() >= job->time_out;
     if (!job->signal && !timed_out && output_bytes_taken() != job->delivered) {
         wait_for_reader(job);
@@ -224,18 +237,18 @@ static void pass_delivery(keeper *job) {
     complain("dropping the output that has not been read, since %s",
              job->signal ? "a signal has ended the job" : cause);
     roster_set_status(&job->ranks, job->signal ? EXIT_SIGNALLED + job->signal : EXIT_TIMED_OUT);
-    advance(job, ABANDONING, LAST_CALL);
+    advance(job, ABANDONING, FINAL_WAIT);
 }
 
-static void pass_deadline(keeper *job) {
+static void on_deadline(keeper *job) {
     if (job->phase == RUNNING)
-        pass_time_out(job);
+        on_timeout(job);
     else if (job->phase == SETTLING)
         ask_to_end(job, SIGTERM, NO_GROUP);
     else if (job->phase == ENDING)
-        pass_grace(job);
+        on_grace_expired(job);
     else if (job->phase == DELIVERING)
-        pass_delivery(job);
+        on_delivery_expired(job);
     else
         job->phase = OVER;
 }
@@ -243,7 +256,7 @@ static void pass_deadline(keeper *job) {
 /* An error may come with the very last write, and its message has to be written too. */
 static bool is_over(keeper *job) {
     if (job->phase == DELIVERING && output_delivered()) {
-        hear_output(job);
+        handle_output(job);
         return output_delivered();
     }
     return job->phase == OVER || (job->phase == ABANDONING && output_messages_delivered());
@@ -267,13 +280,13 @@ static void watch(keeper *job) {
             return;
         }
         if (watched[FRONT].revents)
-            hear_front(job);
+            handle_front(job);
         if (watched[OUTPUT].revents)
-            hear_output(job);
+            handle_output(job);
         if (job->phase < DELIVERING)
-            hear_ranks(job, watched[CHILDREN].revents != 0);
+            handle_ranks(job, watched[CHILDREN].revents != 0);
         if (!job->suspended_at && opal__now() >= job->deadline)
-            pass_deadline(job);
+            on_deadline(job);
     }
 }
 
@@ -305,7 +318,7 @@ int keeper_run(const run_options *options, int front, const sigset_t *mask) {
     int status = ranks_start(options, mask, job.ranks.pids);
     setpgid(0, 0);
     if (status == 0) {
-        settings_reclaim_segments(); /* what jobs under other launchers have left */
+        settings_reclaim_segments(); /* left by jobs under other launchers */
     } else {
         fail(&job, status);
         end_processes(&job);

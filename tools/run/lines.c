@@ -13,8 +13,11 @@
 /* How long the start of a line is held: a prompt should seem to appear at once. */
 #define HOLD_TIME OPAL_MILLISECONDS(50)
 
-/* stdio writes to a pipe in blocks, which end in the middle of a line. The rest of that line comes
- * with the next block, however slowly the rank prints, and nobody is waiting to read its start. */
+/*
+ * stdio writes to a pipe in blocks, which end in the middle of a line. The rest of that line comes
+ * only with the next block, however slowly the rank prints. The start is not a prompt that someone
+ * waits for, so it is held much longer.
+ */
 enum { STDIO_BLOCK = 4096 };
 #define BLOCK_HOLD_TIME OPAL_MILLISECONDS(600000)
 
@@ -75,7 +78,10 @@ static void put_lines(merger *out, source *from, const char *bytes, size_t lengt
     }
 }
 
-/* A line of text does not start in the middle of another rank's. Nothing else adds a byte. */
+/*
+ * Whether to insert a newline, so that a line of text does not start in the middle of another
+ * rank's. Binary output gets no added bytes.
+ */
 static bool needs_newline(const source *open, const source *next) {
     return (open->has_lines || next->has_lines) && !open->unprintable && !next->unprintable;
 }
@@ -97,10 +103,12 @@ static void emit(merger *out, source *from, const char *bytes, size_t length) {
     from->held_length = from->held_room = 0;
 }
 
-/* How long to hold the unfinished line that a read of `length` bytes has ended in. Blocks are not
- * all of one size: those of Python and C++ are not, and one may come together with earlier lines.
- * But a prompt too may follow much text, and binary data has no lines to wait for, so where either
- * is possible only the exact size counts. */
+/*
+ * How long to hold the unfinished line at the end of a read of `length` bytes. A long read usually
+ * means a stdio block. Its size may vary: Python and C++ use other sizes, and a block may arrive
+ * together with earlier lines. But a prompt may also follow much text, and binary data has no
+ * lines, so where either is possible only an exact multiple of STDIO_BLOCK counts.
+ */
 static int64_t hold_time(const merger *out, const source *from, size_t length) {
     if (from->unprintable || (from->rank == 0 && out->interactive))
         return from->has_lines && length % STDIO_BLOCK == 0 ? BLOCK_HOLD_TIME : HOLD_TIME;
@@ -132,8 +140,11 @@ static bool hold(merger *out, source *from, const char *bytes, size_t length, in
     return true;
 }
 
-/* A long line earns new patience as it grows. A progress bar, which never ends, has none. Neither
- * has a rank that was waited for in vain: it would else stall the job at each step of its loop. */
+/*
+ * Sets how long the others wait for this line. The limit is renewed for each CHUNK of a long line.
+ * It is zero for a progress bar, which never ends, and for a rank that has passed the limit before,
+ * which would otherwise stall the job on every line.
+ */
 static void extend_line(const merger *out, source *from, const char *bytes, size_t length) {
     if (from->line_length == 0)
         from->patience = from->interrupted ? 0 : out->waited + PATIENCE;

@@ -1,8 +1,11 @@
-/* Merging the ranks' streams into one, line by line. It runs in a sink's thread.
+/*
+ * Merging the ranks' output streams into one, line by line. This runs in a sink's thread.
  *
- * Whole lines are written as they come. The start of a line is held back for a moment, since the
- * rest usually follows. If it does not, or the line is too long to hold, it is written, and the
- * line is then open: no other rank is read until it ends or its rank has run out of patience. */
+ * Whole lines are written as they arrive. The start of a line is held back briefly, since the rest
+ * usually follows. If it does not, or the line is too long to hold, the start is written and the
+ * line is "open". No other rank is read until the open line ends or its time limit, `patience`,
+ * passes.
+ */
 #ifndef OPAL_TOOLS_RUN_LINES_H
 #define OPAL_TOOLS_RUN_LINES_H
 
@@ -22,19 +25,19 @@ typedef struct source {
     bool has_lines;
     bool binary;      /* it has had a NUL, and is forwarded as it comes */
     bool unprintable; /* it may be binary, so no newline is added beside it */
-    bool interrupted; /* others have waited in vain for one of its lines */
+    bool interrupted; /* one of its open lines has passed its time limit */
     char *held;       /* the start of a line */
     size_t held_length, held_room;
-    int64_t due;        /* when that is written anyway */
+    int64_t due;        /* when `held` is written even without a newline */
     size_t line_length; /* of the unfinished line, whether held or written */
-    int64_t patience;   /* the merger's `waited` up to which others wait for that line */
+    int64_t patience;   /* others wait for that line until the merger's `waited` reaches this */
 } source;
 
 typedef struct merger {
     int fd;
     bool tagged;
     bool interactive; /* rank 0's input may depend on what the reader has seen */
-    size_t piece;     /* the most for one write */
+    size_t piece;     /* the most bytes for one write() */
     source *sources;
     int count;
 
@@ -43,8 +46,8 @@ typedef struct merger {
     atomic_int error; /* of the first write that failed; later output is dropped */
     _Atomic uint64_t written;
 
-    source *open;     /* whose unfinished line the output ends with */
-    int64_t waited;   /* for open lines, in all; time spent on a slow reader does not count */
+    source *open;     /* the source whose unfinished line ends the output, or NULL */
+    int64_t waited;   /* total time spent waiting for open lines, not for a slow reader */
     int64_t next_due; /* no held line is due before this */
     size_t buffered;
     char input[CHUNK], output[2 * CHUNK];

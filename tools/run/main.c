@@ -1,4 +1,4 @@
-/* opal_run: a launcher for one machine. This is its front; run.h has the whole picture. */
+/* opal_run: a launcher for one machine. This is its front process; see run.h for an overview. */
 #include "tools/run/run.h"
 
 #include "opal/util/list.h"
@@ -78,7 +78,7 @@ static void relay_next(front *self) {
         return;
     if (number != SIGCONT && number != SIGWINCH)
         sigaddset(&self->seen, number);
-    /* The kernel sends a key's signal to the whole group, but a hang-up only to a leader. */
+    /* The kernel sends a terminal key's signal to the whole group, but SIGHUP only to a leader. */
     relay(self, number, info.ssi_code == SI_KERNEL && number != SIGHUP);
 }
 
@@ -87,7 +87,7 @@ static void relay_next(front *self) {
 static void suspend(const front *self) {
     char answer;
     while (recv(self->keeper, &answer, 1, MSG_DONTWAIT) > 0)
-        continue; /* one that came too late */
+        continue; /* discard a late answer to an earlier SIGSTOP */
     relay(self, SIGSTOP, false);
     poll(&(struct pollfd){.fd = self->keeper, .events = POLLIN}, 1, SUSPEND_WAIT_MS);
     sigprocmask(SIG_UNBLOCK, &self->stops, NULL);
@@ -117,7 +117,7 @@ static int await_keeper(front *self, pid_t keeper) {
     return outcome;
 }
 
-/* A shell leaves a script or a loop only if its command really died of the interrupt. */
+/* Dies of the signal, since a shell aborts a script or a loop only if its command really did. */
 static void die_of(int number) {
     sigset_t only;
     sigemptyset(&only);

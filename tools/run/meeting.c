@@ -1,6 +1,7 @@
-/* Where the ranks swap addresses: opal_run's side of opal/protocol/launch.h.
- *
- * A rank may join many times, and the n-th joins of all ranks make one round. */
+/*
+ * The server at which the ranks exchange addresses: opal_run's side of opal/protocol/launch.h. A
+ * rank may join many times, and the n-th joins of all ranks make one round.
+ */
 #include "tools/run/meeting.h"
 
 #include "opal/protocol/launch.h"
@@ -18,23 +19,25 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* The silent connections that are kept beyond one for each rank. */
-enum { STRANGERS = 16 };
+/* How many connections with no request yet are kept, beyond one per rank. */
+enum { SPARE_CONNECTIONS = 16 };
 
-/* A round's addresses. The round holds it, and so does each guest that reads it piece by piece. */
+/* A round's addresses. The round holds a reference, as does each client that reads it in pieces. */
 typedef struct address_table {
     size_t holders, size, capacity;
     char *bytes;
 } address_table;
 
-/* A connection. It is in the meeting's `silent` list until it has asked, then in its round's, and
- * in `reading` if the table could not be passed to it as a file. */
-typedef struct guest {
+/*
+ * A connection. It is in the meeting's `silent` list until its request arrives, then in its round's
+ * list, and then in `reading` if the table could not be passed to it as a file.
+ */
+typedef struct client {
     opal__list node;
     int fd;
     address_table *table; /* while it is reading */
     size_t sent;
-} guest;
+} client;
 
 typedef struct join_round {
     opal__list node, waiting;
@@ -48,7 +51,7 @@ typedef struct member {
     uint64_t joins;
     pid_t process; /* the last that joined as this rank, or 0 */
     uint64_t birth;
-    pid_t root; /* our child from which the first descended, or 0 */
+    pid_t root; /* our child from which the first such process descended, or 0 */
     int64_t lost_at;
 } member;
 
@@ -58,9 +61,9 @@ struct meeting {
     bool marked;
     opal__list silent, reading, rounds; /* oldest first */
     int silent_count;
-    uint64_t horizon;          /* the first round that an ended rank has missed */
-    opal__launch_reply beyond; /* the reply from that round on */
-    opal__launch_reply fault;  /* why the job cannot go on */
+    uint64_t first_missed;           /* the first round that an exited rank has missed */
+    opal__launch_reply missed_reply; /* the reply for that round and all later ones */
+    opal__launch_reply fault;        /* why the job cannot continue */
     bool aborted;
     abort_request abort;
     struct {
@@ -106,7 +109,7 @@ static bool table_add(address_table *table, uint32_t rank, const char *address, 
     return true;
 }
 
-/* A copy that all ranks can map and none can change; or -1, as where a sandbox refuses memfds. */
+/* Returns a sealed memfd that all ranks can map, or -1, for example if a sandbox forbids memfds. */
 static int table_seal(const address_table *table) {
     int file = memfd_create("opal_run addresses", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (file < 0 || (write(file, table->bytes, table->size) == (ssize_t)table->size &&
@@ -124,24 +127,24 @@ static opal__launch_reply refusal(opal_status status) {
     return reply;
 }
 
-static void dismiss(guest *caller) {
+static void close_client(client *caller) {
     opal__list_remove(&caller->node);
     table_release(caller->table);
     close(caller->fd);
     free(caller);
 }
 
-static bool watch(const meeting *place, guest *caller) {
+static bool watch(const meeting *place, client *caller) {
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = caller};
     return epoll_ctl(place->events, EPOLL_CTL_ADD, caller->fd, &event) == 0;
 }
 
-/* A rank that has gone meanwhile is found out when it is reaped. */
+/* A closed connection is not an error here: the rank's exit is handled when it is reaped. */
 static bool has_hung_up(void) {
     return errno == EPIPE || errno == ECONNRESET;
 }
 
-static bool send_bytes(meeting *place, const guest *caller, const void *bytes, size_t length) {
+static bool send_bytes(meeting *place, const client *caller, const void *bytes, size_t length) {
     if (send(caller->fd, bytes, length, MSG_NOSIGNAL) >= 0)
         return true;
     if (!has_hung_up())
@@ -149,12 +152,12 @@ static bool send_bytes(meeting *place, const guest *caller, const void *bytes, s
     return false;
 }
 
-static void answer(meeting *place, guest *caller, opal__launch_reply reply) {
+static void answer(meeting *place, client *caller, opal__launch_reply reply) {
     send_bytes(place, caller, &reply, sizeof reply);
-    dismiss(caller);
+    close_client(caller);
 }
 
-static bool send_with_file(const guest *caller, opal__launch_reply reply, int file) {
+static bool send_with_file(const client *caller, opal__launch_reply reply, int file) {
     opal__launch_control control = {0};
     struct msghdr message = {.msg_iov = &(struct iovec){&reply, sizeof reply},
                              .msg_iovlen = 1,
@@ -167,10 +170,10 @@ static bool send_with_file(const guest *caller, opal__launch_reply reply, int fi
     return sendmsg(caller->fd, &message, MSG_NOSIGNAL) >= 0;
 }
 
-static void hand_over_table(meeting *place, guest *caller, address_table *table, int file) {
+static void hand_over_table(meeting *place, client *caller, address_table *table, int file) {
     opal__launch_reply reply = {.file_size = table->size};
     if (file >= 0 && (send_with_file(caller, reply, file) || has_hung_up())) {
-        dismiss(caller);
+        close_client(caller);
         return;
     }
     caller->table = table;
@@ -181,16 +184,16 @@ static void hand_over_table(meeting *place, guest *caller, address_table *table,
         opal__list_remove(&caller->node);
         opal__list_append(&place->reading, &caller->node);
     } else {
-        dismiss(caller);
+        close_client(caller);
     }
 }
 
-/* The rank asks for each piece, so there is room for it. */
-static void send_piece(meeting *place, guest *caller) {
+/* The rank requests each piece, so its socket has room for it. */
+static void send_piece(meeting *place, client *caller) {
     size_t left = caller->table->size - caller->sent;
     size_t length = left < OPAL_LAUNCH_BODY_MAX ? left : OPAL_LAUNCH_BODY_MAX;
     if (!send_bytes(place, caller, caller->table->bytes + caller->sent, length) || length == left)
-        dismiss(caller);
+        close_client(caller);
     else
         caller->sent += length;
 }
@@ -199,7 +202,7 @@ static void send_piece(meeting *place, guest *caller) {
 
 static void round_destroy(join_round *joining) {
     OPAL_LIST_EACH (node, &joining->waiting)
-        dismiss(OPAL_CONTAINER(node, guest, node));
+        close_client(OPAL_CONTAINER(node, client, node));
     opal__list_remove(&joining->node);
     table_release(joining->table);
     free(joining);
@@ -210,7 +213,10 @@ static void round_fail(join_round *joining, opal__launch_reply reply) {
         joining->reply = reply;
 }
 
-/* If this fails, later joins get the name of the first, which only opal_top shows. */
+/*
+ * Binds the marker socket, which tells a rank that its join may not be the first; see launch.h. If
+ * this fails, later joins reuse the first one's worker name, which only opal_top shows.
+ */
 static void bind_marker(meeting *place) {
     struct sockaddr_un address;
     socklen_t length = opal__launch_marker(place->job, &address);
@@ -220,21 +226,21 @@ static void bind_marker(meeting *place) {
 /* Answers those who wait, if the round's outcome is known. */
 static void round_settle(meeting *place, join_round *joining) {
     bool complete = joining->arrived == place->size;
-    if (joining->number >= place->horizon)
-        round_fail(joining, place->beyond);
+    if (joining->number >= place->first_missed)
+        round_fail(joining, place->missed_reply);
     if (!complete && joining->reply.status == OPAL_OK)
         return;
     bind_marker(place);
     int file = joining->reply.status == OPAL_OK ? table_seal(joining->table) : -1;
     OPAL_LIST_EACH (node, &joining->waiting) {
         if (joining->reply.status == OPAL_OK)
-            hand_over_table(place, OPAL_CONTAINER(node, guest, node), joining->table, file);
+            hand_over_table(place, OPAL_CONTAINER(node, client, node), joining->table, file);
         else
-            answer(place, OPAL_CONTAINER(node, guest, node), joining->reply);
+            answer(place, OPAL_CONTAINER(node, client, node), joining->reply);
     }
     if (file >= 0)
         close(file);
-    if (complete || joining->number >= place->horizon)
+    if (complete || joining->number >= place->first_missed)
         round_destroy(joining);
 }
 
@@ -272,7 +278,7 @@ static opal_status validate_request(const meeting *place, size_t length) {
         head->kind >= OPAL_LAUNCH_KINDS || head->kind == OPAL_LAUNCH_READ)
         return OPAL_FAIL(OPAL_ERR_VERSION, "opal_run " OPAL_LIBRARY_VERSION " does not understand "
                                            "this libopal; use the opal_run that came with it");
-    int differences = 0; /* all of the secret is compared, so that the time tells nothing */
+    int differences = 0; /* compare the whole secret, so that the timing leaks nothing */
     for (size_t i = 0; i < sizeof head->job; i++)
         differences |= head->job[i] ^ place->job[i];
     if (differences)
@@ -306,9 +312,12 @@ static pid_t root_of(pid_t id) {
     return 0;
 }
 
-/* Programs may follow each other as one rank. One that a rank starts would wait for ever,
- * or take that rank's place in its next join. */
-static opal_status take_rank(meeting *place, int number, const guest *caller) {
+/*
+ * Checks that the caller may join as this rank. Several programs may act as one rank in sequence. A
+ * program that a running rank starts may not: it would wait for ever, or take that rank's place in
+ * its next join.
+ */
+static opal_status take_rank(meeting *place, int number, const client *caller) {
     member *rank = &place->ranks[number];
     struct ucred peer;
     socklen_t size = sizeof peer;
@@ -329,7 +338,7 @@ static opal_status take_rank(meeting *place, int number, const guest *caller) {
     return OPAL_OK;
 }
 
-/* A rank in a time namespace of its own may give any time. */
+/* Implausible times are replaced, since a rank in its own time namespace may report any. */
 static void note_loss(member *rank, int64_t time) {
     int64_t now = opal__now();
     if (time > now || time < now - MEETING_LOSS_WINDOW)
@@ -338,7 +347,7 @@ static void note_loss(member *rank, int64_t time) {
         rank->lost_at = time;
 }
 
-static opal_status hear_join(meeting *place, guest *caller, size_t length) {
+static opal_status handle_join(meeting *place, client *caller, size_t length) {
     const opal__launch_request *head = &place->request.head;
     member *rank = &place->ranks[head->rank];
     opal_status status = take_rank(place, (int)head->rank, caller);
@@ -348,13 +357,13 @@ static opal_status hear_join(meeting *place, guest *caller, size_t length) {
     }
     join_round *joining = round_find(place, rank->joins++);
     if (!joining) {
-        dismiss(caller);
+        close_client(caller);
         return OPAL_FAIL_MEMORY();
     }
     opal__list_remove(&caller->node);
     opal__list_append(&joining->waiting, &caller->node);
     joining->arrived++;
-    rank->lost_at = INT64_MAX; /* it had only left an earlier job */
+    rank->lost_at = INT64_MAX; /* any loss so far was its leaving an earlier round */
     if (head->kind == OPAL_LAUNCH_CANNOT_JOIN)
         note_loss(rank, head->time);
     if ((status = round_record(joining, head, place->request.body, length)) != OPAL_OK)
@@ -363,7 +372,7 @@ static opal_status hear_join(meeting *place, guest *caller, size_t length) {
     return OPAL_OK;
 }
 
-static void hear_abort(meeting *place, size_t length) {
+static void handle_abort(meeting *place, size_t length) {
     const opal__launch_request *head = &place->request.head;
     if (place->aborted)
         return;
@@ -373,7 +382,7 @@ static void hear_abort(meeting *place, size_t length) {
     opal__append(place->abort.reason, sizeof place->abort.reason, "%s", opal_last_error());
 }
 
-static opal_status hear(meeting *place, guest *caller) {
+static opal_status read_request(meeting *place, client *caller) {
     ssize_t got = recv(caller->fd, &place->request, sizeof place->request, MSG_TRUNC);
     if (got < 0 && errno == EAGAIN)
         return OPAL_OK;
@@ -392,16 +401,16 @@ static opal_status hear(meeting *place, guest *caller) {
     const opal__launch_request *head = &place->request.head;
     size_t length = (size_t)got - sizeof *head;
     if (head->kind == OPAL_LAUNCH_ABORT) {
-        hear_abort(place, length);
+        handle_abort(place, length);
         answer(place, caller, (opal__launch_reply){.status = OPAL_OK});
     } else if (head->kind == OPAL_LAUNCH_LOST) {
         if (head->value < (uint64_t)place->size)
             note_loss(&place->ranks[head->value], head->time);
-        dismiss(caller);
+        close_client(caller);
     } else if (head->kind == OPAL_LAUNCH_COUNT) {
         answer(place, caller, (opal__launch_reply){.joins = place->ranks[head->rank].joins});
     } else {
-        return hear_join(place, caller, length);
+        return handle_join(place, caller, length);
     }
     return OPAL_OK;
 }
@@ -412,41 +421,41 @@ static opal_status admit(meeting *place) {
         return errno == EAGAIN || errno == ECONNABORTED
                    ? OPAL_OK
                    : OPAL_FAIL_ERRNO("cannot take a rank's connection");
-    guest *caller = calloc(1, sizeof *caller);
+    client *caller = calloc(1, sizeof *caller);
     if (!caller) {
         close(fd);
         return OPAL_FAIL_MEMORY();
     }
-    /* Anyone can connect, so those who say nothing must not use up the descriptors. */
-    if (place->silent_count++ == place->size + STRANGERS) {
-        answer(place, OPAL_CONTAINER(place->silent.next, guest, node),
+    /* Anyone can connect, so connections that send nothing must not use up the descriptors. */
+    if (place->silent_count++ == place->size + SPARE_CONNECTIONS) {
+        answer(place, OPAL_CONTAINER(place->silent.next, client, node),
                refusal(OPAL_FAIL(OPAL_ERR_NO_SPACE, "other processes crowd opal_run's socket")));
         place->silent_count--;
     }
     caller->fd = fd;
     opal__list_append(&place->silent, &caller->node);
-    return watch(place, caller) ? hear(place, caller)
+    return watch(place, caller) ? read_request(place, caller)
                                 : OPAL_FAIL_ERRNO("cannot watch a rank's connection");
 }
 
-/* One event at a time, since serving one guest may free another. The bound covers a full listen
+/* One event at a time, since serving one client may free another. The bound covers a full listen
  * queue, and keeps a flood from holding up the caller. */
 opal_status meeting_serve(meeting *place) {
     opal_status status = OPAL_OK;
     struct epoll_event event;
-    for (int left = SOMAXCONN + 2 * (place->size + STRANGERS);
+    for (int left = SOMAXCONN + 2 * (place->size + SPARE_CONNECTIONS);
          status == OPAL_OK && left > 0 && epoll_wait(place->events, &event, 1, 0) == 1; left--)
-        status = event.data.ptr ? hear(place, event.data.ptr) : admit(place);
+        status = event.data.ptr ? read_request(place, event.data.ptr) : admit(place);
     if (status == OPAL_OK && place->fault.status != OPAL_OK)
         return OPAL_FAIL((opal_status)place->fault.status, "%s", place->fault.error);
     return status;
 }
 
 void meeting_rank_ended(meeting *place, int rank, const char *how) {
-    if (place->ranks[rank].joins >= place->horizon)
+    if (place->ranks[rank].joins >= place->first_missed)
         return;
-    place->horizon = place->ranks[rank].joins;
-    place->beyond =
+    place->first_missed = place->ranks[rank].joins;
+    place->missed_reply =
         refusal(OPAL_FAIL(OPAL_ERR_PEER_GONE, "rank %d %s before it joined", rank, how));
     OPAL_LIST_EACH (node, &place->rounds)
         round_settle(place, OPAL_CONTAINER(node, join_round, node));
@@ -454,7 +463,7 @@ void meeting_rank_ended(meeting *place, int rank, const char *how) {
 
 /* ---- The meeting itself ---- */
 
-static opal_status open_door(meeting *place) {
+static opal_status open_listener(meeting *place) {
     unsigned char random[OPAL_LAUNCH_JOB_LENGTH / 2];
     opal_status status = opal__os_random(random, sizeof random);
     if (status != OPAL_OK)
@@ -484,13 +493,13 @@ opal_status meeting_create(int size, meeting **created) {
         return OPAL_FAIL_MEMORY();
     place->size = size;
     place->listener = place->events = place->marker = -1;
-    place->horizon = UINT64_MAX;
+    place->first_missed = UINT64_MAX;
     opal__list_init(&place->silent);
     opal__list_init(&place->reading);
     opal__list_init(&place->rounds);
     for (int rank = 0; rank < size; rank++)
         place->ranks[rank].lost_at = INT64_MAX;
-    opal_status status = open_door(place);
+    opal_status status = open_listener(place);
     if (status == OPAL_OK)
         *created = place;
     else
@@ -504,9 +513,9 @@ void meeting_destroy(meeting *place) {
     OPAL_LIST_EACH (node, &place->rounds)
         round_destroy(OPAL_CONTAINER(node, join_round, node));
     OPAL_LIST_EACH (node, &place->silent)
-        dismiss(OPAL_CONTAINER(node, guest, node));
+        close_client(OPAL_CONTAINER(node, client, node));
     OPAL_LIST_EACH (node, &place->reading)
-        dismiss(OPAL_CONTAINER(node, guest, node));
+        close_client(OPAL_CONTAINER(node, client, node));
     if (place->listener >= 0)
         close(place->listener);
     if (place->events >= 0)

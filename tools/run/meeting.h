@@ -1,8 +1,11 @@
-/* Where the ranks swap addresses, and tell opal_run what they know of the job's end.
+/*
+ * The meeting is the server at which the ranks exchange addresses, and report aborts and lost peers
+ * to opal_run.
  *
- * It holds a descriptor for each rank only while that rank joins. A job must start wherever the
- * hard limit on descriptors allows that many and a few more, such as 600 ranks under a limit of
- * 1,024, so the ranks' output has to make do with what is left. */
+ * It holds a descriptor for a rank only while that rank joins. A job must start whenever the hard
+ * limit on descriptors allows one per rank and a few more, such as 600 ranks under a limit of
+ * 1,024. So forwarding the ranks' output gets only the descriptors that are left.
+ */
 #ifndef OPAL_TOOLS_RUN_MEETING_H
 #define OPAL_TOOLS_RUN_MEETING_H
 
@@ -16,21 +19,28 @@ void meeting_destroy(meeting *place);
 /* Puts the variables by which the ranks find the meeting into this process's environment. */
 opal_status meeting_export(const meeting *place);
 
-/* Gives how the names of this job's workers start. */
+/* Writes the prefix that the names of this job's workers share. */
 void meeting_name(const meeting *place, char prefix[OPAL_WORKER_NAME_MAX]);
 
-/* Counts the ranks for which the others wait in a join, and gives the lowest if there is any. */
+/* Counts the ranks for which the others wait in a join, and sets `first` to the lowest, if any. */
 int meeting_absent(const meeting *place, int *first);
 
-/* Serve when the descriptor is readable, and after reaping a rank, to hear all that it had said.
- * That never waits, and fails only if the job cannot go on. */
+/*
+ * Call meeting_serve() when the descriptor is readable, and after reaping a rank, to read all that
+ * the rank sent. It never blocks, and fails only if the job cannot continue.
+ */
 int meeting_fd(const meeting *place);
 opal_status meeting_serve(meeting *place);
 
-/* Fails every join that a rank has now missed. `how` completes "rank 3 ...". */
+/*
+ * Fails every join that the exited rank can no longer take part in. `how` completes the sentence
+ * "rank 3 ...".
+ */
 void meeting_rank_ended(meeting *place, int rank, const char *how);
 
-/* How long after its peers have lost a rank its end still counts as the cause of their failures. */
+/*
+ * A rank that exits within this time after its peers lost it counts as the cause of their failures.
+ */
 #define MEETING_LOSS_WINDOW OPAL_MILLISECONDS(2000)
 
 /* When another rank first found this one gone or unable to join, by opal__now(); INT64_MAX if none
@@ -43,7 +53,7 @@ typedef struct abort_request {
     char reason[4096]; /* one line, with no control character */
 } abort_request;
 
-/* The first that was made, or NULL. */
+/* The first abort request, or NULL. */
 const abort_request *meeting_abort_request(const meeting *place);
 
 #endif

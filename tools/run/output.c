@@ -15,7 +15,7 @@
 /* Indexes here, in the order of the descriptors. */
 enum { OUT, ERR, STREAMS };
 
-/* There is one of these to a process, as there is one standard error. */
+/* Global, since a process has only one standard output and error. */
 static struct {
     bool forwarded[STREAMS];
     bool merged; /* both lead to one file, so sinks[ERR] serves both and keeps a rank's order */
@@ -28,8 +28,10 @@ static void interrupt(int number) {
     (void)number;
 }
 
-/* For a process that has no forwarding thread. A timer ends the wait for a stuck reader, and what
- * the caller had set up for SIGALRM is put back for the ranks to inherit. */
+/*
+ * Writes a message when there is no forwarding thread. A timer ends the wait for a stuck reader.
+ * The SIGALRM settings are restored afterwards, since the ranks inherit them.
+ */
 static void write_or_give_up(const char *line) {
     struct timeval limit = {.tv_sec = READER_PATIENCE / OPAL_MILLISECONDS(1000)};
     struct itimerval old_timer;
@@ -46,7 +48,7 @@ static void write_or_give_up(const char *line) {
             line += length;
         else if (length == 0 || errno != EAGAIN ||
                  poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1) < 0)
-            break; /* there is nowhere else to say so */
+            break; /* there is nowhere to report the error */
     }
     setitimer(ITIMER_REAL, &old_timer, NULL);
     pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
@@ -77,7 +79,7 @@ int output_plan(const run_options *options) {
 }
 
 void output_limit(int descriptors) {
-    /* The standard error goes first: stdio does not buffer it, so it is seldom cut in a line. */
+    /* Give up standard error first: stdio does not buffer it, so its lines are seldom split. */
     output.forwarded[ERR] = output.merged = false;
     output.forwarded[OUT] &= descriptors > 0;
 }

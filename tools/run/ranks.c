@@ -84,8 +84,10 @@ static bool is_program(const char *path) {
     return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
 }
 
-/* Returns the exit status. ENOENT may be about the interpreter or loader that the program names,
- * and EACCES about an unrelated folder in the PATH. */
+/*
+ * Returns the exit status. ENOENT may be about the interpreter or loader that the program names,
+ * and EACCES about an unrelated directory in the PATH.
+ */
 static int explain_exec(const char *name, int error) {
     char path[OPAL_LINE_MAX];
     bool found = lookup_program(name, F_OK, path);
@@ -111,7 +113,7 @@ static _Noreturn void become_rank(const start *common, int rank, const int outpu
     }
     opal__append(failed.text, sizeof failed.text, "%s", opal_last_error());
     if (write(common->failures[1], &failed, sizeof failed) < 0)
-        _exit(EXIT_FAILURE); /* another rank has been heard already */
+        _exit(EXIT_FAILURE); /* another rank has reported its failure already */
     _exit(failed.exit_status);
 }
 
@@ -218,7 +220,7 @@ int ranks_start(const run_options *options, const sigset_t *mask, pid_t *pids) {
     if (status == OPAL_OK) {
         for (int rank = 0; rank < options->size && status == OPAL_OK; rank++)
             status = start_rank(&common, rank, &pids[rank]);
-        /* Where one rank cannot start, all are likely to fail alike: the first speaks for them. */
+        /* If one rank cannot start, all probably fail alike, so report only the first. */
         close(common.failures[1]);
         if (status == OPAL_OK && read(common.failures[0], &failed, sizeof failed) == sizeof failed)
             status = OPAL_FAIL(OPAL_ERR_SYSTEM, "%s", failed.text);

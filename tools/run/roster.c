@@ -99,9 +99,12 @@ static bool has_new_failure(const roster *ranks) {
     return failure;
 }
 
-/* The clock is read after the meeting has been served, so that every report comes before the ends
- * that it may have led to. An aborting rank waits for the meeting's answer, so the ends that are
- * found together with its request came before that, unless it has given up waiting. */
+/*
+ * Records the ranks that have exited. The clock is read after the meeting has been served, so that
+ * every loss report is dated before the exits that it may have caused. An aborting rank waits for
+ * the meeting's answer, so exits found together with its request happened before the abort, unless
+ * that rank has given up waiting and exited too.
+ */
 static void record_ends(roster *ranks) {
     int64_t now = opal__now();
     bool failure = has_new_failure(ranks);
@@ -123,7 +126,7 @@ static bool has_aborted(const roster *ranks, int rank) {
     return ranks->abort && ranks->abort->rank == rank;
 }
 
-static void tell_failure(const roster *ranks, int rank) {
+static void report_failure(const roster *ranks, int rank) {
     char how[HOW_MAX];
     const char *sequel = ranks->options->keep_going && !ranks->abort ? "; the others run on"
                                                                      : "; ending the other ranks";
@@ -131,7 +134,7 @@ static void tell_failure(const roster *ranks, int rank) {
              roster_running(ranks) > 0 ? sequel : "");
 }
 
-static void judge(roster *ranks, bool may_wait) {
+static void find_first_failure(roster *ranks, bool may_wait) {
     for (int rank = 0; rank < ranks->options->size; rank++)
         if (ranks->suspects[rank].order == 0)
             ranks->suspects[rank].lost_at = meeting_lost_at(ranks->place, rank);
@@ -140,13 +143,13 @@ static void judge(roster *ranks, bool may_wait) {
     ranks->judge_at = ranks->judged ? INT64_MAX : first.final_at;
     if (!ranks->judged || has_aborted(ranks, first.rank))
         return;
-    tell_failure(ranks, first.rank);
+    report_failure(ranks, first.rank);
     roster_set_status(ranks, status_of(ranks->outcomes[first.rank]));
-    ranks->suspects[first.rank].failed = false; /* it has had its message */
+    ranks->suspects[first.rank].failed = false; /* it has been reported */
     ranks->doomed = !ranks->options->keep_going;
 }
 
-static void tell_abort(roster *ranks) {
+static void report_abort(roster *ranks) {
     const abort_request *abort = ranks->abort;
     complain(OPAL_ABORT_LINE(abort->rank, abort->status, abort->reason));
     if (ranks->options->keep_going && !ranks->closed)
@@ -155,10 +158,10 @@ static void tell_abort(roster *ranks) {
     ranks->abort_told = ranks->doomed = true;
 }
 
-static void tell_ends(roster *ranks, bool may_wait) {
+static void report_exits(roster *ranks, bool may_wait) {
     bool keep_going = ranks->options->keep_going;
     if (ranks->failure_seen && !ranks->judged && !ranks->closed)
-        judge(ranks, may_wait && !(keep_going && ranks->abort));
+        find_first_failure(ranks, may_wait && !(keep_going && ranks->abort));
     if (!ranks->judged && !ranks->closed)
         return;
     int abort_order = ranks->abort ? ranks->suspects[ranks->abort->rank].order : INT32_MAX;
@@ -169,26 +172,26 @@ static void tell_ends(roster *ranks, bool may_wait) {
         if (ranks->closed)
             roster_set_status(ranks, status_of(ranks->outcomes[rank]));
         else if (keep_going)
-            tell_failure(ranks, rank);
+            report_failure(ranks, rank);
     }
     if (ranks->abort && !ranks->abort_told)
-        tell_abort(ranks);
+        report_abort(ranks);
 }
 
 opal_status roster_update(roster *ranks) {
     opal_status status = meeting_serve(ranks->place);
     if (status == OPAL_OK && !ranks->failure_seen && !ranks->closed && has_new_failure(ranks)) {
         note_who_is_exiting(ranks);
-        status = meeting_serve(ranks->place); /* those may have noticed the failure just now */
+        status = meeting_serve(ranks->place); /* those ranks may just have reported a loss */
     }
     if (status == OPAL_OK) {
         record_ends(ranks);
-        tell_ends(ranks, true);
+        report_exits(ranks, true);
     }
     return status;
 }
 
 void roster_close(roster *ranks) {
-    tell_ends(ranks, false);
+    report_exits(ranks, false);
     ranks->closed = true;
 }

@@ -1,4 +1,4 @@
-/* The ranks' processes and their ends: the messages about those, and the exit status they give. */
+/* Tracks the ranks' processes, reports their failures, and derives the job's exit status. */
 #ifndef OPAL_TOOLS_RUN_ROSTER_H
 #define OPAL_TOOLS_RUN_ROSTER_H
 
@@ -15,7 +15,7 @@ typedef struct roster {
     suspect *suspects;
     int *reaped; /* ranks, in the order of their ends */
     int reaped_count;
-    int recorded, told; /* how many of those are in `suspects`, and have had their message */
+    int recorded, told; /* how many of `reaped` are in `suspects`, and have been reported */
     int ends;           /* the last `order` that was given */
 
     const abort_request *abort;
@@ -35,12 +35,16 @@ void roster_set_status(roster *ranks, int status);
 /* Reaps the children that have ended, `first` first if it is not 0. False if none is left. */
 bool roster_reap(roster *ranks, pid_t first);
 
-/* Serves the meeting, and judges the ends so far. Call it after reaping, when the meeting's
- * descriptor is readable, and at `judge_at`. */
+/*
+ * Serves the meeting, and decides which rank failed first. Call it after reaping, when the
+ * meeting's descriptor is readable, and at `judge_at`.
+ */
 opal_status roster_update(roster *ranks);
 
-/* Gives the verdict with what is known now, because the job is about to be ended for another
- * reason. Later failures follow from that, and draw no message. */
+/*
+ * Decides at once which rank failed first, because the job is about to be ended for another reason.
+ * Later failures result from that, and are not reported.
+ */
 void roster_close(roster *ranks);
 
 #endif

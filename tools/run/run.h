@@ -1,13 +1,15 @@
-/* The parts of opal_run.
+/*
+ * The parts of opal_run, which runs as two processes above the ranks.
  *
- *     front (main.c)           the process that the user started: relays signals, and waits
- *       keeper (keeper.c)      starts the ranks, serves their joins, and ends the job
- *         ranks ...            write to pipes, which threads of the keeper forward (output.c)
+ *   front (main.c)           the process that the user started: relays signals, and waits
+ *     keeper (keeper.c)      starts the ranks, serves their joins, and ends the job
+ *       ranks ...            write to pipes, which threads of the keeper forward (output.c)
  *
  * No process can clean up after its own SIGKILL, so there are two, and each ends the job when the
- * other dies. Both adopt orphans, which keeps every descendant within reach. The ranks stay in the
- * front's process group, where the terminal's input and keys reach them. The keeper leaves it, and
- * so outlives a kill of the whole group. */
+ * other dies. Both are subreapers, so orphans remain their descendants. The ranks stay in the
+ * front's process group, where the terminal's input and signals reach them. The keeper leaves that
+ * group, and so survives a kill of the whole group.
+ */
 #ifndef OPAL_TOOLS_RUN_H
 #define OPAL_TOOLS_RUN_H
 
@@ -19,7 +21,7 @@
 #include <signal.h>
 #include <sys/types.h>
 
-/* Exit statuses of our own, as the shell and timeout(1) have them. */
+/* opal_run's own exit statuses, which follow the shell and timeout(1). */
 enum { EXIT_TIMED_OUT = 124, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 
 /* ---- options.c ---- */
@@ -40,14 +42,17 @@ void options_parse(int argc, char **argv, run_options *options);
 
 /* ---- output.c ---- */
 
-/* How long a reader that takes nothing is waited for, unless the job has ended normally. */
+/* How long to wait for a reader of our output that reads nothing, unless the job ended normally. */
 #define READER_PATIENCE OPAL_MILLISECONDS(3000)
 
 /* Prints one line on stderr, in one piece. After output_start() it never waits. */
 void complain(const char *format, ...) OPAL_PRINTF(1, 2);
 
-/* Decides which streams to forward, and returns the descriptors that this takes for each rank.
- * output_limit() makes do with fewer than that: the ranks inherit the other streams. */
+/*
+ * output_plan() decides which streams to forward, and returns how many descriptors that takes per
+ * rank. output_limit() reduces the plan to `descriptors` per rank; the ranks inherit the streams
+ * that are then not forwarded.
+ */
 int output_plan(const run_options *options);
 void output_limit(int descriptors);
 
@@ -57,7 +62,7 @@ opal_status output_open(const run_options *options);
 opal_status output_add_rank(int ends[2]);
 opal_status output_start(void);
 
-/* Check when the descriptor is readable. That fails once for a stream that cannot be written. */
+/* Call output_check() when the descriptor is readable. It fails once for each unwritable stream. */
 int output_fd(void);
 opal_status output_check(void);
 
@@ -82,7 +87,10 @@ void settings_reclaim_segments(void);
 
 enum { NO_GROUP = -2 };
 
-/* Signals a process of the job, and complains if that is refused. False then, or if it has gone. */
+/*
+ * Signals a process of the job, and returns whether that worked. It prints an error unless the
+ * process had already exited.
+ */
 bool family_signal_one(pid_t process, int signal);
 
 /* Signals this process's descendants outside the group `spared`. Returns how many took the signal,

@@ -1,6 +1,8 @@
-/* The --mca settings: validated here once, so that N ranks do not each report the same mistake. The
- * ranks get them through the environment, with their program's prefix, under their real names, and
- * without what drew a warning. */
+/*
+ * The --mca settings. They are validated here once, so that N ranks do not each report the same
+ * mistake. The ranks get them through the environment, with their program's prefix and under their
+ * canonical names. Settings that caused a warning are left out.
+ */
 #include "tools/run/run.h"
 
 #include "opal/util/arena.h"
@@ -55,7 +57,10 @@ static opal_status find_host(const run_options *options) {
     return OPAL_OK;
 }
 
-/* Only the user knows whether a wrapper runs a program that is among its arguments. */
+/*
+ * Warns if an argument is a program with another prefix. Only the user knows whether the command is
+ * a wrapper that runs it.
+ */
 static void warn_of_wrapped(char **words, const char *prefix) {
     for (bool warned = false; *words && !warned; words++) {
         char path[OPAL_LINE_MAX];
@@ -74,8 +79,10 @@ static void warn_of_wrapped(char **words, const char *prefix) {
 
 /* ---- Validating ---- */
 
-/* Adds the settings that say which components and instances there are, and gives the list's new
- * end. */
+/*
+ * Adds the settings that say which components and instances there are, and returns the list's new
+ * end.
+ */
 static const char **add_components(const opal_description *all, const char **end) {
     const opal_param_info *path = lookup_param(all, opal__span_of("mca_base_component_path")).param;
     *end++ = path->name;
@@ -187,7 +194,7 @@ static opal_status export_setting(const opal_description *all, const char *name,
 
 /* ---- All of it ---- */
 
-/* Gives a copy of the settings whose names have no prefix. */
+/* Copies the settings, and strips the environment prefix from their names. */
 static opal_status drop_prefixes(const char *const *given, opal__arena *arena,
                                  const char ***settings) {
     size_t length = 0;
@@ -248,7 +255,7 @@ static void reclaim(const char *const *files) {
     opal_context_destroy(context);
 }
 
-/* A host's libraries and children may use libopal's own settings. */
+/* Reclaims under libopal's settings too, which a host's libraries and children may use. */
 void settings_reclaim_segments(void) {
     reclaim(NULL);
     if (host_files)

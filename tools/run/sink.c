@@ -13,7 +13,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-/* A write shows its progress only by returning, so those that wait for a reader are kept short. */
+/* A write shows progress only by returning, so writes that may wait for a reader are kept short. */
 enum { READER_PIECE = 16384 };
 
 /* The default is ulimit -s, which users raise to gigabytes for the ranks' sake. */
@@ -73,7 +73,7 @@ static void serve_requests(sink *to) {
     to->messages_length = 0;
     pthread_mutex_unlock(&to->out.lock);
 
-    /* A rank's last words go before the message about its end. */
+    /* A rank's last output goes before the message about its exit. */
     if (!to->out.closing)
         forward_ready(to, 0);
     if (to->out.closing)
@@ -96,8 +96,11 @@ static void *forward(void *arg) {
         lines_release(&to->out);
         if (to->out.error && !failed) {
             failed = true;
-            /* With their pipes closed, the ranks get SIGPIPE as they would have from the reader.
-             * After any other error that signal would pass for the cause, so the pipes stay. */
+            /*
+             * On EPIPE, close the ranks' pipes, so that they get SIGPIPE as if they wrote to the
+             * reader. After any other error, keep the pipes open, or SIGPIPE would hide the real
+             * cause.
+             */
             if (to->out.error == EPIPE)
                 drain_all(&to->out);
             ring(to->news);

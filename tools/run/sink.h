@@ -12,12 +12,16 @@
 
 typedef struct sink sink;
 
-/* `news` is an eventfd, which the thread signals after a failed write and when it has caught up.
- * A sink lasts until the process exits, since its thread may be stuck in a write. */
+/*
+ * `news` is an eventfd, which the thread signals after a failed write and when it has caught up. A
+ * sink lasts until the process exits, since its thread may be stuck in a write.
+ */
 opal_status sink_create(int fd, int ranks, bool tagged, int news, sink **created);
 
-/* Makes the next rank's pipe, or its pseudo-terminal if the sink is a terminal, and gives the end
- * to write to. All ranks are added before the thread starts. */
+/*
+ * Makes the next rank's pipe, or its pseudo-terminal if the sink is a terminal, and returns in
+ * `end` the end to write to. All ranks are added before the thread starts.
+ */
 opal_status sink_add_rank(sink *to, int *end);
 opal_status sink_start(sink *to);
 
@@ -35,10 +39,10 @@ void sink_close(sink *to);
 /* Whether all that was queued, or that came before sink_close(), has been written. */
 bool sink_caught_up(sink *to);
 
-/* Changes when the reader takes some output. Only a change has a meaning. */
+/* A value that changes whenever the reader consumes output. Only its changes are meaningful. */
 uint64_t sink_bytes_taken(const sink *to);
 
-/* The errno of the write that failed, or 0. A reader's leaving is no failure. */
+/* The errno of the write that failed, or 0. EPIPE does not count as a failure. */
 int sink_error(const sink *to);
 
 /* While the job is suspended, a rank's time to finish its line does not run. */

@@ -29,7 +29,7 @@ static int by_context(const void *left, const void *right) {
     return order ? order : COMPARE(a->id, b->id);
 }
 
-/* A counter moves only when a component starts, so the search begins at its present place. */
+/* A counter's index changes only when a component starts, so the search begins at `index`. */
 static double rate_of(const top_context *now, size_t index, const top_context *before) {
     const top_counter *counter = &now->counters[index];
     if (!before || now->time <= before->time || strcmp(counter->kind, "level") == 0)

@@ -30,7 +30,7 @@ static void drop_columns(const grid *table, int *widths, int room) {
 
 static void print_row(const grid *table, const int *widths, const phrase *cells, int indent,
                       FILE *out) {
-    int blanks = indent; /* they are owed until text follows */
+    int blanks = indent; /* printed only if text follows */
     for (size_t i = 0; i < table->column_count; i++) {
         int length = (int)strlen(cells[i].text), padding = widths[i] - length;
         if (widths[i] == 0)

@@ -10,8 +10,8 @@ enum { GRID_COLUMNS_MOST = 24 };
 
 typedef struct grid_column {
     const char *title;
-    bool right; /* aligned so */
-    int spare;  /* on a narrow terminal the columns with the highest go first; those with 0 stay */
+    bool right; /* right-aligned */
+    int spare;  /* on a narrow terminal the highest are dropped first; 0 is never dropped */
 } grid_column;
 
 typedef struct grid {

@@ -13,7 +13,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-/* Keys wait while the workers are asked, so this is more hasty than --once. */
+/* Keys are not handled while the workers are asked, so this is shorter than for --once. */
 #define PATIENCE OPAL_MILLISECONDS(250)
 #define PERIOD OPAL_MILLISECONDS(1000)
 
@@ -31,7 +31,10 @@ typedef struct screen {
     int top, page; /* the first line shown, and how many fit */
 } screen;
 
-/* In the background tcdrain() stops the process. Until it is back, signals can end it. */
+/*
+ * Takes over the terminal. In the background, tcdrain() stops the process, so signals are unblocked
+ * meanwhile and can still end it.
+ */
 static void enter(screen *self) {
     if (!self->entered) {
         sigprocmask(SIG_UNBLOCK, &self->caught, NULL);
@@ -138,7 +141,7 @@ static size_t press(screen *self, const char *keys) {
     return 1;
 }
 
-static void hear_keys(screen *self) {
+static void handle_keys(screen *self) {
     char keys[256] = "";
     ssize_t length = read(self->keys, keys, sizeof keys - 1);
     self->quit = length == 0 || (length < 0 && errno != EINTR && errno != EAGAIN);
@@ -147,13 +150,13 @@ static void hear_keys(screen *self) {
 }
 
 /* Has the signal take its usual effect, with the terminal as it was found. */
-static void hear_signal(screen *self) {
+static void handle_signal(screen *self) {
     struct signalfd_siginfo info;
     if (read(self->signals, &info, sizeof info) != sizeof info || info.ssi_signo == SIGWINCH)
         return;
     if (info.ssi_signo != SIGCONT) {
         leave(self);
-        raise((int)info.ssi_signo); /* enter() lets it through */
+        raise((int)info.ssi_signo); /* enter() unblocks it */
     }
     enter(self);
 }
@@ -171,9 +174,9 @@ static opal_status run(screen *self) {
                                    {.fd = self->keys, .events = POLLIN}};
         poll(watched, OPAL_COUNT(watched), opal__poll_timeout(due));
         if (watched[0].revents)
-            hear_signal(self);
+            handle_signal(self);
         else if (watched[1].revents)
-            hear_keys(self);
+            handle_keys(self);
     }
     return status;
 }

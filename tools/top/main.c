@@ -106,7 +106,7 @@ static opal_status write_fields(top_view *view, info_style style) {
 }
 
 static opal_status show(const top_options *options, top_view *view) {
-    /* With a descriptor for each worker all are asked at once, and else in turns. */
+    /* With a descriptor per worker, all can be asked at once instead of in turns. */
     struct rlimit descriptors;
     if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});

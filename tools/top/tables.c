@@ -1,4 +1,6 @@
-/* The view for people. A new column takes a line in a list here, and one that fills its cell. */
+/*
+ * The tables for people. To add a column, add a line to one of the lists here, and fill its cell.
+ */
 #include "tools/top/top.h"
 
 #include "opal/util/list.h"
@@ -255,7 +257,7 @@ static void print_counters_after_jobs(const top_view *view, top_layout layout, F
 }
 
 void top_print(const top_view *view, top_layout layout, FILE *out) {
-    /* Below a large job, the key would seem to do nothing. */
+    /* In the live view the counters go first; below a large job, `c` would seem to do nothing. */
     bool counters_first = layout.live && view->counters;
     for (size_t i = 0; counters_first && i < view->contexts.count; i++) {
         top_print_counters(&view->contexts.list[i], layout, out);

@@ -13,7 +13,7 @@ typedef struct top_counter {
     char name[ESCAPED_SIZE(sizeof(opal__top_counter){0}.name)];
     char kind[ESCAPED_SIZE(sizeof(opal__top_counter){0}.kind)];
     int64_t value;
-    double rate; /* for each second since the refresh before, or TOP_NO_RATE */
+    double rate; /* per second since the previous refresh, or TOP_NO_RATE */
 } top_counter;
 
 /* Workers that share their counters. */
@@ -49,7 +49,7 @@ opal_status top_refresh(top_view *view, int64_t patience);
 
 typedef struct top_layout {
     int width; /* for sentences, and to choose the columns; 0 is no limit */
-    bool live; /* with rates for totals, and each diagnosis before its table */
+    bool live; /* show rates instead of totals, and each diagnosis before its table */
 } top_layout;
 
 /* Prints only ASCII. */
