@@ -1,4 +1,4 @@
-"""The workloads of app_bench.c: libopal's own API beside the best of its peers.
+"""The workloads of app_bench.c: libopal's own API beside the fastest rival library.
 
 Two virtual cores move between sharing a cache ("near") and not ("far"), which changes every figure
 up to threefold. Each batch says where it ran, so medians are compared within one placement only."""
@@ -12,7 +12,7 @@ from contestants import ADAPTER, FLOOR, OURS, TRANSPORTS, UCX, Contestant
 from runs import Run, Values
 from tables import Figures, against_aim, best_peer, markdown, ratio, section, time_text
 
-# Each workload's aim: our time over the best peer's, at most.
+# Each workload's target: the highest allowed ratio of our time to the fastest rival's.
 WORKLOADS = {
     "pingpong_8": 0.7, "pingpong_64": 0.75, "pingpong_1k": 0.85,
     "pingpong_64k": 0.85, "pingpong_1m": 0.7, "pingpong_16m": 0.9,
@@ -22,9 +22,9 @@ WORKLOADS = {
 }
 THREAD_SAFE_AIMS = {"pingpong_8": 0.8, "exchange_8": 0.8, "stream_8": 0.6}
 BATCHES = 3  # of a workload, in each half of a run
-FEWEST = 5  # batches that make a median
+FEWEST = 5  # the fewest batches from which a median is taken
 NEAR_MOST = 130  # nanoseconds; within one cache a line takes 30 to 110, by the cores and their load
-COLUMNS = ("", " before", " after")  # how the names of a batch's time and its two probes end
+COLUMNS = ("", " before", " after")  # suffixes of the names of a batch's time and its two probes
 
 
 class Placement(NamedTuple):

@@ -114,7 +114,7 @@ static double barriers(workload work) {
     return (now() - start) / work.rounds;
 }
 
-/* app.py has the same names, with their aims. */
+/* app.py lists the same names, with their targets. */
 static const workload workloads[] = {
     {"pingpong_8", pingpong, 8, 10000, 0},
     {"pingpong_64", pingpong, 64, 10000, 0},
@@ -152,8 +152,11 @@ static double probe_placement(_Atomic uint64_t *line) {
     return (now() - start) / TRIPS / 2;
 }
 
-/* A hypervisor often wakes a sleeping core in another place. The ranks nap in turn, until a line's
- * time has changed by more than it does within one cache. */
+/*
+ * Tries to get another placement of the virtual cores. A hypervisor often wakes a sleeping core
+ * somewhere else, so the ranks sleep in turn until a cache line's transfer time has changed by more
+ * than it varies within one cache.
+ */
 static void try_another_placement(_Atomic uint64_t *line) {
     enum { NAPS = 16 };
     double first = probe_placement(line);

@@ -100,7 +100,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.ompi5 and not (options.ompi5 / "bin/mpirun").exists():
         parser.error(f"{options.ompi5} has no bin/mpirun")
-    for name in "ompi5", "prefix", "libdir", "out":  # the programs run in another folder
+    for name in "ompi5", "prefix", "libdir", "out":  # the programs run in another directory
         if path := getattr(options, name):
             setattr(options, name, path.resolve())
     return options

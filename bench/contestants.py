@@ -1,4 +1,4 @@
-"""Who takes part in `make bench`, and how each is built and launched."""
+"""The libraries that `make bench` compares, and how each is built and launched."""
 
 import os
 import platform
@@ -15,7 +15,7 @@ ADAPTER = "opal_mpirun"  # libopal beneath Open MPI 4
 STOCK = "ompi4"
 MPIS = [STOCK, "mpich", "ompi5", "ompi5-ucx"]
 UCX = "ucx"  # with no MPI above it
-PEERS = [*MPIS, UCX]
+PEERS = [*MPIS, UCX]  # the rival libraries
 FLOOR = "bare"
 NAMES = [OURS, ADAPTER, *PEERS, FLOOR]
 TRANSPORTS = {"sm": "shared memory", "tcp": "tcp on loopback"}
@@ -97,7 +97,7 @@ def ucx_perftest(program: str) -> Contestant:
 
 
 def find(prefix: Path, libdir: Path, ompi5: Path | None) -> list[Contestant]:
-    """libopal, its adapter and the peers where they are installed, and the bare loops."""
+    """libopal, its adapter, the rival libraries that are installed, and floor.c's loops."""
     compiler = shlex.split(os.environ.get("CC", "cc"))
     tcp = mca(pml="ob1", btl="self,tcp")
     found = [libopal(prefix, libdir, compiler)]

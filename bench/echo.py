@@ -16,8 +16,8 @@ class Row(NamedTuple):
     title: str
     group: str
     figure: str
-    aim: float  # our time over the best peer's, at most
-    bare: str = ""  # how the names of its bare loops end
+    aim: float  # the highest allowed ratio of our time to the fastest rival's
+    bare: str = ""  # the suffix of the names of its loops in floor.c
     bare_aim: float | None = None
 
 

@@ -34,7 +34,7 @@ static double microseconds(void) {
     return (double)time.tv_sec * 1e6 + (double)time.tv_nsec / 1e3;
 }
 
-/* Each of these passes two messages for each of `count`. */
+/* Each workload passes 2 * `count` messages. */
 
 static void echo(opal_worker *worker, size_t length, int count) {
     for (int i = 0; i < count; i++) {

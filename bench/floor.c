@@ -1,5 +1,7 @@
-/* The machine's limits for two processes on cores 0 and 1: bare loops with no protocol.
- * Build with -O2 -mavx2. */
+/*
+ * The machine's limits for two processes on cores 0 and 1: bare loops with no protocol. Build with
+ * -O2 -mavx2.
+ */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <stdatomic.h>

@@ -1,7 +1,9 @@
-/* Times opal_heap beside glibc's malloc and Boost.Interprocess's default allocator.
+/*
+ * Times opal_heap beside glibc's malloc and Boost.Interprocess's default allocator.
  *
- * A pair frees one of LIVE blocks, chosen at random, and allocates 16 to 1,040 bytes in its place.
- * Run it with `make bench-heap`. */
+ * Each timed "pair" frees one of LIVE blocks, chosen at random, and allocates 16 to 1,040 bytes in
+ * its place. Run it with `make bench-heap`.
+ */
 #include <opal.h>
 
 #include <boost/interprocess/anonymous_shared_memory.hpp>
@@ -133,7 +135,7 @@ double cpu_time() {
 using workload = std::vector<std::vector<step>>; /* the steps of each process */
 
 struct timings {
-    std::vector<double> wall, cpu; /* nanoseconds a pair, in each round */
+    std::vector<double> wall, cpu; /* nanoseconds per pair, in each round */
 };
 
 template <typename allocator>

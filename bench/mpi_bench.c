@@ -33,7 +33,10 @@ static int by_value(const void *a, const void *b) {
 
 typedef int send_fn(const void *, int, MPI_Datatype, int, int, MPI_Comm);
 
-/* Seconds one way. Each side returns the buffer it received, so the bytes are freshly written. */
+/*
+ * The one-way latency. Each side sends back the buffer it received, so the bytes are freshly
+ * written.
+ */
 static double echo(send_fn *send, int bytes, int rounds) {
     double start = now();
     for (int i = 0; i < rounds; i++) {
@@ -52,7 +55,7 @@ static double bsend_latency(int bytes, int rounds) {
     return echo(MPI_Bsend, bytes, rounds);
 }
 
-/* Seconds a message, WINDOW in flight. */
+/* Seconds per message, with WINDOW in flight. */
 static double stream(int bytes, int rounds) {
     MPI_Request requests[WINDOW];
     double start = now();
@@ -74,7 +77,7 @@ static double stream(int bytes, int rounds) {
     return (now() - start) / rounds / WINDOW;
 }
 
-/* Seconds a receive, with `depth` unexpected messages taken in reverse order. */
+/* Seconds per receive, with `depth` unexpected messages taken in reverse order. */
 static double deep_match(int bytes, int depth) {
     double took = 0;
     if (rank == 1) {
@@ -90,7 +93,7 @@ static double deep_match(int bytes, int depth) {
     return took / depth;
 }
 
-/* Seconds a sum of doubles, from one buffer that does not change into another. */
+/* Seconds per sum of doubles, from a buffer that does not change into another. */
 static double allreduce(int bytes, int rounds) {
     double *addends = (double *)out, *sums = memset(in, 0, (size_t)bytes);
     int count = bytes / (int)sizeof *sums;

@@ -13,7 +13,7 @@ from tables import Figures, against_aim, best_peer, markdown, ratio, section, ti
 class Row(NamedTuple):
     title: str
     figure: str
-    aim: float  # our time over the best peer's, at most
+    aim: float  # the highest allowed ratio of our time to the fastest rival's
 
 
 ROWS = [

@@ -36,7 +36,7 @@ TESTS = {
 
 
 def read_time(csv: str) -> float:
-    """Nanoseconds a message since the last progress report; there is one each second. It comes
+    """Nanoseconds per message since the last progress report, which comes each second. It is
     from the rate, which has more digits than the latency, and counts both ways of a ping-pong."""
     header, *_, final = (line.split(",") for line in csv.splitlines() if line.count(",") >= 7)
     return 1e9 / float(final[header.index("avg_mr")])

@@ -1,5 +1,5 @@
-"""Draws the size sweep as SVG: for each way, the times, and below them our ratio to the best peer.
-"""
+"""Draws the size sweep as SVG: for each way, the times, and below them our ratio to the fastest
+rival library."""
 
 import math
 from html import escape

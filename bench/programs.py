@@ -15,14 +15,14 @@ from tables import Figures, against_aim, markdown, ratio_text, section, time_tex
 
 COMMANDS = {"lammps2": "lmp", "lammps8": "lmp", "hpcc": "hpcc"}
 LAMMPS_RANKS = {"lammps2": 2, "lammps8": 8}
-RESULT = "result "  # starts the names of the figures that must be the same on both sides
+RESULT = "result "  # the prefix of the figures that must be the same on both sides
 
 
 class Row(NamedTuple):
     title: str
     group: str
     figure: str
-    aim: float | None = None  # our time over stock Open MPI's, at most
+    aim: float | None = None  # the highest allowed ratio of our time to stock Open MPI's
 
 
 ROWS = [

@@ -1,8 +1,10 @@
-/* What a rank pays for its job: `scale ring` or `scale all`, under any launcher. Each rank swaps a
- * short message with its two neighbours or with everyone. Rank 0 prints the medians over all ranks
- * of what libopal has added by then, the launcher's client library included:
+/*
+ * Measures what libopal costs each rank: `scale ring` or `scale all`, under any launcher. Each rank
+ * swaps a short message with its two neighbours or with everyone. Rank 0 prints the medians over
+ * all ranks of what libopal has added by then, the launcher's client library included:
  *
- *     join_ms join_cpu_ms link_cpu_ms private_kib shared_kib descriptors */
+ *     join_ms join_cpu_ms link_cpu_ms private_kib shared_kib descriptors
+ */
 #include <opal.h>
 
 #include <dirent.h>
@@ -45,7 +47,7 @@ static double status_kib(const char *field) {
     return strtod(line + strlen(field), NULL);
 }
 
-/* Adds what the process holds now to the figures, or takes it off. */
+/* Adds the process's descriptors and resident memory to the figures, multiplied by `sign`. */
 static void count_holdings(double *figures, int sign) {
     DIR *folder = opendir("/proc/self/fd");
     require(folder != NULL, "cannot read /proc/self/fd");

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints the table of docs/reference/tcp.md: what a rank pays in jobs of several sizes on this machine.
+# Prints what a rank costs in jobs of several sizes on this machine, for docs/performance.md.
 # `make bench-scale` runs it. Usage: scale.sh OPAL_RUN SCALE_PROGRAM [RANKS...]
 set -euo pipefail
 

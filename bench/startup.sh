@@ -1,6 +1,6 @@
 #!/bin/bash
 # bench/startup.sh PREFIX [RUNS]: start-up times beside UCX's and Open MPI's.
-# Each figure is the median of runs that take turns. Exits 1 unless both are at most half the peer's.
+# Each figure is the median of interleaved runs. Exits 1 unless both are at most half the rival's.
 set -euo pipefail
 export LC_ALL=C
 

@@ -56,7 +56,7 @@ static void cold(size_t bytes) {
     at += (bytes + LINE - 1) / LINE * LINE + (bytes < MAX_BYTES ? PAGE + LINE : 0);
 }
 
-/* The two sides are out of line with each other too. */
+/* The two ranks' buffers are also misaligned relative to each other. */
 static void unaligned(size_t bytes) {
     size_t offset = rank == 0 ? 1 : 43;
     pingpong(out + offset, in + offset, bytes);
@@ -78,7 +78,7 @@ static void report(const char *name, void (*trip)(size_t), size_t bytes) {
         printf("%s_%zu_ns %.1f\n", name, bytes, best);
 }
 
-/* The powers of two, and the sizes halfway between them, where a limit has just been passed. */
+/* The powers of two, and the sizes halfway between them, which are just past a protocol's limit. */
 static size_t next_size(size_t bytes) {
     return bytes & (bytes - 1) ? bytes / 3 * 4 : bytes + (bytes + 1) / 2;
 }

@@ -1,4 +1,4 @@
-"""The size sweep of sweep.c: libopal's time at each size, and its ratio to the best peer's."""
+"""The size sweep of sweep.c: libopal's time at each size, and its ratio to the fastest rival's."""
 
 import argparse
 

@@ -24,8 +24,8 @@ class Figures:
         return self.rounds.get(group, {}).get(figure, {})
 
     def of(self, group: str, figure: str) -> dict[str, float]:
-        """Each contestant's second best, so that one lucky placement decides nothing. Of fewer
-        than three rounds that would be the worst, so there it is the best."""
+        """Each contestant's second best, so that one lucky placement of the cores decides
+        nothing. With fewer than three rounds that would be the worst, so the best is used."""
         return {who: sorted(values)[1 if len(values) >= 3 else 0]
                 for who, values in self.values(group, figure).items()}
 
