@@ -212,7 +212,7 @@ static void count_message(void *count, opal_log_level level, const char *message
     ++*(size_t *)count;
 }
 
-/* Reads and checks a file, and gives the nanoseconds that it took. */
+/* Reads and checks a file, and returns the nanoseconds that it took. */
 static int64_t digest(const char *path, size_t *messages) {
     int64_t start = opal__now();
     opal_context *context = demo_context(
@@ -230,7 +230,7 @@ START_TEST(a_flood_of_faults_gives_a_bounded_number_of_warnings) {
 }
 END_TEST
 
-/* Shapes that tempt a reader into looking ahead, or back, at each step. */
+/* Inputs that would make a parser quadratic if it searched ahead or back at each step. */
 static const char *const shapes[] = {"typed_base_count = 7\n",
                                      "typed_nope = 1\n",
                                      "/**/",

@@ -57,7 +57,7 @@ static opal_context *host_context(const char *shmem) {
                                                .command_line = DEMO_LIST("shmem", shmem)});
 }
 
-/* What a host does with a context. Gives the component that made its segment. */
+/* A host's typical use of a context. Returns the component that created its segment. */
 static const char *use(opal_context *context) {
     opal_description *description = NULL;
     opal_module *module = NULL;

@@ -29,7 +29,9 @@ START_TEST(each_source_can_declare_one) {
     ASSERT_STATUS(opal_param_set(context, "tuned_late_instance_of", "spare"), OPAL_ERR_STATE);
     ASSERT_OK(opal_param_set(context, "tuned_late_instance_of", "knob"));
 
-    /* A live row of the component reaches those that have no setting of their own. */
+    /*
+     * A change to a component's live parameter reaches the instances that do not set it themselves.
+     */
     ASSERT_OK(opal_param_set(context, "tuned_knob_low", "4"));
     ck_assert_int_eq(knob_now(knob_start(context, "early"))->low, 4);
     ck_assert_int_eq(knob_now(knob_start(context, "late"))->low, 5);

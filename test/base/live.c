@@ -119,7 +119,7 @@ START_TEST(an_edit_that_another_file_beats_is_reported_once) {
 }
 END_TEST
 
-/* In the long run, quadratic work would take minutes. */
+/* Under `make check-long`, quadratic work would take minutes. */
 START_TEST(lines_that_repeat_cost_no_more_than_others) {
     static char file[100000 * 32];
     int lines = test_is_long() ? 100000 : 500;

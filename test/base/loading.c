@@ -14,7 +14,7 @@ static char original[1 << 20];
 static size_t original_size;
 static char marks_path[600];
 
-/* Puts the plugin into the test's folder, and gives its path. */
+/* Copies the plugin into the test's directory, and returns its path. */
 static const char *install(void) {
     original_size =
         test_read(original, sizeof original, "%s/test/base/.libs/" PLUGIN, getenv("BUILD"));

@@ -1,4 +1,4 @@
-/* The mistakes of a host, a framework or a component: each gets a status and a sentence. */
+/* Mistakes by a host, a framework or a component: each must yield a status and an error message. */
 #include "test/base/demo.h"
 #include "test/support/harness.h"
 

@@ -1,5 +1,7 @@
-/* Preloaded, it fails the allocation that $OPAL_TEST_FAIL counts to, and creates the file `failed`
- * to show that the program came that far. */
+/*
+ * A preloaded library that fails allocation number $OPAL_TEST_FAIL, and creates the file `failed`
+ * to show that the program got that far.
+ */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -237,7 +237,7 @@ START_TEST(unknown_names_wait_for_their_framework_or_the_check) {
 }
 END_TEST
 
-/* A name, and what its warning says when shmem and job open; or NULL if it draws none. */
+/* A name, and the warning that it causes when shmem and job are opened, or NULL for none. */
 static const char *const misspelt[][2] = {
     {"shmme", "did you mean shmem?"},
     {"shmem.base.hint", "did you mean shmem_base_hint?"},

@@ -1,5 +1,7 @@
-/* What a manifest can declare besides plain rows: secret and required ones, a validate call,
- * counters, and a host. */
+/*
+ * What a manifest can declare besides plain parameters: secret and required ones, a validate
+ * callback, counters, and a host.
+ */
 #include "opal/util/list.h"
 #include "opal/util/text.h"
 #include "test/base/knob.h"

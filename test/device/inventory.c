@@ -129,8 +129,10 @@ START_TEST(devices_are_in_the_order_of_their_addresses) {
 }
 END_TEST
 
-/* The model: each driver sees some of the real devices, in any order, and tells some of their ids.
- * Two views are of one entry just if a chain of equal ids links them. */
+/*
+ * The model: each driver sees some of the real devices, in any order, and reports some of their
+ * ids. Two views are of one entry if and only if a chain of equal ids links them.
+ */
 enum { REAL = 6, BY_UUID = 1, BY_ADDRESS = 2, UNSEEN = 4 };
 static unsigned told[DRIVERS][REAL], rotation[DRIVERS];
 

@@ -89,7 +89,7 @@ static void faults_name_their_work_item(rig *r) {
         expect_well(r, ITEMS, launch.culprit);
     }
 
-    /* What no work-item looked at again shows only in the whole buffer. */
+    /* Damage that no work-item checked shows only when the whole buffer is checked. */
     launch.deed = OVERRUN_AT_THE_END;
     ASSERT_OK(run(r, launch, launch.grid, 0));
     ASSERT_STATUS(opal_reent_report(r->scratch, r->header.buffer_size, &r->fault),

@@ -104,7 +104,7 @@ TEST_FUNCTION void test_work_item(OPAL_REENT_GLOBAL void *scratch, const opal_re
         opal_reent_random(again) != first)
         findings |= KEPT_STATE;
 
-    /* This leaves two pushes behind, for the next launch to forget. */
+    /* This leaves two pushes on the stack, which the next launch must discard. */
     misbehave(self, self.item == culprit || culprit == EVERYBODY ? deed : BEHAVE);
     if (deed == OVERRUN_AT_THE_END || FIND_SELF(scratch, id).block)
         findings |= STILL_SOUND;

@@ -114,7 +114,8 @@ static holdings settled_holdings(void) {
 
 /* The heap varies a little: the last 64 peers that have gone keep the text of their reason, and
  * malloc() may hand out a block that is longer than was asked for. UCX keeps a record of each
- * worker that it has met, as docs/reference/ucx.md says. `pools` is what a transport may keep besides. */
+ * worker that it has met, as docs/reference/ucx.md says. `pools` is what a transport may keep
+ * besides. */
 static void check_return_to(holdings before, long clients, holdings pools) {
     long slack = (4 << 10) + (over_ucx() ? 300 * clients : 0) + pools.heap;
     holdings now = ask_server();
@@ -159,8 +160,8 @@ static void open_client(void) {
     CHECK_OK(opal_worker_connect(me.worker, address, &server));
 }
 
-/* UCX now and then never sends the hello of a client that connects again. docs/reference/ucx.md says so, and
- * this follows its advice. */
+/* UCX now and then never sends the hello of a client that connects again. docs/reference/ucx.md
+ * says so, and this follows its advice. */
 static bool gives_up_stalled_link(opal_request *request) {
     if (!over_ucx() || opal_request_wait(request, 3 * SECOND) != OPAL_ERR_TIMEOUT)
         return false;
@@ -256,7 +257,7 @@ static void clients_in_turn_leave_nothing(void) {
 
 enum { STALLERS = 4 /* as many as the server has threads */ };
 
-/* Leaves a new worker with a large reply on offer, which it does not receive. */
+/* Leaves a new worker with a large reply waiting in a rendezvous, which it never receives. */
 static opal_worker *stall(int *its_server) {
     opal_request request;
     open_client();

@@ -40,7 +40,7 @@ static void let_go(side *self, int peer, uint64_t way) {
         opal_worker_forget(self->worker, peer);
 }
 
-/* Under an id there come only the messages of the worker that the table has for it. */
+/* Messages under an id come only from the worker that the peer table has for that id. */
 static void check_sender(side *self, int id, const void *bytes) {
     note seen;
     memcpy(&seen, bytes, sizeof seen);

@@ -1,5 +1,7 @@
-/* Feeds every parser of the tcp transport: addresses, ranges, openings, an encrypted handshake, and
- * the frames of a link that has transfers on offer and others on their way. */
+/*
+ * Feeds every parser of the tcp transport: addresses, ranges, openings, an encrypted handshake, and
+ * the frames of a link that has rendezvous transfers pending in both directions.
+ */
 #include "test/components/tcp/rig.h"
 
 #include <stdlib.h>

@@ -11,7 +11,7 @@ check_programs_in_turn
 launch=("${flux[@]}" --no-mapping --value-most=16 4)
 check_places
 
-# A rank that does not come, or has no worker, is an error and no hang. The time-out is live.
+# A rank that does not come, or has no worker, is an error and no hang. The timeout is live.
 launch=("${flux[@]}" 2)
 TIMEOUT=job_pmi_timeout wrapped 1 '[ $rank = 1 ] && exec "$RANK" join leave; "$RANK" join hurry'
 holds err "not all ranks joined within job_pmi_timeout"

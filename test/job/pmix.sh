@@ -15,7 +15,7 @@ check_programs_in_turn
 check_abort 42
 OPAL_MCA_job_pmix_keep_session=false expect 0 "${mpirun[@]}" -n 2 "$RANK" join talk leave
 
-# Ranks that do not come are an error, and no hang. The time-out is live.
+# Ranks that do not come are an error, and no hang. The timeout is live.
 expect 1 "${mpirun[@]}" -n 2 sh -c \
     '[ $PMIX_RANK = 1 ] && exec touch ended; until [ -e ended ]; do sleep 0.1; done
     sleep 0.3; exec "$RANK" join'

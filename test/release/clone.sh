@@ -1,5 +1,5 @@
 #!/bin/bash
-# A clone builds in its own folder, stays clean, and passes `make distcheck`.
+# A clone builds in its own directory, stays clean, and passes `make distcheck`.
 . "$SOURCE/test/release/support.sh"
 
 git -C "$SOURCE" rev-parse --show-toplevel 2>/dev/null | grep -qxF "$(realpath "$SOURCE")" ||

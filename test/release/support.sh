@@ -18,7 +18,7 @@ step() {
     "$@" >"$WORK/step.log" 2>&1 || fail "$*: $(tail -n 60 "$WORK/step.log")"
 }
 
-# install_from SOURCE ARGUMENT...: configures in the new folder build/, and installs from there.
+# install_from SOURCE ARGUMENT...: configures in the new directory build/, and installs from there.
 install_from() {
     local tree
     tree=$(realpath "$1")

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A distribution's build: under /usr no binary has a run-time path, and pkg-config names no folder.
+# A distribution's build: under /usr no binary has an rpath, and pkg-config names no directory.
 . "$SOURCE/test/release/support.sh"
 
 unpack source

@@ -126,7 +126,7 @@ void test_skip(const char *what, const char *why) {
     fflush(stdout);
 }
 
-/* Only the process that made the folder removes it: tests are forked from this one. */
+/* Only the process that created the directory removes it, since tests are forked from this one. */
 static void remove_folder(void) {
     if (opal__os_process_id() == folder_owner)
         test_folder_remove(folder);

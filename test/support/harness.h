@@ -58,17 +58,17 @@ bool test_is_long(void);
 /* The next number of a seeded sequence (SplitMix64). */
 uint64_t test_random(uint64_t *seed);
 
-/* A folder of this test program's own, which is removed when it ends. */
+/* This test program's own directory, which is removed when the program exits. */
 const char *test_folder(void);
 
-/* Writes a file in that folder and gives its path, which lasts for eight more calls. */
+/* Writes a file in that directory and returns its path, which stays valid for eight more calls. */
 const char *test_write(const char *name, const void *bytes, size_t size);
 const char *test_file(const char *name, const char *text);
 
 /* Reads up to `room` bytes of the file whose path is formatted, and returns their number. */
 size_t test_read(void *bytes, size_t room, const char *format, ...) OPAL_PRINTF(3, 4);
 
-/* How harness_posix.c and harness_windows.c make that folder, and remove it with all in it. */
+/* harness_posix.c and harness_windows.c create that directory, and remove it with its contents. */
 bool test_folder_make(char *path, size_t size);
 void test_folder_remove(const char *path);
 

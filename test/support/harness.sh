@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the shell tests share. `make check` sets PREFIX (an installation), SOURCE and BUILD.
-# A test runs in an empty folder, which is also its home, and stops at its first failure.
+# A test runs in an empty directory, which is also its home, and stops at its first failure.
 set -euo pipefail
 
 WORK=$(mktemp -d "${TMPDIR:-/tmp}/libopal-test.XXXXXX")

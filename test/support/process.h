@@ -1,12 +1,15 @@
-/* Ways to look at the calling process, and to put it and its later children in a hard place. Those
- * that return a text give NULL on success, and else why it cannot be done here. */
+/*
+ * Helpers that inspect the calling process, or restrict it and its later children. Those that
+ * return a string return NULL on success, and otherwise why that cannot be done here.
+ */
 #ifndef OPAL_TEST_PROCESS_H
 #define OPAL_TEST_PROCESS_H
 
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Counts the entries of a folder. If `test` is not NULL, their names are numbers that must pass it.
+/*
+ * Counts a directory's entries. If `test` is not NULL, their names are numbers that must pass it.
  */
 int count_entries(const char *path, bool (*test)(int number));
 
@@ -14,11 +17,11 @@ int count_entries(const char *path, bool (*test)(int number));
 int count_mappings(const char *text);
 int count_shared_mappings(void);
 
-/* What malloc() has given out and not got back. Under musl this is 0, and a skip. */
+/* The bytes that malloc() has in use. Under musl this returns 0, and records a skip. */
 size_t allocated_bytes(void);
 bool has_sanitizer(void);
 
-/* Waits for a child, and gives its status as waitpid() does. */
+/* Waits for a child, and returns its status as waitpid() does. */
 int wait_for(pid_t child);
 
 /* Writes to a file that exists, such as one of the kernel's. */
@@ -30,7 +33,7 @@ bool enter_namespaces(int kinds);
 /* Makes process_vm_readv() and process_vm_writev() fail. */
 const char *confine_to_own_memory(void);
 
-/* Makes memfd_create() fail, so that segments with no name lie in /dev/shm. */
+/* Makes memfd_create() fail, so that segments with no name go to /dev/shm. */
 const char *refuse_memfd(void);
 
 /* Makes sched_setaffinity() fail, and perhaps sched_getaffinity(). */

@@ -8,7 +8,7 @@
  * new process runs the same test, and can tell from the variable that it is the second. */
 HANDLE test_process_start(const char *variable, const char *value);
 
-/* Gives the process's exit status. One that outlasts the time is ended, and has failed. */
+/* Returns the process's exit status. A process that exceeds the time is killed, and has failed. */
 DWORD test_process_wait(HANDLE process, unsigned seconds);
 
 #endif

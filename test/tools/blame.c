@@ -1,4 +1,6 @@
-/* opal_run's verdict on which rank failed first, against jobs whose true story is known. */
+/*
+ * opal_run's verdict on which rank failed first, against simulated jobs whose true cause is known.
+ */
 #include "tools/run/blame.h"
 #include "opal/util/list.h"
 #include "test/support/harness.h"
@@ -26,7 +28,7 @@ static suspect as_of(const story ranks, int rank, int64_t now) {
     return seen;
 }
 
-/* Judges as the keeper does, at each end and when a verdict is due, until one is final. */
+/* Asks for a verdict as the keeper does, at each exit and when one is due, until it is final. */
 static int play(const story ranks, int64_t *when) {
     for (*when = 0;;) {
         story seen;

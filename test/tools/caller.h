@@ -1,4 +1,4 @@
-/* A caller at a meeting of opal_run's that this same process serves. */
+/* A client of opal_run's address exchange (tools/run/meeting.c), which this same process serves. */
 #ifndef OPAL_TEST_JOB_CALLER_H
 #define OPAL_TEST_JOB_CALLER_H
 

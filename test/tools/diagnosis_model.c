@@ -1,4 +1,4 @@
-/* The diagnosis of random jobs, against a model that lets ranks go on until none can. */
+/* The diagnosis of random jobs, against a model that lets ranks proceed until none can. */
 #include "test/tools/made_up.h"
 
 enum { RANKS_MOST = 9, ROUNDS = 6000 };

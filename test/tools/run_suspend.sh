@@ -54,7 +54,7 @@ for wrapper in env setsid; do
     ends_with 143
 done
 
-# Suspended time does not count towards the time-out, and the rest does.
+# Suspended time does not count towards the timeout, and the rest does.
 start --timeout 2
 kill -TSTP "$launcher"
 eventually stopped 5

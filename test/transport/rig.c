@@ -43,7 +43,7 @@ void rig_share(int one, int other) {
 
 void progress_all(void) {
     for (int id = 0; id < worker_count; id++) {
-        opal_worker_wake(workers[id]); /* so that it looks at its descriptors */
+        opal_worker_wake(workers[id]); /* so that it polls its descriptors */
         opal_worker_progress(workers[id], 0);
     }
 }

@@ -1,4 +1,4 @@
-/* Workers that all live in this process, so that a test can look into each and move it in turn. */
+/* Workers that all live in this process, so that a test can inspect each and poll them in turn. */
 #ifndef OPAL_TEST_WORKER_RIG_H
 #define OPAL_TEST_WORKER_RIG_H
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A moved Windows installation: manifests in PE files, Windows paths, and the profile folder.
+# A moved Windows installation: manifests in PE files, Windows paths, and the profile directory.
 . "$SOURCE/test/support/harness.sh"
 
 cp -a "$PREFIX" "Program Files"

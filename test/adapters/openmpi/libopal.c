@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A matching queue that is searched from its head takes minutes over this. */
+/* A matching queue that is searched linearly would take minutes here. */
 static void many_in_reverse(void) {
     enum { MESSAGES = 200000 };
     static int values[MESSAGES];
@@ -28,7 +28,7 @@ static void many_in_reverse(void) {
     }
 }
 
-/* The sender makes no MPI call until the receiver, in the same folder, has all the messages. */
+/* The sender makes no MPI call until the receiver, in the same directory, has all the messages. */
 static void receive_unaided(int messages) {
     for (int tag = 0; !leader && tag < messages; tag++)
         receive_filled(SMALL, 1, peer, tag, WORLD);
@@ -49,7 +49,7 @@ static void short_sends_leave_at_once(void) {
     free(data);
 }
 
-/* They are more than the link holds while the receiver naps. */
+/* There are more messages than the link can hold while the receiver sleeps. */
 static void detached_messages_have_left(void) {
     enum { MESSAGES = 1000 };
     char *data = filled(SMALL, 1);
@@ -175,7 +175,7 @@ static void threads_sleep(void) {
         check_idle("MPI_Probe, for each two of four threads", (cpu_time_ms() - start) / 2);
 }
 
-/* Run this with a short transport_base_spin, which every kind of wait must keep to. */
+/* Run this with a short transport_base_spin, which every kind of wait must respect. */
 static void sleeps_between_messages(void) {
     enum { WAITS = 10 };
     for (const blocking_call *call = blocking_calls; call->name; call++) {
@@ -273,7 +273,9 @@ static void dead_peer_in_barrier(void) {
     printf("rank %d survived\n", rank);
 }
 
-/* Open MPI may not notice, and return a communicator. If it does notice, the job must end. */
+/*
+ * Open MPI may not notice the failure, and return a communicator. Otherwise the job must end.
+ */
 static void dead_peer_in_dup(void) {
     MPI_Comm comm = returning_errors(WORLD), copy;
     MPI_Barrier(comm);

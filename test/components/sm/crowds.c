@@ -1,4 +1,4 @@
-/* What sm's links cost among many ranks, and the ways in which a crowd hinders making one. */
+/* What sm's links cost among many ranks, and how many ranks can hinder making a link. */
 #include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
 

@@ -1,4 +1,4 @@
-/* sm's pool against a simple model: which places are lent, and until when. */
+/* sm's pool against a simple model: which slots are in use, and until when. */
 #include "components/transport/sm/pool.h"
 #include "test/support/harness.h"
 

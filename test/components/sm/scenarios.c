@@ -1,4 +1,4 @@
-/* What only shared memory can suffer. */
+/* Faults and races that only shared memory has. */
 #include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
 
@@ -42,8 +42,11 @@ static void busy_sender_delays_no_receiver(void) {
     }
 }
 
-/* The start of a long message follows its offer unasked. That may find the receive waiting, or come
- * before it, in whole or in part; and the receive may be shorter, or the send cancelled. */
+/*
+ * The start of a long message is sent right after its rendezvous request, unasked. It may arrive
+ * after the receive is posted, or wholly or partly before; and the receive may be shorter, or the
+ * send cancelled.
+ */
 static void head_start_meets_any_receive(void) {
     exchange_with(me.next, LARGE);
     for (int i = 0; i < 300; i++) {
@@ -93,8 +96,10 @@ static void process_vm_forbidden_later(void) {
         exchange_with(me.next, 4 * LARGE);
 }
 
-/* The receiver takes the offer while the link is up, and reads only after the sender has changed
- * the bytes. It has not seen the link's end by then, since it makes no call in between. */
+/*
+ * The receiver matches the rendezvous while the link is up, and reads only after the sender has
+ * changed the bytes. It has not seen the link close by then, since it makes no call in between.
+ */
 static void late_reader_takes_no_changed_bytes(void) {
     for (int i = 0; i < 3; i++)
         AT(link_with(me.next));

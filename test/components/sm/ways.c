@@ -245,7 +245,10 @@ START_TEST(the_way_follows_from_settings_and_traffic) {
 }
 END_TEST
 
-/* Offers that wait in the ring are no silence, however slowly the receiver takes them. */
+/*
+ * Rendezvous requests that wait in the ring do not count as silence, however slowly the receiver
+ * takes them.
+ */
 START_TEST(only_a_silent_sender_is_pulled_from) {
     enum { COUNT = 8, EACH = LONG / COUNT };
     if (!open_for_pulls("a silent sender", "shmem", "mmap"))

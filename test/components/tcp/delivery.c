@@ -1,6 +1,8 @@
-/* A complete send arrives, however its sender ends. The sender is a child process, on loopback or
- * at the other end of a veth pair. There the link is encrypted, if the build has OpenSSL, and the
- * tests on loopback also run on a local link that is. */
+/*
+ * A complete send arrives, however its sender exits. The sender is a child process, on loopback or
+ * at the other end of a veth pair. If the build has OpenSSL, the veth link is encrypted, and the
+ * loopback tests are repeated on an encrypted local link.
+ */
 #include "test/components/tcp/support.h"
 
 #include "opal/util/clock.h"

@@ -1,5 +1,7 @@
-/* Encrypted links: what shows on the wire, what changes to it bring about, and when OpenSSL is
- * loaded. Each test has a network namespace of its own. This program is not linked with OpenSSL. */
+/*
+ * Encrypted links: what is visible on the wire, what tampering causes, and when OpenSSL is loaded.
+ * Each test has its own network namespace. This program is not linked with OpenSSL.
+ */
 #include "test/components/tcp/relay.h"
 
 #include "opal/util/list.h"
@@ -260,7 +262,7 @@ START_TEST(a_replayed_connection_is_dropped) {
 }
 END_TEST
 
-/* ---- Talking a link down ---- */
+/* ---- Downgrading a link to cleartext ---- */
 
 /* The hello is the true one, as the last step shows. */
 START_TEST(a_clear_hello_is_taken_only_on_loopback) {

@@ -68,8 +68,10 @@ static void expect_partition(party *self, const party *peer, opal_request *reque
     ASSERT_CONTAINS(opal_last_error(), "stayed silent for transport_tcp_partition_timeout");
 }
 
-/* In a network namespace of the test's own, loopback goes down and no packet passes any more.
- * The peers are impatient from the start, and `a` only once its connections exist. */
+/*
+ * In the test's own network namespace, loopback goes down and no packet passes any more. The peers
+ * have a short partition_timeout from the start; `a` gets one only once its connections exist.
+ */
 START_TEST(a_partition_fails_a_link_in_any_state) {
     if (!enter_network_namespace("a tcp partition"))
         return;

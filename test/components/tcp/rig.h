@@ -14,10 +14,10 @@ typedef struct rig {
     tcp_config config;
     tcp_counters counters;
 
-    opal_transfer offered[RIG_TRANSFERS]; /* those with data are on offer */
+    opal_transfer offered[RIG_TRANSFERS]; /* those with data are available for a rendezvous */
     /* Optional; its result is that of opal_link_deliver(). */
     bool (*deliver)(struct rig *self, uint64_t header, const void *data, size_t length);
-    size_t delivered, done, drained; /* the calls up */
+    size_t delivered, done, drained; /* counts of the calls to the front end */
     opal_transfer_outcome outcome;   /* of the last transfer */
     bool down;
     char reason[256];

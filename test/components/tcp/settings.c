@@ -1,4 +1,4 @@
-/* tcp's validation of its settings, and time-outs that change while connections exist. */
+/* tcp's validation of its settings, and timeouts that change while connections exist. */
 #include "test/components/tcp/support.h"
 
 #include "opal/util/list.h"

@@ -1,5 +1,7 @@
-/* What only transport/ucx can meet. UCX's TCP never reorders or damages a packet, so this program
- * stands between UCX and the component to do both. */
+/*
+ * Cases specific to transport/ucx. UCX's TCP never reorders or damages a packet, so this program
+ * interposes between UCX and the component to do both.
+ */
 #include "components/transport/ucx/ucx.h"
 #include "opal/util/bytes.h"
 #include "test/components/ucx/stand_in.h"
@@ -10,7 +12,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-/* ---- Standing in ---- */
+/* ---- Interposing ---- */
 
 typedef struct caught {
     struct caught *earlier;
@@ -276,7 +278,7 @@ static void check_complete_sends(size_t length, ending end, int64_t pause) {
             rank_die();
         _exit(EXIT_SUCCESS);
     }
-    /* A keep-alive that a sender leaves unread makes its end a reset. */
+    /* A keep-alive that a sender leaves unread turns its exit into a connection reset. */
     for (int64_t until = opal__deadline(600 * SECOND / 1000); opal__now() < until;)
         AT(linger());
     int counts[8] = {0};

@@ -45,7 +45,7 @@ typedef struct {
 #define cuDeviceTotalMem cuDeviceTotalMem_v2
 #endif
 
-/* As with the real driver, a process that starts it spoils it for the children that it forks. */
+/* As with the real driver, once a process has initialised it, its forked children cannot use it. */
 static pid_t starter;
 static int visible[2], visible_count;
 

@@ -1,5 +1,7 @@
-/* Included before the hwloc component, this gives it hwloc 3's declarations on top of hwloc 2: the
- * machine's name lies in the topology's infos and not the root's, and infos are a counted array. */
+/*
+ * Included before the hwloc component, this gives it hwloc 3's declarations on top of hwloc 2: the
+ * machine's name is in the topology's infos and not the root's, and infos are a counted array.
+ */
 #ifndef OPAL_TEST_MOCKS_HWLOC3_H
 #define OPAL_TEST_MOCKS_HWLOC3_H
 

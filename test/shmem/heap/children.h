@@ -4,7 +4,7 @@
 
 #include "test/support/process.h"
 
-/* This must lie in shared memory. */
+/* This must be in shared memory. */
 typedef struct test_child {
     pid_t child;       /* ours to wait for */
     _Atomic pid_t pid; /* ours to kill: the child's own child, in a PID namespace */

@@ -20,7 +20,7 @@ static unsigned log_length(const test_heap *a) {
 
 /* ---- Workers, which call the heap until they are killed ---- */
 
-/* This lies in shared memory. A block is in its slot only while it is allocated and filled. */
+/* This is in shared memory. A block is in its slot only while it is allocated and filled. */
 typedef struct worker {
     test_child process;
     atomic_bool calling;
@@ -126,7 +126,7 @@ START_TEST(random_kills_leave_a_sound_heap) {
             clear_after(&workers[i], a.heap);
         }
 
-        /* All that a kill can cost is the block that its victim had in hand. */
+        /* A kill can leak only the block that its victim was allocating or freeing. */
         opal_heap_usage usage = test_heap_usage(a.heap);
         ck_assert_uint_le(usage.blocks, kills);
         printf("%d kills, %d inside a call, %d calls undone\n", (int)kills, (int)inside,
@@ -216,7 +216,7 @@ END_TEST
 
 enum { SMALL = 24 * 1024, NO_HEAP = 0 };
 
-/* The heap that the heirs would have if the process in `a` died now. Readers must see the same. */
+/* The heap as recovery would leave it if the process in `a` died now. Readers must see the same. */
 static uint64_t inheritance(const test_heap *a, test_heap *copy, test_heap *reader) {
     memcpy(copy->bytes, a->bytes, SMALL);
     memset(&((heap_header *)copy->bytes)->lock, 0, sizeof(opal__lock_area));
@@ -243,8 +243,10 @@ typedef struct stepper {
     unsigned longest_log;
 } stepper;
 
-/* Forks a child that the parent then steps to its end. Gives how often the inheritance changed in
- * the parent, -1 in the child, and -2 if the child cannot be traced. */
+/*
+ * Forks a child that the parent single-steps to its end. In the parent, returns how often the
+ * recovered heap changed. Returns -1 in the child, and -2 if the child cannot be traced.
+ */
 static int step_through(stepper *s) {
     pid_t child = fork_bound();
     if (child == 0) {
@@ -298,7 +300,7 @@ static void step_through_calls(stepper *s) {
     ASSERT_CHANGES(s, opal_heap_publish(heap, "root", blocks[5], &other), 1);
     ASSERT_CHANGES(s, opal_heap_unpublish(heap, "root", NULL), 1);
 
-    /* The heir of a dead process may die too. */
+    /* The process that recovers the heap may die too. */
     ck_assert_uint_gt(s->longest_log, 10);
     memcpy(s->a.bytes, s->deepest, SMALL);
     memset(&((heap_header *)s->a.bytes)->lock, 0, sizeof(opal__lock_area));

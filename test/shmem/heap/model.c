@@ -23,7 +23,10 @@ static uint64_t below(model *m, uint64_t limit) {
     return test_random(&m->seed) % limit;
 }
 
-/* The most that a block may have beyond what was asked for: rounding, and an uncut sliver. */
+/*
+ * The most by which a block may exceed the request: rounding, and a remainder too small to split
+ * off.
+ */
 static size_t spare(const model *m, size_t size) {
     size_t quarter = (size + m->overhead + 16) / 4;
     return 16 + (quarter < 16 ? 16 : quarter > 240 ? 240 : quarter);

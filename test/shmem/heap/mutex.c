@@ -64,7 +64,9 @@ START_TEST(a_held_mutex_keeps_other_threads_out) {
 }
 END_TEST
 
-/* The count lies behind the mutex. The heap calls widen the gap between its load and its store. */
+/*
+ * The count is stored after the mutex. The heap calls widen the gap between its load and its store.
+ */
 static void *count_up(void *arg) {
     const errand *self = arg;
     int *count = (int *)(self->mutex + 1);

@@ -393,7 +393,7 @@ START_TEST(a_descriptor_from_another_container_is_refused) {
 }
 END_TEST
 
-/* Where mmap keeps a persistent segment in the test's folder. */
+/* Where mmap keeps a persistent segment in the test's directory. */
 static const char *path_of(const char *name) {
     static char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/opal-mmap-p%u-%s", test_folder(), geteuid(), name);

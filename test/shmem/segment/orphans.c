@@ -13,7 +13,7 @@
 
 enum { SIZE = 5000, UNTRACEABLE = 77, NOBODY = 65534 };
 
-/* Selects a component, and takes a transient and an unnamed segment through their lives. */
+/* Selects a component, and creates and destroys a transient and an unnamed segment. */
 static bool live(opal_context *context) {
     opal_segment *made = NULL, *attached = NULL, *unnamed = NULL;
     int fd;
@@ -32,8 +32,10 @@ static bool live_unnamed(opal_context *context) {
     return !opal_segment_create_unnamed(context, SIZE, &segment, &fd);
 }
 
-/* Runs `life` in a child, and holds it at the start of its system call number `calls`. Gives 0 if
- * it ends sooner, having succeeded. */
+/*
+ * Runs `life` in a child, and holds it at the start of its system call number `calls`. Returns 0 if
+ * it ends sooner, having succeeded.
+ */
 static pid_t hold_at(opal_context *context, bool (*life)(opal_context *), int calls) {
     pid_t child = fork();
     ck_assert_int_ge(child, 0);

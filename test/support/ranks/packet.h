@@ -12,8 +12,8 @@ typedef enum packet_kind {
     PACKET_WRITE,   /* bytes for the rank `other` */
     PACKET_READ,    /* asks for `size` bytes from `other`; the answer has none if it has ended */
     PACKET_MEET,    /* answered once all living ranks have sent one, with their number in `size` */
-    PACKET_FAILURE, /* a text */
-    PACKET_SKIP     /* a text */
+    PACKET_FAILURE, /* a string */
+    PACKET_SKIP     /* a string */
 } packet_kind;
 
 typedef struct packet_head {

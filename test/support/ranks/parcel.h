@@ -1,4 +1,7 @@
-/* Messages whose bytes follow from a key, so that a receiver can check every one of them. */
+/*
+ * A parcel is a test message whose bytes are derived from a key, so that a receiver can check every
+ * one of them.
+ */
 #ifndef OPAL_TEST_PARCEL_H
 #define OPAL_TEST_PARCEL_H
 
@@ -52,7 +55,8 @@ void parcel_expect(parcel *done, opal_envelope from, size_t length, uint64_t key
 /* Passes a message each way, so that the link to the peer is up. The peer does the same. */
 void link_with(int peer);
 
-/* Sends to a peer that makes no calls until one send has stayed pending for `time`, and gives it.
+/*
+ * Sends to a peer that makes no calls until one send has stayed pending for `time`, and returns it.
  */
 parcel *fill_link(int peer, int64_t time);
 

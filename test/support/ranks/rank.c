@@ -223,8 +223,11 @@ void rank_open(const char *transports, const opal_worker_options *options) {
     REQUIRE_OK(opal_worker_create(me.context, options ? options : &usual, &me.worker));
 }
 
-/* A file spares a large job the square of its size in packets. Swaps take turns between two slots
- * for each rank, since one rank may start the next swap while another still reads. */
+/*
+ * Addresses go through a file, which saves a large job a quadratic number of packets. Exchanges
+ * alternate between two slots per rank, since one rank may start the next exchange while another
+ * still reads.
+ */
 void rank_swap_addresses(void) {
     enum { SLOT_SIZE = 1 << 16 };
     static int swaps;
@@ -306,5 +309,5 @@ void rank_main(void) {
     const char *log = test_log();
     REQUIRE(!*log || me.over->warns || me.plan->flags & (WARNS | KILLS), "this was logged: %s",
             log);
-    exit(EXIT_SUCCESS); /* and not _exit(), so that a leak checker has its turn */
+    exit(EXIT_SUCCESS); /* not _exit(), so that a leak checker runs */
 }

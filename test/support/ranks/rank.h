@@ -150,7 +150,7 @@ size_t scaled(size_t quick, size_t full);
 
 void nap(int64_t time);
 
-/* Keeps the worker moving for a while, so that what must not happen has had its chance. */
+/* Polls the worker for a while, so that an unwanted event would have time to happen. */
 void linger(void);
 
 /* Check's own assertions write to a file each time, and mix up the places of several processes. */

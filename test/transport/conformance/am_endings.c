@@ -1,4 +1,4 @@
-/* Active messages beside sleeps, time-outs, cancels, deaths, threads and forks. */
+/* Active messages together with sleeps, timeouts, cancels, deaths, threads and forks. */
 #include "test/transport/conformance/operations.h"
 
 static atomic_size_t handled;
@@ -14,7 +14,7 @@ static opal_status keep(void *arg, const opal_am_message *message) {
 
 /* ---- Waiting ---- */
 
-/* Nothing has a time-out, so one lost wake-up is a hang. */
+/* Nothing has a timeout, so one lost wake-up is a hang. */
 static void am_loses_no_wake_up(void) {
     uint64_t own_seed = me.seed + me.id + 1;
     letter next = {1, 8, SMALL, 0};
@@ -198,7 +198,7 @@ static void am_death_ends_a_pause(void) {
     CHECK_STATUS(flush(OPAL_FOREVER), victim == 2 ? OPAL_ERR_PEER_GONE : OPAL_OK);
 }
 
-/* Leaves a kept body, an offer, copies, messages with no handler and a queued send. */
+/* Leaves a kept body, a pending rendezvous, copies, messages with no handler and a queued send. */
 static void start_everything(parcel *out[2]) {
     CHECK_OK(opal_am_register(me.worker, 2, keep, NULL));
     out[0] = letter_start(me.next, (letter){2, 8, LARGE, 0});

@@ -10,7 +10,7 @@ static size_t window_holds(size_t length) {
     return 2 * LIMIT / (COST + length);
 }
 
-/* Sends, counting, until a send has stayed pending for a while, and gives that one. */
+/* Sends, counting, until a send has stayed pending for a while, and returns that send. */
 static parcel *send_until_stalled(int peer, letter *next, size_t most) {
     for (;;) {
         CHECK_THAT(next->key <= most, "%zu messages have left", (size_t)next->key);

@@ -46,8 +46,9 @@ static void backlog_stops_no_other_channel(void) {
     drain_flood(channels);
 }
 
-/* Using many channels gains the sender nothing. Each that the receiver waits on gains it only that
- * channel.
+/*
+ * Spreading messages over many channels gives the sender no more room. A receiver that waits on a
+ * channel gives it more room on that channel only.
  */
 static void backlog_on_many_channels_stays_bounded(void) {
     enum { CHANNELS = 40, AWAITED = 3 };

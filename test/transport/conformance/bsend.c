@@ -107,7 +107,7 @@ static void all_capacity_comes_back(void) {
     }
 }
 
-/* A program that only ever retries must get on too. */
+/* A program that only ever retries must make progress too. */
 static void retrying_alone_makes_room(void) {
     for (int i = 0; i < 12; i++) {
         opal_status status = OPAL_OK;

@@ -50,7 +50,7 @@ static void *wait_idly(void *arg) {
     return NULL;
 }
 
-/* Gives the time of the round trips. */
+/* Returns the time of the round trips. */
 static int64_t talk_beside(int idle, size_t trips) {
     start_threads(idle, wait_idly);
     nap(2 * MOMENT);
@@ -72,7 +72,7 @@ static int64_t talk_beside(int idle, size_t trips) {
     return took;
 }
 
-/* A few threads take turns to keep watch. The others wake only for their own message. */
+/* A few threads take turns to poll. The others wake only for their own message. */
 static void idle_threads_stay_asleep(void) {
     enum { TRIPS = 2000 };
     talk_beside(THREAD_COUNT - 1, TRIPS);
@@ -103,7 +103,7 @@ static void *stream(void *arg) {
     return NULL;
 }
 
-/* Gives the number of messages that so many threads have sent in a fixed time. */
+/* Returns the number of messages that so many threads have sent in a fixed time. */
 static long stream_from(int count, int64_t time) {
     long total = 0, next[THREAD_COUNT] = {0};
     AT(rank_meet());

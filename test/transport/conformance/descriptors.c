@@ -93,8 +93,10 @@ static void sender_that_is_short_keeps_its_peer(void) {
     PUT(at(1, 1), SMALL, 1);
 }
 
-/* Both connect, unless rank 0 is so slow that its send looks for connections again first. Its
- * connection wins, and rank 1 has spent its last descriptor on the other. */
+/*
+ * Both connect, unless rank 0 is so slow that its send first polls for connections again. Its
+ * connection wins, and rank 1 has spent its last descriptor on the other.
+ */
 static void crossed_connections_do_not_hang_a_sender_that_is_short(void) {
     skip_if_descriptors_are_not_ours();
     if (me.id == 0) {

@@ -1,6 +1,8 @@
-/* Fails each allocation, mapping and new descriptor of a start-up, an exchange and a shutdown in
- * turn, in one of two ranks. Every call must then work or give an error with a sentence, and
- * nothing may crash, hang, leak or arrive damaged. */
+/*
+ * Fails each allocation, mapping and new descriptor of a start-up, an exchange and a shutdown in
+ * turn, in one of two ranks. Every call must then work or fail with an error message, and nothing
+ * may crash, hang, leak or arrive damaged.
+ */
 #include "test/support/process.h"
 #include "test/support/ranks/parcel.h"
 #include "test/transport/conformance/scarcity.h"
@@ -228,7 +230,10 @@ typedef struct outcome {
     bool well, cue_came;
 } outcome;
 
-/* Runs `turn` with ever later cues, until one comes too late. The seed chooses the victim. */
+/*
+ * Runs `turn` with the failure injected ever later, until the run ends before it. The seed chooses
+ * the failing rank.
+ */
 static void sweep(outcome (*turn)(long cue, bool victim)) {
     bool victim = me.id == (int)(me.seed % me.count);
     me.context = rank_context(NULL);

@@ -41,7 +41,7 @@ static void last_messages_outlive_their_sender(void) {
     }
     rank_tell(1);
     AT(rank_await_end(1));
-    /* Writing to the dead must not cost what they had sent. */
+    /* Sending to a dead peer must not lose the messages that it had sent. */
     for (int i = 0; i < 3; i++)
         opal_send(me.worker, at(1, 1), "", 1);
     CHECK_STATUS(opal_recv(me.worker, at(1, 999), NULL, 0, NULL), OPAL_ERR_PEER_GONE);
@@ -254,7 +254,10 @@ static void note_gone(void *arg, int peer, const char *reason) {
     }
 }
 
-/* Rank 1 has last words, 2 ended long before, 3 is never spoken to, and 4 ends unwatched. */
+/*
+ * Rank 1 sends just before it exits, 2 exited long before, 3 is never contacted, and 4 exits
+ * unwatched.
+ */
 static void host_is_told_of_each_end(void) {
     AT(rank_meet());
     if (me.id != 0) {
@@ -363,8 +366,9 @@ static void killed_at_a_random_moment(void) {
     tally->finished[me.id] = 0;
     if (strcmp(me.over->transport, "ucx") == 0 && me.id != 2) {
         if (me.id == 0 && me.seed == 1)
-            test_skip("ucx/killed_at_a_random_moment, while connecting",
-                      "UCX 1.13 can fail an assertion of its own then; docs/reference/ucx.md says so");
+            test_skip(
+                "ucx/killed_at_a_random_moment, while connecting",
+                "UCX 1.13 can fail an assertion of its own then; docs/reference/ucx.md says so");
         AT(link_with(1 - me.id));
     }
     AT(rank_meet());

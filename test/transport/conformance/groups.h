@@ -15,8 +15,10 @@ enum { LONG_DATA = 300007 };
 
 opal_group *job_group(void);
 
-/* A call with buffers of its own. Its data, its root and whether it is in place follow from `key`.
- * The allreduce is of a function that does not commute, on elements of 3 bytes. */
+/*
+ * A trial is a collective call with its own buffers. Its data, its root and whether it is in place
+ * are derived from `key`. The allreduce uses a non-commutative function on elements of 3 bytes.
+ */
 typedef struct trial {
     opal_request request;
     collective kind;

@@ -85,7 +85,7 @@ static void member_is_killed_at_a_random_moment(void) {
     go_on_without(victim);
 }
 
-/* A member that has failed to make a group, as here by destroying it, holds up nobody. */
+/* A member that has failed to create a group, here by destroying it, blocks nobody. */
 static void calls_fail_on_a_group_that_a_member_lacks(void) {
     int absent = (int)(me.seed % me.count);
     opal_group *group;

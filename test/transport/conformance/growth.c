@@ -4,7 +4,7 @@
 
 #include <time.h>
 
-/* LONG is enough for each of sm's ways. */
+/* LONG is long enough for each of sm's protocols. */
 enum { COUNT_MOST = 100000, LONG = 33000, BUFFERS = 64 };
 
 static opal_request *requests;
@@ -32,7 +32,10 @@ static double cost_of_each(void (*work)(size_t), size_t count) {
     return each;
 }
 
-/* The larger count leaves the caches, which may cost some times more. A search would cost ten. */
+/*
+ * The larger count exceeds the caches, which may cost a few times more per item. A linear search
+ * would cost ten times more.
+ */
 static void check_growth(void (*work)(size_t)) {
     double few = cost_of_each(work, test_is_long() ? COUNT_MOST / 10 : 1000);
     if (!test_is_long())
@@ -42,7 +45,9 @@ static void check_growth(void (*work)(size_t)) {
                many * 1e6);
 }
 
-/* All offers are there before the first receive, and the receives come in another order. */
+/*
+ * All rendezvous requests arrive before the first receive, and the receives come in another order.
+ */
 static void move_large_messages(size_t count) {
     for (size_t i = 0; me.id == 0 && i < count; i++)
         CHECK_OK(opal_issend(me.worker, at(1, (int)i), buffers[0], LONG, &requests[i]));

@@ -78,7 +78,7 @@ static void callback_closes_the_flushed_remote(void) {
     conceal(own);
 }
 
-/* ---- Handlers have their turn ---- */
+/* ---- Handlers are not starved ---- */
 
 static opal_status count(void *arg, const opal_am_message *message) {
     (void)arg;
@@ -194,7 +194,7 @@ static void send_long_one(void *arg) {
     CHECK_OK(letter_send(me.next, (letter){1, 0, BODY, 0}));
 }
 
-/* The time-out is longer than a job may take. */
+/* The timeout is longer than a job may take. */
 static void closing_workers_do_not_wait_for_each_other(void) {
     AT(link_with(me.next));
     AT(run_in_callback(send_long_one, NULL));

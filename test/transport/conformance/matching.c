@@ -199,7 +199,7 @@ static void bound_stops_nothing_else(void) {
         GET(at(0, FLOOD_TAG), FLOOD_LENGTH, i);
 }
 
-/* An announcement takes memory too, though its data stays with the sender. */
+/* A rendezvous request takes memory too, though its data stays with the sender. */
 static void bound_covers_announcements(void) {
     enum { COUNT = 30000 };
     if (me.id == 1) {

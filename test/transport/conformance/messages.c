@@ -33,7 +33,7 @@ static void every_short_length(void) {
             pass_on(mode, length, length + length % 3, length % 2);
 }
 
-/* Limits lie at powers of two, give or take a header. */
+/* Limits are at powers of two, give or take a header. */
 static void lengths_around_powers_of_two(void) {
     static const int offsets[] = {-64, -32, -24, -16, -9, -8, -7, -1, 0, 1, 8};
     int turn = 0;
@@ -293,7 +293,10 @@ static void finished_send_needs_no_further_call(void) {
     }
 }
 
-/* Likewise after a receive: the sender must not be left waiting for the word that it is done. */
+/*
+ * A program may also block elsewhere after a receive, so the sender must not be left waiting for
+ * the acknowledgement.
+ */
 static void finished_receive_needs_no_further_call(void) {
     for (size_t kind = 0; kind < OPAL_COUNT(kinds_of_length); kind++) {
         if (me.id == 0) {

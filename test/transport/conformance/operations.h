@@ -40,7 +40,7 @@ void check_sleeps(opal_status (*wait)(int64_t timeout));
 
 /* ---- Active messages ---- */
 
-/* A message whose header follows from `key`, and whose body from `key` + 1. */
+/* A letter is an active message whose header is derived from `key`, and its body from `key` + 1. */
 typedef struct letter {
     int id;
     size_t header_length, length;
@@ -97,7 +97,7 @@ static inline opal_remote_path path_of(const opal_remote *remote) {
 
 typedef enum access_form { BLOCKING, WITH_REQUEST, UNTIL_FLUSH, FORM_COUNT } access_form;
 
-/* Each makes an access from its start to its end, and gives its status. */
+/* Each performs one access to completion, and returns its status. */
 opal_status put_as(access_form form, opal_remote *remote, size_t offset, const void *data,
                    size_t length, unsigned flags);
 opal_status get_as(access_form form, opal_remote *remote, size_t offset, void *buffer,

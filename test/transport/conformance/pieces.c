@@ -9,7 +9,7 @@
 
 enum { GAP_MOST = 9, GAP_BYTE = 0x5a };
 
-/* A message in pieces. They lie in `room` in reverse order, with gaps between them. */
+/* A message in pieces. They are in `room` in reverse order, with gaps between them. */
 typedef struct mosaic {
     opal_request request;
     size_t length, count, room_size;
@@ -216,7 +216,10 @@ static int64_t cost_of_each(size_t count, size_t piece_length) {
     return best + 1;
 }
 
-/* The larger count leaves the caches, which may cost some times more. A search would cost 20. */
+/*
+ * The larger count exceeds the caches, which may cost a few times more per item. A linear search
+ * would cost 20 times more.
+ */
 static void pieces_take_linear_time(void) {
     static const size_t cases[][2] = {{1000000, 8}, {100000, 2048}};
     for (size_t i = 0; i < OPAL_COUNT(cases); i++) {

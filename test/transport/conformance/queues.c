@@ -250,7 +250,10 @@ static double cost_of_each(int count) {
     return (double)(clock() - start) / count;
 }
 
-/* The larger count leaves the caches, which may cost some times more. A search would cost ten. */
+/*
+ * The larger count exceeds the caches, which may cost a few times more per item. A linear search
+ * would cost ten times more.
+ */
 static void queue_takes_constant_time(void) {
     create_queue();
     double few = cost_of_each(10000), many = cost_of_each(100000);

@@ -74,7 +74,7 @@ static void restarted_client_is_accepted(void) {
     AT(rank_hear(2));
 }
 
-/* A host that takes its messages sees each life of the client under that id, in turn. */
+/* A host that receives the messages sees each incarnation of the client under that id, in turn. */
 static void lives_of_a_client_come_in_turn(void) {
     enum { LIVES = 8 };
     open_as(me.id);
@@ -89,7 +89,7 @@ static void lives_of_a_client_come_in_turn(void) {
         rank_tell(0);
         return;
     }
-    if (is_over("sm")) /* its sends need no answer, so all the lives are over */
+    if (is_over("sm")) /* its sends need no answer, so every incarnation has exited */
         AT(rank_hear_idle(1));
     for (int life = 0; life < LIVES;) {
         char bytes[SMALL];

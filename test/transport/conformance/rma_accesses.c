@@ -133,7 +133,10 @@ static void rma_pointer_shares_the_memory(void) {
 
 /* ---- Puts and gets ---- */
 
-/* They lie around the limits of a served put, a served get, and each transport's eager messages. */
+/*
+ * The lengths are around the limits of a served put, a served get, and each transport's eager
+ * messages.
+ */
 static const size_t lengths[] = {0,     1,     7,     8,     17,    200,   201,   249,
                                  2048,  8136,  8137,  8392,  8393,  8440,  8441,  16328,
                                  16329, 16377, 16385, 65480, 65481, 65528, 65529, LARGE};

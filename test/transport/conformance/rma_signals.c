@@ -46,8 +46,10 @@ static void rma_signals_are_counted(void) {
     free(data);
 }
 
-/* Each signal comes at a random moment, often just as the other side falls asleep. Nothing has a
- * time-out, so one lost wake-up is a hang. */
+/*
+ * Each signal comes at a random moment, often just as the other side falls asleep. Nothing has a
+ * timeout, so one lost wake-up is a hang.
+ */
 static void play_ping_pong(void (*await)(int peer, uint64_t least)) {
     uint64_t own_seed = me.seed + me.id + 1, trips = scaled(600, 100000);
     for (region_kind kind = 0; kind < KIND_COUNT; kind++) {

@@ -85,7 +85,10 @@ EARLY static void release(const void *block) {
         }
 }
 
-/* Starts a stand-in: declares `real` and `from`, and returns `failure` if the cue has come. */
+/*
+ * Begins an interposed function: declares `real` and `from`, and returns `failure` if this call is
+ * to fail.
+ */
 #define ENTER(name, error, failure)                         \
     static __typeof__(name) *real;                          \
     if (!real)                                              \
@@ -164,7 +167,7 @@ STAND_IN int epoll_ctl(int set, int action, int fd, struct epoll_event *event) {
     return real(set, action, fd, event);
 }
 
-/* In a coverage build a plugin writes its counts as it is unloaded, and that bears no failure. */
+/* In a coverage build a plugin writes its counts as it is unloaded, which must not fail. */
 STAND_IN int dlclose(void *handle) {
     bool active = state.active;
     state.active = false;

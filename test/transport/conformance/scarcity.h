@@ -1,5 +1,7 @@
-/* Makes allocations, mappings and new descriptors fail on cue, by standing in for libc's functions.
- * Calls from the test program never fail, nor those from libltdl, whose release 2.4.7 would crash.
+/*
+ * Makes allocations, mappings and new descriptors fail on demand, by interposing on libc's
+ * functions. Calls from the test program never fail, nor do those from libltdl, whose release 2.4.7
+ * would crash.
  */
 #ifndef OPAL_TEST_SCARCITY_H
 #define OPAL_TEST_SCARCITY_H
@@ -12,7 +14,9 @@ typedef struct scarcity {
     bool only_own; /* only calls that libopal and its components make directly count */
 } scarcity;
 
-/* Both concern the calling thread. The end gives the name of the first call that failed, or NULL.
+/*
+ * Both apply to the calling thread. The second returns the name of the first call that failed, or
+ * NULL.
  */
 void scarcity_begin(scarcity plan);
 const char *scarcity_end(void);

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-/* Every rank has the id 0, and rank 0 is a server. Gives the others the server's address. */
+/* Every rank has the id 0, and rank 0 is a server. Returns to the others the server's address. */
 static const char *open_server(unsigned flags) {
     static char text[2 * OPAL_ADDRESS_MAX + 8];
     rank_open(NULL, &(opal_worker_options){.size = sizeof(opal_worker_options),
@@ -28,7 +28,7 @@ static int connect_to(const char *address) {
     return peer;
 }
 
-/* Takes the next message with that tag, of SMALL bytes, and gives its sender. */
+/* Takes the next message with that tag, of SMALL bytes, and returns its sender. */
 static int next_sender(int tag) {
     char bytes[SMALL];
     opal_received received;

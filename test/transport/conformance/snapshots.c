@@ -1,4 +1,4 @@
-/* What a worker tells of its requests: in a snapshot, and in errors. */
+/* What a worker reports about its requests, in a snapshot and in error messages. */
 #include "test/transport/conformance/operations.h"
 
 #include <opal/group.h>

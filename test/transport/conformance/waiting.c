@@ -17,8 +17,10 @@ static void round_trip(size_t length, int key) {
         PUT(at(0, 1), length, key);
 }
 
-/* Each answer comes at a random moment, often just as the other side falls asleep. Nothing has a
- * time-out, so one lost wake-up is a hang. */
+/*
+ * Each answer comes at a random moment, often just as the other side falls asleep. Nothing has a
+ * timeout, so one lost wake-up is a hang.
+ */
 static void no_wake_up_is_lost(void) {
     uint64_t own_seed = me.seed + me.id + 1;
     for (size_t trip = 0; trip < scaled(2000, 300000); trip++) {

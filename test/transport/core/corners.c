@@ -1,4 +1,4 @@
-/* Awkward moments in the front end, staged with several workers of one process over sm. */
+/* Races and corner cases in the front end, staged with several workers of one process over sm. */
 #include "opal/util/clock.h"
 #include "opal/util/list.h"
 #include "test/support/harness.h"
@@ -189,7 +189,7 @@ static void *wake_soon(void *arg) {
     return NULL;
 }
 
-/* A wait that has slept to its deadline still looks once more, and so may hide a lost wake-up. */
+/* A wait that has slept to its deadline still polls once more, and so may hide a lost wake-up. */
 static void assert_before(int64_t deadline) {
     ck_assert_msg(opal__now() < deadline, "only its time-out has ended the wait");
 }

@@ -125,7 +125,7 @@ START_TEST(silent_links_are_not_polled_and_still_deliver) {
 }
 END_TEST
 
-/* A rendezvous after a pause looks at the ring of a link that is no longer polled. */
+/* A rendezvous after a pause reads the ring of a link that is no longer polled. */
 START_TEST(a_burst_completes_on_a_link_that_was_idle) {
     static char bytes[64 * 1024];
     opal_request requests[4];

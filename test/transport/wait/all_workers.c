@@ -80,7 +80,9 @@ START_TEST(a_worker_of_another_thread_is_left_alone) {
 }
 END_TEST
 
-/* It takes over both workers while their former owner polls them. ThreadSanitizer is the judge. */
+/*
+ * It takes over both workers while their former owner polls them. ThreadSanitizer detects any race.
+ */
 static void *take_over(void *arg) {
     (void)arg;
     for (int i = 0; i < 300; i++) {

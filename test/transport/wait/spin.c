@@ -230,7 +230,10 @@ START_TEST(a_wait_that_may_not_sleep_yields) {
 }
 END_TEST
 
-/* Whatever came before, no wait spins longer than the most, and peace restores the long spin. */
+/*
+ * Whatever came before, no wait spins longer than the maximum, and the long spin returns once the
+ * core is uncontended.
+ */
 START_TEST(any_history_keeps_to_the_bounds) {
     uint64_t seed = (uint64_t)_i;
     start(OPAL_AUTO, 1 + test_random(&seed) % 4, 1 + test_random(&seed) % 4, INFINITY);

@@ -1,5 +1,8 @@
-/* What the front end refuses: a caller's mistakes, a faulty transport, and a peer's nonsense. The
- * only transport is a puppet, which sends nowhere and delivers what the test tells it to. */
+/*
+ * What the front end refuses: a caller's mistakes, a faulty transport, and a peer's invalid
+ * messages. The only transport is a fake, which sends nowhere and delivers what the test tells it
+ * to.
+ */
 #include "mca/transport/am/state.h"
 #include "mca/transport/protocols.h"
 #include "mca/transport/rma/messages.h"
@@ -176,7 +179,7 @@ START_TEST(a_link_that_never_settles) {
 }
 END_TEST
 
-/* ---- A peer's nonsense ---- */
+/* ---- A peer's invalid messages ---- */
 
 enum { AM_EAGER = OPAL__EAGER + OPAL__AM_PROTOCOL, RMA_EAGER = OPAL__EAGER + OPAL__RMA_PROTOCOL };
 #define HEADER_OF(length) ((length) << OPAL_AM_ID_BITS)
