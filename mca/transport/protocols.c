@@ -1,4 +1,5 @@
-/* The tables through which the core reaches the protocols, and the way in for a message. */
+/* The tables through which the core reaches the protocols, and the entry point for incoming
+ * messages. */
 #include "mca/transport/protocols.h"
 
 #include "mca/transport/am/am.h"

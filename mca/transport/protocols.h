@@ -15,9 +15,9 @@ enum {
     OPAL__RMA_NOTICE
 };
 
-/* Groups send tagged messages, on their own protocol's channels. These start one, with no check of
- * the envelope, in a request that has been begun for OPAL__TAG_PROTOCOL. A failure completes the
- * request. They never poll, so a task may call them. */
+/* Groups use these to send and receive tagged messages on the group protocol's channels. The
+ * request must have been begun for OPAL__TAG_PROTOCOL, and the envelope is not validated. A failure
+ * completes the request. They never poll, so a task may call them. */
 opal_status opal__tag_send(opal__request *request, opal_envelope to);
 opal_status opal__tag_receive(opal__request *request, opal_envelope from);
 

@@ -63,7 +63,8 @@ static opal_status set_handler(opal_worker *worker, size_t id, opal__am_handler 
     OPAL_LIST_EACH (node, &am->unhandled)
         opal__am_make_due(OPAL_CONTAINER(node, opal__am_peer, in_state));
     opal__windows_await(worker, (opal_envelope){OPAL_ANY_PEER, 0, OPAL_AM_CHANNEL});
-    if (!handler.run && am->current && !opal__in_callback(worker)) /* another thread may be in it */
+    /* Another thread may be running the handler. */
+    if (!handler.run && am->current && !opal__in_callback(worker))
         opal__wait_for(worker,
                        &(opal__wait){.ready = has_returned,
                                      .arg = &(handler_wait){am, am->handled},
@@ -115,7 +116,7 @@ static void peer_free(opal__peer *peer) {
     free(own);
 }
 
-/* Its messages are still handled, and before the host hears of its end. */
+/* The peer's messages are still handled, before the host is told that the peer has gone. */
 static void peer_end(opal__peer *peer, opal_status failure) {
     (void)failure;
     opal__am_peer *own = peer->protocols[OPAL__AM_PROTOCOL];

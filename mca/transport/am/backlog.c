@@ -1,18 +1,20 @@
-/* Messages that callbacks have sent, and that could not leave.
+/* Messages that callbacks have sent and that could not leave at once.
  *
- * A callback must not wait for credit: the peer may be in a handler that waits for ours. So such a
- * message is copied. To bound the copies, a sender whose handler has made one receiver's backlog
- * exceed transport_base_unexpected_limit is paused: its messages wait, and fill its window.
+ * A callback must not wait for credit, because the peer may be in a handler that waits for credit
+ * from us. So such a message is copied into a backlog for its receiver. To bound the copies, a
+ * sender is paused when the handling of its messages makes one receiver's backlog exceed
+ * transport_base_unexpected_limit. A paused sender's messages are not handled, and so fill its
+ * window.
  *
- * Workers that pause each other in a cycle would wait for ever, so they detect that by edge
- * chasing. A pause gets a label above all that its worker has seen, and the paused sender is told
- * it. That sender passes it to those that it has paused for its backlog to us, unless they have had
- * a higher one. Only in a cycle does a label come back. Its pause then ends, and that sender may
- * cause another limit's worth of copies.
+ * Workers that pause each other in a cycle would deadlock, so they detect cycles by edge chasing.
+ * Each pause gets a label higher than any that its worker has seen, and the label is sent to the
+ * paused sender. That sender forwards the label to the senders that it has paused because of its
+ * backlog to us, unless they already have a higher one. A label returns to its origin only in a
+ * cycle. That pause then ends, and its sender may cause another limit's worth of copies.
  *
- * The smallest backlog of the cycle must be the one that grows. Otherwise the others would drain
- * into it, and let in more from outside the cycle. So a label carries the size of its backlog, and
- * a pause with a smaller one answers it with a new label of its own. */
+ * The backlog that grows must be the smallest in the cycle. Otherwise the others would drain into
+ * it, and admit more messages from outside the cycle. So a label carries the size of its backlog,
+ * and a pause with a smaller backlog responds with a new label of its own. */
 #include "mca/transport/am/am.h"
 #include "mca/transport/am/state.h"
 #include "mca/transport/core/link.h"
@@ -21,8 +23,8 @@
 
 #include <stdlib.h>
 
-/* A label is a reading of its worker's logical clock, above that worker's rank. Outside a job ids
- * may be shared, so random bits take its place. */
+/* A label has its worker's logical clock in the high bits and the worker's rank in the low bits.
+ * Outside a job ids need not be unique, so random bits replace the rank. */
 enum { ID_BITS = 24 };
 #define CLOCK_MOST (UINT64_MAX >> ID_BITS)
 _Static_assert(OPAL_PEER_MAX >> ID_BITS == 0, "no two ranks make the same label");
@@ -177,8 +179,8 @@ opal_status opal__am_backlog_add(opal__peer *peer, const opal__request *original
 
 /* ---- Flushing ---- */
 
-/* A closing worker runs no handlers, and a closing peer's long copies would wait for them as ours
- * do. */
+/* A closing worker runs no handlers. If the peer is closing too, each side's long messages would
+ * wait for the other's handlers, so incoming long bodies are declined. */
 static bool is_empty(void *worker) {
     const opal__am *am = opal__am_of(worker);
     if (am->closing && am->copies)

@@ -1,4 +1,5 @@
-/* Arrivals, their handlers, and what becomes of a long body. */
+/* Arriving active messages, running their handlers, and receiving or declining long bodies. A long
+ * body is one that travels by rendezvous. */
 #include "mca/transport/am/am.h"
 #include "mca/transport/am/state.h"
 #include "mca/transport/core/link.h"
@@ -11,17 +12,18 @@
 
 enum { ALIGNMENT = alignof(max_align_t), INBOX_LEAST = 4096, INBOX_KEPT = 1 << 20 /* bytes */ };
 
-/* Any message that has arrived. It lies in the inbox, and moves to a block of its own if it has to
- * wait or has a long body. The host sees only the last kind. */
+/* An arrived message of any kind. It starts in the inbox, and moves to its own allocation if it has
+ * to wait or has a long body. The host sees this type only for long bodies. */
 struct opal_am_body {
     opal__list node;
     opal__window *window;
-    uint64_t offer; /* its id; 0 for a short message */
+    uint64_t offer; /* the offer's id; 0 for a short message */
     size_t length;  /* of the body */
     uint16_t charge, id;
     uint8_t header_length, holders;
-    bool used_up;                             /* its long body has been received or declined */
-    alignas(ALIGNMENT) unsigned char bytes[]; /* the header; then, aligned, the body or its key */
+    bool used_up; /* its long body has been received or declined */
+    /* The header; then, aligned, the body or the offer's key. */
+    alignas(ALIGNMENT) unsigned char bytes[];
 };
 
 typedef opal_am_body arrival;
@@ -69,7 +71,7 @@ OPAL_NOINLINE static bool make_room(opal__am_inbox *inbox, size_t size) {
     return bytes;
 }
 
-/* `rest` is the body, or with an `offer` its key. */
+/* Copies a message into the inbox. `rest` is the body, or the transfer key if `offer` is not 0. */
 OPAL_INLINE bool keep(opal__peer *peer, uint64_t header, const void *prefix, const void *rest,
                       size_t length, uint64_t offer) {
     size_t header_length = header_length_in(header), size = size_for(header_length, length, offer);
@@ -114,14 +116,14 @@ bool opal__am_long_arrived(opal__peer *peer, uint64_t header, const void *data, 
         offer.prefix_length > OPAL_AM_HEADER_MAX || offer.length <= OPAL_AM_SHORT_MAX)
         return opal__link_break(peer, "a damaged active message");
     keep(peer, header, offer.prefix, offer.key, offer.length, offer.id);
-    return false; /* its data may be right behind it, and needs the fetch to have begun */
+    return false; /* stop delivering: the data may follow at once, and the fetch must start first */
 }
 
 /* ---- Long bodies ---- */
 
-/* The host's handle and the running handler each hold a message, and so does a decline that has not
- * been sent. */
-static void let_go(arrival *body) {
+/* Drops one reference. The host's handle, the running handler and an unsent decline each hold
+ * one. */
+static void unref(arrival *body) {
     if (--body->holders)
         return;
     opal__window_release(body->window, body->charge);
@@ -136,7 +138,7 @@ bool opal__am_send_declines(opal__peer *peer, opal__work *work) {
                                                                    : OPAL_DECLINED))
             return false;
         opal__list_leave(node);
-        let_go(arrival_at(node));
+        unref(arrival_at(node));
     }
     return true;
 }
@@ -144,7 +146,7 @@ bool opal__am_send_declines(opal__peer *peer, opal__work *work) {
 void opal__am_drop_declines(opal__am_peer *sender) {
     OPAL_LIST_EACH (node, &sender->declined) {
         opal__list_leave(node);
-        let_go(arrival_at(node));
+        unref(arrival_at(node));
     }
 }
 
@@ -153,7 +155,7 @@ static void decline(arrival *body) {
     opal__am_peer *sender = sender_of(body);
     body->used_up = true;
     if (peer->state == OPAL__GONE) {
-        let_go(body);
+        unref(body);
         return;
     }
     opal__list_remove(&body->node);
@@ -181,7 +183,7 @@ static opal_status receive(arrival *body, opal__request *request) {
                          request->length);
     opal__offer_accept(peer, request, body->offer, body->bytes + aligned(body->header_length));
     body->used_up = true;
-    let_go(body);
+    unref(body);
     return OPAL_OK;
 }
 
@@ -233,7 +235,7 @@ opal__am_peer *opal__am_current_sender(const opal__am *am) {
     return am->current ? sender_of(am->current) : NULL;
 }
 
-/* Handles a sender's waiting messages, up to one that has to wait on. */
+/* Handles a sender's waiting messages, until one has to keep waiting. */
 OPAL_NOINLINE static void run_waiting(opal_worker *worker, opal__am *am, opal__am_peer *sender) {
     while (!opal__list_empty(&sender->waiting)) {
         opal__list *node = sender->waiting.next;
@@ -255,11 +257,12 @@ OPAL_NOINLINE static void run_waiting(opal_worker *worker, opal__am *am, opal__a
         message->used_up = !message->offer;
         if (handle(worker, am, message) != OPAL_PENDING && !message->used_up)
             decline(message);
-        let_go(message); /* NOLINT(clang-analyzer-unix.Malloc): it had two holders */
+        unref(message); /* NOLINT(clang-analyzer-unix.Malloc): it had two holders */
     }
 }
 
-/* Moves a message from the inbox to its sender's waiting ones. Returns whether it is the first. */
+/* Moves a message from the inbox to its sender's waiting list. Returns whether it is the first in
+ * that list. */
 static bool set_aside(const arrival *message) {
     opal__am_peer *sender = sender_of(message);
     arrival *block = sender->has_gap ? NULL : malloc(size_of(message));
@@ -319,11 +322,12 @@ void opal__am_run_handlers(opal_worker *worker) {
         free(batch.bytes);
         am->batch = (opal__am_inbox){0};
     }
-    if (worker->progress.new_work) /* credit, and declines */
+    if (worker->progress.new_work) /* sends credit and declines */
         opal__run_deferred(worker);
 }
 
-/* The handler counts as having returned OPAL_OK. */
+/* Cleans up after a handler has thrown an exception. The handler counts as having returned
+ * OPAL_OK. */
 void opal__am_unwind_handlers(opal_worker *worker) {
     opal__am *am = opal__am_of(worker);
     arrival *message = am ? am->current : NULL;
@@ -348,10 +352,10 @@ void opal__am_unwind_handlers(opal_worker *worker) {
     }
     if (!message->used_up)
         decline(message);
-    let_go(message); /* NOLINT(clang-analyzer-unix.Malloc): it had two holders */
+    unref(message); /* NOLINT(clang-analyzer-unix.Malloc): it had two holders */
 }
 
-/* Those in the inboxes are dropped when their turn comes. */
+/* Messages that are still in the inboxes are dropped when they would have been handled. */
 void opal__am_drop_messages(opal__peer *peer) {
     opal__am_peer *sender = peer->protocols[OPAL__AM_PROTOCOL];
     if (!sender)
@@ -360,7 +364,7 @@ void opal__am_drop_messages(opal__peer *peer) {
     opal__list_leave(&sender->in_state);
     OPAL_LIST_EACH (node, &sender->waiting) {
         arrival_at(node)->holders = 1;
-        let_go(arrival_at(node));
+        unref(arrival_at(node));
     }
 }
 

@@ -28,7 +28,8 @@ OPAL_INLINE opal_envelope envelope_of(const message *sent) {
     return (opal_envelope){sent->peer, (int)(tag & INT_MAX), OPAL_AM_CHANNEL};
 }
 
-/* Hands a short message to the transport if nothing is in its way, and answers as that does. */
+/* Sends a short message directly if possible. Returns the transport's result, or OPAL_AGAIN if the
+ * message must be queued. */
 OPAL_INLINE opal_status try_short(opal__peer *peer, const message *sent, bool has_request) {
     uint64_t header = opal__header(OPAL__EAGER, envelope_of(sent));
     size_t both = sent->header_length + sent->length;
@@ -50,7 +51,8 @@ OPAL_INLINE opal__request *begin(opal_worker *worker, const message *sent, opal_
     return request;
 }
 
-/* Queues the host's request, which outlives the header that it was given. */
+/* Queues the host's request. The header is copied, since the host may reuse its memory once the
+ * call returns. */
 static opal_status queue_request(opal__peer *peer, opal__request *request) {
     if (request->is.prefix) {
         void *copy = malloc(request->is.prefix);
@@ -63,7 +65,8 @@ static opal_status queue_request(opal__peer *peer, opal__request *request) {
     return OPAL_OK;
 }
 
-/* Callbacks run during the wait, and may reuse the memory of the header. */
+/* Waits for a blocking send. The header is copied, since callbacks run during the wait and may
+ * reuse its memory. */
 static opal_status await_request(opal__request *request) {
     unsigned char header[OPAL_AM_HEADER_MAX];
     opal__copy(header, request->block, request->is.prefix);
@@ -74,7 +77,8 @@ static opal_status await_request(opal__request *request) {
     return status;
 }
 
-/* Goes on with a send for which the transport has answered, or with OPAL_AGAIN has not had it. */
+/* Continues a send. `answer` is the transport's result, or OPAL_AGAIN if the transport has not
+ * taken the message. */
 static opal_status place(opal__peer *peer, opal__request *request, opal_status answer, bool waits) {
     if (answer == OPAL_AGAIN && !waits)
         return queue_request(peer, request);
@@ -91,7 +95,7 @@ static opal_status place(opal__peer *peer, opal__request *request, opal_status a
     return waits ? await_request(request) : OPAL_OK;
 }
 
-/* `answer` is that of the fast path, or OPAL_AGAIN if the transport has not had the message. */
+/* `answer` is the fast path's result, or OPAL_AGAIN if the transport has not taken the message. */
 OPAL_NOINLINE static opal_status send_slowly(opal_worker *worker, message sent,
                                              opal_request *public, opal_status answer) {
     opal_request storage;
@@ -122,7 +126,7 @@ opal_status opal_am_send(opal_worker *worker, int to, int id, const void *header
     const message sent = {to, id, header, body, header_length, length};
     opal__peer *peer = opal__peer_find_owned(worker, to);
     opal_status answer = OPAL_AGAIN;
-    /* In a burst, behind a message that the transport still holds, the clock is not read. */
+    /* During a burst, while the transport still holds an earlier message, the clock is not read. */
     if (OPAL_LIKELY(peer && !check(&sent) &&
                     ((public && peer->wire.holding) || opal__is_up_to_date(worker))))
         answer = try_short(peer, &sent, public);

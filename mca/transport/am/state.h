@@ -1,9 +1,10 @@
-/* What active messages keep for each worker and peer, once they are used.
+/* The state of active messages in each worker and peer, allocated on first use.
  *
- * All travel on one channel, so a sender's stay in order. The tag holds the id and the length of
- * the header, which is the prefix of an eager message or an offer. A transport must not be called
- * from inside its call up, so an arrival is copied to the worker's inbox, and its handler runs
- * after the poll. It holds its part of the window until it has been handled. */
+ * All active messages use one channel, so each sender's messages stay in order. The tag holds the
+ * handler id and the header's length. The header travels as the prefix of an eager message or an
+ * offer. A transport must not be called from its own upcall, so an arriving message is copied to
+ * the worker's inbox, and its handler runs after the poll. The message occupies its part of the
+ * window until it has been handled. */
 #ifndef OPAL_MCA_TRANSPORT_AM_STATE_H
 #define OPAL_MCA_TRANSPORT_AM_STATE_H
 
@@ -31,38 +32,38 @@ typedef struct opal__am_inbox {
 typedef struct opal__am {
     opal__am_handler *handlers; /* by id */
     size_t handler_count;
-    opal__am_inbox inbox, batch; /* arrivals; and those whose handlers are running */
-    opal__list due, unhandled;   /* senders with waiting messages, by whether these can go on */
-    opal__list running;          /* those that were due when the handlers began to run */
+    opal__am_inbox inbox, batch; /* new arrivals, and the arrivals that are being handled */
+    opal__list due, unhandled;   /* senders whose waiting messages can run, or lack a handler */
+    opal__list running;          /* the senders that were `due` when the current run began */
     opal__list kept;             /* long bodies that the host holds */
     opal_am_body *current;       /* the message whose handler is running, or NULL */
-    size_t batch_rest;           /* where the batch goes on, unless `current` lies in it */
-    size_t copies, lost;         /* copies that backlog.c holds, and that it has lost */
-    int last_lost;               /* the receiver of the last that was lost, and why it was */
+    size_t batch_rest;           /* where `batch` resumes, unless `current` is in it */
+    size_t copies, lost;         /* how many copies backlog.c holds, and has lost */
+    int last_lost;               /* the receiver of the last lost copy; `loss` is the cause */
     opal_status loss;
     uint64_t handled; /* counts the handlers that have returned */
     bool closing, warned_of_pause;
-    uint64_t clock; /* for the labels of pauses */
+    uint64_t clock; /* the logical clock for pause labels: see backlog.c */
 } opal__am;
 
 typedef struct opal__am_peer {
     opal__peer *peer;
-    opal__list waiting; /* messages that could not be handled in their turn, oldest first */
-    bool has_gap; /* there was no memory for one, or it is forgotten: later ones are dropped */
+    opal__list waiting; /* messages that could not be handled on arrival, oldest first */
+    bool has_gap; /* drop further messages: one was lost for lack of memory, or it is forgotten */
     opal__list in_state; /* in one of the worker's lists, in a receiver's `paused`, or in none */
     opal__list declined; /* long bodies whose sender is yet to be told */
     opal__work decline;
-    bool warned; /* that a message has no handler */
+    bool warned; /* we have warned that a message has no handler */
 
-    /* backlog.c's. */
-    opal__list copies; /* of messages to it */
+    /* Used by backlog.c. */
+    opal__list copies; /* copied messages to this peer */
     size_t backlog;    /* their bytes */
-    opal__list paused; /* senders whose handlers wait for that to shrink */
+    opal__list paused; /* senders that are paused until this backlog shrinks */
     bool is_paused;
-    uint64_t label;      /* of that pause */
-    uint64_t told_label; /* the highest during it, and the size that came with that */
+    uint64_t label;      /* the label of this peer's current pause */
+    uint64_t told_label; /* the highest label sent during the pause; its backlog size follows */
     int told_kilobytes;
-    size_t allowance; /* bytes of copies that do not pause it, after a cycle */
+    size_t allowance; /* bytes that it may add without being paused, after a cycle */
     opal__work tell;
 } opal__am_peer;
 
@@ -72,7 +73,8 @@ OPAL_INLINE opal__am *opal__am_of(const opal_worker *worker) {
 
 /* ---- am.c ---- */
 
-/* These make the state, and a peer's its worker's too. NULL if there is no memory. */
+/* These allocate the state if necessary. Creating a peer's state also creates the worker's. They
+ * return NULL if there is no memory. */
 opal__am *opal__am_get(opal_worker *worker);
 opal__am_peer *opal__am_peer_make(opal__peer *peer);
 
@@ -90,7 +92,7 @@ OPAL_INLINE opal_status opal__am_check_id(int id) {
 
 /* ---- receive.c ---- */
 
-/* Has the handlers of a sender's waiting messages run. */
+/* Schedules the handlers of a sender's waiting messages. */
 OPAL_INLINE void opal__am_make_due(opal__am_peer *sender) {
     opal_worker *worker = sender->peer->worker;
     opal__list_remove(&sender->in_state);
@@ -104,7 +106,7 @@ opal__work_fn opal__am_send_declines;
 /* The sender of the message whose handler is running, or NULL. */
 opal__am_peer *opal__am_current_sender(const opal__am *am);
 
-/* For a sender that has gone. */
+/* Drops the unsent declines to a sender that has gone. */
 void opal__am_drop_declines(opal__am_peer *sender);
 
 /* The protocol's `peer_forget`, `unwind_callbacks` and `list`. */
@@ -112,7 +114,7 @@ void opal__am_drop_messages(opal__peer *peer);
 void opal__am_unwind_handlers(opal_worker *worker);
 void opal__am_list_unhandled(opal_worker *worker, opal__collector *collector);
 
-/* For a worker that is closing. */
+/* Declines every long body that has not been received. A closing worker calls this. */
 void opal__am_decline_all(opal_worker *worker);
 
 /* Warns, once, of the messages that still wait for a handler. */
@@ -120,7 +122,8 @@ void opal__am_warn_unhandled(opal__am_peer *sender);
 
 /* ---- backlog.c ---- */
 
-/* Queues a copy of the message of a request that is in no list, and has its header as `block`. */
+/* Queues a copy of a request's message. The request must be in no list, and have its header in
+ * `block`. */
 opal_status opal__am_backlog_add(opal__peer *peer, const opal__request *original);
 
 void opal__am_resume(opal__am_peer *sender);

@@ -118,7 +118,7 @@ opal_status opal__address_read(const void *bytes, size_t length, opal__address *
     return rest.length ? damaged() : OPAL_OK;
 }
 
-/* Text may come with its terminator, or with the end of its line. */
+/* The text form may include its terminating NUL or a trailing newline. */
 opal_status opal__address_import(const void *given, size_t length, opal_piece *copy,
                                  opal__address *address) {
     if (!given)

@@ -6,7 +6,9 @@
  *     route     length of the name (1), name, priority (4), length of the bytes (2), bytes
  *     text      "opal:", and the address in hexadecimal
  *
- * After opal_worker_connect() a greeting's id is the number by which its sender knows that link. */
+ * Whoever connects proves with the token that it has the address. A route is one transport's part
+ * of the address. After opal_worker_connect(), a greeting's id field holds the peer number by which
+ * its sender knows that link. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_ADDRESS_H
 #define OPAL_MCA_TRANSPORT_CORE_ADDRESS_H
 
@@ -26,7 +28,7 @@ enum {
 typedef struct opal__identity {
     int id;
     uint64_t instance; /* random: tells two workers with one id apart */
-    int64_t window;    /* how much unexpected data it takes from each peer */
+    int64_t window;    /* bytes of unexpected messages that it accepts from each peer */
 } opal__identity;
 
 /* One transport's part of an address. */
@@ -48,17 +50,19 @@ void opal__identity_write(const opal__identity *identity, unsigned char bytes[OP
 opal_status opal__identity_read(const unsigned char bytes[OPAL_IDENTITY_SIZE],
                                 opal__identity *identity);
 
-/* The caller frees `*bytes`, behind which lies the text. */
+/* Serialises an address. The text form follows the `*length` bytes in the same allocation, which
+ * the caller frees. */
 opal_status opal__address_write(const opal__address *address, void **bytes, size_t *length);
 
-/* The routes go on pointing into `bytes`. */
+/* Parses an address. The routes point into `bytes`, which must outlive them. */
 opal_status opal__address_read(const void *bytes, size_t length, opal__address *address);
 
-/* Reads either form of the host's into a copy of the bytes, which the caller frees. */
+/* Parses an address from the host, in binary or text form. `copy` receives the binary form, which
+ * the routes point into and the caller frees. */
 opal_status opal__address_import(const void *given, size_t length, opal_piece *copy,
                                  opal__address *address);
 
-/* The route of that transport, or NULL. */
+/* Returns the route of the transport with that name, or NULL. */
 const opal__route *opal__address_route(const opal__address *address, opal__span name);
 
 /* Compares in constant time. */

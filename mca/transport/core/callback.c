@@ -26,13 +26,14 @@ static void call_gone(opal_worker *worker, opal__peer *peer) {
     peer->announced = gone != NULL;
     worker->callbacks.departing = peer;
     opal__leave(worker, OPAL_OK);
-    if (gone) /* neither of the two changes */
+    if (gone) /* the id and the reason do not change, so they need no lock */
         gone(arg, peer->announced_id, opal__peer_reason(peer));
     opal__reenter(worker);
     worker->callbacks.departing = NULL;
 }
 
-/* A peer that goes meanwhile waits for the next run, so that its last messages come first. */
+/* A peer that goes during this run is reported in the next, so that its last messages are handled
+ * first. */
 static void run_others(opal_worker *worker) {
     opal__list *peers = &worker->callbacks.peers_now;
     worker->callbacks.others_due = false;
@@ -47,7 +48,8 @@ OPAL_NOINLINE static void run_all(opal_worker *worker) {
     opal__callbacks *callbacks = &worker->callbacks;
     callbacks->running = opal__thread();
     worker->progress.activity++;
-    /* Only those that are due now, since a callback may make another due for ever. */
+    /* Run only the callbacks that are due now, since callbacks could keep making others due for
+     * ever. */
     bool more = !opal__list_empty(&callbacks->requests);
     for (const opal__list *last = callbacks->requests.prev; more;) {
         more = callbacks->requests.next != last;
@@ -60,14 +62,15 @@ OPAL_NOINLINE static void run_all(opal_worker *worker) {
 
 /* ---- Exceptions ----
  *
- * An unwinder calls the personality routine of each frame that an exception leaves. Ours cleans up
- * right there, while the frames of the host's call are still whole. A cleanup attribute would need
- * libgcc_s, and would not work with the copy of the unwinder that a host may have linked in. */
+ * An unwinder calls the personality routine of each frame that an exception passes through. Ours
+ * cleans up immediately, while the frames of the host's call are still intact. A cleanup attribute
+ * would need libgcc_s, and would not work with a copy of the unwinder that the host has linked
+ * in. */
 
 typedef struct run {
     opal_worker *worker;
     opal__wait *wait;
-    const struct run *outer; /* on another worker */
+    const struct run *outer; /* the enclosing run, which is on another worker */
 } run;
 
 static _Thread_local const run *innermost;
@@ -87,7 +90,7 @@ static void unwind(opal_worker *worker, opal__wait *wait) {
     opal__leave(worker, OPAL_OK);
 }
 
-/* It needs none of the further arguments. */
+/* The unwinder passes more arguments, which this routine does not need. */
 __attribute__((used)) int opal__callbacks_personality(int version, _Unwind_Action actions);
 
 int opal__callbacks_personality(int version, _Unwind_Action actions) {
@@ -107,7 +110,8 @@ int opal__callbacks_personality(int version, _Unwind_Action actions) {
 #define SET_PERSONALITY() ((void)0)
 #endif
 
-/* It has no branch, so the compiler cannot split it into parts that lack the routine. */
+/* This function has no branch, so the compiler cannot split it into parts that lack the personality
+ * routine. */
 OPAL_NOINLINE void opal__callbacks_run(opal_worker *worker, opal__wait *wait) {
     SET_PERSONALITY();
     run self = {worker, wait, innermost};

@@ -1,4 +1,5 @@
-/* The host's callbacks: for complete requests, for peers that have gone, and the protocols' own. */
+/* Running the host's callbacks: for completed requests, for peers that have gone, and those that a
+ * protocol defines, such as active message handlers. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_CALLBACK_H
 #define OPAL_MCA_TRANSPORT_CORE_CALLBACK_H
 
@@ -15,19 +16,22 @@ OPAL_INLINE bool opal__in_callback(const opal_worker *worker) {
     return worker->callbacks.running == opal__thread();
 }
 
-/* Runs those that are due, with the lock released. If an exception leaves one, it leaves the host's
- * call too: the `wait` of that call is unwound unless it is NULL, and the worker is left. */
+/* Runs the callbacks that are due, with the lock released. An exception thrown by a callback also
+ * propagates out of the host's call, so it unwinds that call's `wait` (unless NULL) and leaves the
+ * worker. */
 void opal__callbacks_run(opal_worker *worker, struct opal__wait *wait);
 
-/* At the start of a call that waits for a message. It could fail before it has run any callback,
- * and a new worker cannot take an id until the host has been told of the earlier one's end. */
+/* Runs the due callbacks if a peer's departure is still to be reported. A call that waits for a
+ * message starts with this, because it could fail before running any callback, and a new worker
+ * cannot take over an id until the host has been told that the earlier worker has gone. */
 OPAL_INLINE void opal__callbacks_tell_of_ends(opal_worker *worker, struct opal__wait *wait) {
     if (OPAL_UNLIKELY(!opal__list_empty(&worker->callbacks.peers)) && opal__callbacks_due(worker))
         opal__callbacks_run(worker, wait);
 }
 
-/* Has the host told of a peer's end, if it wants that and has not been. The second tells whether
- * that is still to come or under way, for a peer that has gone. */
+/* opal__callbacks_announce() queues the host's `on_gone` callback for a peer, if there is one and
+ * the peer has not been reported yet. opal__callbacks_announcing() returns whether that callback is
+ * still queued or running, for a peer that has gone. */
 void opal__callbacks_announce(opal__peer *peer);
 bool opal__callbacks_announcing(const opal__peer *peer);
 

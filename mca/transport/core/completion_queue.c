@@ -1,4 +1,5 @@
-/* Completion queues. A complete request is in no other list, so its own node links it. */
+/* Completion queues. A completed request is in no other list, so the queue links it by its own
+ * `node`. */
 #include "mca/transport/core/request.h"
 #include "mca/transport/wait/wait.h"
 
@@ -10,8 +11,8 @@ struct opal_queue {
     opal_worker *worker;
     opal__list in_queues;
     opal__list complete; /* requests */
-    opal__list takers;   /* threads that wait, the one that was woken last at the end */
-    size_t pending;      /* requests that point to it, and keep it alive once it is `destroyed` */
+    opal__list takers;   /* waiting threads; the most recently woken is last */
+    size_t pending; /* attached requests still pending; they keep a `destroyed` queue allocated */
     bool destroyed;
 };
 
@@ -78,8 +79,8 @@ void opal__completion_queues_free(opal_worker *worker) {
         free(OPAL_CONTAINER(node, opal_queue, in_queues));
 }
 
-/* Each request wakes another thread, so that they work in parallel. A taker that is awake does not
- * count, since it may be in a callback for any time. */
+/* Each completed request wakes a different thread, so that the threads work in parallel. A thread
+ * that is already awake is skipped, since it may stay in a callback indefinitely. */
 static void wake_one(opal_queue *queue) {
     OPAL_LIST_EACH (node, &queue->takers) {
         opal__wait *wait = &OPAL_CONTAINER(node, taker, in_takers)->wait;

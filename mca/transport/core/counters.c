@@ -2,7 +2,7 @@
 
 #include "mca/transport/core/peer.h"
 
-/* A worker visits about this many peers in a tick, on average. */
+/* Publishing is spaced so that it visits about this many peers per tick, on average. */
 enum { PEERS_PER_TICK = 64 };
 
 static void publish(opal_counter *counter, uint64_t *published, uint64_t sum) {

@@ -1,5 +1,5 @@
 /* The framework's counters. All of a context's workers share them, so only slow paths add to them.
- * Messages are counted in each peer's own fields, and counters.c publishes those now and then. */
+ * Messages are counted in each peer's own fields, and counters.c publishes those periodically. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_COUNTERS_H
 #define OPAL_MCA_TRANSPORT_CORE_COUNTERS_H
 
@@ -25,19 +25,20 @@
     C(bytes, bytes_received, "Bytes of the messages received")
 typedef OPAL_COUNTER_SET(OPAL_WORKER_COUNTERS) opal__worker_counters;
 
-/* How much of the sums over a worker's present peers is in the counters already, modulo 2^64. */
+/* The part of the existing peers' totals that has already been added to the counters, modulo
+ * 2^64. */
 typedef struct opal__published {
     uint64_t messages_sent, bytes_sent, messages_received, bytes_received;
     int64_t tick;
 } opal__published;
 
-/* Brings the counters of messages and bytes up to date, which visits every peer. */
+/* Brings the message and byte counters up to date. This visits every peer. */
 void opal__traffic_publish(opal_worker *worker);
 
-/* The same, but the more peers there are, the more seldom. */
+/* Calls opal__traffic_publish() at intervals that grow with the number of peers. */
 void opal__traffic_publish_if_due(opal_worker *worker, int64_t tick);
 
-/* For a peer that is about to be freed. What is unpublished of its traffic follows later. */
+/* Call this before freeing a peer. Its unpublished traffic is counted by the next publication. */
 void opal__traffic_retire(const opal__peer *peer);
 
 #endif

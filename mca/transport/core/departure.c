@@ -1,4 +1,5 @@
-/* A peer's end: failing its requests, explaining that, and forgetting it. */
+/* What happens when a peer goes: its requests fail with an explanation, and it is later forgotten
+ * and freed. */
 #include "mca/transport/core/callback.h"
 #include "mca/transport/core/link.h"
 #include "mca/transport/core/shortage.h"
@@ -7,10 +8,11 @@
 #include "mca/transport/wire/queue.h"
 #include "mca/transport/wire/rendezvous.h"
 
-/* So many of the peers that are forgotten unasked stay, so that errors can say why they went. */
+/* This many departed peers that the host has not asked to forget are kept, so that error messages
+ * can say why they went. */
 enum { DEPARTED_KEPT = 64 };
 
-/* ---- Freeing those that have gone ---- */
+/* ---- Freeing departed peers ---- */
 
 static bool is_in_use(const opal__peer *peer) {
     return peer->holds || opal__peer_kept(peer) || opal__callbacks_announcing(peer);
@@ -22,8 +24,8 @@ static void uncount(opal__peer *peer) {
     peer->forgotten = true;
 }
 
-void opal__departed_sweep(opal__peers *peers, size_t turns) {
-    for (; turns && peers->departed_count; turns--) {
+void opal__departed_sweep(opal__peers *peers, size_t limit) {
+    for (; limit && peers->departed_count; limit--) {
         opal__peer *peer = OPAL_CONTAINER(peers->departed.next, opal__peer, in_departed);
         if (!peer->forgotten && peers->departed_count <= DEPARTED_KEPT)
             break;
@@ -38,7 +40,8 @@ void opal__departed_sweep(opal__peers *peers, size_t turns) {
     }
 }
 
-/* It sees to a few more than have come since its last run, and so takes constant time for each. */
+/* Examines twice as many peers as have departed since the last run, so the cost per peer is
+ * constant. */
 void opal__departed_sweep_new(opal__task *task) {
     opal__peers *peers = OPAL_CONTAINER(task, opal__peers, sweep);
     opal__departed_sweep(peers, 2 * peers->unswept);
@@ -147,12 +150,13 @@ void opal__peer_forget(opal__peer *peer) {
     peer->announced = true;
     OPAL_EACH_PROTOCOL(peer_forget, peer);
     uncount(peer);
-    if (!opal__id_is_number(peer->link.peer)) /* its id is free at once, even if it is in use */
+    /* Free its id at once, even if the peer is still in use. */
+    if (!opal__id_is_number(peer->link.peer))
         opal__peer_renumber(peer);
     opal__peer_depart(peer);
 }
 
-static opal_status let_go(opal_worker *worker, int id, bool forget) {
+static opal_status disconnect_or_forget(opal_worker *worker, int id, bool forget) {
     if (id == worker->options.id)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "%d is this worker's own id", id);
     if (forget && opal__is_rank_or_self(worker, id))
@@ -171,10 +175,10 @@ static opal_status let_go(opal_worker *worker, int id, bool forget) {
 
 opal_status opal_worker_disconnect(opal_worker *worker, int peer) {
     opal_status status = opal__enter(worker);
-    return status ? status : opal__leave(worker, let_go(worker, peer, false));
+    return status ? status : opal__leave(worker, disconnect_or_forget(worker, peer, false));
 }
 
 opal_status opal_worker_forget(opal_worker *worker, int peer) {
     opal_status status = opal__enter(worker);
-    return status ? status : opal__leave(worker, let_go(worker, peer, true));
+    return status ? status : opal__leave(worker, disconnect_or_forget(worker, peer, true));
 }

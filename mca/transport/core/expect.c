@@ -4,7 +4,7 @@
 
 enum { ADMIT_EPOLLS_MOST = 8 };
 
-/* How many ids lie between our own and that one, counting upwards and round to 0. */
+/* How many ids lie between ours and `id`, counting upwards and wrapping to 0. */
 static int distance_to(const opal_worker *worker, int id) {
     return (id - worker->options.id - 1) & OPAL_PEER_MAX;
 }
@@ -31,8 +31,9 @@ static bool all_have_gone(const opal_worker *worker) {
     return worker->peers.has_had_others && worker->peers.gone == worker->peers.others;
 }
 
-/* A worker that waits for any peer needs one live link, to notice when the last has gone. Each
- * takes the next id after its own, so that no rank is linked by all the others. */
+/* A worker that waits for any peer needs one live link, or it would not notice when the last peer
+ * has gone. Each worker connects to the next id after its own, so that they do not all connect to
+ * the same rank. */
 static opal_status expect_any(opal_worker *worker) {
     const opal__peers *peers = &worker->peers;
     for (int id; !peers->live && peers->gone < peers->others && (id = next_unused(worker)) >= 0;) {
@@ -46,7 +47,7 @@ static opal_status expect_any(opal_worker *worker) {
     const opal__peer *self = opal__peer_find(worker, worker->options.id);
     if (self->state == OPAL__GONE || self->messages_received == self->messages_sent)
         return opal__peer_explain(worker, OPAL_ANY_PEER, OPAL_ERR_PEER_GONE);
-    opal__peers_recheck(worker); /* once what it has sent to itself has come */
+    opal__peers_recheck(worker); /* check again once its messages to itself have arrived */
     return OPAL_OK;
 }
 

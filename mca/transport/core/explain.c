@@ -1,4 +1,4 @@
-/* The words for a request, and for why it has failed. */
+/* Error messages that name a request and say why it failed. */
 #include "mca/transport/core/peer.h"
 #include "mca/transport/core/request.h"
 #include "mca/transport/core/shortage.h"
@@ -14,7 +14,7 @@ static bool is_incoming(opal_operation operation) {
            operation == OPAL_OPERATION_OPEN || operation == OPAL_OPERATION_SIGNAL;
 }
 
-/* As in "the receive from rank 1 with tag 41 on channel 0". */
+/* Writes an operation's name, such as "the receive from rank 1 with tag 41 on channel 0". */
 static void name(opal_operation operation, opal_envelope envelope, char text[NAME_MAX_BYTES]) {
 #define TEXT(name, words) words,
     static const char *const operations[] = {OPAL_OPERATION_LIST(TEXT)};

@@ -1,4 +1,4 @@
-/* Flushing: waiting until nothing that the host was told is sent can still be lost. */
+/* Flushing: waiting until no message that the host was told is sent can still be lost. */
 #include "mca/transport/wait/wait.h"
 #include "mca/transport/wire/queue.h"
 
@@ -10,7 +10,8 @@ static const opal__peer *find_unsettled(const opal_worker *worker) {
     return NULL;
 }
 
-/* No event tells that a link has settled. Each wait starts by spinning, so they grow. */
+/* Waits until no link could lose a sent message. No event signals that, so this checks between
+ * short waits. Each wait starts by spinning, so the waits grow longer to save CPU time. */
 static opal_status settle(opal_worker *worker, int64_t deadline) {
     int64_t pause = OPAL_MILLISECONDS(1);
     for (const opal__peer *unsettled; (unsettled = find_unsettled(worker));
@@ -46,7 +47,8 @@ static opal_status flush(opal_worker *worker, int64_t timeout) {
     if (status == OPAL_ERR_INTERRUPTED)
         return opal__interrupted();
 
-    /* A close has no later flush to tell of the losses, so they are told here too. */
+    /* When the worker is closing, no later flush will report the losses, so report them here
+     * too. */
     char cause[OPAL_LINE_MAX] = "";
     opal__append(cause, sizeof cause, "%s", opal_last_error());
     return report_losses(worker, false) ? OPAL_FAIL(status, "%s; %s", cause, opal_last_error())

@@ -1,9 +1,9 @@
-/* Choosing a transport for a peer, and making one link out of what both sides try.
+/* Choosing a transport for a peer, and ending up with one link when both sides connect.
  *
- * Both sides rank the transports that they have in common alike, by the sum of their priorities and
- * then by name, and each tries them in that order. When attempts cross, the better transport wins,
- * and on one transport the lower id. The loser is kept waiting and not refused, so that it can
- * still serve if the winner fails. */
+ * Both sides rank their common transports identically, by the sum of the two priorities and then by
+ * name, and each tries them in that order. When both connect at once, the better transport wins,
+ * and on the same transport the lower id wins. The losing connection is kept waiting rather than
+ * refused, so that it can still be used if the winner fails. */
 #include "mca/transport/core/link.h"
 
 #include "mca/transport/core/shortage.h"
@@ -13,10 +13,11 @@
 
 #include <stdlib.h>
 
-/* How long a peer stays in OPAL__CONNECT_FAILED while the worker's descriptors never fall quiet. */
+/* How long a peer stays in OPAL__CONNECT_FAILED if every epoll finds something to do. */
 #define CONNECT_FAILED_MOST OPAL_MILLISECONDS(100)
 
-/* A pending lookup is asked again after a quarter of the time that it has taken, within these. */
+/* A pending lookup is retried after a quarter of the time that it has taken so far, within these
+ * bounds. */
 enum { LOOKUP_GAP_LEAST = 50000, LOOKUP_GAP_MOST = 50000000 /* nanoseconds */ };
 
 static size_t index_of(const opal__endpoint *endpoint) {
@@ -68,7 +69,7 @@ static void set_text(char **place, const char *text) {
     *place = copy;
 }
 
-/* Adds opal_last_error() to the account of the failed attempts. */
+/* Appends opal_last_error() to the description of the failed attempts. */
 static void note_failure(opal__peer *peer) {
     opal_count(&peer->worker->counters->connect_failures, 1);
     opal_last_error_set("%s%s%s: %s", peer->dialing.attempts ? peer->dialing.attempts : "",
@@ -101,7 +102,8 @@ static void begin(opal__peer *peer) {
     peer->state = OPAL__CONNECTING;
 }
 
-/* This process could not even try. The peer's next use starts afresh. */
+/* Handles a connection attempt that a local shortage prevented. The peer's next use starts
+ * afresh. */
 static opal_status postpone(opal__peer *peer) {
     opal_worker *worker = peer->worker;
     opal__shortage_note(worker);
@@ -113,7 +115,8 @@ static opal_status postpone(opal__peer *peer) {
     return opal__peer_explain(worker, peer->link.peer, OPAL_SHORTAGE);
 }
 
-/* A peer may have connected, sent and exited: its messages come before the news of its end. */
+/* All our attempts have failed, but the peer may have connected, sent and exited. Wait for its
+ * connection, so that its messages are delivered before it is reported as gone. */
 static void await_their_connection(opal__peer *peer, const char *reason) {
     set_text(&peer->reason, reason);
     peer->state = OPAL__CONNECT_FAILED;
@@ -136,7 +139,8 @@ static void await_address(opal__peer *peer) {
     schedule_lookups(worker, worker->peers.lookups_began);
 }
 
-/* Fails only for a shortage. Any other failure is the peer's, and reaches its requests. */
+/* Tries the next transport. It returns an error only for a shortage. Any other failure fails the
+ * peer, and is reported through the peer's requests. */
 static opal_status try_next(opal__peer *peer) {
     opal__address theirs;
     begin(peer);
@@ -178,7 +182,8 @@ opal_status opal__peer_use(opal_worker *worker, int id, opal__peer **peer) {
     opal_status status = opal__peer_get(worker, id, peer);
     if (status || (*peer)->state != OPAL__UNUSED)
         return status;
-    worker->progress.new_work = true; /* so that a leader that sleeps is woken, and arms the link */
+    /* Wakes a sleeping leader thread, which then arms the new link. */
+    worker->progress.new_work = true;
     return try_next(*peer);
 }
 
@@ -222,7 +227,8 @@ void opal__links_look_up(opal_worker *worker) {
     schedule_lookups(worker, opal__now());
 }
 
-/* An epoll serves a limited number of descriptors, so the listener's turn may take several. */
+/* One epoll returns a limited number of descriptors, so it may take several to reach the
+ * listener. */
 void opal__links_give_up(opal_worker *worker, bool quiet) {
     int64_t now = opal__now();
     int epolls_least = 4 + worker->peers.live / 16;
@@ -300,7 +306,8 @@ bool opal_link_answered(const opal_link *link, const unsigned char answer[OPAL_A
     return address && opal__secret_equals(answer, address + OPAL_IDENTITY_SIZE + OPAL_SECRET_SIZE);
 }
 
-/* Whether our own link or attempt goes before a connection that has come in through `endpoint`. */
+/* Whether our own link or connection attempt wins over a connection that has come in through
+ * `endpoint`. */
 static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
     const opal__endpoint *ours = endpoint_of(peer);
     opal__address theirs;
@@ -313,7 +320,8 @@ static bool ours_goes_first(opal__peer *peer, const opal__endpoint *endpoint) {
     if (peer->state == OPAL__CONNECTING)
         return opal__peer_address(peer, &theirs) == OPAL_OK &&
                opal__endpoint_outranks(ours, endpoint, &theirs);
-    return peer->state == OPAL__RETRYING && ours == endpoint; /* until it has been disconnected */
+    /* A failed attempt of ours still wins until it has been disconnected. */
+    return peer->state == OPAL__RETRYING && ours == endpoint;
 }
 
 bool opal__link_may_lose(const opal__peer *peer) {
@@ -321,7 +329,8 @@ bool opal__link_may_lose(const opal__peer *peer) {
            (!peer->link.leads || peer->dialing.tried != 1U << index_of(endpoint_of(peer)));
 }
 
-/* The peer that has sent a greeting, if it may have a link. OPAL_AGAIN: ask again later. */
+/* Finds the peer that sent a greeting, and checks that it may have a link. OPAL_AGAIN means try
+ * again later. */
 static opal_status recognise(opal__endpoint *endpoint, const unsigned char *greeting,
                              opal__peer **peer) {
     opal_worker *worker = endpoint->worker;

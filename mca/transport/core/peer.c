@@ -41,7 +41,8 @@ opal_status opal__peer_meet(opal_worker *worker, const opal__identity *identity,
     return status;
 }
 
-/* Keeps a copy of an address, which must be that of `wanted` unless that is OPAL_ANY_PEER. */
+/* Stores a copy of an address in its peer. The address must have the id `wanted`, unless that is
+ * OPAL_ANY_PEER. */
 static opal_status learn(opal_worker *worker, int wanted, const void *bytes, size_t length,
                          opal__peer **peer) {
     opal__address address;
@@ -49,7 +50,7 @@ static opal_status learn(opal_worker *worker, int wanted, const void *bytes, siz
     opal_status status;
     while (!(status = opal__address_import(bytes, length, &copy, &address)) &&
            wanted == OPAL_ANY_PEER && has_other_worker(worker, &address.identity)) {
-        free(copy.data); /* an exception may leave the wait */
+        free(copy.data); /* free it first, since an exception may end the wait */
         if ((status = opal__succession_await(worker, address.identity.id)))
             break;
     }

@@ -1,7 +1,8 @@
-/* Peers: the table of them, the state of each one's link, and their end.
+/* Peers: their table, the state of each peer's link, and what happens when a peer goes.
  *
- * A peer is known by its worker's own id, or by a number above OPAL_PEER_MAX that only this worker
- * uses. Both are called its id here. */
+ * A peer is identified by its worker's own id, or by a "number": a value above OPAL_PEER_MAX that
+ * this worker assigns and that means nothing to others. "Id" covers both here. A peer has "gone"
+ * once it has exited, died, been disconnected or proved unreachable. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_PEER_H
 #define OPAL_MCA_TRANSPORT_CORE_PEER_H
 
@@ -10,32 +11,32 @@
 
 typedef enum opal__peer_state {
     OPAL__UNUSED,
-    OPAL__LOOKING_UP, /* the host's lookup has not given its address yet */
+    OPAL__LOOKING_UP, /* the host's lookup has not returned its address yet */
     OPAL__CONNECTING,
-    OPAL__RETRYING, /* the next transport is due: an attempt has failed, or the address has come */
-    OPAL__CONNECT_FAILED, /* all have failed, but a connection from the peer may still be waiting */
+    OPAL__RETRYING,       /* try the next transport: an attempt failed, or the address arrived */
+    OPAL__CONNECT_FAILED, /* every transport failed, but the peer may have connected to us */
     OPAL__LINKED,
-    OPAL__BROKEN, /* the link has ended, and its requests are yet to fail */
+    OPAL__BROKEN, /* the link has ended, but its requests have not been failed yet */
     OPAL__GONE
 } opal__peer_state;
 
-/* link.c's account of how the peer is reached. */
+/* The state of link.c's attempts to connect to the peer. */
 typedef struct opal__dialing {
     void *address;
     size_t address_length;
-    unsigned tried;               /* bit i: endpoint i */
-    const opal__endpoint *chosen; /* the one that links it, or did */
-    int epolls;                   /* in OPAL__CONNECT_FAILED */
-    int64_t failed_at;            /* the first of them */
+    unsigned tried;               /* bit i is set once endpoint i has been tried */
+    const opal__endpoint *chosen; /* the endpoint that links the peer, or last did */
+    int epolls;                   /* how many epolls have run in OPAL__CONNECT_FAILED */
+    int64_t failed_at;            /* the time of the first of those epolls */
     char *attempts;               /* why transports failed to connect, or NULL */
 } opal__dialing;
 
-/* succession.c's test of whether a peer still lives. */
+/* The liveness test that succession.c runs when a new worker claims this peer's id. */
 typedef struct opal__succession {
     opal__task task;
     opal__work ping;
-    int turns;
-    bool is_unread; /* the worker before it left messages that the host had not taken */
+    int steps;
+    bool is_unread; /* the id's previous worker left messages that the host had not received */
 } opal__succession;
 
 struct opal__peer {
@@ -47,7 +48,7 @@ struct opal__peer {
     void *protocols[OPAL_PROTOCOLS_MAX];
     opal__list deferred; /* opal__work */
     opal__list in_scheduled, in_all;
-    opal__list in_state; /* in `looking_up`, `connect_failed` or the callbacks that are due */
+    opal__list in_state; /* in `looking_up`, `connect_failed` or a list of due callbacks */
 
     opal__peer *next_by_id;
     opal__map_node by_instance;
@@ -58,10 +59,10 @@ struct opal__peer {
     opal_status failure;
     char *reason; /* why it has gone, or NULL */
     bool announced, forgotten;
-    int announced_id;      /* it may have got a number since */
-    uint64_t restarted_at; /* the worker's `numbered` when it took its id from another; or 0 */
-    /* Pointers to it that outlast a call, beside those of its messages. It is not freed until there
-     * is none. */
+    int announced_id; /* the id to report to the host; the peer may have been renumbered since */
+    uint64_t restarted_at; /* the worker's `numbered` when this peer took over its id, or 0 */
+    /* Counts the pointers to this peer that outlive a call, not including those in its messages.
+     * The peer is not freed until the count is 0. */
     size_t holds;
     opal__list in_departed;
     opal__succession succession;
@@ -75,7 +76,7 @@ OPAL_INLINE bool opal__id_is_number(int id) {
     return id > OPAL_PEER_MAX;
 }
 
-/* What an error calls it. */
+/* The noun for this id in error messages. */
 OPAL_INLINE const char *opal__id_word(int id) {
     return opal__id_is_number(id) ? "peer" : "rank";
 }
@@ -85,12 +86,13 @@ OPAL_INLINE bool opal__is_rank_or_self(const opal_worker *worker, int id) {
     return id == worker->options.id || (id >= 0 && id < worker->options.peers);
 }
 
-/* Every message takes this path, for which opal__map has too many instructions. */
+/* Peers have their own hash table because every message looks one up, and opal__map needs too many
+ * instructions. */
 OPAL_INLINE opal__peer **opal__peer_bucket(const opal__peers *peers, int id) {
     return &peers->buckets[(uint32_t)id * 0x9e3779b9U >> peers->shift];
 }
 
-/* The peer with that id if it has been needed before; any id may be asked for. */
+/* Returns the peer with that id, or NULL if it has not been created. `id` may have any value. */
 OPAL_INLINE opal__peer *opal__peer_find(const opal_worker *worker, int id) {
     opal__peer *peer = *opal__peer_bucket(&worker->peers, id);
     while (OPAL_LIKELY(peer) && OPAL_UNLIKELY(peer->link.peer != id))
@@ -98,7 +100,8 @@ OPAL_INLINE opal__peer *opal__peer_find(const opal_worker *worker, int id) {
     return peer;
 }
 
-/* The same for a call that has not entered the worker: NULL for every id if it must. */
+/* opal__peer_find() for fast paths, which skip opal__enter(). Returns NULL unless this thread owns
+ * the worker. */
 OPAL_INLINE opal__peer *opal__peer_find_owned(const opal_worker *worker, int id) {
     return opal__is_owner(worker) ? opal__peer_find(worker, id) : NULL;
 }
@@ -122,7 +125,8 @@ OPAL_INLINE const char *opal__peer_reason(const opal__peer *peer) {
     return peer->reason ? peer->reason : "out of memory";
 }
 
-/* Has the peer's link, deferred work and send queue seen to before the current call returns. */
+/* Schedules the peer's link, deferred work and send queue to be processed before the current call
+ * returns. */
 OPAL_INLINE void opal__peer_schedule(opal__peer *peer) {
     opal__progress *progress = &peer->worker->progress;
     progress->new_work = true;
@@ -143,71 +147,75 @@ void opal__peers_free(opal_worker *worker);
 
 enum { OPAL__NEW_NUMBER = -1 };
 
-/* Makes the peer with an id that none has, or with OPAL__NEW_NUMBER. */
+/* Creates a peer. `id` is an id that no peer has, or OPAL__NEW_NUMBER to assign a number. */
 opal_status opal__peer_make(opal_worker *worker, int id, opal__peer **made);
 
-/* The peer with that id, made if the worker knows of it. */
+/* Finds the peer with that id. One of the job's ranks, or the worker itself, is created on first
+ * use. */
 opal_status opal__peer_get(opal_worker *worker, int id, opal__peer **peer);
 
-/* A peer with a number that has not gone and is that worker, or NULL. Unless it is OPAL_ANY_PEER,
- * `connection` is the id in its greeting. */
+/* Returns a numbered peer that has not gone and has that worker instance, or NULL. The id in its
+ * greeting must equal `connection`, unless that is OPAL_ANY_PEER. */
 opal__peer *opal__peer_of_instance(opal_worker *worker, uint64_t instance, int connection);
 
-/* Lowers `added` after some of those peers have been forgotten, and returns it. */
+/* Recomputes and returns `added`, which is too high after added peers have been forgotten. */
 int opal__peers_recount_added(opal_worker *worker);
 
-/* For one that has gone. */
+/* Gives a peer that has gone a new number, which frees its id. */
 void opal__peer_renumber(opal__peer *peer);
 void opal__peer_free(opal__peer *peer);
 
 /* ---- peer.c ---- */
 
-/* The peer that has sent this in a greeting, made if need be. OPAL_AGAIN: ask again later. */
+/* Finds or creates the peer with this identity, from a greeting or an address. OPAL_AGAIN means try
+ * again later. */
 opal_status opal__peer_meet(opal_worker *worker, const opal__identity *identity, opal__peer **met);
 
-/* Reads a peer's address, looking it up if need be. OPAL_PENDING: ask again later. */
+/* Parses a peer's address, looking it up first if necessary. OPAL_PENDING means try again later. */
 opal_status opal__peer_address(opal__peer *peer, opal__address *address);
 
 /* ---- succession.c ---- */
 
 void opal__succession_init(opal__peer *peer);
 
-/* Free a peer's id for a new worker, or fail. The first is for a call up, and may answer
- * OPAL_AGAIN. The second is for the host's call, and waits. */
+/* These free a peer's id for a new worker, or fail. opal__succession_try() is for upcalls from a
+ * transport, and may return OPAL_AGAIN. opal__succession_await() is for the host's calls, and
+ * blocks. */
 opal_status opal__succession_try(opal_worker *worker, int id);
 opal_status opal__succession_await(opal_worker *worker, int id);
 
 /* ---- departure.c ---- */
 
-/* Completes every request that names a peer with no link. */
+/* Fails every request that names this peer, which must have no link. */
 void opal__peer_fail_requests(opal__peer *peer, opal_status failure);
 
-/* Gives up a peer for good, for the cause in its `reason`. */
+/* Fails a peer permanently. The caller has stored the cause in its `reason`. */
 void opal__peer_fail(opal__peer *peer, opal_status failure);
 
-/* The same for a peer that may live, unless it has gone already. Neither may run in a call up. */
+/* Ends a peer that may still be alive, unless it has already gone. Neither this nor
+ * opal__peer_fail() may run in an upcall. */
 void opal__peer_disconnect(opal__peer *peer, const char *why);
 void opal__peer_forget(opal__peer *peer);
 
-/* Disconnects a peer that holds up an interrupted call. */
+/* Disconnects a peer that keeps an interrupted call from returning. */
 void opal__peer_abandon(opal_worker *worker, int id);
 
-/* Has a peer that has gone freed, some time after it is no longer in use. */
+/* Queues a peer that has gone, to be freed some time after its last use. */
 void opal__peer_depart(opal__peer *peer);
 
-/* Frees those among the oldest `turns` of them that are due. It runs as a task or in an epoll,
- * across which no caller holds a peer that has gone. */
-void opal__departed_sweep(opal__peers *peers, size_t turns);
+/* Examines up to `limit` of the oldest departed peers, and frees those that are due. It runs only
+ * as a task or in an epoll, because no caller keeps a pointer to a departed peer across those. */
+void opal__departed_sweep(opal__peers *peers, size_t limit);
 void opal__departed_sweep_new(opal__task *task);
 
-/* Sets the error for a request that names that id, or OPAL_ANY_PEER, and has failed with a status
- * from opal__peer_fail_requests() or `no_sender`. Returns that status. */
+/* Sets the error message for a request that names `id` (or OPAL_ANY_PEER) and that
+ * opal__peer_fail_requests() or `no_sender` has failed. Returns `failure`. */
 opal_status opal__peer_explain(const opal_worker *worker, int id, opal_status failure);
 
 /* ---- expect.c ---- */
 
-/* Makes sure that a message from that id, or from OPAL_ANY_PEER, can come, and that its sender's
- * end would be noticed. Otherwise sets the error. */
+/* Ensures that a message from `id` (or OPAL_ANY_PEER) can arrive, and that we would notice if its
+ * sender went. This may start connecting. If no message can arrive, it sets the error. */
 opal_status opal__peer_expect_slowly(opal_worker *worker, int id);
 
 OPAL_INLINE opal_status opal__peer_expect(opal_worker *worker, int id) {
@@ -216,8 +224,9 @@ OPAL_INLINE opal_status opal__peer_expect(opal_worker *worker, int id) {
                                                             : opal__peer_expect_slowly(worker, id);
 }
 
-/* Before a call of the host's that waits for a message from that id. If it would fail for lack of
- * a sender, this lets in the workers that have connected meanwhile. It may poll. */
+/* Call this before waiting for a message from `id` on the host's behalf. If the wait would fail for
+ * lack of a sender, this first accepts the workers that have connected in the meantime. It may
+ * poll. */
 void opal__peers_admit_slowly(opal_worker *worker, int id);
 
 OPAL_INLINE void opal__peers_admit_waiting(opal_worker *worker, int id) {
@@ -225,10 +234,11 @@ OPAL_INLINE void opal__peers_admit_waiting(opal_worker *worker, int id) {
         opal__peers_admit_slowly(worker, id);
 }
 
-/* The deferred work for `check_wildcards`. */
+/* Deferred work for `check_wildcards`: fails the waits for OPAL_ANY_PEER if no peer can send any
+ * more. */
 void opal__peers_check_wildcards(opal_worker *worker);
 
-/* The last live peer may have been lost. */
+/* Schedules opal__peers_check_wildcards() if no live peer is left. */
 void opal__peers_recheck(opal_worker *worker);
 
 #endif

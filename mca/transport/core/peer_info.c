@@ -1,4 +1,4 @@
-/* What opal_worker_peer_info() tells. */
+/* opal_worker_peer_info(). */
 #include "mca/transport/core/link.h"
 #include "mca/transport/wait/threads.h"
 

@@ -66,7 +66,8 @@ opal_status opal__request_wait(opal__request *request, int64_t timeout) {
 
 /* ---- The request of a blocking call ---- */
 
-/* How long a peer has to let go of such a request when its call is to end early. */
+/* How long a peer has to release the request when the call must return early. After that the peer
+ * is disconnected. */
 #define GRACE OPAL_MILLISECONDS(1000)
 
 static void abandon_once(opal__request *request, bool by_force) {
@@ -143,12 +144,12 @@ OPAL_INLINE opal_status wait_for(opal_request *public, int64_t timeout, bool exp
     if (!request)
         return OPAL_FAIL(OPAL_ERR_ARGUMENT, "the request is NULL");
     opal_worker *worker = request->worker;
-    if (!worker) /* it is all zeros, or never reached its worker */
+    if (!worker) /* the request is all zeros, or failed before it had a worker */
         return opal__request_result(request);
     opal_status status = opal__enter(worker);
     if (status)
         return status;
-    /* A loop whose requests are always complete at once would otherwise never run one. */
+    /* Otherwise a loop whose requests always complete immediately would never run a callback. */
     if (OPAL_UNLIKELY(opal__callbacks_due(worker)) && !(request->is.notify & OPAL__NOTIFY_CALLBACK))
         opal__callbacks_run(worker, NULL);
     status = opal__request_wait(request, timeout);
@@ -168,9 +169,9 @@ opal_status opal_request_wait(opal_request *request, int64_t timeout) {
 }
 
 typedef struct waiting_for_all {
-    opal__wait wait;          /* its request is the first that is pending */
+    opal__wait wait;          /* its `request` is the first pending request */
     opal_request *next, *end; /* those before `next` are complete */
-    opal__request *failed;    /* the first that has */
+    opal__request *failed;    /* the first request that has failed, or NULL */
 } waiting_for_all;
 
 static bool all_complete(void *arg) {

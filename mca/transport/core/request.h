@@ -8,38 +8,38 @@
 /* Each state of a pending request names the one list that its `node` is in. */
 enum {
     OPAL__QUEUED,         /* a send that waits for its link, for credit or for room */
-    OPAL__HELD,           /* its last message is with the transport, and has not left */
-    OPAL__MATCHED,        /* a receive whose offer has come */
-    OPAL__FETCHING,       /* the transport moves the data */
-    OPAL__CONFIRMING,     /* the sender is yet to be told */
+    OPAL__HELD,           /* its last message is still buffered in the transport */
+    OPAL__MATCHED,        /* a receive that has matched a rendezvous offer */
+    OPAL__FETCHING,       /* the transport is moving the data */
+    OPAL__CONFIRMING,     /* the data has arrived, but the sender has not been told */
     OPAL__OFFERED,        /* a send that waits for the receiver's answer */
-    OPAL__CANCELLING,     /* the same; the receiver is yet to be asked to drop it */
-    OPAL__CANCEL_SENT,    /* it has been asked */
-    OPAL__ANSWERED,       /* the transport is yet to let go of its buffer */
-    OPAL__PROTOCOL_STATES /* a protocol numbers its own from here */
+    OPAL__CANCELLING,     /* an offered send whose cancel message is still to be sent */
+    OPAL__CANCEL_SENT,    /* an offered send whose cancel message has been sent */
+    OPAL__ANSWERED,       /* the transport has not released its buffer yet */
+    OPAL__PROTOCOL_STATES /* protocols number their own states from here */
 };
 
-/* A request's mode: whether a send is eager, or that it is no send. */
+/* A request's mode: when a send goes eagerly, or that the request is not a send. */
 enum {
     OPAL__EAGER_IF_SHORT,
     OPAL__NEVER_EAGER,
-    OPAL__EAGER_IF_IT_FITS, /* its window */
+    OPAL__EAGER_IF_IT_FITS, /* eager if it fits the flow control window */
     OPAL__ALWAYS_EAGER,     /* it has at most OPAL_SEND_LEAST bytes */
     OPAL__RECEIVES,
-    OPAL__PROTOCOL_MODES /* a protocol numbers its own from here */
+    OPAL__PROTOCOL_MODES /* protocols number their own modes from here */
 };
 
 /* Who is told of a completion. */
 enum {
-    OPAL__NOTIFY_CALLBACK = 1 << 0, /* the host's `done`, later */
-    OPAL__NOTIFY_OWNER = 1 << 1,    /* the library's `done`, at once; it may free the request */
-    OPAL__NOTIFY_WAITER = 1 << 2,   /* the thread that sleeps in `waiter` */
-    OPAL__NOTIFY_ARRAYS = 1 << 3,   /* wait_any.c */
-    OPAL__NOTIFY_QUEUE = 1 << 4,    /* its completion `queue` */
-    OPAL__NOTIFY_BLOCK = 1 << 5     /* free(), of its `block` */
+    OPAL__NOTIFY_CALLBACK = 1 << 0, /* the host's `done` callback, which runs later */
+    OPAL__NOTIFY_OWNER = 1 << 1, /* the library's `done`, called at once; it may free the request */
+    OPAL__NOTIFY_WAITER = 1 << 2, /* the thread that sleeps in `waiter` */
+    OPAL__NOTIFY_ARRAYS = 1 << 3, /* wait_any.c */
+    OPAL__NOTIFY_QUEUE = 1 << 4,  /* its completion `queue` */
+    OPAL__NOTIFY_BLOCK = 1 << 5   /* nobody; its `block` is freed */
 };
 
-/* An opal_request, as the library sees it. A small message touches only its first 128 bytes. */
+/* The private layout of an opal_request. A small message touches only the first 128 bytes. */
 struct __attribute__((may_alias)) opal__request {
     opal_status status;
     uint32_t since; /* the low bits of opal__tick() at its start */
@@ -47,7 +47,7 @@ struct __attribute__((may_alias)) opal__request {
     opal_worker *worker;
     opal__request_flags is;
     void *data;    /* its bytes, or the array of its pieces */
-    size_t length; /* a send's, or a receive's capacity */
+    size_t length; /* a send's length, or a receive's capacity */
     union {
         opal_done_fn *done;
         struct opal_queue *queue;
@@ -56,10 +56,10 @@ struct __attribute__((may_alias)) opal__request {
     struct opal__wait *waiter;
     union {
         opal__list node;
-        uint64_t body[19]; /* what its state needs, in a struct that starts with `node` */
+        uint64_t body[19]; /* data for the current state, in a struct that starts with `node` */
     };
-    void *block;        /* a send's prefix, or the copy of its pieces in one buffer */
-    size_t piece_count; /* if it is gathered */
+    void *block;        /* a send's prefix (protocol header), or a contiguous copy of the pieces */
+    size_t piece_count; /* valid only if `is.gathered` */
 };
 
 _Static_assert(sizeof(opal__request) <= sizeof(opal_request) &&
@@ -83,7 +83,8 @@ OPAL_INLINE opal__request *opal__request_begin(opal_worker *worker, opal_request
     return request;
 }
 
-/* For a request that may stay pending. The fastest paths leave this to a protocol's `date`. */
+/* Records the start time of a request that may stay pending. The fastest paths skip this, and the
+ * protocol's `date` hook does it later. */
 OPAL_INLINE void opal__request_date(opal__request *request) {
     if (!request->is.dated)
         request->since = (uint32_t)opal__tick();
@@ -105,36 +106,35 @@ OPAL_INLINE void opal__request_complete(opal__request *request, opal_status stat
         opal__request_notify(request);
 }
 
-/* Completes a request that never started, with the status of its call, and returns that. It
- * puts the request's name before the error. */
+/* Fails a request that never started, and returns `status`. It prefixes the current error message
+ * with the request's name. */
 opal_status opal__request_refuse(opal__request *request, opal_status status);
 
-/* The same for one that has not reached a worker. */
+/* Fails a request that has not been associated with a worker, and returns `status`. */
 OPAL_INLINE opal_status opal__request_reject(opal_request *public, opal_status status) {
     *(opal__request *)public = (opal__request){.status = status, .is.refused = true};
     return status;
 }
 
-/* Empties a list of requests whose link has ended. */
+/* Completes all the requests in a list because their link has ended, and empties the list. */
 void opal__requests_fail(opal__list *requests, opal_status failure);
 
-/* Returns its result once it is complete; or OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED, without
- * setting the error. */
+/* Waits for a request and returns its result. May instead return OPAL_ERR_TIMEOUT or
+ * OPAL_ERR_INTERRUPTED, without setting the error. */
 opal_status opal__request_wait(opal__request *request, int64_t timeout);
 
-/* Returns the result of a blocking call's own request. That is complete afterwards, even if the
- * wait is interrupted or an exception leaves it. The second runs the callbacks that are due even if
- * the request is complete.
- */
+/* Waits for the internal request of a blocking call, and returns its result. The request is always
+ * complete afterwards, even after an interrupt or an exception. The _after_callbacks form runs the
+ * due callbacks even if the request is already complete. */
 opal_status opal__request_finish(opal__request *request);
 opal_status opal__request_finish_after_callbacks(opal__request *request);
 
-/* Polls once for such a request, and returns its result or OPAL_PENDING. */
+/* Polls once for a blocking call's internal request, and returns its result or OPAL_PENDING. */
 opal_status opal__request_test_own(opal__request *request);
 
 void opal__request_cancel(opal__request *request);
 
-/* As a protocol's `describe`. */
+/* Describes any request. Returns what the protocol's `describe` hook returns. */
 bool opal__request_describe(const opal__request *request, opal_pending *pending);
 
 /* ---- explain.c. Each sets the error and returns a status. ---- */
@@ -142,25 +142,27 @@ bool opal__request_describe(const opal__request *request, opal_pending *pending)
 /* For a buffer that the kernel has refused. */
 opal_status opal__bad_buffer(const void *buffer, size_t length);
 
-/* A complete request's status; no error is set for OPAL_OK. */
+/* Returns a completed request's status, and sets the error unless that is OPAL_OK. */
 opal_status opal__request_result(const opal__request *request);
 
-/* These put an operation's name before the error, which is its cause. */
+/* These prefix the current error message, which gives the cause, with the operation's name. */
 opal_status opal__request_failed(const opal__request *request, opal_status status);
 opal_status opal__operation_failed(opal_operation operation, opal_envelope envelope,
                                    opal_status status);
 
-/* For a wait that has ended with OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED. They are cheap. */
+/* For a wait that has ended with OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED. These are cheap, because
+ * the message is formatted only if it is read. */
 opal_status opal__request_unfinished(const opal__request *request, opal_status status);
 opal_status opal__operation_unfinished(opal_operation operation, opal_envelope envelope,
                                        opal_status status);
 
 /* ---- completion_queue.c ---- */
 
-/* Whether a request is attached to a queue. It takes one out of a queue that has been destroyed. */
+/* Whether a request is attached to a completion queue. If that queue has been destroyed, this
+ * detaches the request and returns false. */
 bool opal__completion_queue_has(opal__request *request);
 
-/* For one that is, and has just ended. */
+/* Adds an attached request that has just completed to its queue. */
 void opal__completion_queue_add(opal__request *request);
 void opal__completion_queues_free(opal_worker *worker);
 

@@ -20,9 +20,10 @@ void opal_endpoint_starved(opal_endpoint *endpoint) {
     worker->shortage.warned = true;
 }
 
-/* Nobody knows whose connection waits. It may be that of any peer that has not been heard from, and
- * a peer whose connection wins over ours answers ours only if its own fails. A server goes on
- * with the clients that it has, whose ends will make room. */
+/* We cannot tell whose connection is waiting to be accepted, so receives from every peer that has
+ * sent nothing yet fail. Sends fail too where the peer's connection would win over ours, because
+ * that peer answers ours only if its own fails. A server that has clients keeps its wildcard
+ * receives, since departing clients will free descriptors. */
 void opal__shortage_report(opal_worker *worker) {
     worker->shortage.unreported = false;
     if (!opal__is_server(worker) || !worker->peers.live)

@@ -1,17 +1,18 @@
-/* A process that has run out of descriptors can neither connect nor accept. That is no peer's end,
- * so the requests that it holds up fail with its own cause, and later ones may work. */
+/* Shortages. A process that has run out of file descriptors can neither connect nor accept. No peer
+ * has gone in that case, so the affected requests fail with the shortage as their cause, and later
+ * requests may succeed. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_SHORTAGE_H
 #define OPAL_MCA_TRANSPORT_CORE_SHORTAGE_H
 
 #include "mca/transport/core/worker.h"
 
-/* The status of those requests. */
+/* The status of a request that fails because of a shortage. */
 #define OPAL_SHORTAGE OPAL_ERR_SYSTEM
 
-/* Keeps opal_last_error() as the cause. */
+/* Counts a shortage, and saves opal_last_error() as its cause. */
 void opal__shortage_note(opal_worker *worker);
 
-/* The deferred work for `unreported`. */
+/* Deferred work for `unreported`: fails the requests that the shortage may be blocking. */
 void opal__shortage_report(opal_worker *worker);
 
 #endif

@@ -32,7 +32,7 @@ static void append(opal__collector *collector, pendings *list, const opal_pendin
         list->items = items;
         list->capacity = capacity;
     }
-    /* Field by field, since its padding goes to another process. */
+    /* Copy field by field into zeroed memory, since the padding is sent to another process too. */
     opal_pending *item = memset(&list->items[list->listed++], 0, sizeof *item);
     item->envelope.peer = pending->envelope.peer;
     item->envelope.tag = pending->envelope.tag;
@@ -110,7 +110,8 @@ static void add_peer(opal__collector *collector, const opal__peer *peer, opal_pe
     item->waited = peer->waited;
 }
 
-/* A probe or a wait for a signal has no request. */
+/* Adds the waits that have no request (probes and waits for a signal). Returns the number of all
+ * long waits. */
 static int add_waits(opal__collector *collector) {
     int count = 0;
     int64_t now = opal__now();

@@ -1,27 +1,28 @@
-/* Collecting a snapshot. Each protocol adds its own operations, through its `list`. */
+/* Collecting a snapshot. Each protocol adds its own operations in its `list` hook. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_SNAPSHOT_H
 #define OPAL_MCA_TRANSPORT_CORE_SNAPSHOT_H
 
 #include "mca/transport/core/request.h"
 
-/* Adds an operation, with the age of `request` and whether that is awaited, unless it is NULL. */
+/* Adds an operation. If `request` is not NULL, the age and the `awaited` flag come from it. */
 void opal__snapshot_add(opal__collector *collector, opal_pending pending,
                         const opal__request *request);
 
-/* The same with the request's own description, unless the library has made it for its own use. */
+/* Adds a request with its own description, unless the library made it for its own use. */
 void opal__snapshot_add_request(opal__collector *collector, const opal__request *request);
 
 void opal__snapshot_add_unmatched(opal__collector *collector, opal_operation operation,
                                   opal_envelope envelope, size_t length);
 
-/* A snapshot whose arrays of operations hold little more than `most` each; `*listed` and
- * `*unmatched` tell how many. Its counts are the whole ones. */
+/* Takes a snapshot in which each array of operations has at most `most` entries, plus any that a
+ * thread is waiting for. `*listed` and `*unmatched` receive the arrays' lengths. The counts in the
+ * snapshot are the full totals. */
 opal_status opal__snapshot_take(opal_worker *worker, size_t most, opal_snapshot **taken,
                                 size_t *listed, size_t *unmatched);
 
 /* ---- top_posix.c or top_windows.c: the socket of opal/protocol/top.h ---- */
 
-/* A worker works without it, so a failure is only logged. */
+/* A worker can run without this socket, so a failure is only logged. */
 void opal__top_listen(opal_worker *worker, const char *name);
 void opal__top_close(opal_worker *worker);
 

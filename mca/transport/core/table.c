@@ -39,7 +39,8 @@ opal_status opal__peers_init(opal_worker *worker) {
     return resize(&worker->peers, BUCKETS_LEAST_BITS) ? OPAL_OK : OPAL_FAIL_MEMORY();
 }
 
-/* Numbers come round again as late as possible. Memory ends before they are all in use. */
+/* Numbers are reused as late as possible. The loop ends, since memory runs out before all numbers
+ * are in use. */
 static int next_number(opal_worker *worker) {
     int number;
     do

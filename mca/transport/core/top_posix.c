@@ -15,7 +15,8 @@
 
 enum { QUEUE = 8 };
 
-/* The longest reply nearly fills a socket's default buffer. The kernel gives twice this. */
+/* The longest reply nearly fills a socket's default buffer, so ask for more. The kernel doubles
+ * this value. */
 enum { SEND_BUFFER = 200 << 10 };
 
 static size_t at_most(size_t count, size_t most) {
@@ -54,7 +55,8 @@ static void add_counter(void *arg, const opal_counter_info *counter) {
     memcpy(item->name, counter->name, length);
 }
 
-/* A forked child has counters of its own, in a context with its parent's id. */
+/* A forked child has its own counters but inherits its parent's context id, so add the process
+ * id. */
 static uint64_t context_of(const opal_worker *worker) {
     const opal__transport_state *state = worker->framework->base.state;
     return state->id + (uint64_t)worker->process;
@@ -94,24 +96,24 @@ static void answer(opal_worker *worker, int fd) {
     free(counters);
 }
 
-/* A user namespace shows every user that it lacks under one id, and then only the right to signal
- * the asker proves that it is ours. */
-static bool deserves_answer(int fd) {
-    pid_t asker;
-    return opal__process_is_our_user(fd, &asker) &&
-           (geteuid() != OPAL_UNMAPPED_USER || (asker > 0 && kill(asker, 0) == 0)) &&
+/* Only our own user gets an answer. A user namespace shows all unmapped users under one id. If we
+ * have that id, only permission to signal the client proves that it is the same user. */
+static bool may_answer(int fd) {
+    pid_t client;
+    return opal__process_is_our_user(fd, &client) &&
+           (geteuid() != OPAL_UNMAPPED_USER || (client > 0 && kill(client, 0) == 0)) &&
            poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 0;
 }
 
-/* Any user can connect, so after one that is refused the listener rests. */
-static void on_asker(opal_watch *watch, unsigned events) {
+/* Any user can connect, so the listener is paused when it has answered no connection. */
+static void on_client(opal_watch *watch, unsigned events) {
     (void)events;
     opal_worker *worker = OPAL_CONTAINER(watch, opal_worker, top);
     bool answered = false;
     for (int i = 0, fd;
          i <= QUEUE && (fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;
          i++) {
-        if (deserves_answer(fd)) {
+        if (may_answer(fd)) {
             answer(worker, fd);
             answered = true;
         }
@@ -128,7 +130,7 @@ void opal__top_listen(opal_worker *worker, const char *name) {
                           worker->options.id, worker->self.identity.instance, name ? name : "");
     socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    worker->top = (opal_watch){.fd = fd, .ready = on_asker};
+    worker->top = (opal_watch){.fd = fd, .ready = on_client};
     opal__poller_overlook(worker->progress.poller, &worker->top);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) != 0 || listen(fd, QUEUE) != 0)
         opal_last_error_set_errno("cannot listen on a Unix socket");

@@ -1,26 +1,27 @@
 /* Waiting for any request of an array.
  *
  * Searching the array in every call would make draining it quadratic. So the worker tracks the long
- * arrays that it has been given: each completion inside one leaves a hint, and the next call starts
- * there. The host may have freed or reused that memory meanwhile, so a hint is only an address. It
- * is followed only if it lies in the array of the current call, and then checked.
+ * arrays that it has been given: each completion inside a tracked array records a hint, and the
+ * next call starts from the hints. The host may have freed or reused that memory since, so a hint
+ * is only an address. It is followed only if it lies in the current call's array, and the request
+ * there is then checked.
  *
- * The host may also move a complete request, which leaves no hint. So the whole array is searched
- * again whenever waiting in vain has cost far more than that does. */
+ * The host may also move a completed request, which records no hint. So the whole array is searched
+ * again once fruitless waiting has cost far more than a search does. */
 #include "mca/transport/core/request.h"
 #include "mca/transport/wait/wait.h"
 
 #include <stdlib.h>
 
 enum { TRACKED_LEAST = 17 /* requests */, TRACKED_ARRAYS_MOST = 64 };
-enum { PATIENCE_EACH = 1000 /* nanoseconds; a search takes a hundredth of that */ };
+enum { RESCAN_DELAY_EACH = 1000 /* ns per request; 100 times the cost of a search */ };
 
 typedef struct tracked {
     opal__list node;
     uintptr_t start, end;
-    uintptr_t cursor;   /* where the search for a request that is still awaited goes on */
+    uintptr_t cursor;   /* where the search for a request that is still awaited resumes */
     size_t completions; /* of any request, since the array was last waited for */
-    size_t misses;      /* searches that have found nothing, since the last of the whole array */
+    size_t misses;      /* fruitless searches since the last full search */
     size_t capacity, first, count;
     uintptr_t hints[]; /* a ring */
 } tracked;
@@ -30,7 +31,7 @@ typedef struct waiting_for_any {
     opal_request *requests;
     size_t count;
     size_t found; /* `count` if there is none */
-    bool distrusts_hints;
+    bool needs_rescan;
 } waiting_for_any;
 
 static opal__request *member(const waiting_for_any *any, size_t i) {
@@ -62,7 +63,8 @@ static bool add_hint(tracked *array, const opal__request *request) {
     return true;
 }
 
-/* An array that is no longer waited for is dropped once that has cost as much as a new search. */
+/* Records a hint for a completed request. An array that the host no longer waits on is dropped once
+ * tracking it has cost as much as a new search would. */
 void opal__arrays_note(opal__request *request) {
     opal_worker *worker = request->worker;
     OPAL_LIST_EACH (node, &worker->tracked_arrays) {
@@ -78,8 +80,9 @@ void opal__arrays_free(opal_worker *worker) {
         forget(worker, OPAL_CONTAINER(node, tracked, node));
 }
 
-/* Makes the tracked range that of the call, and looks at the requests that are new to it. So a host
- * may also wait for a growing, shrinking or sliding part of its array. */
+/* Sets the tracked range to the current call's array, and examines the requests that were outside
+ * the old range. This lets a host wait on a growing, shrinking or sliding part of its array.
+ * Returns false if the hints overflow. */
 static bool cover(tracked *array, const waiting_for_any *any) {
     uintptr_t start = (uintptr_t)any->requests;
     for (size_t i = 0; i < any->count; i++) {
@@ -98,7 +101,7 @@ static bool cover(tracked *array, const waiting_for_any *any) {
     return true;
 }
 
-/* NULL if there is no memory. */
+/* Finds or starts the tracking of the call's array. Returns NULL if there is no memory. */
 static tracked *track(const waiting_for_any *any) {
     opal_worker *worker = any->worker;
     size_t others = 0;
@@ -130,8 +133,8 @@ static size_t index_of(const waiting_for_any *any, uintptr_t address) {
 }
 
 static bool search_by_hints(waiting_for_any *any, tracked *array) {
-    if (any->distrusts_hints || array->misses >= any->count) {
-        any->distrusts_hints = false;
+    if (any->needs_rescan || array->misses >= any->count) {
+        any->needs_rescan = false;
         array->misses = array->count = 0;
         array->end = array->start;
         cover(array, any);
@@ -173,22 +176,23 @@ static bool any_complete(void *arg) {
     return array ? search_by_hints(any, array) : search_all(any);
 }
 
-/* A sleeping wait has no misses to count, so it searches the whole array once after a while. */
+/* A wait that sleeps accumulates no misses, so it searches the whole array once after a delay. */
 static opal_status await_any(waiting_for_any *any, int64_t timeout) {
     opal__wait wait = {.ready = any_complete, .arg = any};
-    int64_t patience = (int64_t)any->count * PATIENCE_EACH;
-    if (any->count >= TRACKED_LEAST && timeout > patience) {
+    int64_t rescan_delay = (int64_t)any->count * RESCAN_DELAY_EACH;
+    if (any->count >= TRACKED_LEAST && timeout > rescan_delay) {
         int64_t deadline = opal__deadline(timeout);
-        opal_status status = opal__wait_for(any->worker, &wait, patience);
+        opal_status status = opal__wait_for(any->worker, &wait, rescan_delay);
         if (status != OPAL_ERR_TIMEOUT)
             return status;
-        any->distrusts_hints = true;
+        any->needs_rescan = true;
         timeout = opal__time_left(deadline);
     }
     return opal__wait_for(any->worker, &wait, timeout);
 }
 
-/* After a search that has found none complete. One by hints has stopped at such a request. */
+/* Returns a request that is still awaited, to name in the error after a search found none complete.
+ * A search by hints has already stopped at one. */
 static const opal__request *one_awaited(const waiting_for_any *any) {
     size_t at = any->found < any->count ? any->found : 0;
     while (at + 1 < any->count && !is_awaited(member(any, at)))
@@ -196,7 +200,8 @@ static const opal__request *one_awaited(const waiting_for_any *any) {
     return member(any, at);
 }
 
-/* The search starts where the last one ended, since a host may zero each request that is done. */
+/* Finds the requests' worker. The search resumes where the last one ended, since a host may zero
+ * each finished request. */
 static opal_worker *worker_of(const opal_request *requests, size_t count) {
     static _Thread_local size_t at;
     for (size_t left = count; left; left--, at++) {

@@ -1,5 +1,6 @@
-/* Deferred work. The front end must not call a transport from inside that transport's call up, so
- * it queues the work on the peer, and runs it once the transport has returned. */
+/* Deferred work. A transport calls the front end from its `progress` or from a watch, which is
+ * called an upcall. The front end must not call back into the transport during an upcall, so it
+ * queues the work on the peer and runs it once the transport has returned. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_WORK_H
 #define OPAL_MCA_TRANSPORT_CORE_WORK_H
 
@@ -24,7 +25,7 @@ static inline void opal__work_init(opal__work *work, opal__work_fn *run) {
 
 /* Deferred work that belongs to no one peer: see opal__task_defer(). */
 typedef struct opal__task {
-    opal__list node; /* initialise it */
+    opal__list node; /* the creator must initialise this */
     void (*run)(struct opal__task *task);
 } opal__task;
 

@@ -1,4 +1,4 @@
-/* The transport framework, and a worker's life. */
+/* The transport framework, and creating and destroying workers. */
 #include "mca/transport/core/worker.h"
 
 #include "mca/transport/core/link.h"
@@ -160,7 +160,7 @@ static opal_status open_endpoints(opal_worker *worker) {
     return status;
 }
 
-/* Closes the fast paths, so that every call is refused on the slow ones. */
+/* Disables the fast paths, so that every call takes a slow path, which refuses it. */
 static void mark_forked(void *arg) {
     opal_worker *worker = arg;
     worker->forked = true;
@@ -208,7 +208,7 @@ static void release(opal_worker *worker) {
     opal__top_close(worker);
     opal__poller_destroy(worker->threads.host.poller);
     opal__poller_destroy(worker->progress.poller);
-    if (!worker->forked) /* there a thread that is gone may hold the lock */
+    if (!worker->forked) /* in a child, a thread that no longer exists may hold the lock */
         opal__lock_destroy(&worker->threads.lock);
     opal_context_destroy(worker->framework->base.context);
     free(worker->address);
@@ -277,7 +277,7 @@ opal_status opal_worker_destroy(opal_worker *worker) {
         worker->owner = opal__thread();
         worker->options.lost = NULL;
         worker->progress.ignores_interrupts = true;
-        worker->callbacks.running = opal__thread(); /* so that none does */
+        worker->callbacks.running = opal__thread(); /* keeps callbacks from running */
         if ((status = finish(worker)))
             opal__append(error, sizeof error, "%s", opal_last_error());
     }

@@ -1,5 +1,5 @@
-/* The inside of a worker. Unless a header says otherwise, every function of the front end needs the
- * worker's lock: see wait/threads.h. */
+/* A worker's private state. Unless a header says otherwise, every function of the front end must be
+ * called with the worker entered, and so locked if it is thread-safe: see wait/threads.h. */
 #ifndef OPAL_MCA_TRANSPORT_CORE_WORKER_H
 #define OPAL_MCA_TRANSPORT_CORE_WORKER_H
 
@@ -25,7 +25,7 @@ typedef OPAL_CONFIG(OPAL_WORKER_PARAMS) opal__worker_config;
 
 /* The framework's state in one context. */
 typedef struct opal__transport_state {
-    uint64_t id; /* random; by it opal_top knows which workers share their counters */
+    uint64_t id; /* random; tells opal_top which workers share their counters */
 } opal__transport_state;
 
 typedef struct opal__endpoint {
@@ -35,14 +35,14 @@ typedef struct opal__endpoint {
     bool in_use; /* it has had a link, and so takes part in every poll */
 } opal__endpoint;
 
-/* A request's, which a new one copies from its worker in one store. See request.h. */
+/* A request's flags. A new request copies them from its worker in one store. See request.h. */
 typedef struct opal__request_flags {
     uint8_t notify, protocol, state;
-    uint8_t outcome;   /* its status once its last message has left */
-    bool reported;     /* a wait has given its status to the host */
+    uint8_t outcome;   /* the status to complete with once its last message has left */
+    bool reported;     /* a wait has returned its status to the host */
     bool decided : 1;  /* `outcome` stands even if the link ends first */
-    bool refused : 1;  /* it has failed at its start */
-    bool gathered : 1; /* its bytes lie in pieces */
+    bool refused : 1;  /* it failed before it started */
+    bool gathered : 1; /* `data` is an array of pieces */
     bool dated : 1;    /* its `since` is set */
     uint8_t mode;
     uint8_t prefix; /* bytes of a send's `block` that go with its message or its offer */
@@ -50,64 +50,66 @@ typedef struct opal__request_flags {
 
 /* See peer.h. */
 typedef struct opal__peers {
-    opal__peer **buckets; /* by id: 2 to the power of 32 - `shift` */
+    opal__peer **buckets; /* a hash table by id, with 2^(32 - `shift`) buckets */
     unsigned shift;
     int live;         /* other workers that are in use and have not gone */
-    int others, gone; /* those that are known, and those that have gone */
+    int others, gone; /* how many other workers are known, and how many of them have gone */
     int added;        /* 1 more than the highest id that the host has added */
-    int ranks_passed; /* so many of a job's ranks after our own are not unused */
-    int last_offered; /* the id to which a large message was last offered */
+    /* This many of the job's ranks after our own are known to be past OPAL__UNUSED. */
+    int ranks_passed;
+    int last_offered; /* the peer to which the last rendezvous offer was sent */
     bool has_had_others;
-    bool check_wildcards; /* none is live, and a receive may be waiting for any */
+    bool check_wildcards; /* no peer is live, and a receive from OPAL_ANY_PEER may be waiting */
     opal__list all;
     size_t count;
     uint64_t numbered;     /* how many numbers have been given out */
-    opal__map by_instance; /* those that have a number, and have not gone */
-    opal__list departed;   /* those that are to be freed, the forgotten ones first */
+    opal__map by_instance; /* the numbered peers that have not gone */
+    opal__list departed;   /* peers that wait to be freed, the forgotten ones first */
     size_t departed_count, unswept;
     opal__task sweep;
     opal__list connect_failed;
     opal__list looking_up;
-    int64_t lookups_began, next_lookup; /* when the last of those was added, and is next retried */
+    /* When the newest lookup began, and when all are next retried. */
+    int64_t lookups_began, next_lookup;
 } opal__peers;
 
-/* shortage.c's. */
+/* See shortage.h. */
 typedef struct opal__shortage {
-    bool starved;    /* a connection waits that a transport cannot accept */
-    bool unreported; /* the receives are yet to fail for that */
+    bool starved;    /* a transport cannot accept a waiting connection */
+    bool unreported; /* the affected receives have not been failed yet */
     bool warned;
     char cause[256];
 } opal__shortage;
 
-/* callback.c's. */
+/* See callback.h. */
 typedef struct opal__callbacks {
     opal__list requests, peers;  /* whose callbacks are due */
-    opal__list peers_now;        /* those of `peers` that the current run sees to */
-    const opal__peer *departing; /* the one whose callback is running, or NULL */
-    bool others_due;             /* those of `peers`, or a protocol's */
-    uintptr_t running;           /* the opal__thread() that is in one, or 0 */
+    opal__list peers_now;        /* moved here from `peers` for the current run */
+    const opal__peer *departing; /* the peer whose callback is running, or NULL */
+    bool others_due;             /* a callback for `peers`, or a protocol's callback, is due */
+    uintptr_t running;           /* the opal__thread() that is running callbacks, or 0 */
     int protocol, peer;          /* of the request whose callback is running */
     opal_gone_fn *on_gone;
     void *on_gone_arg;
 } opal__callbacks;
 
 struct opal_worker {
-    /* The opal__thread() that called last, which alone may take the fast paths. It is 0 if the
-     * worker is thread-safe or `forked`. */
+    /* The opal__thread() that made the last call. Only that thread may take the fast paths. It is 0
+     * if the worker is thread-safe or `forked`. */
     uintptr_t owner;
     bool thread_safe;
     bool forked; /* this process is a child of the one that created it */
     opal__request_flags new_request;
     void *protocols[OPAL_PROTOCOLS_MAX];
     opal__peers peers;
-    opal__list stalled_peers; /* wire/credit.c's */
+    opal__list stalled_peers; /* used by wire/credit.c */
     opal__progress progress;
     opal__callbacks callbacks;
     opal__idle idle;
     opal__threads threads;
-    opal__list tracked_arrays; /* wait_any.c's */
-    opal__list queues;         /* completion_queue.c's */
-    opal_piece packed;         /* wire/pieces.c's buffer */
+    opal__list tracked_arrays; /* used by wait_any.c */
+    opal__list queues;         /* used by completion_queue.c */
+    opal_piece packed;         /* where wire/pieces.c joins pieces */
     opal__shortage shortage;
     bool warned_of_window;
 
@@ -118,7 +120,7 @@ struct opal_worker {
     opal_worker_options options;
     long process;
     opal__list in_all_workers;
-    opal__address self; /* route i is endpoint i's */
+    opal__address self; /* route i belongs to endpoint i */
     opal_watch top;     /* where opal_top connects */
     void *address;
     size_t address_length;
@@ -133,11 +135,12 @@ OPAL_INLINE bool opal__is_server(const opal_worker *worker) {
     return worker->options.flags & OPAL_WORKER_SERVER;
 }
 
-/* Takes up the live settings. It runs once in each tick in which the worker is used. */
+/* Applies changes to the live settings. It runs once per tick (see opal__tick()) while the worker
+ * is in use. */
 void opal__worker_update_config(opal_worker *worker);
 
-/* Allocates a zeroed worker or peer, followed by the protocols' states in their order. `states` is
- * the offset of the array that is to point to them, or hold NULL. */
+/* Allocates a zeroed worker or peer, followed by each protocol's state in protocol order. `states`
+ * is the offset of the array of state pointers. A protocol whose state has size 0 gets NULL. */
 void *opal__allocate_with_protocols(size_t size, size_t states, bool for_peer);
 
 #endif

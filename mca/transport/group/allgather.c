@@ -1,7 +1,7 @@
 /* Allgather: recursive doubling, or for long data a ring. Both work in place in the result. */
 #include "mca/transport/group/tree.h"
 
-enum { SHORT_MOST = 8 << 10 }; /* bytes of each member */
+enum { SHORT_MOST = 8 << 10 }; /* bytes per member */
 
 static opal_piece blocks(const opal__call *call, opal__range ranks) {
     return (opal_piece){call->result + ranks.first * call->count, ranks.count * call->count};
@@ -39,7 +39,8 @@ static const opal__algorithm ring = {
     .follows_barrier = true, .prepare = place_own, .start = start_ring};
 
 void opal__allgather_plan(opal__call *call, const void *own, size_t length, void *all) {
-    /* Doubling sends no more than a ring unless some team is odd, and has a member send twice. */
+    /* Doubling sends no more than a ring, unless some team has an odd size, which makes one member
+     * send twice. */
     bool has_odd_team = call->size & (call->size - 1);
     if (length)
         call->algorithm = length > SHORT_MOST && has_odd_team ? &ring : &doubling;

@@ -23,14 +23,15 @@ static void reserve_scratch(opal__call *call, size_t elements) {
         opal__call_refuse(call, OPAL__FAULT_MEMORY, "out of memory");
 }
 
-/* The reduction over the caller's side of a team. It is `own` until there is something to add, so
- * that is never copied. */
+/* The partial result for the caller's side of a team. It is `own` until there is something to
+ * combine, so `own` is never copied. */
 static const char *partial_of(const opal__call *call, opal__team team) {
     return opal__team_side(team, team.seat).count == 1 ? call->own : call->result;
 }
 
-/* Where the other side's elements are received, from the one at `offset` bytes on. The result's own
- * place serves while it is unused, unless the host's function needs it for the lower operand. */
+/* Returns where to receive the other side's elements, starting with the one at byte `offset`. The
+ * result buffer is used while it holds nothing yet, unless the host's function needs it for the
+ * lower operand. Otherwise the scratch buffer is used. */
 static char *inbox_of(const opal__call *call, opal__team team, size_t offset) {
     bool in_result =
         partial_of(call, team) != call->result && (!call->reduction.function || team.seat % 2);
@@ -74,9 +75,10 @@ static void finish_short(const opal__call *call, size_t round) {
 
 /* ---- Long ---- */
 
-/* Each segment is halved through all the levels, and then doubled back. */
+/* One round of a long allreduce. Each segment is halved through all the levels, and then doubled
+ * back. */
 typedef struct step {
-    opal__range segment; /* empty after the last */
+    opal__range segment; /* empty after the last segment */
     opal__team team;
     bool halves;
 } step;

@@ -21,8 +21,8 @@ opal_status opal_group_barrier(opal_group *group, opal_request *request) {
     return opal__call_enter(&call, request);
 }
 
-/* opal_barrier() has no time-out. So it fails for lack of descriptors while it still can, which is
- * before it has sent anything. */
+/* opal_barrier() has no timeout. So it starts its connections first, and can then fail for lack of
+ * descriptors before it has sent anything. */
 static opal_status begin_links(const opal__call *call) {
     for (size_t level = 0; level < opal__tree_levels(call); level++) {
         opal__team team = opal__team_at(call, level);

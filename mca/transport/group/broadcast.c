@@ -7,7 +7,8 @@ static bool side_has_root(const opal__call *call, opal__team team, int seat) {
     return opal__range_has(opal__team_side(team, seat), call->root);
 }
 
-/* The barrier's messages from the root's side are a binomial tree. */
+/* The barrier's messages that come from the root's side form a binomial tree, and carry the
+ * data. */
 static bool start_short(const opal__call *call, size_t round) {
     if (round == opal__tree_levels(call))
         return false;

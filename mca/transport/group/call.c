@@ -56,9 +56,9 @@ OPAL_INLINE void end_call(opal__call *call) {
     opal__request_complete(opal__request_at(&call->node), opal__news_status(call->news));
 }
 
-/* Runs the group's calls until one has to wait. `in_round` is false if the first is at its end.
- * Most rounds end within a batch of polls. A caller that waits anyway makes those here, which
- * spares the round its task. */
+/* Runs the group's calls until one has to wait. `in_round` is false if the first call has no more
+ * rounds. Most rounds end within one batch of polls, so a caller that would block anyway
+ * (`may_poll`) polls here, which saves scheduling the round's task. */
 OPAL_INLINE void advance(opal_group *group, bool in_round, bool may_poll) {
     for (;;) {
         opal__call *call = opal__call_running(group);
@@ -110,8 +110,9 @@ static void free_orphan(opal_request *request, void *arg) {
     free(request);
 }
 
-/* A subset cannot be revoked, and the next would take its messages. So it goes on without its
- * caller, and makes no group. Without the memory for that, the caller waits on. */
+/* A subset call cannot be revoked, and if it just stopped, the next one would receive its messages.
+ * So a copy of the call continues without its caller, and creates no group. If there is no memory
+ * for the copy, the caller keeps waiting. */
 static void leave_subset(opal__request *request, opal__call *call) {
     orphan *copy = malloc(sizeof *copy + (size_t)call->size * sizeof *copy->ranks);
     if (!copy)
@@ -125,8 +126,8 @@ static void leave_subset(opal__request *request, opal__call *call) {
     opal__request_complete(request, OPAL_ERR_CANCELLED);
 }
 
-/* After an exception the host cannot know whether its call was complete, so the group fails even
- * then, unless a callback has destroyed it. */
+/* After an exception the host cannot know whether its call completed, so the group is revoked even
+ * if it did, unless a callback has destroyed the group. */
 void opal__call_abandon(opal__request *request, bool by_force) {
     opal__call *call = (opal__call *)request->body;
     opal_group *group =

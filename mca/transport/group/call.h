@@ -1,8 +1,9 @@
-/* A collective call: its arguments, and the running of its rounds.
+/* A collective call: its arguments, and how its rounds run.
  *
- * Every call opens with the messages of a barrier, whatever its kind and length, and short data
- * travels in them. So members that disagree about a call still exchange the same messages, find
- * that out from the signatures, and stop before their algorithms part ways. */
+ * Every call starts with the message pattern of a barrier, whatever its kind and length, and short
+ * data travels in those messages. So members that disagree about a call still exchange the same
+ * messages, detect the mismatch from the signatures (see news.h), and stop before their algorithms
+ * diverge. */
 #ifndef OPAL_MCA_TRANSPORT_GROUP_CALL_H
 #define OPAL_MCA_TRANSPORT_GROUP_CALL_H
 
@@ -21,26 +22,28 @@ typedef enum opal__operation {
 _Static_assert(OPAL_OPERATION_BARRIER + OPAL__SPLIT == OPAL_OPERATION_SPLIT,
                "they are in the order of the public ones");
 
-/* Members choose one by the call's size and length alone, so that all choose alike. */
+/* The algorithm depends only on the group's size and the data's length, so all members choose the
+ * same one. */
 typedef struct opal__algorithm {
-    bool follows_barrier; /* otherwise its rounds are those of a barrier */
+    /* A barrier runs first; if false, its own rounds follow a barrier's pattern. */
+    bool follows_barrier;
     /* Optional. Runs when the group's earlier calls have ended, and may refuse this one. */
     void (*prepare)(opal__call *call);
     /* Starts a round's messages, or returns false if the last round is over. */
     bool (*start)(const opal__call *call, size_t round);
-    /* Optional. Uses what a round has brought, unless there is news. */
+    /* Optional. Processes the data that a round has received. It is skipped after a fault. */
     void (*finish)(const opal__call *call, size_t round);
 } opal__algorithm;
 
-/* The body of its request. */
+/* A collective call, stored in the body of its request. */
 struct __attribute__((may_alias)) opal__call {
     opal__list node;
     opal_group *group;
     const opal__algorithm *algorithm;
     opal__operation operation;
     int signature;
-    int rank, size;   /* among those who take part */
-    const int *ranks; /* theirs in the group, or NULL if all do */
+    int rank, size;   /* among the participants */
+    const int *ranks; /* the participants' ranks in the group, or NULL if all members take part */
 
     const char *own;
     char *result;
@@ -50,8 +53,8 @@ struct __attribute__((may_alias)) opal__call {
         opal_reduction reduction;
     };
 
-    struct opal__formation *formation; /* split.c's, or NULL */
-    uint32_t number;                   /* among the calls of all members, from 1 */
+    struct opal__formation *formation; /* the group that a split or subset is making, or NULL */
+    uint32_t number; /* its sequence number among the calls of the whole group, from 1 */
     opal__news news;
     const char *refusal; /* what is wrong with this member's own call, or NULL */
 };
@@ -60,8 +63,9 @@ _Static_assert(sizeof(opal__call) <= sizeof((opal__request *)NULL)->body, "it fi
 
 extern const opal__algorithm opal__barrier_algorithm;
 
-/* Makes a barrier of all the group's members, for the caller to add arguments and an algorithm to.
- * An initialiser would clear the whole struct, for which gcc takes the slow `rep stos`. */
+/* Initialises a call as a barrier of the whole group. The caller then adds arguments and an
+ * algorithm. An initialiser would clear the whole struct, for which gcc emits the slow
+ * `rep stos`. */
 OPAL_INLINE void opal__call_init(opal__call *call, opal_group *group, opal__operation operation) {
     call->group = group;
     call->algorithm = &opal__barrier_algorithm;
@@ -79,32 +83,35 @@ static inline opal__member opal__call_member(const opal__call *call, int rank) {
     return opal__group_member(call->group, call->ranks ? call->ranks[rank] : rank);
 }
 
-/* NULL if none is. */
+/* Returns the group's running call, or NULL. */
 static inline opal__call *opal__call_running(const opal_group *group) {
     return opal__list_empty(&group->calls) ? NULL
                                            : OPAL_CONTAINER(group->calls.next, opal__call, node);
 }
 
-/* For a call that has begun. A subset works on a group that has failed. */
+/* Whether a call that has begun is revoked (see failure.c). A subset call never is, so it works on
+ * a failed group. */
 static inline bool opal__call_is_revoked(const opal__call *call) {
     const opal_group *group = call->group;
     return OPAL_UNLIKELY(group->failure.fault) && !call->ranks &&
            (int32_t)(call->number - group->first_failed) >= 0;
 }
 
-/* Turns a call that has not begun into one that only tells the others. `why` is a constant. */
+/* Turns a call that has not begun into a barrier that only reports the fault to the other members.
+ * `why` must be a string constant. */
 void opal__call_refuse(opal__call *call, opal__fault fault, const char *why);
 
-/* Starts a copy of the call in a request, or with NULL waits for it. */
+/* Starts a copy of the call in the request `public`. If that is NULL, waits for the call
+ * instead. */
 opal_status opal__call_start(const opal__call *call, opal_request *public);
 
-/* The same for a public function, which has not entered the worker. */
+/* opal__call_start() for a public function that has not entered the worker. */
 opal_status opal__call_enter(const opal__call *call, opal_request *request);
 
 /* Fails a public function that was given no group. */
 opal_status opal__call_lacks_group(opal_request *request);
 
-/* For a new group, and for one whose worker is being destroyed. */
+/* Call these for a new group, and for a group whose worker is being destroyed, respectively. */
 void opal__calls_init(opal_group *group);
 void opal__calls_fail(opal_group *group);
 
@@ -116,7 +123,7 @@ void opal__calls_list(const opal_group *group, opal__collector *collector);
 /* Gives an allgather its arguments and its algorithm. */
 void opal__allgather_plan(opal__call *call, const void *own, size_t length, void *all);
 
-/* Hands the group of a split or a subset that has ended to the host, or frees it. */
+/* When a split or subset call has ended, hands the new group to the host, or frees it. */
 void opal__formation_end(const opal__call *call);
 
 #endif

@@ -1,27 +1,28 @@
-/* How a group fails for good once it has lost a member.
+/* How a group fails permanently once it has lost a member.
  *
- * A death can fail a call on some members and not on others. The former need make no further call,
- * so the latter must not wait for them in the next. A member that finds another gone therefore
- * revokes the group from that call on: it tells all with whom it could exchange messages, and each
- * of those tells its own. So whoever waits for a member gets its message or its revocation.
+ * A death can fail a call on some members and not on others. Members whose call failed need not
+ * make another, so the rest must not wait for them in the next call. A member that finds another
+ * gone therefore revokes the group from that call on: it notifies every member with which it could
+ * exchange messages, and each of those does the same. So whoever waits for a member gets either its
+ * message or its revocation.
  *
- * A death during a split can also give the new group to only some, and the others cannot revoke
- * what they do not have. So until a call has shown that all have the group, a member that waits for
- * another asks whether that one has it. Only "no" is answered.
+ * A death during a split can also leave only some members with the new group, and the others cannot
+ * revoke a group that they do not have. So until a call has confirmed that all have the group, a
+ * member that waits for another asks whether that member has it. Only "no" is answered.
  *
- * A notice's number is the receiver's channel in its upper half. The lower is the first call that
- * fails, or the sender's channel. */
+ * Revocations, questions and answers are control messages, called notices. The upper half of a
+ * notice's number is the receiver's channel. The lower half is the first failing call in a
+ * revocation, and otherwise the sender's channel. */
 #include "mca/transport/core/link.h"
 #include "mca/transport/group/protocol.h"
 #include "mca/transport/group/tree.h"
 #include "mca/transport/protocols.h"
 #include "mca/transport/wait/progress.h"
 
-enum { QUESTION, ABSENT }; /* tags; that of a revocation is its news */
+enum { QUESTION, ABSENT }; /* notice tags; a revocation's tag is its news */
 
 typedef struct notice {
-    opal__list
-        node; /* in its peer's outbox; or for an answer not yet due, in its group's `asked` */
+    opal__list node; /* in its peer's outbox, or in a group's `asked` if it is a held answer */
     opal__peer *peer;
     int tag;
     uint64_t number;
@@ -29,7 +30,7 @@ typedef struct notice {
 
 typedef struct outbox {
     opal__list notices;
-    size_t count; /* with those in groups */
+    size_t count; /* including those in groups' `asked` lists */
     opal__work send;
 } outbox;
 
@@ -57,7 +58,7 @@ static bool send_all(opal__peer *peer, opal__work *work) {
     return true;
 }
 
-/* One that is in no list. NULL ends the link. */
+/* Allocates a notice that is in no list. If there is no memory, ends the link and returns NULL. */
 static notice *make_notice(opal__peer *peer, int tag, uint64_t channel, uint32_t lower) {
     outbox *box = outbox_of(peer);
     if (!box && (box = peer->protocols[OPAL__GROUP_PROTOCOL] = calloc(1, sizeof *box))) {
@@ -102,8 +103,9 @@ void opal__group_revoke(opal_group *group, uint32_t call, opal__news news) {
         opal__round_cancel(&group->round, OPAL_ANY_PEER);
 }
 
-/* A group that is being freed makes no new link, since its job may just be ending. A worker that
- * has taken a member's id has only the job's group, in which it counts its calls from the start. */
+/* Sends the revocation to one member. A group that is being freed makes no new link, since the job
+ * may just be ending. A new worker that has taken over a member's id has only the job's group, in
+ * which it numbers its calls from 1. */
 static void tell(const opal_group *group, int rank) {
     opal__member member = opal__group_member(group, rank);
     opal__peer *peer = opal__peer_find(group->worker, member.peer);
@@ -119,7 +121,7 @@ static void tell(const opal_group *group, int rank) {
 
 void opal__group_announce(opal__task *task) {
     opal_group *group = OPAL_CONTAINER(task, opal_group, announce);
-    if (group->size == 0) /* it is still being made, and announces this when it has been */
+    if (group->size == 0) /* still being formed; split.c announces the failure afterwards */
         return;
     opal__call all;
     opal__call_init(&all, group, OPAL__BARRIER);
@@ -147,7 +149,7 @@ void opal__group_lose_id(opal_group *group, int id) {
         if (opal__group_member(group, rank).peer != id)
             continue;
         opal__group_revoke(group, group->calls_begun + 1, (opal__news){OPAL__FAULT_GONE, id});
-        opal__task_defer(group->worker, &group->announce); /* again, for the new one */
+        opal__task_defer(group->worker, &group->announce); /* again, for the new worker */
     }
 }
 
@@ -165,7 +167,8 @@ void opal__group_answer(opal_group *group) {
     }
 }
 
-/* An unconfirmed group may yet fail to be made, or be destroyed unused, so it keeps the answer. */
+/* An unconfirmed group may still fail to form, or be destroyed unused, so it holds the answer back
+ * until that is known. */
 static void take_question(opal__peer *peer, opal_group *group, uint64_t number) {
     if (group && group->confirmed)
         return;
@@ -184,10 +187,11 @@ static void take_question(opal__peer *peer, opal_group *group, uint64_t number) 
         opal__link_break(peer, "more than its window");
 }
 
-/* A member that has finished a call and destroyed the group says that it is absent too. It has then
- * matched all its messages, and its own have come, so there is nothing left to cancel. */
+/* A member that has finished a call and then destroyed the group also answers ABSENT. That is
+ * harmless: it has matched all our messages, and its own have arrived, so there is nothing left to
+ * cancel. */
 opal_status opal__group_notice_arrived(opal__peer *peer, uint64_t header, uint64_t number) {
-    if (opal__id_is_number(peer->link.peer)) /* it is in no group */
+    if (opal__id_is_number(peer->link.peer)) /* a numbered peer is in no group */
         return OPAL_ERR_DAMAGED;
     int tag = opal__header_tag(header);
     opal_group *group = opal__group_find(peer->worker, (uint32_t)(number >> 32));

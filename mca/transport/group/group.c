@@ -1,4 +1,4 @@
-/* The life of groups, and the membership of the job's. */
+/* Creating and destroying groups, and the membership of the job's group. */
 #include "mca/transport/group/group.h"
 
 #include "mca/transport/core/peer.h"
@@ -9,15 +9,16 @@
 
 #include <stdlib.h>
 
-/* The channel of a job's group is its size. So a worker that learns of more ids gets another group,
- * on which all agree without a message, and the earlier one stays as it is. */
+/* The channel of the job's group equals its size. So a worker that learns of more ids gets a new
+ * group, on whose channel all members agree without a message, and the earlier group is
+ * unchanged. */
 enum { FIRST_FREE_CHANNEL = OPAL_PEER_MAX + 2 };
 
-/* A worker has this once it has had a group. */
+/* A worker's groups. It is allocated with the first group. */
 typedef struct registry {
     opal__map by_channel;
     opal__list all;
-    opal_group *job; /* the newest */
+    opal_group *job; /* the newest group of the whole job */
     int last_channel;
 } registry;
 
@@ -54,7 +55,8 @@ static void release(opal__map_node *node) {
     free(group);
 }
 
-/* Numbers are used again as late as possible. Memory ends before they are all in use. */
+/* Channels are reused as late as possible. The loop ends, since memory runs out before all are in
+ * use. */
 static int next_channel(registry *groups) {
     do {
         if (++groups->last_channel < FIRST_FREE_CHANNEL ||
@@ -123,8 +125,9 @@ const opal__protocol opal__group_protocol = {.worker_free = worker_free,
 
 /* ---- The job's group ---- */
 
-/* A job's members are fixed. Otherwise they are the known ids from 0 up to the first gap, so a
- * visitor with an id beyond that takes no part. `*count` starts as a number that are known. */
+/* A job's members are fixed. Outside a job the members are the known ids from 0 up to the first
+ * gap, so a peer with a higher id that has merely connected takes no part. On entry, the ids below
+ * `*count` are already known. */
 static opal_status count_members(opal_worker *worker, int *count) {
     if (worker->options.lookup) {
         *count = worker->options.peers;
@@ -162,7 +165,8 @@ opal_status opal__group_of_job(opal_worker *worker, opal_group **group) {
     return OPAL_OK;
 }
 
-/* The job's group exists for the others before the host has first used it. */
+/* Creates the job's group if necessary, since other members may send notices for it before our host
+ * first uses it. */
 opal_group *opal__group_find(opal_worker *worker, uint32_t channel) {
     opal_group *job;
     if (channel < FIRST_FREE_CHANNEL)
@@ -180,7 +184,7 @@ opal_status opal_worker_group(opal_worker *worker, opal_group **group) {
     return status ? status : opal__leave(worker, opal__group_of_job(worker, group));
 }
 
-/* ---- Questions ---- */
+/* ---- Accessors ---- */
 
 int opal_group_rank(const opal_group *group) {
     return group ? group->rank : -1;

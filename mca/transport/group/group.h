@@ -1,4 +1,4 @@
-/* The inside of a group. */
+/* A group's private state. */
 #ifndef OPAL_MCA_TRANSPORT_GROUP_GROUP_H
 #define OPAL_MCA_TRANSPORT_GROUP_GROUP_H
 
@@ -8,7 +8,8 @@
 
 #include <opal/group.h>
 
-/* Its subsets are made on a channel with one more bit, since not all members take part. */
+/* Subset calls use the group's channel with this bit set, since not all members take part in
+ * them. */
 enum { OPAL_SUBSET_BIT = 1 << 27, OPAL_GROUP_CHANNEL_MAX = OPAL_SUBSET_BIT - 1 };
 
 /* Each member has chosen the channel on which it receives a group's messages. */
@@ -28,26 +29,26 @@ struct opal_group {
     opal__round round;
     opal_piece scratch;
     bool destroyed; /* by the host, while calls were pending */
-    bool linked;    /* opal_barrier() has begun all its links */
+    bool linked;    /* opal_barrier() has started all the connections that it needs */
 
-    /* failure.c's. */
-    uint64_t made_at; /* as a peer's `restarted_at` */
+    /* Used by failure.c. */
+    uint64_t made_at; /* the worker's `numbered` at creation; compare a peer's `restarted_at` */
     uint32_t calls_begun, first_failed;
     opal__news failure;  /* why the calls from `first_failed` on fail; else no fault */
-    opal__task announce; /* that to the neighbours */
-    bool confirmed;      /* all the members are known to have it */
-    opal__list asked;    /* answers for the members that wait for us until then */
+    opal__task announce; /* sends `failure` to the neighbours */
+    bool confirmed;      /* all members are known to have the group */
+    opal__list asked;    /* answers held back until the group is confirmed or freed */
 };
 
 static inline opal__member opal__group_member(const opal_group *group, int rank) {
     return group->members ? group->members[rank] : (opal__member){rank, group->channel};
 }
 
-/* Gives the job's group as the worker knows it now, or sets the error. */
+/* Returns the group of the whole job, as the worker currently knows it, or sets the error. */
 opal_status opal__group_of_job(opal_worker *worker, opal_group **group);
 
-/* A group of the parent's worker with a channel of its own, and room for `capacity` members, which
- * the caller fills in with the rank and the size. NULL if there is no memory. */
+/* Creates a group on the parent's worker, with its own channel and room for `capacity` members. The
+ * caller fills in the members, the rank and the size. Returns NULL if there is no memory. */
 opal_group *opal__group_create(const opal_group *parent, int capacity);
 
 /* Accepts NULL. No call may be pending. */
@@ -58,18 +59,21 @@ opal_group *opal__group_find(opal_worker *worker, uint32_t channel);
 
 /* ---- failure.c ---- */
 
-/* Fails the calls from the one with that number on, here and on all the others. */
+/* Fails the calls numbered `call` and later, on this member and on all the others. */
 void opal__group_revoke(opal_group *group, uint32_t call, opal__news news);
 void opal__group_announce(opal__task *task);
 
-/* The host may make no further call on the group, having learnt of a death in another way. */
+/* Revokes the group if one of its members has gone. The host may have learnt of that in another
+ * way, and may make no further call on the group. */
 void opal__group_revoke_if_bereft(opal_group *group);
 
-/* The worker that had this id is forgotten, or a new one is taking the id over. */
+/* Revokes the group if `id` is a member. Call it when that worker is forgotten or a new worker
+ * takes over the id. */
 void opal__group_lose_id(opal_group *group, int id);
 
-/* Asks a member for which the running call waits whether it has the group. The second deals with
- * the others' questions, once the group has been confirmed or is about to be freed. */
+/* opal__group_ask() asks a member that the running call waits for whether it has the group.
+ * opal__group_answer() resolves the other members' questions, once the group is confirmed or about
+ * to be freed. */
 void opal__group_ask(const opal_group *group, opal__member member);
 void opal__group_answer(opal_group *group);
 

@@ -1,26 +1,28 @@
 /* How a collective call fails on all its members.
  *
- * A message's tag is the signature of its call: a hash of the arguments that all members must
- * share. A member that knows of a fault still plays its part, but sends empty messages whose tag is
- * the news. So the news travels as the data would have, and nobody waits for one that has given up.
- * Except in the making of a subset, the loss of a member ends a call at once: see failure.c. */
+ * A message's tag is the signature of its call: a hash of the arguments on which all members must
+ * agree. "News" is a fault together with the member that caused it. A member that has news still
+ * runs its rounds, but sends empty messages whose tag encodes the news. So the news spreads as the
+ * data would have, and no member waits for one that has given up. The loss of a member instead ends
+ * a call at once, except in a subset call: see failure.c. */
 #ifndef OPAL_MCA_TRANSPORT_GROUP_NEWS_H
 #define OPAL_MCA_TRANSPORT_GROUP_NEWS_H
 
 #include "mca/transport/core/protocol.h"
 
-/* Of two faults, a member passes on the later in this list. */
+/* A member that knows of two faults passes on the one that is later in this list. */
 typedef enum opal__fault {
     OPAL__NO_FAULT,
 
-    /* These may strike at any moment, so some members may not have heard of them. */
+    /* These can occur at any moment, so some members may not hear of them. */
     OPAL__FAULT_ABSENT,
     OPAL__FAULT_GONE,
     OPAL__FAULT_INTERRUPTED,
     OPAL__FAULT_UNREACHABLE,
     OPAL__FAULT_BUFFER,
 
-    /* These exist from the start, so all have heard after the opening rounds, and stop there. */
+    /* These exist when the call starts, so all members know of them after the opening barrier
+     * rounds, and stop there. */
     OPAL__FAULT_MISMATCH,
     OPAL__FAULT_MEMORY,
     OPAL__FAULT_SYSTEM,
@@ -30,7 +32,7 @@ typedef enum opal__fault {
 
 typedef struct opal__news {
     opal__fault fault;
-    int peer; /* whose it is */
+    int peer; /* the member that caused the fault */
 } opal__news;
 
 static inline void opal__news_add(opal__news *news, opal__fault fault, int peer) {
@@ -47,10 +49,10 @@ static inline bool opal__news_stops_all(opal__news news) {
     return news.fault >= OPAL__FAULT_MISMATCH;
 }
 
-/* A tag is a signature below this bit; or the bit, a fault and a peer. */
+/* A tag is either a signature, below OPAL_NEWS_BIT, or that bit with a fault and a peer. */
 enum { OPAL_SIGNATURE_BITS = 30, OPAL_NEWS_BIT = 1 << OPAL_SIGNATURE_BITS };
 
-/* Adds a number to a signature. */
+/* Mixes a number into a signature. */
 static inline int opal__sign(int signature, uint64_t number) {
     uint64_t mixed = ((uint64_t)signature << 32 ^ (uint64_t)signature ^ number) + 1;
     return (int)(mixed * 0x9e3779b97f4a7c15 >> (64 - OPAL_SIGNATURE_BITS));
@@ -58,7 +60,8 @@ static inline int opal__sign(int signature, uint64_t number) {
 
 int opal__news_tag(opal__news news);
 
-/* Adds what follows from a message of `sender` that is not the one expected. */
+/* Records the fault implied by an unexpected tag or length from `sender`: the news in the tag, or
+ * else a mismatch. */
 void opal__news_hear(opal__news *news, int sender, int tag);
 
 /* The status of a call that ends with this news. */

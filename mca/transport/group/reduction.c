@@ -39,7 +39,8 @@ typedef void kernel(void *out, const void *left, const void *right, size_t count
 #define OR(a, b) ((a) | (b))
 #define XOR(a, b) ((a) ^ (b))
 
-/* Signed integers share the unsigned arithmetic, which gives the same bits and wraps round. */
+/* Signed integers share the unsigned arithmetic, which gives the same bits and wraps on
+ * overflow. */
 #define INTEGER_KERNELS(bits)                       \
     KERNEL(sum_##bits, uint##bits##_t, SUM)         \
     KERNEL(product_##bits, uint##bits##_t, PRODUCT) \

@@ -7,12 +7,14 @@
 /* Returns what is wrong with a reduction, or sets its `element_size` and returns NULL. */
 const char *opal__reduction_check(opal_reduction *reduction);
 
-/* A number on which members agree if their reductions do, as far as that can be told. */
+/* A number for the call's signature. It is equal for equal reductions. The host's functions are
+ * compared only by their element size. */
 uint64_t opal__reduction_code(const opal_reduction *reduction);
 
-/* These set `result` to the combination of a member's own elements with those that it has received,
- * from higher ranks in the first and from lower ones in the second, which may overwrite them.
- * `result` may be either operand, except that the host's function cannot write over `higher`. */
+/* These set `result` to the combination of a member's own elements with received ones.
+ * opal__reduce_before() takes elements from higher ranks. opal__reduce_after() takes them from
+ * lower ranks, and may overwrite `lower`. `result` may be either operand, except that it must not
+ * be `higher` if the reduction uses the host's function. */
 void opal__reduce_before(const opal_reduction *reduction, void *result, const void *own,
                          const void *higher, size_t count);
 void opal__reduce_after(const opal_reduction *reduction, void *result, void *lower, const void *own,

@@ -7,7 +7,7 @@
 #include "mca/transport/wait/progress.h"
 #include "mca/transport/wire/queue.h"
 
-/* In place of a message's status: it is to be started again. */
+/* Stored as a message's status when the message must be started again. */
 #define PUT_OFF OPAL_AGAIN
 
 OPAL_INLINE opal__request *begin(opal_worker *worker, opal__round_message *message,
@@ -73,8 +73,9 @@ void opal__round_receive(const opal__call *call, int rank, void *buffer, size_t 
           call->news.fault ? 0 : length);
 }
 
-/* This process lacks a descriptor or memory for the link, so the message has not been passed. The
- * others could not be told of a failure either, so a call that has begun can only wait. */
+/* Whether the message failed because this process lacks a descriptor or memory for the link. The
+ * other members could not be told of a failure either, so a call that has begun can only wait and
+ * retry. */
 static bool lacked_link(const opal__request *request) {
     return request->status == OPAL_SHORTAGE || request->status == OPAL_ERR_NO_MEMORY;
 }
@@ -92,15 +93,16 @@ static void put_off(opal_group *group, opal__request *request) {
     opal__task_postpone(group->worker, &group->round.task);
 }
 
-/* It may run inside a transport's call up, which must not start a message. */
+/* This may run in a transport's upcall, where no message may be started, so it defers the next
+ * round. */
 static void message_ended(opal_request *request, void *arg) {
     opal_group *group = arg;
     if (--group->round.pending == 0 || lacked_link((opal__request *)request))
         opal__task_defer(group->worker, &group->round.task);
 }
 
-/* Only a message that is still pending here gets `done`, so a round that ends at once defers
- * nothing. */
+/* Only a message that is still pending here gets a `done` callback, so a round that completes at
+ * once defers nothing. */
 static bool has_ended(const opal__call *call, opal__round_message *message) {
     opal_group *group = call->group;
     opal__request *request = &message->request;
@@ -161,13 +163,14 @@ static void note_loss(opal__call *call, opal__fault fault, int peer) {
         opal__group_revoke(call->group, call->number, (opal__news){fault, peer});
 }
 
-/* A send to a member that has gone does not spoil this one's result. If that member's own part is
- * missing, a receive shows it. */
+/* A failed send to a member that has gone does not affect our result. If that member's contribution
+ * is missing, a receive will fail. */
 static void note_outcome(opal__call *call, const opal__round_message *message) {
     const opal_received *received = &message->request.received;
     opal_status status = message->request.status;
     int peer = message->envelope.peer;
-    if (status == OPAL_ERR_ARGUMENT && !message->request.is.refused) /* else it is forgotten */
+    /* In a refused request, this status means that the peer has been forgotten. */
+    if (status == OPAL_ERR_ARGUMENT && !message->request.is.refused)
         opal__news_add(&call->news, OPAL__FAULT_BUFFER, call->group->worker->options.id);
     else if (message->envelope.tag != OPAL_ANY_TAG)
         return;

@@ -14,8 +14,8 @@ enum { OPAL_ROUND_MESSAGES = 4 }; /* a send and a receive for each of two neighb
 typedef struct opal__round_message {
     opal__request request;
     opal_envelope envelope;
-    size_t length; /* of the data, when there is no news in its place */
-    int channel;   /* the other member's */
+    size_t length; /* the data's length, even if news is sent in its place */
+    int channel;   /* the channel on which the other member receives */
 } opal__round_message;
 
 typedef struct opal__round {
@@ -23,26 +23,28 @@ typedef struct opal__round {
     const struct opal__algorithm *algorithm;
     size_t number;
     int count, pending;
-    bool warned; /* of a message that could not start */
+    bool warned; /* we have warned that a message could not start */
     opal__round_message messages[OPAL_ROUND_MESSAGES];
 } opal__round;
 
 /* These start a message of the running call. Nothing polls until the whole round has started, so a
- * send may go first, which is sooner, and that makes no message unexpected. */
+ * send may start before the receives, which is faster, without making any message unexpected. */
 void opal__round_send(const opal__call *call, int rank, const void *data, size_t length);
 void opal__round_receive(const opal__call *call, int rank, void *buffer, size_t length);
 
-/* If all the messages have ended, adds their faults to the call's news, empties the round and
- * returns true. Otherwise sees to it that the task runs when it is worth asking again. */
+/* If all the round's messages have completed, adds their faults to the call's news, empties the
+ * round and returns true. Otherwise arranges for the round's task to run when it is worth checking
+ * again. */
 bool opal__round_end(opal__call *call);
 
 /* Cancels the pending messages to and from a peer, or OPAL_ANY_PEER. */
 void opal__round_cancel(opal__round *round, int peer);
 
-/* The same for all, and `by_force` disconnects the members for which that is not enough. */
+/* Cancels all the round's messages. With `by_force`, also disconnects the members whose messages
+ * are still pending. */
 void opal__round_abandon(opal_group *group, bool by_force);
 
-/* The nth of the members whose messages are pending, from 0; or OPAL_NULL_PEER. */
+/* Returns the nth member (from 0) with a pending message, or OPAL_NULL_PEER. */
 int opal__round_awaited(const opal__round *round, int nth);
 
 #endif

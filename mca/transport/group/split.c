@@ -1,5 +1,6 @@
-/* Groups that are made from another. Each member chooses a channel, and they allgather these on the
- * parent. All memory is allocated before that, so that its lack fails the call on everyone. */
+/* Groups that are made from a parent group. Each member chooses a channel, and the members
+ * allgather their choices on the parent. All memory is allocated beforehand, so that a lack of
+ * memory fails the call on every member. */
 #include "mca/transport/group/call.h"
 #include "mca/transport/wait/wait.h"
 #include "opal/util/os.h"
@@ -7,31 +8,32 @@
 #include <stdlib.h>
 
 /* What a member tells the others. A subset is a split with one colour and one order. */
-typedef struct applicant {
-    uint64_t machine; /* with OPAL_COLOR_MACHINE, and else 0 */
+typedef struct candidate {
+    uint64_t machine; /* the machine's id with OPAL_COLOR_MACHINE, otherwise 0 */
     int color, order;
-    int rank; /* in the call */
+    int rank; /* among the call's participants */
     int channel;
-} applicant;
+} candidate;
 
 struct opal__formation {
     opal_group *group, **place;
-    applicant own;
-    applicant all[];
+    candidate own;
+    candidate all[];
 };
 
 static int compare(const void *left, const void *right) {
-    const applicant *a = left, *b = right;
+    const candidate *a = left, *b = right;
     if (a->order != b->order)
         return a->order < b->order ? -1 : 1;
     return a->rank - b->rank;
 }
 
-/* Fills the group with those of `all` that are like `own`, and reorders `all` on the way. */
-static void admit(opal_group *group, const opal__call *call, applicant own, applicant *all) {
+/* Fills the group with the entries of `all` that have the colour and machine of `own`. This
+ * reorders `all`. */
+static void admit(opal_group *group, const opal__call *call, candidate own, candidate *all) {
     all[call->rank] = own;
     for (int i = 0; i < call->size; i++) {
-        all[i].rank = i; /* an index is never taken from a peer */
+        all[i].rank = i; /* never trust an index that a peer has sent */
         if (all[i].color == own.color && all[i].machine == own.machine)
             all[group->size++] = all[i];
     }
@@ -59,7 +61,7 @@ void opal__formation_end(const opal__call *call) {
     free(self);
 }
 
-static void plan(opal__call *call, applicant own, opal_group **place) {
+static void plan(opal__call *call, candidate own, opal_group **place) {
     struct opal__formation *self = malloc(sizeof *self + (size_t)call->size * sizeof *self->all);
     opal_group *group = self ? opal__group_create(call->group, call->size) : NULL;
     if (!group) {
@@ -74,7 +76,7 @@ static void plan(opal__call *call, applicant own, opal_group **place) {
 }
 
 /* Makes the call, which may have been refused already. */
-static opal_status form(opal__call *call, applicant own, opal_group **place,
+static opal_status form(opal__call *call, candidate own, opal_group **place,
                         opal_request *request) {
     opal_worker *worker = call->group->worker;
     opal_status status =
@@ -96,7 +98,7 @@ opal_status opal_group_split(opal_group *parent, int color, int order, opal_grou
         return opal__call_lacks_group(request);
     opal__call call;
     opal__call_init(&call, parent, OPAL__SPLIT);
-    applicant own = {.color = color, .order = order};
+    candidate own = {.color = color, .order = order};
     if (color < OPAL_COLOR_MACHINE)
         opal__call_refuse(&call, OPAL__FAULT_ARGUMENT,
                           "a colour is 0 or more, OPAL_COLOR_NONE or OPAL_COLOR_MACHINE");
@@ -107,8 +109,9 @@ opal_status opal_group_split(opal_group *parent, int color, int order, opal_grou
     return form(&call, own, group, request);
 }
 
-/* Narrows a call to the listed ranks. With a bad list the caller cannot know whom to tell, so it
- * fails alone. `seen` is false for each of the parent's ranks, or NULL for lack of memory. */
+/* Restricts a call to the listed ranks. With an invalid list the caller cannot know whom to notify,
+ * so only it fails. `seen` has a false entry for each of the parent's ranks, or is NULL if it could
+ * not be allocated. */
 static opal_status narrow(opal__call *call, const int *ranks, int count, bool *seen) {
     const opal_group *parent = call->group;
     call->ranks = ranks;
@@ -150,5 +153,5 @@ opal_status opal_group_subset(opal_group *parent, const int *ranks, int count, o
     free(seen);
     if (status)
         return request ? opal__request_reject(request, status) : status;
-    return form(&call, (applicant){0}, group, request);
+    return form(&call, (candidate){0}, group, request);
 }

@@ -31,7 +31,8 @@ static int rank_at(opal__team team, int seat) {
     return team.first;
 }
 
-/* Seats pair up. The last of an odd number has no partner, and listens to the one before it. */
+/* Seats are paired. If their number is odd, the last has no partner and receives from the seat
+ * before it. */
 int opal__team_source(opal__team team) {
     return rank_at(team, (team.seat ^ 1) < team.size ? team.seat ^ 1 : team.seat - 1);
 }
@@ -62,7 +63,7 @@ opal__range opal__team_share(opal__team team, size_t count) {
     return share(count, team.seat, (size_t)team.size);
 }
 
-/* The items that one seat holds before a round of halving, and the other after it. */
+/* The items that seat `from` holds before a round of halving and seat `to` holds after it. */
 static opal__range passed(opal__team team, size_t count, int from, int to) {
     opal__range a = share(count, from / 2, opal__team_side(team, from).count);
     opal__range b = share(count, to, (size_t)team.size);

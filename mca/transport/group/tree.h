@@ -1,11 +1,14 @@
-/* The pattern of messages: recursive doubling and halving, at any size of group.
+/* The message pattern of collectives: recursive doubling and halving, for any group size.
  *
- * The ranks are cut in two sides, each side again, and so on; of an odd number the lower side gets
- * one more. A call passes through the teams that hold the caller, from the smallest to the whole
- * group, and in each the two sides talk. A side is a run of ranks, so operands stay in rank order.
+ * The ranks are split into a lower and an upper "side", each side is split again, and so on. If the
+ * number is odd, the lower side gets one more. A "team" is a range of ranks that is split in this
+ * way. A call goes through the teams that contain the caller, from the smallest to the whole group,
+ * and in each team the two sides exchange messages. A side is a contiguous range of ranks, so
+ * operands stay in rank order.
  *
- * A team's members sit in a row with the sides alternating, each side in the order of its own row,
- * and talk only to the next seats. In a team of five, with the sides 0 2 1 and 3 4:
+ * A team's members are arranged in a "row" that alternates between the sides, with each side in the
+ * order of its own row. A "seat" is a position in the row, and members exchange messages only with
+ * adjacent seats. In a team of five, with the sides 0 2 1 and 3 4:
  *
  *     seat   0  1  2  3  4
  *     rank   0  3  2  4  1 */
@@ -14,7 +17,7 @@
 
 #include "mca/transport/group/call.h"
 
-/* Ranks, bytes or elements. */
+/* A range of ranks, bytes or elements. */
 typedef struct opal__range {
     size_t first, count;
 } opal__range;
@@ -23,11 +26,11 @@ static inline bool opal__range_has(opal__range range, int number) {
     return (size_t)number - range.first < range.count;
 }
 
-/* It fills two words, for the reason that an opal_envelope does. */
+/* Aligned to fill two words, for the same reason as opal_envelope. */
 typedef struct opal__team {
     alignas(8) int first;
     int size; /* at level 0 it may be 1 */
-    int seat; /* the caller's, which is odd on the upper side */
+    int seat; /* the caller's seat, which is odd on the upper side */
 } opal__team;
 
 /* The binary logarithm of the size, rounded up. */
@@ -35,7 +38,7 @@ static inline size_t opal__tree_levels(const opal__call *call) {
     return call->size > 1 ? (size_t)(32 - __builtin_clz((unsigned)call->size - 1)) : 0;
 }
 
-/* The caller's team at a level. The last is the whole group. */
+/* The caller's team at a level. The last level is the whole group. */
 opal__team opal__team_at(const opal__call *call, size_t level);
 
 /* The ranks of the side to which a seat belongs. */
@@ -48,22 +51,24 @@ static inline opal__range opal__team_side(opal__team team, int seat) {
 /* The rank whose message the caller receives in opal__team_exchange(). */
 int opal__team_source(opal__team team);
 
-/* A round of recursive doubling. All of a side send the same bytes, and each gets the other's. */
+/* A round of recursive doubling. All members of a side send the same bytes, and each receives the
+ * other side's. */
 void opal__team_exchange(const opal__call *call, opal__team team, opal_piece out, opal_piece in);
 
-/* Recursive halving deals `count` items out evenly along a row. This is the caller's share in the
- * team's row. It lies within its share in its side's row, and the rest of that belongs to the next
- * seats. So over all levels a member gives away just what is not its last share. */
+/* Recursive halving divides `count` items evenly along a row. This returns the caller's share in
+ * the team's row. That share lies within the caller's share in its side's row, whose remainder
+ * belongs to the adjacent seats. So over all levels a member sends exactly the items that are not
+ * in its final share. */
 opal__range opal__team_share(opal__team team, size_t count);
 
-/* What passes between the caller and one of the next seats in a round of halving. Either range may
- * be empty. A round of doubling undoes that, by passing the same ranges the other way. */
+/* The items that the caller exchanges with one adjacent seat in a round of halving. Either range
+ * may be empty. A round of doubling reverses this, by passing the same ranges the other way. */
 typedef struct opal__trade {
     int rank;
     opal__range given, taken;
 } opal__trade;
 
-/* Returns how many there are. */
+/* Fills in the caller's trades with the adjacent seats, and returns how many there are. */
 int opal__team_trades(opal__team team, size_t count, opal__trade trades[2]);
 
 #endif

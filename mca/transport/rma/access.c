@@ -5,7 +5,8 @@
 
 enum {
     UNFLUSHED_MOST = 1000,
-    /* A rank that spins on a mapped word must still serve its own peers. */
+    /* A rank that spins on a mapped word must still serve its own peers, so every 64th access
+     * polls. */
     CALLS_PER_POLL = 64
 };
 
@@ -73,8 +74,8 @@ OPAL_INLINE void apply(const opal_remote *remote, const opal__access *access) {
         atomic_thread_fence(memory_order_seq_cst);
 }
 
-/* The two accesses pair with those of opal__signals_arm(). If the notice finds no room, unread
- * messages wake the owner. */
+/* The increment and the load pair with those in opal__signals_arm(). If the transport has no room
+ * for the notice, the unread messages wake the owner anyway. */
 static void signal_owner(opal_remote *remote) {
     if (remote->own) {
         opal__region_signal(remote->own);
@@ -90,8 +91,9 @@ static void signal_owner(opal_remote *remote) {
         opal__control_send(remote->peer, opal__notice_header(OPAL__WAKE), 0);
 }
 
-/* Other threads may use the worker during a long copy, unless the region is the worker's own: the
- * lock then keeps it from being destroyed. */
+/* Releases the lock for a long copy, so that other threads can use the worker, and returns whether
+ * it did. For the worker's own region the lock is kept, because it keeps the region from being
+ * destroyed. */
 static bool unlock_for(const opal_remote *remote, const opal__access *access) {
     if (!remote->worker->thread_safe || remote->own || access->length <= OPAL_WIDE_MOST)
         return false;
@@ -99,8 +101,9 @@ static bool unlock_for(const opal_remote *remote, const opal__access *access) {
     return true;
 }
 
-/* OPAL_AGAIN leaves the access to the owner. Its process may have ended or called exec() unnoticed,
- * so a put first checks that the secret is still there, and a get afterwards. */
+/* Has the kernel copy to or from the owner's process. Returns OPAL_AGAIN if the owner must serve
+ * the access instead. That process may have exited or called exec() unnoticed, so a put checks
+ * beforehand that the secret is still there, and a get checks afterwards. */
 static opal_status copy_across(opal_remote *remote, const opal__access *access) {
     bool put = access->kind == OPAL__PUT;
     _Atomic uint64_t *mark = opal__slot_mark(remote->slot, remote->worker);
@@ -144,7 +147,7 @@ static bool has_room(void *remote) {
     return ((opal_remote *)remote)->unflushed < UNFLUSHED_MOST;
 }
 
-/* Keeps the worker moving, and fails if the region is out of reach. */
+/* Makes progress on the worker, and fails if the region can no longer be reached. */
 static opal_status prepare(opal_remote *remote, const opal__access *access) {
     opal_worker *worker = remote->worker;
     opal__peer *peer = remote->peer;
@@ -214,7 +217,8 @@ OPAL_NOINLINE static opal_status access_slowly(opal_remote *remote, opal__access
     return opal__leave(worker, status);
 }
 
-/* Whether this thread owns the worker, no poll is due, and the region is mapped and in reach. */
+/* Whether the fast path applies: this thread owns the worker, no poll is due, and the region is
+ * mapped and reachable. */
 OPAL_INLINE bool is_plain(const opal_remote *remote) {
     return remote && remote->info.path == OPAL_REMOTE_MAPPED && opal__is_owner(remote->worker) &&
            remote->calls % CALLS_PER_POLL && remote->peer->state == OPAL__LINKED &&

@@ -1,5 +1,5 @@
-/* One access to a region: what makes it valid, and its effect on memory. The caller's side and the
- * owner's share this. */
+/* An access (a put, get, atomic or open) to a region: what makes it valid, and its effect on
+ * memory. The calling side and the region's owner both use this. */
 #ifndef OPAL_MCA_TRANSPORT_RMA_ACCESS_H
 #define OPAL_MCA_TRANSPORT_RMA_ACCESS_H
 
@@ -14,7 +14,7 @@ typedef enum opal__access_kind {
     OPAL__PUT,
     OPAL__GET,
     OPAL__ATOMIC,
-    OPAL__OPEN, /* asks whether a key is good, and what for */
+    OPAL__OPEN, /* asks whether a key is valid, and for the region's details */
     OPAL__ACCESS_KINDS
 } opal__access_kind;
 
@@ -25,8 +25,8 @@ typedef struct opal__access {
     opal__access_kind kind;
     opal_atomic_op op;
     unsigned flags;
-    size_t offset, length; /* an atomic's is that of its word */
-    void *buffer;          /* an atomic's is `before` */
+    size_t offset, length; /* for an atomic, `length` is the size of its word */
+    void *buffer;          /* for an atomic, where the former value is stored */
     uint64_t operand, expected;
 } opal__access;
 
@@ -40,7 +40,7 @@ OPAL_INLINE bool opal__access_fits(const opal__access *access, size_t size) {
     return access->offset <= size && access->length <= size - access->offset;
 }
 
-/* `start` is the region's address at its owner. */
+/* `start` is the region's address in its owner's process. */
 OPAL_INLINE bool opal__access_is_aligned(const opal__access *access, uint64_t start) {
     return access->kind != OPAL__ATOMIC || ((start + access->offset) & (access->length - 1)) == 0;
 }
@@ -64,8 +64,8 @@ OPAL_INLINE bool opal__access_is_aligned(const opal__access *access, uint64_t st
         return expected;                                                     \
     }
 
-/* Applies an atomic, and returns the word's former value. Only a processor ever does, never a
- * network adapter, so all atomics on a word agree. */
+/* Applies an atomic, and returns the word's former value. Atomics are always applied by a CPU,
+ * never by a network adapter, so all atomics on a word are atomic with respect to each other. */
 OPAL_INLINE uint64_t opal__access_update(const opal__access *access, void *address) {
     if (access->length == sizeof(uint32_t)) {
         OPAL_UPDATE(uint32_t)

@@ -3,8 +3,9 @@
  *     "OPK", version (1 byte), owner's id (4), owner's instance (8), region's id (8), secret (16),
  *     rights (4), fd (4), slot's offset (8), descriptor (320), checksum of all that (8)
  *
- * A region has a random secret for each set of rights, and only that grants anything. The fd, the
- * offset and the descriptor lead a peer on the owner's machine to the region's slot. */
+ * A region has a random secret for each set of rights, and only the secret grants access. The fd,
+ * the offset and the segment descriptor let a peer on the owner's machine find the region's slot
+ * (see slot.h). */
 #ifndef OPAL_MCA_TRANSPORT_RMA_KEY_H
 #define OPAL_MCA_TRANSPORT_RMA_KEY_H
 
@@ -15,7 +16,7 @@
 
 enum { OPAL_KEY_ALL = OPAL_KEY_READ | OPAL_KEY_WRITE };
 
-/* What an access shows to be allowed. */
+/* The credentials that an access presents to the owner. */
 typedef struct opal__grant {
     uint64_t region;
     unsigned rights; /* 1 to OPAL_KEY_ALL */

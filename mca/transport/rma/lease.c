@@ -1,16 +1,18 @@
-/* Leases on a transport's own puts and gets.
+/* Leases, which protect the puts and gets that a transport performs itself (RDMA).
  *
- * A transport need not check an access, and may end the link for a stale one. So the key that it
- * needs comes only in the reply to an open, as a lease, which has the id of that ask. The holder
- * releases it when it closes the remote or the owner revokes it, once its accesses have ended. The
- * owner conceals a region's memory only when no lease is left. */
+ * A transport need not validate an access, and may end the link if the region is stale. So the
+ * transport's key is handed out only in the reply to an open, as a lease whose id is the id of that
+ * ask. When the holder closes the remote or the owner revokes the lease, the holder waits for its
+ * accesses to end and then releases the lease. The owner deregisters (conceals) a region's memory
+ * only when no lease is left. */
 #include "mca/transport/rma/state.h"
 
 #include <stdlib.h>
 
 /* ---- The owner ---- */
 
-/* A region has one for each endpoint and set of rights that has been asked for. */
+/* A region's registration with a transport. There is one for each endpoint and set of rights that
+ * has been requested. */
 struct opal__exposed {
     struct opal__exposed *next;
     opal__endpoint *endpoint;
@@ -153,7 +155,7 @@ void opal__lease_end(opal_remote *remote) {
     opal__peer_defer(remote->peer, &own->notify);
 }
 
-/* It may have crossed our release. */
+/* The revocation may have crossed our release, so an unknown id is ignored. */
 void opal__lease_revoked(opal__rma_peer *own, uint64_t id) {
     opal__map_node *node = opal__map_find(&own->held, id);
     if (!node)

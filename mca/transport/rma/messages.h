@@ -1,17 +1,18 @@
-/* What one-sided calls say when the owner serves them. Numbers are little-endian.
+/* The messages of one-sided calls that the region's owner serves. Numbers are little-endian.
  *
- * An ask goes through the send queue, and holds its credit until it has been replied to. It is the
- * prefix of an eager message or an offer, whose data is a put's.
+ * An "ask" is the request message for one access. It goes through the send queue, and holds its
+ * credit until the reply is sent. It is the prefix of an eager message or an offer, whose data is
+ * the data of a put.
  *
  *     tag     kind (4 bits), atomic's op (4), flags (4), rights (4)
  *     prefix  id (8), region (8), secret (16), offset (8), length or operand (8), expected (8)
  *
- * A reply needs no credit, since its buffer is waiting. Its tag is a status, and it has the ask's
- * id and then: for a get the bytes, for an atomic the former value, and for an open the region's
- * size, the low bits of its address, and a transport's key if a lease comes with it. A long get's
- * reply is an offer, whose prefix is the id.
+ * A reply needs no credit, since its buffer is waiting. Its tag is a status. It contains the ask's
+ * id and then: for a get, the bytes; for an atomic, the former value; and for an open, the region's
+ * size, the low bits of its address, and a transport's key if a lease is granted. The reply to a
+ * long get is an offer, whose prefix is the id.
  *
- * A notice is a control message, and its tag says which. */
+ * A notice is a control message, whose tag is an opal__notice. */
 #ifndef OPAL_MCA_TRANSPORT_RMA_MESSAGES_H
 #define OPAL_MCA_TRANSPORT_RMA_MESSAGES_H
 
@@ -29,7 +30,7 @@ enum {
 
 typedef enum opal__notice {
     OPAL__WAKE,   /* a signal has found the owner asleep */
-    OPAL__REVOKE, /* the number is a lease's: see lease.c */
+    OPAL__REVOKE, /* the message's number is a lease's id: see lease.c */
     OPAL__RELEASE
 } opal__notice;
 
@@ -37,7 +38,7 @@ static inline uint64_t opal__notice_header(opal__notice notice) {
     return opal__header(OPAL__RMA_NOTICE, (opal_envelope){.tag = (int)notice});
 }
 
-/* Returns the tag. */
+/* Encodes an ask's prefix, and returns its tag. */
 static inline int opal__ask_write(unsigned char bytes[OPAL_ASK_SIZE], uint64_t id,
                                   const opal__grant *grant, const opal__access *access) {
     opal__put64(bytes, id);
@@ -49,7 +50,7 @@ static inline int opal__ask_write(unsigned char bytes[OPAL_ASK_SIZE], uint64_t i
     return (int)(access->kind | access->op << 4 | access->flags << 8 | grant->rights << 12);
 }
 
-/* False if no caller would send it. */
+/* Decodes an ask. Returns false if it is malformed. */
 static inline bool opal__ask_read(const unsigned char bytes[OPAL_ASK_SIZE], int tag, uint64_t *id,
                                   opal__grant *grant, opal__access *access) {
     *id = opal__get64(bytes);

@@ -1,4 +1,4 @@
-/* The caller's side of an access that the owner serves, or that a transport makes. */
+/* The calling side of an access that the owner serves, or that a transport performs. */
 #include "mca/transport/core/link.h"
 #include "mca/transport/core/snapshot.h"
 #include "mca/transport/rma/rma.h"
@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-/* What an access still waits for. It ends when that is nothing. */
+/* The events that an access still waits for. It ends when none is left. */
 enum { SEND = 1 << 0, REPLY = 1 << 1, FETCH = 1 << 2, TRANSPORT = 1 << 3 };
 
 typedef struct pending {
@@ -17,13 +17,13 @@ typedef struct pending {
     opal__request *request; /* the caller's, or NULL */
     opal__access access;
     unsigned awaited;
-    bool only_signals;  /* a transport has made the put */
+    bool only_signals;  /* a transport has done the put, so the ask carries only its signal */
     opal_status status; /* the first failure */
-    uint32_t since;     /* as a request's */
+    uint32_t since;     /* its start time, as in a request */
     unsigned char ask[OPAL_ASK_SIZE];
     opal__request send;
     union {
-        opal__request fetch; /* a long get's */
+        opal__request fetch; /* receives the data of a long get */
         opal_transfer transfer;
     };
 } pending;
@@ -51,7 +51,8 @@ static void finish(pending *self) {
     opal__remote_free_if_unused(remote);
 }
 
-/* These of the awaited events are over, or will never come. */
+/* Marks `events` as having happened, or as never going to. Finishes the access if no event is
+ * left. */
 static void settle(pending *self, unsigned events, opal_status status) {
     opal_remote *remote = self->remote;
     events &= self->awaited;
@@ -75,14 +76,15 @@ static opal__request *begin_inner(pending *self, opal__request *request, opal_do
     return request;
 }
 
-/* An ask that has not left gets no reply. The reply tells why an offer was declined. */
+/* An ask that was never sent gets no reply. A declined offer is not an error here, since the reply
+ * gives the reason. */
 static void on_sent(opal_request *public, void *arg) {
     const opal__request *send = (opal__request *)public;
     bool lost = send->status && !send->is.decided;
     settle(arg, SEND | (lost ? REPLY : 0), send->status == OPAL_DECLINED ? OPAL_OK : send->status);
 }
 
-/* It only queues the ask, since it may run inside a call up. */
+/* This only queues the ask, since it may run in an upcall. */
 static void send_ask(pending *self) {
     opal_remote *remote = self->remote;
     uint64_t id = self->by_id.key;
@@ -160,20 +162,22 @@ void opal__origin_list(const opal__rma_peer *own, opal__collector *collector) {
     }
 }
 
-/* If only its signal is queued, a put has taken effect. */
+/* An access can be cancelled only while its ask is queued. If the ask carries only a signal, the
+ * put has already taken effect and cannot be cancelled. */
 void opal__origin_cancel(opal__request *request) {
     pending *self = ((caller_body *)request->body)->access;
     if (self->awaited & SEND && self->send.is.state == OPAL__QUEUED && !self->only_signals)
         opal__queue_cancel(&self->send);
 }
 
-/* Its inner requests fail by themselves. */
+/* Fails the accesses to a peer whose link has ended. wire/ fails their internal send and fetch
+ * requests. */
 void opal__origin_fail(opal__rma_peer *own, opal_status failure) {
     OPAL_LIST_EACH (node, &own->accesses)
         settle(OPAL_CONTAINER(node, pending, in_peer), REPLY | TRANSPORT, failure);
 }
 
-/* The signal of a transport's put follows as an empty one. */
+/* When a transport has done a put with OPAL_RMA_SIGNAL, the signal follows as an empty put. */
 void opal_access_done(opal_link *link, opal_transfer *transfer) {
     (void)link;
     pending *self = OPAL_CONTAINER(transfer, pending, transfer);
@@ -209,7 +213,7 @@ static bool take_opened(pending *self, const unsigned char *bytes, size_t length
     return true;
 }
 
-/* Stores what a reply brings; false if that is not what was asked for. */
+/* Stores a reply's data. Returns false if it is not what was asked for. */
 static bool take_result(pending *self, const unsigned char *bytes, size_t length) {
     const opal__access *access = &self->access;
     if (access->kind == OPAL__OPEN)
@@ -231,9 +235,10 @@ bool opal__rma_reply_arrived(opal__peer *peer, uint64_t header, const void *data
     if (!self ||
         (status ? !refused : !take_result(self, (const unsigned char *)data + 8, length - 8)))
         return opal__link_break(peer, "a damaged reply to an access");
-    if (self->awaited & SEND && self->send.is.state == OPAL__HELD) /* it has left after all */
+    /* The reply proves that a held ask was sent. */
+    if (self->awaited & SEND && self->send.is.state == OPAL__HELD)
         self->send.is.decided = true;
-    /* If only the signal was refused, the put has taken effect, and an error would deny that. */
+    /* If only the signal was refused, the put has still taken effect, so report success. */
     settle(self, REPLY, self->only_signals ? OPAL_OK : (opal_status)status);
     return true;
 }
@@ -250,5 +255,5 @@ bool opal__origin_offer_arrived(opal__peer *peer, const opal__offer *offer) {
     opal__offer_accept(peer, begin_inner(self, &self->fetch, on_fetched, offer->length), offer->id,
                        offer->key);
     settle(self, REPLY, OPAL_OK);
-    return false; /* its data may be right behind it, and needs the fetch to have begun */
+    return false; /* stop delivering: the data may follow at once, and the fetch must start first */
 }

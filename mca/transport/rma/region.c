@@ -1,4 +1,4 @@
-/* A region's life. */
+/* Creating, registering and destroying regions. */
 #include "mca/transport/rma/state.h"
 #include "mca/transport/wait/wait.h"
 #include "opal/util/os.h"
@@ -16,7 +16,8 @@ opal_region *opal__region_granted(const opal_worker *worker, const opal__grant *
 
 /* ---- Making ---- */
 
-/* The slot gets a page of its own, so that a host's small overrun does not reach it. */
+/* The slot goes at the end of an extra page, so that a small overrun by the host does not reach
+ * it. */
 static opal_status allocate(opal_region *region) {
     size_t slot_at = region->size + -region->size % PAGE_LEAST + PAGE_LEAST - sizeof(opal__slot);
     opal_status status =
@@ -142,8 +143,9 @@ static bool has_no_copier(void *arg) {
     return region->memory.start || !opal__slot_copier(region->place.slot);
 }
 
-/* No event tells that a copy has ended, so a sleep is cut short. The sleeps grow, since a copier
- * that takes long has most likely been stopped. */
+/* Waits for the peers that are copying to or from the region. No event signals the end of a copy,
+ * so this checks between short waits. The waits grow, since a copier that takes long has most
+ * likely been stopped. */
 static opal_status await_copiers(opal_region *region, int64_t deadline) {
     opal__wait wait = {.ready = has_no_copier, .arg = region, .watches_memory = true};
     for (int64_t left = 1, pause = OPAL_MILLISECONDS(1); left > 0;
@@ -194,7 +196,8 @@ opal_status opal_region_destroy(opal_region *region, int64_t timeout) {
     return status ? status : opal__leave(worker, destroy(region, opal__deadline(timeout)));
 }
 
-/* Ending the links stops all but the copiers. */
+/* Ending the links will stop every access except copies by the kernel, so only those are waited
+ * for. */
 opal_status opal__regions_close(opal_worker *worker) {
     opal__rma *rma = opal__rma_of(worker);
     if (!rma)

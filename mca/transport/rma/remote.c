@@ -1,4 +1,4 @@
-/* A remote's life: finding the best path to a key's region, flushing, and closing. */
+/* Remotes: opening one by the best path to a key's region, flushing, and closing. */
 #include "mca/transport/core/link.h"
 #include "mca/transport/core/shortage.h"
 #include "mca/transport/rma/state.h"
@@ -91,7 +91,8 @@ static bool open_nearby(opal_remote *remote, const opal__key *key) {
     } else {
         remote->process = process;
         remote->secret_at = secrets_at + (uint64_t)(key->grant.rights - 1) * OPAL_SECRET_SIZE;
-        /* The owner must be able to tell a copier's end, so the two share a PID namespace. */
+        /* The owner must be able to tell when a copier has exited, so the two must share a PID
+         * namespace. */
         if (may_copy && slot->process == process && opal__remote_reaches_owner(remote))
             remote->info.path = OPAL_REMOTE_DIRECT;
         else
@@ -113,7 +114,7 @@ static opal_status unfinished(const opal_remote *remote, opal_status status) {
                      opal__id_word(id), id);
 }
 
-/* An open that an exception leaves. */
+/* Cleans up when an exception propagates out of an open. */
 static void stop_opening(opal__wait *wait) {
     if (wait->request && wait->request->status == OPAL_PENDING)
         opal__origin_abandon(wait->request);
@@ -178,12 +179,13 @@ static opal_status find_path(opal_remote *remote, const opal__key *key, int64_t 
         return open_own(remote);
     if (open_nearby(remote, key) || (status = ask_owner(remote, deadline)))
         return status;
-    if (!open_nearby(remote, key)) /* its transport may know the process only now */
+    /* Try again, since the transport may only now know the owner's pid. */
+    if (!open_nearby(remote, key))
         opal__lease_map(remote);
     return OPAL_OK;
 }
 
-/* A link by the owner's id goes before one that opal_worker_connect() has made. */
+/* Prefers the link under the owner's id to one that opal_worker_connect() has made. */
 static int owner_of(opal_worker *worker, const opal__key *key) {
     const opal__peer *named = opal__peer_find(worker, key->owner);
     const opal__peer *numbered = opal__peer_of_instance(worker, key->instance, OPAL_ANY_PEER);
@@ -233,8 +235,8 @@ const opal_remote_info *opal_remote_describe(const opal_remote *remote) {
 
 /* ---- Flushing and closing ---- */
 
-/* It waits for the accesses that have started by now, since other threads may go on starting more.
- */
+/* A flush waits only for the accesses that started before it, since other threads may keep starting
+ * more. */
 typedef struct flushing {
     const opal_remote *remote;
     uint64_t last;
@@ -255,7 +257,7 @@ static opal_status flush(opal_remote *remote, int64_t timeout) {
         return unfinished(remote, status);
     if ((status = remote->failure))
         opal__rma_explain(remote->worker, remote->info.peer, status);
-    if (!remote->users) { /* the other flushes that are under way tell of it too */
+    if (!remote->users) { /* keep the failure while other flushes still have to report it */
         remote->failure = OPAL_OK;
         remote->failure_told = false;
     }
@@ -287,7 +289,7 @@ opal_status opal_remote_close(opal_remote *remote) {
     return opal__leave(worker, status);
 }
 
-/* A peer's access is complete only with our reply. */
+/* A flush also waits for our replies, since a peer's access completes only with the reply. */
 static bool is_idle(void *arg) {
     const opal__rma *rma = arg;
     return !rma->unflushed && !rma->unreplied;
@@ -307,7 +309,8 @@ opal_status opal__remotes_flush(opal_worker *worker, int64_t deadline) {
         rma->unflushed, rma->unreplied);
 }
 
-/* It tells of one remote at a time, and leaves the failure for that remote's own flush too. */
+/* Reports one remote's failure per call. The failure stays set, so that the remote's own flush
+ * reports it too. */
 opal_status opal__remotes_report_losses(opal_worker *worker, bool forget) {
     if (!opal__rma_of(worker))
         return OPAL_OK;

@@ -1,5 +1,5 @@
-/* Waiting for a region's signals. A peer on this machine counts one in the slot itself, and sends a
- * notice only if the owner has gone to sleep since its last. */
+/* Waiting for a region's signals. A peer on this machine increments the count in the slot directly,
+ * and sends a notice only if the owner has gone to sleep since that peer's last signal. */
 #include "mca/transport/rma/state.h"
 #include "mca/transport/wait/wait.h"
 
@@ -8,7 +8,7 @@ typedef struct signal_wait {
     opal__wait wait;
     opal_region *region;
     uint64_t seen;
-    opal_envelope from;  /* only its peer counts */
+    opal_envelope from;  /* only its `peer` is used */
     opal_status failure; /* that peer has gone */
 } signal_wait;
 
@@ -21,8 +21,8 @@ void opal__region_signal(opal_region *region) {
     region->worker->progress.activity++;
 }
 
-/* The two accesses pair with those of signal_owner() in access.c: one side sees the other's.
- */
+/* The increment and the load pair with those in signal_owner() in access.c, so at least one side
+ * sees the other's increment. */
 bool opal__signals_arm(opal_worker *worker) {
     opal__rma *rma = opal__rma_of(worker);
     if (!rma)
@@ -77,7 +77,8 @@ static opal_status failed(const signal_wait *self, opal_status status) {
     return opal__operation_failed(OPAL_OPERATION_SIGNAL, self->from, status);
 }
 
-/* A peer may signal and then go, so a failure counts only if there is no signal after it. */
+/* A peer may signal and then go, so a failure is reported only if there is still no signal
+ * afterwards. */
 static opal_status await(opal_region *region, signal_wait *self, int64_t timeout) {
     opal_worker *worker = region->worker;
     opal__rma *rma = opal__rma_of(worker);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { PAGE_MOST = 65536, TABLE_LEAST = 32 /* slots; each table doubles their number */ };
+enum { PAGE_MOST = 65536, TABLE_LEAST = 32 /* slots; each new table doubles the total */ };
 
 /* ---- Memory ---- */
 
@@ -49,7 +49,8 @@ struct opal__slot_table {
     opal__memory memory;
 };
 
-/* The host's own memory needs no room in shared memory: without that, the owner serves it. */
+/* Registering the host's memory must work even when shared memory is full. The table is then
+ * private, and the owner serves the accesses. */
 static opal_status create_table(opal_worker *worker, size_t size, opal__memory *memory) {
     opal_status status = opal__memory_create(worker, size, memory);
     if (status != OPAL_ERR_NO_SPACE)
@@ -125,7 +126,8 @@ static bool grants(const opal__slot *slot, const opal__grant *grant) {
            opal__secret_equals(slot->secrets[grant->rights - 1], grant->secret);
 }
 
-/* A key that only reads maps a created region read-only. A copier has to write its mark. */
+/* A read-only key maps a created region read-only. A registered region's slot is always mapped
+ * writable, since a copier has to write its mark. */
 opal__slot *opal__slot_attach(opal_worker *worker, long process, const opal__key *key,
                               opal_segment **segment) {
     bool writable = key->grant.rights & OPAL_KEY_WRITE;
@@ -153,7 +155,8 @@ _Atomic uint64_t *opal__slot_mark(opal__slot *slot, const opal_worker *copier) {
     return NULL;
 }
 
-/* The end of its link would not do: a worker that we have disconnected may still be copying. */
+/* This checks the process and not the link, because a worker that we have disconnected may still be
+ * copying. */
 uint64_t opal__slot_copier(opal__slot *slot) {
     for (int i = 0; i < OPAL_COPIERS; i++) {
         uint64_t mark = atomic_load(&slot->copiers[i]);

@@ -1,8 +1,10 @@
-/* A region's slot: what peers on its machine need in order to use it while its owner does not run.
+/* A region's slot: the shared metadata that lets peers on the same machine use the region without
+ * help from its owner.
  *
- * It lies in an unnamed segment, which a peer opens through the owner's descriptor in /proc. A
- * created region has its slot behind its own bytes. Registered regions share tables of slots, so
- * that each takes no descriptor. The owner trusts nothing that it reads here. */
+ * A slot is in an unnamed segment, which a peer opens through the owner's file descriptor in /proc.
+ * A region from opal_region_create() has its slot after its data. Registered regions share tables
+ * of slots, so that they do not need a descriptor each. The owner trusts nothing that it reads
+ * here. */
 #ifndef OPAL_MCA_TRANSPORT_RMA_SLOT_H
 #define OPAL_MCA_TRANSPORT_RMA_SLOT_H
 
@@ -14,21 +16,23 @@ enum { OPAL_SLOT_APART = 128 /* processors fetch cache lines in pairs */, OPAL_C
 typedef struct opal__slot {
     /* The region's id, stored last; 0 once it is stale. */
     alignas(OPAL_SLOT_APART) _Atomic uint64_t region;
-    unsigned char secrets[OPAL_KEY_ALL][OPAL_SECRET_SIZE]; /* by rights, less 1 */
+    unsigned char secrets[OPAL_KEY_ALL][OPAL_SECRET_SIZE]; /* indexed by rights - 1 */
     uint64_t size;
-    /* For a registered region, where the owner has its bytes and its secrets; else 0. */
+    /* For a registered region, the addresses of its data and its secrets in the owner's process;
+     * otherwise 0. */
     uint64_t address, secrets_at;
-    int64_t process; /* the owner's, as it sees that */
+    int64_t process; /* the owner's pid, in its own PID namespace */
 
     alignas(OPAL_SLOT_APART) _Atomic uint64_t signals;
     /* How often the owner has gone to sleep. A signaller that sees this change wakes it. */
     _Atomic uint64_t sleeps;
 
-    /* The process, above the id, of each worker that is copying to or from a registered region. */
+    /* A mark for each worker that is copying to or from a registered region: its pid in the upper
+     * half and its id in the lower. */
     alignas(OPAL_SLOT_APART) _Atomic uint64_t copiers[OPAL_COPIERS];
 } opal__slot;
 
-/* Zeroed memory, aligned to a page. It is a segment if some transport links processes that could
+/* Zeroed, page-aligned memory. It is a shared segment if some transport links processes that could
  * map it, and otherwise private. */
 typedef struct opal__memory {
     unsigned char *start;
@@ -46,7 +50,7 @@ typedef struct opal__slot_place {
     const opal__memory *memory;
 } opal__slot_place;
 
-/* The slots of a worker's registered regions. A zeroed one is empty. */
+/* The slots of a worker's registered regions. A zeroed struct is a valid empty set. */
 typedef struct opal__slots {
     struct opal__slot_table *tables;
     opal__slot_place *free;
@@ -57,12 +61,14 @@ opal_status opal__slots_take(opal_worker *worker, opal__slots *slots, opal__slot
 void opal__slots_give(opal__slots *slots, opal__slot_place place);
 void opal__slots_free(opal__slots *slots);
 
-/* Maps the slot of another process's key. NULL if that cannot be done, or the key is not good. */
+/* Maps the slot named by another process's key. Returns NULL if that fails or the key is
+ * invalid. */
 opal__slot *opal__slot_attach(opal_worker *worker, long process, const opal__key *key,
                               opal_segment **segment);
 
-/* Marks a worker as copying, or returns NULL if too many are. The copier then checks `region`, and
- * the owner clears that before it checks the marks, so one of the two sees the other. */
+/* Marks a worker as copying, or returns NULL if all marks are taken. The copier checks `region`
+ * after setting its mark, and the owner clears `region` before checking the marks, so at least one
+ * sees the other's write. */
 _Atomic uint64_t *opal__slot_mark(opal__slot *slot, const opal_worker *copier);
 
 /* The mark of a worker that is copying and whose process has not ended, or 0. */

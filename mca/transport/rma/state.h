@@ -1,8 +1,9 @@
-/* What one-sided calls keep, once they are used, and what rma/'s files share.
+/* The state of one-sided calls, allocated on first use, and the functions that rma/'s files share.
+ * A remote is a peer's handle on a region. A region is stale once its destruction has begun.
  *
- *     the owner     region.c  regions       target.c  serving asks     signal.c  waiting for one
+ *     the owner     region.c  regions       target.c  serving asks     signal.c  signal waits
  *     its peers     remote.c  opening keys  origin.c  asks under way   access.c  put, get, atomic
- *     both          lease.c   a transport's own puts and gets          slot.h    one machine */
+ *     both          lease.c   a transport's own puts and gets          slot.h    shared slots */
 #ifndef OPAL_MCA_TRANSPORT_RMA_STATE_H
 #define OPAL_MCA_TRANSPORT_RMA_STATE_H
 
@@ -14,26 +15,26 @@
 
 typedef struct opal__rma {
     opal__map by_id;    /* regions that are not stale */
-    opal__list regions; /* all */
-    opal__list watched; /* those that have been waited for */
-    opal__list waits;   /* signal.c's */
+    opal__list regions; /* all regions */
+    opal__list watched; /* regions whose signals have been waited for */
+    opal__list waits;   /* signal.c's current waits */
     opal__list remotes;
     opal__slots slots;
-    uint64_t last_id; /* of a region or an access */
+    uint64_t last_id; /* the last id given to a region or an access */
     size_t unflushed; /* accesses with OPAL_RMA_UNTIL_FLUSH that are pending */
-    size_t unreplied; /* asks */
+    size_t unreplied; /* peers' asks that we have not replied to */
 } opal__rma;
 
 typedef struct opal__rma_peer {
     opal__peer *peer;
-    opal__list accesses; /* ours, that are pending */
-    opal__map awaiting;  /* those among them that have had no reply */
-    opal__list asks;     /* its own, whose reply is due */
-    opal__list moving;   /* and those whose data a rendezvous is moving */
+    opal__list accesses; /* our pending accesses to its regions */
+    opal__map awaiting;  /* the `accesses` that await a reply */
+    opal__list asks;     /* its asks whose reply is due */
+    opal__list moving;   /* its asks whose data a rendezvous is moving */
     opal__work reply;
 
-    opal__map granted, held;        /* leases, by who owns the region */
-    opal__list revoking, releasing; /* those of each whose notice is due */
+    opal__map granted, held;        /* leases on our regions, and our leases on its regions */
+    opal__list revoking, releasing; /* granted and held leases whose notice is due */
     opal__work notify;
 } opal__rma_peer;
 
@@ -44,22 +45,22 @@ struct opal_region {
     unsigned char secrets[OPAL_KEY_ALL][OPAL_SECRET_SIZE];
     opal__map_node by_id;
     opal__list in_regions, in_watched;
-    opal__memory memory; /* a created region's */
+    opal__memory memory; /* only for a region from opal_region_create() */
     opal__slot_place place;
     bool stale;
-    size_t holders;   /* the host, its waits, and the worker's own remotes */
-    size_t moving;    /* asks */
-    uint64_t noticed; /* its signals, when the worker last tried to sleep */
+    size_t holders;   /* references by the host, its waits, and this worker's remotes */
+    size_t moving;    /* asks whose data a rendezvous is moving */
+    uint64_t noticed; /* the signal count when the worker last tried to sleep */
     opal__list leases;
     struct opal__exposed *exposed;
 };
 
 /* A lease, as its holder sees it. */
 typedef struct opal__held {
-    opal__map_node by_id; /* its key is 0 unless there is one */
+    opal__map_node by_id; /* its key is 0 if no lease is held */
     opal__list in_releasing;
     void *mapping;
-    size_t moving; /* accesses that use that */
+    size_t moving; /* accesses that are using `mapping` */
     bool ending;
 } opal__held;
 
@@ -69,21 +70,21 @@ struct opal_remote {
     opal__peer *peer;
     opal__slot *slot; /* NULL unless the owner is on this machine */
     unsigned calls;
-    uint64_t sleeps; /* the slot's, at our last signal */
+    uint64_t sleeps; /* the slot's `sleeps` at our last signal */
     opal__grant grant;
-    uint64_t address; /* the region's at its owner; without a `slot`, only its low bits */
-    opal_region *own; /* if the worker itself is the owner */
+    uint64_t address; /* the region's address at its owner; without a `slot`, only the low bits */
+    opal_region *own; /* the region, if this worker owns it */
     opal_segment *segment;
-    long process;       /* the owner's, while the kernel copies to and from it; else 0 */
-    uint64_t secret_at; /* where that keeps the grant's secret */
+    long process;       /* the owner's pid, if the kernel can copy to and from it; else 0 */
+    uint64_t secret_at; /* the address of the grant's secret in that process */
     opal__held lease;
     opal_piece exposure; /* the transport's key, until it has been mapped */
     bool stale, closed;
-    size_t users;        /* calls during which a callback may close it */
-    bool failure_told;   /* by a flush of the worker */
+    size_t users;        /* active calls, during which a callback may close the remote */
+    bool failure_told;   /* a flush of the worker has reported `failure` */
     opal__list pending;  /* accesses, oldest first */
-    size_t unflushed;    /* those among them with OPAL_RMA_UNTIL_FLUSH */
-    opal_status failure; /* of an unflushed one */
+    size_t unflushed;    /* pending accesses with OPAL_RMA_UNTIL_FLUSH */
+    opal_status failure; /* the first failure of such an access */
     opal__list in_remotes;
 };
 
@@ -97,7 +98,8 @@ OPAL_INLINE opal__rma_peer *opal__rma_peer_of(const opal__peer *peer) {
 
 /* ---- rma.c ---- */
 
-/* These make the state, and a peer's its worker's too. NULL if there is no memory. */
+/* These allocate the state if necessary. Creating a peer's state also creates the worker's. They
+ * return NULL if there is no memory. */
 opal__rma *opal__rma_get(opal_worker *worker);
 opal__rma_peer *opal__rma_peer_get(opal__peer *peer);
 
@@ -106,7 +108,7 @@ opal_status opal__rma_explain(const opal_worker *worker, int id, opal_status fai
 
 /* ---- region.c ---- */
 
-/* The region that a grant is good for, or NULL. */
+/* Returns the region that a grant is valid for, or NULL. */
 opal_region *opal__region_granted(const opal_worker *worker, const opal__grant *grant);
 
 void opal__region_let_go(opal_region *region);
@@ -115,7 +117,7 @@ void opal__regions_free(opal__rma *rma);
 
 /* ---- signal.c ---- */
 
-/* Counts a signal in a region of the worker's own. */
+/* Counts a signal in one of this worker's own regions. */
 void opal__region_signal(opal_region *region);
 
 bool opal__signals_arm(opal_worker *worker);
@@ -134,7 +136,8 @@ int opal__asks_mover(const opal_region *region);
 
 /* ---- remote.c ---- */
 
-/* Whether the kernel copies from the owner's process, and that still holds the grant's secret. */
+/* Whether the kernel can read the owner's process, and that process still holds the grant's
+ * secret. */
 bool opal__remote_reaches_owner(const opal_remote *remote);
 
 /* opal__wait_for() in a call that counts among the remote's `users`. */
@@ -150,15 +153,15 @@ opal_status opal__remotes_report_losses(opal_worker *worker, bool forget);
 
 /* ---- origin.c ---- */
 
-/* Starts an access through the transport or the owner, for a request that has been begun or for
- * the next flush. It fails only for lack of memory. */
+/* Starts an access through the transport or the owner. `request` has been begun, or is NULL if the
+ * next flush reports the result. It fails only for lack of memory. */
 opal_status opal__origin_start(opal_remote *remote, const opal__access *access,
                                opal__request *request);
 
 /* The id of the remote's oldest pending access, or UINT64_MAX. */
 uint64_t opal__origin_oldest(const opal_remote *remote);
 
-/* Has a pending request end now, and its access go on without it. */
+/* Completes a pending request as cancelled. Its access continues without it. */
 void opal__origin_abandon(opal__request *request);
 
 /* Adds the accesses to a peer's regions to a snapshot. */
@@ -170,16 +173,17 @@ void opal__origin_fail(opal__rma_peer *own, opal_status failure);
 
 /* ---- lease.c ---- */
 
-/* The owner's side. The first gives the key for a peer's transport, or NULL if that has none. */
+/* The owner's side. opal__lease_expose() returns the key that a peer's transport needs, or NULL if
+ * there is none. */
 const opal_exposure *opal__lease_expose(opal_region *region, const opal__peer *peer,
                                         unsigned rights);
 bool opal__lease_grant(opal_region *region, opal__peer *peer, uint64_t id);
 opal_status opal__lease_released(opal__rma_peer *own, uint64_t id);
 void opal__leases_revoke(opal_region *region);
-int opal__lease_holder(const opal_region *region); /* or -1 */
+int opal__lease_holder(const opal_region *region); /* a holder's id, or -1 */
 void opal__lease_conceal(opal_region *region);
 
-/* The holder's. The last gives a lease back once no access uses it. */
+/* The holder's side. opal__lease_end() releases a lease once no access uses it. */
 void opal__lease_hold(opal_remote *remote, uint64_t id);
 void opal__lease_map(opal_remote *remote);
 void opal__lease_revoked(opal__rma_peer *own, uint64_t id);

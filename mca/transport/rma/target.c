@@ -18,9 +18,9 @@ typedef struct ask {
     opal_status status;
     uint64_t before;         /* an atomic's result */
     uint64_t refused;        /* the id of an offer that is yet to be declined, or 0 */
-    opal_region *region;     /* while it is `moving` */
-    unsigned char prefix[8]; /* of a get's reply */
-    opal__request request;   /* that moves it */
+    opal_region *region;     /* set while the ask is in `moving` */
+    unsigned char prefix[8]; /* the prefix of a get's reply */
+    opal__request request;   /* the rendezvous that moves the data */
 } ask;
 
 static ask *ask_at(opal__list *node) {
@@ -46,7 +46,8 @@ static void reply_soon(ask *self) {
     opal__peer_defer(peer, &opal__rma_peer_of(peer)->reply);
 }
 
-/* The region if the access is allowed; else NULL, and the ask gets the reason. */
+/* Returns the region if the access is allowed. Otherwise stores the reason in the ask's `status`
+ * and returns NULL. */
 static opal_region *admit(ask *self) {
     const opal__access *access = &self->access;
     opal_region *region = opal__region_granted(self->window->peer->worker, &self->grant);
@@ -106,9 +107,8 @@ int opal__asks_mover(const opal_region *region) {
 
 /* ---- An ask arrives ---- */
 
-/* `length` is that of the data that it has, of which `eager` bytes have come. After a failure it
- * ends the link and returns NULL.
- */
+/* Parses and allocates an incoming ask. `length` is the length of its data, of which `eager` bytes
+ * came with it. On failure, ends the link and returns NULL. */
 static ask *take(opal__peer *peer, uint64_t header, const void *prefix, size_t length,
                  size_t eager) {
     ask *self = opal__rma_peer_get(peer) ? malloc(sizeof *self) : NULL;
@@ -172,13 +172,13 @@ bool opal__rma_offer_arrived(opal__peer *peer, uint64_t header, const void *data
         self->refused = offer.id;
         reply_soon(self);
     }
-    return false; /* its data may be right behind it, and needs the fetch to have begun */
+    return false; /* stop delivering: the data may follow at once, and the fetch must start first */
 }
 
 /* ---- Replies ---- */
 
-/* Sends the first `start` bytes of `head`, whose first 8 get the id, and then `rest`. It answers as
- * the transport does. */
+/* Writes the ask's id into the first 8 bytes of `head`, and sends `start` bytes of `head` followed
+ * by `rest`. Returns the transport's result. */
 static opal_status send_reply(const ask *self, unsigned char *head, size_t start, opal_piece rest,
                               unsigned flags) {
     opal__put64(head, self->id);
@@ -239,7 +239,7 @@ static opal_status reply_to_get(ask *self, const opal_region *region, unsigned f
     return reply_plainly(self, flags);
 }
 
-/* False if there is no room. */
+/* Replies to one ask. Returns false if the transport has no room. */
 static bool reply(opal__peer *peer, ask *self, unsigned flags) {
     if (self->refused && !opal__offer_answer(peer, self->refused, OPAL_DECLINED))
         return false;

@@ -66,7 +66,8 @@ static opal_status copy_in(opal__peer *peer, opal_envelope to, const void *data,
     return OPAL_OK;
 }
 
-/* The result of a send for which the transport has answered, with no copy in the buffer. */
+/* Returns the result of a buffered send that went straight to the transport, with no copy in the
+ * buffer. */
 OPAL_INLINE opal_status sent(opal__peer *peer, opal_status answer, const void *data,
                              size_t length) {
     if (OPAL_UNLIKELY(answer == OPAL_ERR_ARGUMENT))
@@ -130,7 +131,7 @@ opal_status opal_worker_attach_buffer(opal_worker *worker, void *buffer, size_t 
 
 /* ---- Flushing ---- */
 
-/* Lists the lost or waiting messages of the peers that are not freed yet. */
+/* Lists the numbers of lost or of waiting messages, for each peer that has not been freed yet. */
 static void list_counts(const opal_worker *worker, bool lost, char *text, size_t size) {
     OPAL_LIST_EACH (node, &worker->peers.all) {
         int id = opal__peer_at(node)->link.peer;

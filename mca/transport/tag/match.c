@@ -24,7 +24,7 @@ OPAL_INLINE opal_envelope in_shape(opal_envelope key, unsigned shape) {
     return key;
 }
 
-enum { BY_PEER = 1 /* a queue of patterns has this index */ };
+enum { BY_PEER = 1 /* in a queue of patterns, the index by peer */ };
 
 /* The key under which an index has an entry. */
 OPAL_INLINE opal_envelope key_in(const opal__match_queue *queue, unsigned index,
@@ -33,7 +33,7 @@ OPAL_INLINE opal_envelope key_in(const opal__match_queue *queue, unsigned index,
                                                   : in_shape(entry->key, index);
 }
 
-/* Neighbouring tags get neighbouring buckets, which spares cache misses; all else is scattered. */
+/* Consecutive tags get adjacent buckets, which saves cache misses. Everything else is scattered. */
 OPAL_INLINE size_t hash(opal_envelope key) {
     uint64_t mixed =
         ((uint64_t)(unsigned)key.peer << 32 | (unsigned)key.tag >> 5) * 0x9e3779b97f4a7c15 +
@@ -79,7 +79,7 @@ static void grow(opal__match_queue *queue, unsigned index) {
     table->mask = count - 1;
 }
 
-/* Indexes the entries that are not yet, which are always the newest. */
+/* Indexes the entries that are not in this index yet. They are always the newest. */
 OPAL_NOINLINE static void catch_up(opal__match_queue *queue, unsigned index) {
     opal__match_index *table = &queue->indexes[index];
     opal__list *at = queue->order.prev;
@@ -182,7 +182,7 @@ opal__match_entry *opal__match_take(opal__match_queue *messages, opal_envelope p
         !(opal__match_at(messages->order.prev)->indexed & 1)) {
         if (!(entry = opal__match_message(messages, pattern)))
             return NULL;
-    } else { /* an exact pattern and a whole index: one search both finds and unlinks */
+    } else { /* exact pattern, current index: one search finds and unlinks */
         opal__match_node **link = find(messages, 0, pattern);
         if (!*link)
             return NULL;

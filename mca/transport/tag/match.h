@@ -1,9 +1,9 @@
-/* Queues that find their oldest fitting entry in constant time, with wildcards too.
+/* Matching queues, which find their oldest matching entry in constant time, even with wildcards.
  *
  * A queue holds either patterns (posted receives) or messages. Its entries are in one list, oldest
- * first, and most searches end at the first. Only a search that does not builds an index, and only
- * over the entries that came since the last: so an entry is indexed at most once in each, and
- * traffic that is taken in order is never hashed at all. */
+ * first, and most searches stop at the first entry. Only a search that does not stop there updates
+ * a hash index, and only with the entries added since the last update. So an entry is added to each
+ * index at most once, and traffic that is received in order is never hashed. */
 #ifndef OPAL_MCA_TRANSPORT_TAG_MATCH_H
 #define OPAL_MCA_TRANSPORT_TAG_MATCH_H
 
@@ -26,13 +26,12 @@ typedef struct opal__match_entry {
     opal__list order;
     opal_envelope key;
     uint64_t indexed : 8; /* bit i: it is in index i */
-    uint64_t age : 56;    /* a pattern's place in the order, once it is indexed */
+    uint64_t age : 56;    /* a pattern's sequence number, set when it is indexed */
 } opal__match_entry;
 
-/* A pattern is indexed under its own key, and once a peer has gone under its peer too. A message is
- * indexed once for each shape that has been searched for, under its key with those wildcards put
- * in.
- */
+/* A pattern is indexed under its own key, and also under its peer alone once that has been searched
+ * for. A message is indexed once for each shape that has been searched for, under its key with
+ * those wildcards put in. */
 typedef struct opal__pattern {
     opal__match_entry entry;
     opal__match_node nodes[2];
@@ -44,7 +43,8 @@ typedef struct opal__matchable {
 } opal__matchable;
 
 typedef struct opal__match_index {
-    opal__match_node **buckets; /* at first `only`, so that matching never fails to allocate */
+    /* Initially points to `only`, so that matching needs no allocation. */
+    opal__match_node **buckets;
     opal__match_node *only;
     size_t mask, keys;
 } opal__match_index;
@@ -63,15 +63,16 @@ void opal__match_free(opal__match_queue *queue);
 /* The oldest pattern that names this peer, which may be OPAL_ANY_PEER; or NULL. */
 opal__match_entry *opal__match_naming(opal__match_queue *patterns, int peer);
 
-/* Visits all such patterns. */
+/* Visits every pattern that names this peer. */
 void opal__match_visit_naming(opal__match_queue *patterns, int peer,
                               void (*visit)(const opal__match_entry *, void *), void *arg);
 
-/* The oldest pattern that a message fits, and the oldest message that fits a pattern; or NULL. */
+/* These return the oldest pattern that matches a message, and the oldest message that matches a
+ * pattern, or NULL. */
 opal__match_entry *opal__match_pattern(opal__match_queue *patterns, opal_envelope message);
 opal__match_entry *opal__match_message(opal__match_queue *messages, opal_envelope pattern);
 
-/* opal__match_message(), and removes what it finds. */
+/* Like opal__match_message(), but also removes the message. */
 opal__match_entry *opal__match_take(opal__match_queue *messages, opal_envelope pattern);
 
 void opal__match_unindex(opal__match_queue *queue, opal__match_entry *entry);

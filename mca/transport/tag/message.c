@@ -54,7 +54,8 @@ void opal__message_keep(opal__peer *peer, uint64_t header, size_t length, uint64
         opal__probes_wake(tag, envelope);
 }
 
-/* If the offer has been matched, the end of its fetch brings the answer. */
+/* If the offer has already been matched, the cancel is ignored, and the answer is sent when the
+ * fetch ends. */
 opal_status opal__cancel_arrived(opal__peer *peer, uint64_t header, uint64_t number) {
     (void)header;
     opal__tag_peer *own = opal__tag_peer_of(peer);

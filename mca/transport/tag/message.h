@@ -1,4 +1,4 @@
-/* Messages that have come before their receives. */
+/* Unexpected messages: those that have arrived before their receives. */
 #ifndef OPAL_MCA_TRANSPORT_TAG_MESSAGE_H
 #define OPAL_MCA_TRANSPORT_TAG_MESSAGE_H
 
@@ -9,12 +9,12 @@
 
 enum { OPAL_SMALL_MESSAGE = 32 };
 
-/* A longer eager one is allocated with room for all its bytes. */
+/* An eager message longer than OPAL_SMALL_MESSAGE is allocated with room for all its bytes. */
 struct opal_message {
     opal__matchable place;
     opal__window *window;
     size_t length;
-    uint64_t offer; /* its id; 0 for an eager message */
+    uint64_t offer; /* the offer's id; 0 for an eager message */
     union {
         unsigned char bytes[OPAL_SMALL_MESSAGE];
         struct {
@@ -28,7 +28,7 @@ OPAL_INLINE opal_message *opal__message_at(opal__list *node) {
     return OPAL_CONTAINER(node, opal_message, place.entry.order);
 }
 
-/* Its `bytes`, for however many it has. */
+/* Returns `bytes` without its declared bound, since a long message extends past it. */
 OPAL_INLINE void *opal__message_bytes(opal_message *message) {
     return (char *)message + offsetof(opal_message, bytes);
 }
@@ -37,11 +37,11 @@ OPAL_INLINE size_t opal__message_eager_bytes(const opal_message *message) {
     return message->offer ? 0 : message->length;
 }
 
-/* Keeps a message that no receive awaits; `bytes` is its data or its key. */
+/* Stores an unexpected message. `bytes` is its data, or the transfer key of an offer. */
 void opal__message_keep(opal__peer *peer, uint64_t header, size_t length, uint64_t offer,
                         const void *bytes);
 
-/* The message has left the unexpected ones, so it can no longer be cancelled. */
+/* Call this when a message leaves the unexpected queue. Its sender can then no longer cancel it. */
 OPAL_INLINE void opal__message_matched(opal_message *message) {
     if (OPAL_UNLIKELY(message->offer))
         opal__map_remove(&opal__tag_peer_of(message->window->peer)->their_offers, &message->by_id);

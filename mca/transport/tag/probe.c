@@ -8,7 +8,7 @@ typedef struct probe {
     opal_worker *worker;
     opal_envelope from;
     opal__match_entry *found;
-    opal_status failure; /* no message can come */
+    opal_status failure; /* set when no message can arrive */
 } probe;
 
 static probe *probe_at(opal__list *node) {

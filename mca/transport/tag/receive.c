@@ -57,7 +57,7 @@ OPAL_INLINE opal__request *begin(opal_worker *worker, void *buffer, size_t capac
     return request;
 }
 
-/* Gives a kept message, which is in no list any more, to a receive. */
+/* Delivers a stored message, which has been removed from its list, to a receive. */
 OPAL_INLINE void take(opal_message *message, opal__request *request) {
     request->received = (opal_received){message->place.entry.key, message->length};
     if (OPAL_UNLIKELY(message->offer))
@@ -101,7 +101,7 @@ opal_status opal__tag_receive(opal__request *request, opal_envelope from) {
     return OPAL_OK;
 }
 
-/* Starts any receive of the host's, in a request that has been begun. */
+/* The general path for the host's receives. The request must have been begun. */
 static opal_status start(opal_envelope from, opal__request *request) {
     opal_status status = opal__check_pattern(from, request->data, request->length);
     if (status)
@@ -115,8 +115,8 @@ static opal_status start(opal_envelope from, opal__request *request) {
     return OPAL_OK;
 }
 
-/* Whether this thread owns the worker, the arguments are good, and a receive that finds no message
- * has only to be posted. */
+/* Whether the fast path applies: this thread owns the worker, the arguments are valid, and a
+ * receive that finds no message only needs to be posted. */
 OPAL_INLINE bool is_plain(const opal_worker *worker, opal_envelope from, const void *buffer,
                           size_t capacity) {
     if (OPAL_UNLIKELY(from.tag < OPAL_ANY_TAG || (unsigned)from.channel > OPAL_CHANNEL_MAX ||
@@ -136,8 +136,9 @@ OPAL_NOINLINE static opal_status irecv_slowly(opal_worker *worker, opal_envelope
     return opal__leave(worker, start(from, begin(worker, buffer, capacity, public)));
 }
 
-/* A plain receive whose message may be among the unexpected ones. Skipping the checks of start()
- * takes a tenth off such a match. It is not inline, so that opal_irecv() need save no registers. */
+/* The fast path for a receive whose message may be in the unexpected queue. Skipping the checks of
+ * start() cuts the time of such a match by a tenth. It is not inline, so that opal_irecv() need not
+ * save any registers. */
 OPAL_NOINLINE static opal_status irecv_late(opal_worker *worker, opal_envelope from, void *buffer,
                                             size_t capacity, opal_request *public) {
     opal__request *request = begin(worker, buffer, capacity, public);

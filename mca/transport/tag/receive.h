@@ -4,7 +4,7 @@
 
 #include "mca/transport/tag/message.h"
 
-/* opal__receive_fill() for a receive that is too short, or in pieces. */
+/* opal__receive_fill() for a receive that is too short or gathered. */
 void opal__receive_fill_slowly(opal__request *request, const void *data, size_t length);
 
 /* Completes a receive, whose `received` is set, with an eager message's data. */
@@ -17,8 +17,8 @@ OPAL_INLINE void opal__receive_fill(opal__request *request, const void *data, si
     opal__request_complete(request, OPAL_OK);
 }
 
-/* Gives a message to a receive that it fits, or keeps it if `entry` is NULL. `bytes` is its data or
- * its key. */
+/* Delivers a message to the matching receive `entry`, or stores it if `entry` is NULL. `bytes` is
+ * its data, or the transfer key of an offer. Returns whether the transport should deliver more. */
 OPAL_INLINE bool opal__arrive(opal__peer *peer, opal__match_entry *entry, uint64_t header,
                               size_t length, uint64_t offer, const void *bytes) {
     opal__match_queue *posted = &opal__tag_of(peer->worker)->posted;
@@ -33,7 +33,7 @@ OPAL_INLINE bool opal__arrive(opal__peer *peer, opal__match_entry *entry, uint64
     opal__request *request = opal__request_at(&entry->order);
     request->received = (opal_received){opal__header_envelope(peer->link.peer, header), length};
     opal__window_consume(opal__window_of(peer, header), offer ? 0 : length);
-    if (offer) { /* its data may be right behind it, and needs the fetch to have begun */
+    if (offer) { /* stop delivering: the data may follow at once, and the fetch must start first */
         opal__offer_accept(peer, request, offer, bytes);
         return false;
     }
@@ -41,9 +41,9 @@ OPAL_INLINE bool opal__arrive(opal__peer *peer, opal__match_entry *entry, uint64
     return !opal__list_empty(&posted->order);
 }
 
-/* The oldest receive, if the message is tiny and eager and fits it; else NULL.
- * For that case the compiler reduces opal__arrive() to a few stores, with no search and no call. It
- * takes a quarter off a stream. */
+/* Returns the oldest posted receive if the message is tiny, eager and matches it; otherwise NULL.
+ * For that case the compiler reduces opal__arrive() to a few stores, with no search and no call.
+ * This cuts the time of a stream by a quarter. */
 OPAL_INLINE opal__match_entry *opal__receive_in_line(const opal__peer *peer, uint64_t header,
                                                      size_t length) {
     opal__list *posted = &opal__tag_of(peer->worker)->posted.order;

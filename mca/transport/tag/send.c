@@ -14,7 +14,8 @@ opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void
     return opal__queue_prepare(worker, to.peer, peer);
 }
 
-/* Hands an eager message to the transport if nothing is in its way, and answers as that does. */
+/* Sends an eager message directly if possible. Returns the transport's result, or OPAL_AGAIN if the
+ * message must be queued. */
 static opal_status try_eager(opal__peer *peer, const opal__request *request, unsigned flags) {
     opal_envelope to = request->received.envelope;
     if (request->is.mode == OPAL__NEVER_EAGER || request->length >= peer->wire.direct)
@@ -36,13 +37,13 @@ opal_status opal__tag_send(opal__request *request, opal_envelope to) {
     return OPAL_OK;
 }
 
-/* Whether a non-blocking send needs no opal__queue_prepare(). In a burst, behind a message that the
- * transport still holds, the clock is not read. */
+/* Whether a non-blocking send can skip opal__queue_prepare(). During a burst, while the transport
+ * still holds an earlier message, the clock is not read. */
 OPAL_INLINE bool is_ready(const opal__peer *peer) {
     return peer->wire.holding || (peer->state == OPAL__LINKED && opal__is_up_to_date(peer->worker));
 }
 
-/* Starts any send of the host's, in a request that has been begun. */
+/* The general path for the host's sends. The request must have been begun. */
 static opal_status start(opal__request *request, unsigned flags) {
     opal_worker *worker = request->worker;
     opal_envelope to = request->received.envelope;
@@ -112,7 +113,8 @@ opal_status opal_issend(opal_worker *worker, opal_envelope to, const void *data,
     return isend(worker, to, data, length, request, true);
 }
 
-/* With one thread, a send to itself that is still pending once all is quiet would never end. */
+/* In a worker that is not thread-safe, a send to itself that is still pending when there is nothing
+ * left to do would never complete, so it fails. */
 static opal_status wait_for_self(opal_worker *worker, opal__request *request) {
     for (uint64_t seen = ~worker->progress.activity; seen != worker->progress.activity;) {
         seen = worker->progress.activity;
@@ -129,7 +131,7 @@ static opal_status wait_for_self(opal_worker *worker, opal__request *request) {
     return opal__request_failed(request, OPAL_ERR_STATE);
 }
 
-/* `answer` is that of the fast path, or OPAL_AGAIN if the transport has not had the message. */
+/* `answer` is the fast path's result, or OPAL_AGAIN if the transport has not taken the message. */
 OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelope to,
                                                const void *data, size_t length, bool synchronous,
                                                opal_status answer) {
@@ -144,7 +146,7 @@ OPAL_NOINLINE static opal_status send_and_wait(opal_worker *worker, opal_envelop
     opal__request *request = opal__send_begin(worker, to, data, length, &storage);
     if (synchronous)
         request->is.mode = OPAL__NEVER_EAGER;
-    else if (to.peer == worker->options.id) /* its receive may be the next call */
+    else if (to.peer == worker->options.id) /* the host's next call may post the receive */
         request->is.mode = OPAL__EAGER_IF_IT_FITS;
     if (answer == OPAL_AGAIN)
         status = start(request, 0);

@@ -6,11 +6,12 @@
 #include "mca/transport/wait/progress.h"
 #include "mca/transport/wire/queue.h"
 
-/* Checks a send's arguments and gives its peer: NULL for the null peer. */
+/* Validates a send's arguments and finds its peer. `*peer` is NULL for OPAL_NULL_PEER. */
 opal_status opal__send_prepare(opal_worker *worker, opal_envelope to, const void *data,
                                size_t length, opal__peer **peer);
 
-/* The peer if the arguments are good; else NULL, for the slow path. */
+/* Returns the peer if it exists and the arguments are valid. NULL sends the caller to the slow
+ * path. */
 OPAL_INLINE opal__peer *opal__send_peer(const opal_worker *worker, opal_envelope to,
                                         const void *data, size_t length) {
     if (OPAL_UNLIKELY(to.tag < 0 || (unsigned)to.channel > OPAL_CHANNEL_MAX || (!data && length)))
@@ -18,7 +19,8 @@ OPAL_INLINE opal__peer *opal__send_peer(const opal_worker *worker, opal_envelope
     return opal__peer_find(worker, to.peer);
 }
 
-/* The same before the worker is entered: NULL too unless this thread owns it. */
+/* opal__send_peer() for a caller that has not entered the worker. It also returns NULL unless this
+ * thread owns the worker. */
 OPAL_INLINE opal__peer *opal__send_fast_peer(const opal_worker *worker, opal_envelope to,
                                              const void *data, size_t length) {
     return opal__is_owner(worker) ? opal__send_peer(worker, to, data, length) : NULL;
@@ -40,8 +42,7 @@ OPAL_INLINE opal_status opal__send_at_once(const opal_worker *worker, opal__peer
 OPAL_INLINE opal__request *opal__send_begin(opal_worker *worker, opal_envelope to, const void *data,
                                             size_t length, opal_request *public) {
     opal__request *request = opal__request_begin(worker, public, OPAL__TAG_PROTOCOL, data, length);
-    memcpy(&request->received.envelope, &to,
-           sizeof to); /* two stores, and not one for each field */
+    memcpy(&request->received.envelope, &to, sizeof to); /* two stores instead of one per field */
     request->received.length = length;
     return request;
 }

@@ -9,7 +9,7 @@ enum { GRAIN = 16 };
 typedef struct block {
     alignas(GRAIN) opal__list in_free; /* in no list while the block is taken */
     struct block *before;
-    size_t size; /* with this header */
+    size_t size; /* including this header */
 } block;
 
 _Static_assert(sizeof(block) + (size_t)3 * GRAIN <= OPAL_SPACE_OVERHEAD, "the promise in space.h");
@@ -33,7 +33,7 @@ static size_t class_of(size_t size) {
     return (size_t)(63 - __builtin_clzll(size));
 }
 
-/* At the front, since it is in the cache. */
+/* Adds the block at the front of its list, since it is likely to be in the cache. */
 static void list_free(opal__space *space, block *freed) {
     opal__list_append(space->free[class_of(freed->size)].next, &freed->in_free);
     if (freed->size >= space->refused)
@@ -54,8 +54,8 @@ void opal__space_init(opal__space *space, void *memory, size_t size) {
     space->largest = whole->size - sizeof(block);
 }
 
-/* Any block of a higher class will do. Those of its own class are searched only as a last resort,
- * and not again for a size that was refused. */
+/* Any block of a higher size class is large enough. The request's own class is searched only as a
+ * last resort, and not again for a size that has already failed. */
 static block *find(opal__space *space, size_t size) {
     opal__list *own = &space->free[class_of(size)];
     for (opal__list *list = own; list < space->free + OPAL_SPACE_CLASSES; list++)
@@ -64,7 +64,7 @@ static block *find(opal__space *space, size_t size) {
     OPAL_LIST_EACH (node, own) {
         if (OPAL_CONTAINER(node, block, in_free)->size < size)
             continue;
-        opal__list_remove(own); /* the next search starts behind those that were too small */
+        opal__list_remove(own); /* the next search starts after the blocks that were too small */
         opal__list_append(node, own);
         return OPAL_CONTAINER(node, block, in_free);
     }

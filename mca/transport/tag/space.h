@@ -5,15 +5,15 @@
 
 #include "opal/util/list.h"
 
-/* A block takes at most this much beyond what was asked for; the loss at the buffer's unaligned
- * ends is counted in too. */
+/* The most that a block uses beyond the requested size, including the loss at the buffer's
+ * unaligned ends. */
 enum { OPAL_SPACE_OVERHEAD = 96, OPAL_SPACE_CLASSES = 8 * sizeof(size_t) };
 
 typedef struct opal__space {
     opal__list free[OPAL_SPACE_CLASSES];
     size_t refused; /* no free block has this size or more */
     char *end;
-    size_t largest; /* the most that can ever be taken at once */
+    size_t largest; /* the largest allocation that can ever succeed */
 } opal__space;
 
 void opal__space_init(opal__space *space, void *memory, size_t size);

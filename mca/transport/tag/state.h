@@ -26,14 +26,14 @@ OPAL_INLINE opal__match_entry *opal__entry_of(opal__request *posted) {
 
 typedef struct opal__tag {
     opal__match_queue posted, unexpected;
-    opal__list probes;  /* that are waiting */
-    opal__list claimed; /* messages */
-    opal__list spare;   /* small messages that are free */
+    opal__list probes;  /* probes that are waiting */
+    opal__list claimed; /* messages that a probe has claimed */
+    opal__list spare;   /* the free list of small messages */
     struct opal__slab *slabs;
 
     /* Buffered sends. */
     size_t buffered, lost; /* messages in the buffer, and those lost since the last flush */
-    int last_lost;         /* the receiver of the last that was lost, and why it was */
+    int last_lost;         /* the receiver of the last lost message; `loss` is the cause */
     opal_status loss;
     bool has_space;
     void *own_buffer;
@@ -41,15 +41,15 @@ typedef struct opal__tag {
 } opal__tag;
 
 typedef struct opal__tag_peer {
-    opal__map their_offers; /* those that are unexpected, and so can be cancelled */
-    opal__list dropped;     /* cancelled ones whose sender is yet to be told */
+    opal__map their_offers; /* its unmatched offers, which it can still cancel */
+    opal__list dropped;     /* cancelled offers whose sender has not been told yet */
     opal__work confirm_dropped;
-    size_t buffered, lost; /* its share of the worker's */
+    size_t buffered, lost; /* this peer's share of the worker's counts */
 } opal__tag_peer;
 
 _Static_assert(OPAL__TAG_PROTOCOL == 0, "its state is the first behind the worker");
 
-/* This spares each message the load from `protocols`. */
+/* The state directly follows the worker, which saves each message a load from `protocols`. */
 OPAL_INLINE opal__tag *opal__tag_of(const opal_worker *worker) {
     return (opal__tag *)(worker + 1);
 }
@@ -60,11 +60,12 @@ OPAL_INLINE opal__tag_peer *opal__tag_peer_of(const opal__peer *peer) {
 
 /* ---- tag.c ---- */
 
-/* Checks all of a send, or of a receive's pattern, but its peer. */
+/* These validate the arguments of a send and of a receive, except for the peer. */
 opal_status opal__check_message(opal_envelope envelope, const void *buffer, size_t length);
 opal_status opal__check_pattern(opal_envelope from, const void *buffer, size_t capacity);
 
-/* Makes a request that has been begun with an array, and its number of pieces, a gathered one. */
+/* Turns a request into a gathered one. It must have been begun with the array of pieces as its data
+ * and their count as its length. */
 opal_status opal__adopt_pieces(opal__request *request);
 
 /* What a receive from OPAL_NULL_PEER finds. */
@@ -77,10 +78,11 @@ OPAL_INLINE opal_received opal__from_nobody(int channel) {
 void opal__receives_fail(opal_worker *worker, int id, opal_status failure);
 void opal__probes_fail(opal_worker *worker, int id, opal_status failure);
 
-/* Wakes the threads whose probes a new unexpected message fits. */
+/* Wakes the threads whose probes match a new unexpected message. */
 void opal__probes_wake(opal__tag *tag, opal_envelope message);
 
-/* Whether a probe waits for any peer; and opens the channels on which one waits for this peer. */
+/* The first returns whether a probe waits for OPAL_ANY_PEER. The second opens a window for each
+ * channel on which a probe waits for this peer. */
 bool opal__probes_await_any(const opal__tag *tag);
 void opal__probes_open_windows(opal__peer *peer);
 

@@ -70,8 +70,8 @@ static void peer_free(opal__peer *peer) {
     opal__map_clear(&opal__tag_peer_of(peer)->their_offers, NULL);
 }
 
-/* Its messages stay to be received. So do its offers, which fail the receives that match them: else
- * a later message would pass for the one that was lost. */
+/* The peer's stored messages can still be received. Its offers stay too, and fail the receives that
+ * match them. Otherwise a later message would be mistaken for the lost one. */
 static void peer_end(opal__peer *peer, opal_status failure) {
     opal__buffered_note_loss(peer, peer->wire.held_unowned, failure);
     OPAL_LIST_EACH (node, &opal__tag_peer_of(peer)->dropped)
@@ -113,7 +113,7 @@ static void cancel(opal__request *request) {
 
 /* ---- For snapshots ---- */
 
-/* The others are those of groups. */
+/* Whether the envelope is on one of the host's channels. Higher channels belong to groups. */
 static bool is_hosts(opal_envelope envelope) {
     return envelope.channel <= OPAL_CHANNEL_MAX;
 }

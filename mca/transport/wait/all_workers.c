@@ -1,25 +1,28 @@
-/* Waiting for a descriptor while every worker that the thread may use keeps moving.
+/* opal_workers_wait_fd(): waiting for a descriptor while making progress on every worker that this
+ * thread may use.
  *
- * The workers may belong to several contexts, so their list is the process's. One that is not
+ * The workers may belong to several contexts, so their list is process-wide. A worker that is not
  * thread-safe is polled only by its owner, the thread that called it last. That poll holds the
- * worker's lock, which any other thread takes to become the owner. */
+ * worker's lock, which any other thread must take to become the owner. */
 #include "mca/transport/wait/all_workers.h"
 
 #include "mca/transport/wait/progress.h"
 #include "mca/transport/wait/threads.h"
 #include "opal/util/os.h"
 
-/* A sleep ends after this many milliseconds, for the sake of workers beyond those that it can
- * watch, and of those whose arming another thread has undone. */
+/* The longest sleep, in milliseconds. It bounds the delay for workers that do not fit in the array
+ * of descriptors, and for workers whose arming another thread has undone. */
 enum { SLEEP_MOST = 100 };
 
 static pthread_mutex_t workers_lock = PTHREAD_MUTEX_INITIALIZER;
 static opal__list workers = {&workers, &workers};
 
-/* This thread holds that lock, and may be in a lookup of the host's that makes or ends a worker. */
+/* Set while this thread holds `workers_lock` to poll. A poll may call the host's lookup, which may
+ * create or destroy a worker. */
 static _Thread_local bool polling;
 
-/* The parent's workers are of no use in a child, and a thread that is gone may hold the lock. */
+/* The parent's workers are of no use in a child, and a thread that no longer exists may hold the
+ * lock. */
 static void forget_workers(void) {
     pthread_mutex_init(&workers_lock, NULL);
     opal__list_init(&workers);
@@ -69,7 +72,7 @@ typedef struct pass {
 
 static void poll_and_arm(opal_worker *worker, pass *state) {
     uintptr_t running = worker->callbacks.running;
-    worker->callbacks.running = true; /* so that those which are due do not count as work */
+    worker->callbacks.running = true; /* keeps due callbacks from counting as work */
     bool busy = opal__epoll(worker, 0) || !opal__arm(worker);
     worker->callbacks.running = running;
     worker->progress.moved_unseen |= busy;
@@ -78,7 +81,8 @@ static void poll_and_arm(opal_worker *worker, pass *state) {
         state->fds[state->count++] = opal__poller_fd(worker->progress.poller);
 }
 
-/* The host may have armed the worker, and the polls have used up what would have woken it. */
+/* The host may have armed the worker, and our polls have consumed the events that would have woken
+ * it. Kick it again. */
 static void restore_wake_up(opal_worker *worker, pass *state) {
     (void)state;
     if (worker->progress.moved_unseen || opal__is_signalled(worker))

@@ -45,7 +45,8 @@ static inline bool has_happened(void *arg) {
     return waiting->progress->activity != waiting->seen || atomic_load(&waiting->progress->woken);
 }
 
-/* The flag is cleared before the epoll that forgets its kick, so a later wake keeps one of them. */
+/* Consumes an opal_worker_wake(). The flag is cleared before the epoll that clears the kick, so a
+ * concurrent wake leaves at least one of the two set. */
 static void take_wake(opal_worker *worker) {
     atomic_bool *woken = &worker->progress.woken;
     if (!atomic_load(woken) || !atomic_exchange(woken, false))
@@ -90,7 +91,7 @@ void opal_worker_wake(opal_worker *worker) {
     opal__poller_kick(worker->progress.poller);
 }
 
-/* A wait reads the count before the flag, so it sees the one or the other. */
+/* A wait reads the count before the flag, so it sees at least one of the two changes. */
 void opal_worker_interrupt(opal_worker *worker) {
     if (worker->forked)
         return;

@@ -9,8 +9,8 @@
 enum { SLICE = 200000, SPIN = 3000, QUIET = 1000 };
 enum { YIELDS_MOST = 16 };
 
-/* A thread calls in a loop if its calls were at most this far apart before its last few
- * contentions. */
+/* A thread counts as calling in a loop if, before each of its last LOOP_CONTENTIONS contentions,
+ * its calls averaged less than LOOP_GAP nanoseconds apart. */
 enum { LOOP_GAP = 20000, LOOP_CONTENTIONS = 2 };
 
 void opal__lock_init(opal__lock *lock) {
@@ -34,7 +34,7 @@ static void give_way(const opal__lock *lock, int others_than) {
         sched_yield();
 }
 
-/* Takes the lock if the thread that wanted it has made its call and gone. */
+/* Takes the lock if the contending thread has made its one call and not come back. */
 static bool acquire_if_quiet(opal__lock *lock) {
     give_way(lock, 0);
     unsigned entries = opal__lock_entries(lock);
@@ -44,12 +44,13 @@ static bool acquire_if_quiet(opal__lock *lock) {
            pthread_mutex_trylock(&lock->mutex) == 0;
 }
 
-/* Each thread that rests adds a slice, so one comes back in each slice. */
-static void rest(opal__lock *lock) {
+/* Backs off. The sleep lasts one slice for each thread that is backing off, so one thread returns
+ * per slice. */
+static void back_off(opal__lock *lock) {
     pthread_mutex_lock(&lock->sleep_mutex);
-    int64_t deadline = opal__deadline((int64_t)++lock->resting * SLICE);
+    int64_t deadline = opal__deadline((int64_t)++lock->backing_off * SLICE);
     opal__poller_await_condition(&lock->idle, &lock->sleep_mutex, deadline);
-    lock->resting--;
+    lock->backing_off--;
     pthread_mutex_unlock(&lock->sleep_mutex);
 }
 
@@ -75,8 +76,8 @@ static bool try_in_turn(opal__lock *lock) {
 
 void opal__lock_acquire_slowly(opal__lock *lock) {
     static _Thread_local struct {
-        int64_t since, calls; /* its last contention */
-        int in_loop;          /* contentions in a row */
+        int64_t since, calls; /* the time of its last contention, and its calls since */
+        int in_loop;          /* consecutive contentions that looked like a loop */
     } own;
     own.calls++;
     if (try_in_turn(lock))
@@ -86,7 +87,7 @@ void opal__lock_acquire_slowly(opal__lock *lock) {
     if (own.in_loop < LOOP_CONTENTIONS) {
         queue_up(lock);
     } else if (!acquire_if_quiet(lock)) {
-        rest(lock);
+        back_off(lock);
         queue_up(lock);
     }
     own.since = opal__now();
@@ -100,9 +101,9 @@ void opal__lock_reacquire(opal__lock *lock) {
 }
 
 bool opal__lock_recall(opal__lock *lock) {
-    if (!atomic_load_explicit(&lock->resting, memory_order_relaxed))
+    if (!atomic_load_explicit(&lock->backing_off, memory_order_relaxed))
         return false;
-    pthread_cond_signal(&lock->idle); /* a thread that misses it has its deadline */
+    pthread_cond_signal(&lock->idle); /* a thread that misses this wakes at its deadline */
     return true;
 }
 

@@ -3,8 +3,8 @@
  * A plain mutex fails here in two ways. A thread that calls in a tight loop takes it back before
  * any waiter has woken, and so starves them. And if threads do alternate, each call moves the
  * worker to another core's cache, or costs a context switch. So a contender always gets the next
- * turn, and a thread that has been calling in a loop then stays away for a time slice while the
- * lock is busy. */
+ * turn, and a thread that has been calling in a loop then backs off for a time slice while the lock
+ * is busy. */
 #ifndef OPAL_MCA_TRANSPORT_WAIT_LOCK_H
 #define OPAL_MCA_TRANSPORT_WAIT_LOCK_H
 
@@ -16,12 +16,12 @@
 typedef struct opal__lock {
     pthread_mutex_t mutex;
     atomic_int contenders;
-    atomic_bool was_contended; /* ever; only then do the threads count their own calls */
-    atomic_uint entries;       /* only the holder writes it */
+    atomic_bool was_contended; /* never cleared; once set, threads count their own calls */
+    atomic_uint entries;       /* counts acquisitions; only the holder writes it */
 
-    pthread_mutex_t sleep_mutex; /* for each sleep outside the lock */
+    pthread_mutex_t sleep_mutex; /* protects every sleep outside the lock */
     pthread_cond_t idle;
-    atomic_int resting; /* threads that stay away */
+    atomic_int backing_off; /* threads that are backing off */
 } opal__lock;
 
 /* What one thread sleeps on, outside the lock, until another signals it. */
@@ -53,7 +53,7 @@ OPAL_INLINE void opal__lock_acquire(opal__lock *lock) {
     opal__lock_count_entry(lock);
 }
 
-/* The same for a thread in the middle of a wait, which never stays away. */
+/* Acquires the lock for a thread in the middle of a wait. Such a thread never backs off. */
 void opal__lock_reacquire(opal__lock *lock);
 
 OPAL_INLINE bool opal__lock_try(opal__lock *lock) {
@@ -67,14 +67,14 @@ OPAL_INLINE void opal__lock_release(opal__lock *lock) {
     pthread_mutex_unlock(&lock->mutex);
 }
 
-/* The holder has nothing to do, so a thread that stays away may come back. Returns whether there is
- * one. */
+/* Wakes a thread that is backing off, because the holder has nothing to do. Returns whether there
+ * is such a thread. */
 bool opal__lock_recall(opal__lock *lock);
 
 /* Releases the lock until the event is signalled or the `deadline` of opal__deadline() has come. */
 void opal__lock_sleep(opal__lock *lock, opal__event *event, int64_t deadline);
 
-/* Needs the lock, which keeps the sleeper from returning meanwhile. */
+/* The caller must hold the lock, which keeps the sleeper from returning during the call. */
 void opal__lock_signal(opal__lock *lock, opal__event *event);
 
 #endif

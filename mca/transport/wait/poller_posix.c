@@ -15,9 +15,10 @@ enum { BATCH = 64, PAUSE = 10000000 /* nanoseconds */ };
 struct opal__poller {
     int fd;
     opal_watch kicks; /* an eventfd */
-    opal_watch timer; /* ends the pauses; made early, since they begin when descriptors run out */
+    /* Resumes paused watches; created up front, since pauses start when descriptors run out. */
+    opal_watch timer;
     const opal_watch *overlooked;
-    int count; /* of the events that are being dispatched */
+    int count; /* how many `events` are being dispatched */
     struct epoll_event events[BATCH];
     opal__list watches, paused;
     opal__list in_pollers;
@@ -25,7 +26,7 @@ struct opal__poller {
     void *arg;
 };
 
-/* In a watch's `internal`. */
+/* Stored in a watch's `internal`. */
 typedef struct __attribute__((may_alias)) listing {
     opal__list node;
     bool paused;
@@ -43,10 +44,10 @@ static opal_watch *watch_at(opal__list *node) {
 
 /* ---- Forks ----
  *
- * A child inherits every socket, and a peer sees a connection end only when its last holder has
- * closed it. No flag closes a descriptor at a fork, so a handler does, and for that the pollers are
- * the one thing that is listed for the whole process. The lock guards their lists of watches too.
- */
+ * A child inherits every socket, and a peer sees a connection end only when every process has
+ * closed it. There is no close-on-fork flag, so a fork handler closes the sockets. It finds them
+ * through a process-wide list of pollers. The list's lock also guards each poller's lists of
+ * watches. */
 
 static pthread_mutex_t pollers_lock = PTHREAD_MUTEX_INITIALIZER;
 static opal__list pollers = {&pollers, &pollers};
@@ -60,14 +61,16 @@ static void unlock_pollers(void) {
     pthread_mutex_unlock(&pollers_lock);
 }
 
-/* The numbers stay taken, so that their owners can still close them. A copy of the epoll set
- * serves, since nothing can be read from it or written to it. */
+/* Replaces the descriptors instead of closing them, so that their numbers stay in use and their
+ * owners can still close them. A duplicate of the epoll descriptor is a safe placeholder, since it
+ * can be neither read nor written. */
 static void replace_descriptors(const opal__poller *poller, const opal__list *watches) {
     OPAL_LIST_EACH (node, watches)
         dup3(poller->fd, watch_at(node)->fd, O_CLOEXEC);
 }
 
-/* The child may close and reuse those numbers, so its own forks must leave them alone. */
+/* Runs in the child. The pollers leave the list, because the child may close and reuse their
+ * descriptor numbers, which its own forks must then not replace. */
 static void enter_child(void) {
     int error = errno;
     OPAL_LIST_EACH (node, &pollers) {
@@ -95,7 +98,7 @@ static opal_status enlist(opal__poller *poller) {
     return handles_forks ? OPAL_OK : OPAL_FAIL_MEMORY();
 }
 
-/* Moves a watch to a list, or with NULL out of its own. */
+/* Moves a watch to `list`, or only removes it from its current list if that is NULL. */
 static void relist(opal_watch *watch, opal__list *list, bool paused) {
     listing *place = listing_of(watch);
     lock_pollers();
@@ -135,7 +138,7 @@ opal_status opal__poller_set(opal__poller *poller, opal_watch *watch, unsigned e
 }
 
 /* The watch stays in the set, since adding it again could fail. The kernel always reports a
- * hang-up, so it is made a one-shot. */
+ * hang-up, so the watch is made one-shot. */
 void opal__poller_pause(opal__poller *poller, opal_watch *watch) {
     if (!watch->events || listing_of(watch)->paused)
         return;

@@ -9,7 +9,7 @@
 
 struct opal__poller {
     HANDLE kicks;            /* an event that stays set until a dispatch resets it */
-    _Atomic int64_t wake_at; /* for the next wait, or 0 */
+    _Atomic int64_t wake_at; /* the deadline for the next wait, or 0 */
 };
 
 opal_status opal__poller_create(void (*forked)(void *), void *arg, opal__poller **created) {
@@ -90,7 +90,8 @@ void opal__poller_init_condition(pthread_cond_t *condition) {
 
 void opal__poller_await_condition(pthread_cond_t *condition, pthread_mutex_t *lock,
                                   int64_t deadline) {
-    /* Winpthreads has no condition on the monotonic clock, but it can wait for a length of time. */
+    /* Winpthreads has no condition variable on the monotonic clock, but it can wait with a relative
+     * timeout. */
     int left = opal__poll_timeout(deadline);
     struct timespec length = {.tv_sec = left / 1000, .tv_nsec = left % 1000 * 1000000L};
     if (left < 0)

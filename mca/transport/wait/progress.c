@@ -6,7 +6,7 @@
 #include "mca/transport/wait/threads.h"
 #include "mca/transport/wire/queue.h"
 
-enum { SWEPT_IN_A_TICK = 256 }; /* peers that had gone while they were still in use */
+enum { SWEPT_IN_A_TICK = 256 }; /* departed peers examined per tick */
 
 void opal__endpoint_use(opal__endpoint *endpoint) {
     opal__progress *progress = &endpoint->worker->progress;
@@ -24,7 +24,7 @@ static bool run_for_peer(opal__peer *peer) {
     for (opal__list *node = peer->deferred.next, *next; node != &peer->deferred; node = next) {
         opal__work *work = OPAL_CONTAINER(node, opal__work, node);
         bool done = work->run(peer, work);
-        next = node->next; /* only now, since that may have deferred more */
+        next = node->next; /* read only now, since `run` may have deferred more work */
         if (done)
             opal__list_leave(node);
     }
@@ -45,7 +45,7 @@ void opal__run_deferred(opal_worker *worker) {
         for (opal__list *node = progress->scheduled.next, *next; node != &progress->scheduled;
              node = next) {
             bool done = run_for_peer(OPAL_CONTAINER(node, opal__peer, in_scheduled));
-            next = node->next; /* only now, since that may have scheduled others */
+            next = node->next; /* read only now, since the work may have scheduled other peers */
             if (done)
                 opal__list_leave(node);
         }
@@ -71,7 +71,8 @@ static void defer_postponed(opal_worker *worker) {
     }
 }
 
-/* A host that has stayed away from the worker without arming it has been computing. */
+/* A host that has made no call for several ticks, and has not armed the worker, has been computing.
+ * That counts as activity. */
 void opal__note_activity(opal_worker *worker, int64_t tick) {
     enum { AWAY_TICKS = 8 };
     opal__progress *progress = &worker->progress;
@@ -87,7 +88,8 @@ void opal__note_activity(opal_worker *worker, int64_t tick) {
 bool opal__epoll(opal_worker *worker, int timeout) {
     opal__progress *progress = &worker->progress;
     uint64_t before = progress->activity;
-    if (!opal__poller_has_paused(progress->poller)) /* a listener that is still starved says so */
+    /* A listener that is still starved sets `starved` again. */
+    if (!opal__poller_has_paused(progress->poller))
         worker->shortage.starved = false;
     bool found = opal__poller_dispatch(progress->poller, timeout, worker->threads.asleep);
     int64_t tick = opal__tick();

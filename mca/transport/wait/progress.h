@@ -1,5 +1,6 @@
-/* The work of a worker that does not wait: polling the transports and its descriptors, and running
- * deferred work. */
+/* Non-blocking progress. A "poll" calls the transports' `progress` and runs deferred work. An
+ * "epoll" also checks the worker's file descriptors, which costs a system call. A "tick" is one
+ * value of opal__tick(), and lasts about 17 ms. */
 #ifndef OPAL_MCA_TRANSPORT_WAIT_PROGRESS_H
 #define OPAL_MCA_TRANSPORT_WAIT_PROGRESS_H
 
@@ -7,24 +8,25 @@
 #include "mca/transport/core/worker.h"
 #include "opal/util/clock.h"
 
-/* Has the endpoint take part in every poll. */
+/* Includes the endpoint in every poll from now on. */
 void opal__endpoint_use(opal__endpoint *endpoint);
 
-/* Has a task run before the current call returns. It may defer itself again, or free itself. */
+/* Schedules a task to run before the current call returns. The task may defer itself again, or free
+ * itself. */
 OPAL_INLINE void opal__task_defer(opal_worker *worker, opal__task *task) {
     worker->progress.new_work = true;
     if (opal__list_empty(&task->node))
         opal__list_append(&worker->progress.deferred, &task->node);
 }
 
-/* Has a task run some milliseconds from now, and not before, to try again what no event announces.
- */
+/* Schedules a task to run some milliseconds from now and not earlier. Use it to retry something
+ * that no event signals. */
 void opal__task_postpone(opal_worker *worker, opal__task *task);
 
 void opal__run_deferred(opal_worker *worker);
 
-/* Polls the transports that are in use and runs deferred work. Returns whether anything happened.
- */
+/* Polls the transports that are in use and runs deferred work. Returns whether anything
+ * happened. */
 OPAL_INLINE bool opal__poll(opal_worker *worker) {
     opal__progress *progress = &worker->progress;
     uint64_t before = progress->activity;
@@ -35,11 +37,11 @@ OPAL_INLINE bool opal__poll(opal_worker *worker) {
     return progress->activity != before;
 }
 
-/* A poll of all transports that first serves the descriptors, waiting up to `timeout` milliseconds
- * for them. */
+/* Dispatches the ready descriptors, waiting up to `timeout` milliseconds for them, and then polls
+ * all transports. Returns whether anything happened. */
 bool opal__epoll(opal_worker *worker, int timeout);
 
-/* Whether some link's next message would show only in an epoll. */
+/* Whether some link's next message can be detected only by an epoll. */
 bool opal__needs_epolls(const opal_worker *worker);
 
 /* Whether there has been an epoll in this tick. The fast paths run only then. */
@@ -49,10 +51,10 @@ OPAL_INLINE bool opal__is_up_to_date(const opal_worker *worker) {
 
 void opal__catch_up(opal_worker *worker);
 
-/* A program may be too busy ever to wait. One epoll in each tick still shows it a peer's end or a
- * new link, and delays one message by a microsecond or two. One for every 100 arrivals keeps a busy
- * link from holding back a quiet one that only its descriptor announces. With no such link, one for
- * every 6,400 does that for new ones. */
+/* A program may be too busy ever to wait. One epoll per tick still detects departed peers and new
+ * links, and delays one message by a microsecond or two. If some link is signalled only by its
+ * descriptor, one epoll per 100 arrivals keeps busy links from starving it. Otherwise one per 6,400
+ * arrivals does the same for new links. */
 OPAL_INLINE void opal__epoll_if_stale(opal_worker *worker) {
     if (OPAL_UNLIKELY(!opal__is_up_to_date(worker) || worker->progress.arrivals >= 100))
         opal__catch_up(worker);
@@ -63,10 +65,11 @@ OPAL_INLINE bool opal__is_signalled(const opal_worker *worker) {
     return atomic_load(&worker->progress.woken) || atomic_load(&worker->progress.interrupted);
 }
 
-/* Brings `active_tick` and the requests' dates up to date. */
+/* Updates `active_tick`, and timestamps the requests that have no start time yet. */
 void opal__note_activity(opal_worker *worker, int64_t tick);
 
-/* Has every transport promise a wake-up. False if there is work instead. */
+/* Prepares to sleep: asks every transport to signal a descriptor on its next event. Returns false
+ * if there is work to do instead. */
 bool opal__arm(opal_worker *worker);
 
 #endif

@@ -5,20 +5,23 @@
 #include <opal/declare.h>
 
 enum {
-    PROBE_GAP_LEAST = 8000, /* also how long a wait spins before it probes, or leaves a hog */
+    /* Also how long a wait spins before it probes, or sleeps beside a hog. */
+    PROBE_GAP_LEAST = 8000,
     PROBE_GAP_MOST = 1000000,
-    YIELD_COST = 1000,       /* what a yield among others counts as, of the worker's own spinning */
-    YIELD_HOGGED = 600000,   /* a longer yield has cost a scheduler slice */
-    IN_VAIN_LEAST = 1000000, /* a shorter wait may only have been for a peer to wake */
+    YIELD_COST = 1000,     /* the most that one yield counts against the spin budget */
+    YIELD_HOGGED = 600000, /* a longer yield has cost a scheduler slice */
+    /* A shorter wait may only reflect the time that a peer takes to wake. */
+    IN_VAIN_LEAST = 1000000,
     HOGGED_MOST = 1000000000,
-    /* A crowd is remembered while its other members sleep. If the job has enough CPUs, the
-     * scheduler will soon have spread it over them. */
+    /* How long a crowd is assumed to persist, since its other members may only be asleep. The brief
+     * value applies if the job has enough CPUs, because the scheduler will soon spread the ranks
+     * over them. */
     CROWD_MEMORY = 50000000,
     CROWD_MEMORY_BRIEF = 1000000
 };
 
-/* Yields between two counts of the switches. A crowd takes the core in a quarter of them or more;
- * a daemon that happens to run does not. */
+/* How many yields pass between two counts of the context switches. A crowd takes the core in at
+ * least a quarter of the yields; a daemon that happens to run does not. */
 enum { TRIAL_YIELDS = 16, CROWD_YIELDS = 64, CROWD_SHARE = 4 };
 
 static int64_t clamp(int64_t value, int64_t least, int64_t most) {
@@ -41,8 +44,9 @@ void opal__spin_set(opal__spin *spin, int64_t setting) {
         opal__spin_count_cpus(spin);
 }
 
-/* A CPU set that is smaller than the job proves nothing, since each rank may be bound to a core of
- * its own. A quota that is smaller does, and no probe would show it: the cores are idle. */
+/* A CPU set smaller than the job does not prove oversubscription, since each rank may be bound to
+ * its own core. A smaller CPU quota does, and no probe would detect it, because the cores are
+ * idle. */
 void opal__spin_count_cpus(opal__spin *spin) {
     spin->cpus_counted = true;
     spin->may_be_outnumbered = !spin->local_ranks || opal__os_cpus() < spin->local_ranks;
@@ -78,7 +82,9 @@ static long count_switches(void) {
     return since;
 }
 
-/* One long yield may be a neighbour's start-up. Each that follows soon buys a longer pause. */
+/* Stops yielding for a while after a yield that lost the core for long. A single long yield may
+ * only be another process starting up, so the pause starts short and grows with each long yield
+ * that follows soon after. */
 static void note_hog(opal__spin *spin, int64_t before, int64_t after) {
     int64_t took = after - before;
     bool again = before - spin->hogged_until < 2 * took;
@@ -109,7 +115,7 @@ void opal__spin_yielded(opal__spin *spin, int64_t before, int64_t after) {
     if (took > YIELD_COST)
         opal__spin_discount(spin, took - YIELD_COST);
     this_thread.yields++;
-    /* With no switch, a long yield was an interrupt or the hypervisor. */
+    /* If there was no context switch, an interrupt or the hypervisor caused the long yield. */
     if (took >= YIELD_HOGGED && count_switches())
         note_hog(spin, before, after);
     else if (!opal__spin_is_yielding(spin))
@@ -124,8 +130,8 @@ void opal__spin_note_own_thread(opal__spin *spin) {
     this_thread.counted = false;
 }
 
-/* A wait that outlasts the longest spin has wasted it, so the next spins half as long. One sleep
- * that the longest spin would have avoided brings that back. */
+/* A wait that outlasts the longest spin has wasted its spinning, so the budget is halved. One sleep
+ * that the longest spin would have avoided restores the full budget. */
 void opal__spin_woken(opal__spin *spin, int64_t now) {
     int64_t idle = now - spin->idle_since;
     bool in_vain = idle > spin->most && idle > IN_VAIN_LEAST;

@@ -1,8 +1,8 @@
 /* The wait policy: whether an idle worker polls again, yields its core, or sleeps.
  *
- * Waking from a sleep takes 20 to 45 us, and a spinning worker answers in under 1 us. Ranks of a
- * real program drift apart by milliseconds, and one rank's sleep delays the next into a sleep too.
- * So the policy depends on who else wants the core:
+ * Waking from a sleep takes 20 to 45 us, and a spinning worker answers in under 1 us. The ranks of
+ * a real program drift apart by milliseconds, and one rank's sleep delays the next rank until it
+ * sleeps too. So the policy depends on who else wants the core:
  *
  *     nobody                   Spin: a job's rank for milliseconds, a service briefly.
  *     other waiting workers    Yield after each poll, since the awaited peer may be among them.
@@ -10,8 +10,9 @@
  *     a process that computes  Sleep early. A yield would lose the core for a scheduler slice,
  *                              which a woken sleeper cuts short.
  *
- * Only the scheduler knows which case holds, so a spinning worker yields now and then as a probe,
- * and counts how often the kernel has switched to another thread. All times are in nanoseconds. */
+ * The code calls the second case a "crowd" and the third a "hog". Only the scheduler knows which
+ * case holds, so a spinning worker occasionally yields as a probe, and counts the context switches.
+ * All times are in nanoseconds. */
 #ifndef OPAL_MCA_TRANSPORT_WAIT_SPIN_H
 #define OPAL_MCA_TRANSPORT_WAIT_SPIN_H
 
@@ -29,24 +30,25 @@ typedef struct opal__spin {
     int yields_left; /* above 0: yield after each poll, and count the switches after this many */
     int local_ranks;
 
-    /* How long to spin. `budget` moves between the other two, by how recent waits have ended. */
+    /* How long to spin. `budget` moves between `least` and `most`, depending on how recent waits
+     * have ended. */
     int64_t least, budget, most;
-    int64_t brief; /* takes its place in a crowd, and under a quota */
+    int64_t brief; /* replaces `budget` in a crowd, and `most` under a CPU quota */
     bool cpus_counted, may_be_outnumbered;
 
     /* The idle period, which lasts until something happens, across waits that time out. */
     int64_t idle_since;
-    int64_t spin_since; /* later than that by the time in which the worker did not spin */
+    int64_t spin_since; /* `idle_since` plus the time not spent spinning */
 
     int64_t next_probe, probe_gap;
-    int64_t crowded_until;             /* other workers have had the core recently */
-    int64_t hogged_until, hogged_span; /* a process that computes has */
+    int64_t crowded_until;             /* until then, assume that other workers share the core */
+    int64_t hogged_until, hogged_span; /* the same for a process that computes */
 } opal__spin;
 
 /* `setting` is transport_base_spin, and `local_ranks` as in opal_worker_options. */
 void opal__spin_init(opal__spin *spin, int64_t setting, int local_ranks);
 
-/* Takes a new setting, also in the middle of a wait. */
+/* Applies a new setting. This is safe in the middle of a wait. */
 void opal__spin_set(opal__spin *spin, int64_t setting);
 
 /* Reads the CPU set and the quota. Call it once, in the first wait that needs the policy: the host
@@ -62,7 +64,7 @@ static inline void opal__spin_restart(opal__spin *spin, int64_t now) {
     spin->idle_since = spin->spin_since = now;
 }
 
-/* The worker has spent this much of the idle period on something else than spinning. */
+/* Excludes `time`, which the worker did not spend spinning, from the idle period's spin time. */
 static inline void opal__spin_discount(opal__spin *spin, int64_t time) {
     spin->spin_since += time;
 }
@@ -73,11 +75,12 @@ opal__spin_step opal__spin_next(opal__spin *spin, int64_t now, bool may_sleep);
 /* The worker has yielded between these times. */
 void opal__spin_yielded(opal__spin *spin, int64_t before, int64_t after);
 
-/* Another thread has been in the worker. It may want this core back, so a probe is due. Switches
- * between the two say nothing about other processes, so they are not counted. */
+/* Call this when another thread has used the worker. That thread may want this core back, so a
+ * probe is due. Switches between our own threads say nothing about other processes, so they are not
+ * counted. */
 void opal__spin_note_own_thread(opal__spin *spin);
 
-/* Something has happened, and has ended a sleep. */
+/* Adjusts the spin budget after an event has ended a sleep. */
 void opal__spin_woken(opal__spin *spin, int64_t now);
 
 #endif

@@ -4,11 +4,12 @@
 #include "mca/transport/core/request.h"
 #include "mca/transport/wait/progress.h"
 
-/* Threads call often once they are eight calls ahead of one for each time that a wake-up takes. */
+/* Other threads "call often" once they are eight calls ahead of a rate of one call per OFTEN_GAP,
+ * which is about the cost of a wake-up. */
 enum { OFTEN_GAP = OPAL__SPIN_SHORT, OFTEN = 8 * OFTEN_GAP };
 
-/* The standby's timer starts at that gap, and doubles this many times. It bounds the delay of a
- * follower's message when the threads that called often stop. */
+/* The standby's timer starts at OFTEN_GAP, and doubles this many times. It bounds the delay of a
+ * follower's message when the threads that called often stop calling. */
 enum { STANDBY_DOUBLINGS = 3 };
 
 typedef struct opal__follower {
@@ -25,7 +26,8 @@ void opal__threads_init(opal__threads *threads) {
     opal__list_init(&threads->tested);
 }
 
-/* The former owner may be polling the worker: see all_workers.c. */
+/* Makes this thread the owner. It takes the lock because the former owner may be polling the
+ * worker: see all_workers.c. */
 static void take_over(opal_worker *worker) {
     opal__lock_reacquire(&worker->threads.lock);
     worker->owner = opal__thread();
@@ -76,7 +78,7 @@ void opal__threads_wake_all(opal_worker *worker) {
         wake(OPAL_CONTAINER(node, opal__follower, in_followers));
 }
 
-/* One kick is enough, since it stays until the leader has woken. */
+/* One kick is enough, since it is not cleared until the leader has woken. */
 void opal__threads_notify(opal_worker *worker) {
     opal__threads *threads = &worker->threads;
     if (threads->asleep && !threads->kicked)
@@ -94,7 +96,7 @@ static void ensure_leader(opal_worker *worker) {
         threads->standby = OPAL_CONTAINER(threads->followers.prev, opal__follower, in_followers);
         threads->standby->absence = absent_from(threads, opal__now());
         wake(threads->standby);
-    } else if (opal__callbacks_due(worker)) { /* only a call that waits may run them */
+    } else if (opal__callbacks_due(worker)) { /* only a wait may run them */
         wake(threads->standby);
     }
 }
@@ -113,7 +115,7 @@ opal_status opal__leave_slowly(opal_worker *worker, opal_status status) {
         (status ? run_deferred_keeping_error : opal__run_deferred)(worker);
     if (!worker->thread_safe)
         return status;
-    if (threads->host.asleep) /* this call may have undone its arming */
+    if (threads->host.asleep) /* this call may have undone the host's arming */
         opal__poller_kick(worker->progress.poller);
     if (threads->asleep || !opal__list_empty(&threads->followers)) {
         opal__threads_notify(worker);
@@ -123,7 +125,8 @@ opal_status opal__leave_slowly(opal_worker *worker, opal_status status) {
     return status;
 }
 
-/* One absence says little, since on a shared core the threads alternate with every call. */
+/* Averages over several releases of the lock. A single one says little, since on a shared core the
+ * threads alternate with every call. */
 static bool others_call_often(const opal__threads *threads, opal__wait *wait,
                               opal__absence absence) {
     unsigned calls = threads->calls - absence.calls;
@@ -169,8 +172,8 @@ bool opal__threads_step_in(opal_worker *worker, opal__wait *wait, opal__absence 
     return true;
 }
 
-/* When a follower is to wake by itself. While the leader sleeps, so does a follower, for a whole
- * millisecond at least. */
+/* Returns when a follower should wake on its own, and may make it the standby. While the leader
+ * sleeps, a follower sleeps for at least a millisecond too. */
 static int64_t wake_time(opal__threads *threads, opal__follower *follower, int64_t deadline) {
     if (threads->asleep && !threads->kicked)
         return deadline - follower->absence.since < OPAL_MILLISECONDS(1)

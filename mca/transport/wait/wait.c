@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <sched.h>
 
-/* Nanoseconds between a spinning worker's checks of its descriptors, while they can only tell of
- * new links and of peers' ends. The gap doubles with each check that finds none ready. */
+/* Nanoseconds between a spinning worker's checks of its descriptors, while these can only signal
+ * new links and departed peers. The gap doubles with each check that finds none ready. */
 enum { EPOLL_GAP_LEAST = 4000, EPOLL_GAP_MOST = 256000, EPOLL_AFTER = 8000 };
 enum { TIGHT_LOOP_GAP = 5000 }; /* nanoseconds between two waits */
 
@@ -57,7 +57,8 @@ void opal__long_wait_account(opal_worker *worker, opal__long_wait *listed, int64
     listed->accounted = now;
 }
 
-/* Before each step of a long wait. Returns whether an interrupt ends it. */
+/* Does the bookkeeping before each step of a long wait. Returns whether an interrupt ends the
+ * wait. */
 static bool check_in(opal_worker *worker, const opal__wait *wait, int64_t now) {
     opal__progress *progress = &worker->progress;
     opal__long_wait_account(worker, wait->listed, now);
@@ -128,7 +129,8 @@ static bool epoll_if_due(opal_worker *worker, int64_t now, bool urgent) {
     return found;
 }
 
-/* What a wait does between two batches of polls. Returns the length of the next. */
+/* Sleeps, yields or checks the descriptors between two batches of polls. Returns the number of
+ * polls for the next batch. */
 static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times *times,
                          int64_t now) {
     opal__idle *idle = &worker->idle;
@@ -145,10 +147,11 @@ static int pause_polling(opal_worker *worker, opal__wait *wait, const wait_times
         return 1;
     }
     bool needs_epolls = opal__needs_epolls(worker);
-    /* Most replies come sooner, and the call takes microseconds when the caches are cold. */
+    /* Delay the first epoll: most replies come sooner, and it takes microseconds when the caches
+     * are cold. */
     bool lingers = now - times->start >= EPOLL_AFTER;
     bool found = (needs_epolls || lingers) && epoll_if_due(worker, now, needs_epolls);
-    /* A wait that only takes in other threads' messages leaves the core to those threads. */
+    /* A wait that only delivers other threads' messages leaves the core to those threads. */
     if (worker->thread_safe && active && lingers && opal__threads_have_work(worker))
         wait->others_poll = true;
     else if ((step == OPAL__YIELD && !found) ||
@@ -204,9 +207,10 @@ static opal_status wait_until(opal_worker *worker, opal__wait *wait, wait_times 
     return opal__wait_last_check(worker, wait, now);
 }
 
-/* A wait that follows a time-out goes on with the same idle period, or a loop of short waits would
- * never sleep. What the host does in between is no spinning. A sleep lasts a millisecond, so a much
- * shorter wait takes none unless the host does nothing but wait. */
+/* A wait that follows a timeout continues the same idle period, or a loop of short waits would
+ * never sleep. The time that the host spends between waits does not count as spinning. A sleep
+ * lasts at least a millisecond, so a much shorter wait sleeps only if the host does nothing but
+ * wait. */
 static opal_status wait_long(opal_worker *worker, opal__wait *wait, int64_t now, int64_t timeout) {
     opal__idle *idle = &worker->idle;
     if (!idle->spin.cpus_counted) {
@@ -259,7 +263,8 @@ static bool leader_sleeps(const opal_worker *worker) {
     return worker->threads.asleep && !worker->threads.kicked && !worker->progress.new_work;
 }
 
-/* OPAL_AGAIN if the leader no longer sleeps. */
+/* Waits as a follower while the leader sleeps. Returns OPAL_AGAIN once the leader no longer
+ * sleeps. */
 static opal_status follow_sleeper(opal_worker *worker, opal__wait *wait, int64_t deadline) {
     while (!wait->ready(wait->arg)) {
         int64_t now = opal__now();
@@ -296,7 +301,8 @@ typedef struct host_wait {
     bool ended;
 } host_wait;
 
-/* The thread that wakes a follower asks first, and the host's function need not say yes twice. */
+/* Latches the result of the host's `ready`. The thread that wakes a follower calls it first, and it
+ * need not return true a second time. */
 static bool has_ever_been_ready(void *arg) {
     host_wait *host = arg;
     return host->ended = host->ended || host->ready(host->arg);

@@ -17,22 +17,22 @@ OPAL_INLINE int opal__polls_in_batch(const opal_worker *worker) {
 typedef struct opal__long_wait {
     opal__list in_waits;
     opal__wait *wait;
-    int64_t began, accounted; /* the time up to the second has been added to some peer's */
-    int peer;                 /* the one that it waits for now, or a negative number */
-    unsigned interrupts;      /* the worker's, when it began */
+    int64_t began, accounted; /* the time up to `accounted` has been added to a peer's `waited` */
+    int peer;                 /* the peer that it currently waits for, or a negative number */
+    unsigned interrupts;      /* the worker's `interrupts` when the wait began */
 } opal__long_wait;
 
 OPAL_INLINE opal__long_wait *opal__long_wait_at(opal__list *node) {
     return OPAL_CONTAINER(node, opal__long_wait, in_waits);
 }
 
-/* Adds the time up to `now` to that of its peer. */
+/* Adds the time up to `now` to the `waited` of the awaited peer. */
 void opal__long_wait_account(opal_worker *worker, opal__long_wait *listed, int64_t now);
 
-/* An exception is leaving the wait. */
+/* Cleans up a wait that an exception is propagating out of. */
 void opal__wait_unwind(opal__wait *wait);
 
-/* Whether this is how a wait ends when `ready` has not turned true. */
+/* Whether `status` means that a wait ended before `ready` turned true. */
 OPAL_INLINE bool opal__is_unfinished(opal_status status) {
     return status == OPAL_ERR_TIMEOUT || status == OPAL_ERR_INTERRUPTED;
 }
@@ -43,7 +43,8 @@ OPAL_INLINE opal_status opal__interrupted(void) {
     return OPAL_ERR_INTERRUPTED;
 }
 
-/* Sets the error for such a status, from a constant text for a time-out. */
+/* Sets the error for OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED. `timed_out` must be a string
+ * constant. */
 OPAL_INLINE opal_status opal__unfinished(opal_status status, const char *timed_out) {
     if (status == OPAL_ERR_INTERRUPTED)
         return opal__interrupted();
@@ -52,7 +53,7 @@ OPAL_INLINE opal_status opal__unfinished(opal_status status, const char *timed_o
 }
 
 /* Polls until something happens, at most `polls` times, and runs the callbacks that are due.
- * Returns the answer of `ready`. */
+ * Returns the result of `ready`. */
 OPAL_INLINE bool opal__poll_batch(opal_worker *worker, opal__wait *wait, opal_ready_fn *ready,
                                   int polls) {
     while (polls > 0 && !opal__poll(worker) && --polls > 0)
@@ -62,10 +63,11 @@ OPAL_INLINE bool opal__poll_batch(opal_worker *worker, opal__wait *wait, opal_re
     return ready(wait->arg);
 }
 
-/* Checks the descriptors if that is due, and asks `ready` a last time. */
+/* Checks the descriptors if that is due, and calls `ready` one last time. */
 opal_status opal__wait_last_check(opal_worker *worker, opal__wait *wait, int64_t now);
 
-/* A wait with no time. Reading the clock would double its cost, so most such calls do not. */
+/* A wait with a timeout of 0. Reading the clock would double its cost, so most such calls skip
+ * that. */
 OPAL_INLINE opal_status opal__poll_once(opal_worker *worker, opal__wait *wait) {
     enum { POLLS_PER_CLOCK = 16 };
     opal_ready_fn *ready = wait->ready;
@@ -79,7 +81,7 @@ OPAL_INLINE opal_status opal__poll_once(opal_worker *worker, opal__wait *wait) {
     return may_be_due ? opal__wait_last_check(worker, wait, opal__now()) : OPAL_ERR_TIMEOUT;
 }
 
-/* A wait with a positive time-out. */
+/* A wait with a positive timeout. */
 opal_status opal__wait_timed(opal_worker *worker, opal__wait *wait, int64_t timeout);
 
 /* Makes progress until `ready`, or returns OPAL_ERR_TIMEOUT or OPAL_ERR_INTERRUPTED without
@@ -91,9 +93,9 @@ OPAL_INLINE opal_status opal__wait_for(opal_worker *worker, opal__wait *wait, in
 
 opal_status opal__wait_a_while(opal_worker *worker, int64_t time);
 
-/* opal__wait_for() in a call that has changed nothing, and so need not wake a leader that sleeps.
- * If the time runs out beside one, `*undisturbed` is set, and the call ends with
- * opal__lock_release(). */
+/* opal__wait_for() for a call that has changed nothing, and so need not wake a sleeping leader. If
+ * it times out while the leader still sleeps, it sets `*undisturbed`. The caller passes that to
+ * opal__leave_after_wait(), which then only releases the lock. */
 opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t timeout,
                                bool *undisturbed);
 
@@ -121,8 +123,8 @@ OPAL_INLINE void opal__poll_for(opal_worker *worker, const opal__request *reques
             opal__relax();
 }
 
-/* As opal__request_finish(). Most such waits end within the first batch of
- * polls, which is taken here so that nothing stands between a message and the return. */
+/* Like opal__request_finish(). Most of these waits end within the first batch of polls, so that
+ * batch is inlined here to keep the path from a message's arrival to the return short. */
 OPAL_INLINE opal_status opal__request_await(opal_worker *worker, opal__request *request) {
     opal__epoll_if_stale(worker);
     opal__poll_for(worker, request);

@@ -7,7 +7,7 @@
 
 enum { OWN_WINDOW_SHARE = 64, OWN_WINDOW_LEAST = 1024 };
 
-/* It is large enough that an eager message stays eager in it. */
+/* A channel's own window is large enough that an eager message stays eager in it. */
 static int64_t own_window_size(const opal__peer *peer) {
     int64_t shared = peer->wire.window.size, size = shared / OWN_WINDOW_SHARE;
     int64_t least = 2 * opal__cost(peer->link.endpoint->eager_limit);
@@ -15,8 +15,9 @@ static int64_t own_window_size(const opal__peer *peer) {
     return size > least ? size : least < shared ? least : shared;
 }
 
-/* The shared window's credit goes back a quarter at a time, and to a stalled peer as soon as it
- * helps. A channel's own goes back at once. */
+/* Returns credit to the sender. The shared window's credit is returned a quarter at a time, or to a
+ * stalled peer as soon as it is enough for the next message. A channel's own credit is returned at
+ * once. */
 static bool repay(opal__peer *peer, opal__work *work) {
     opal__window *window = OPAL_CONTAINER(work, opal__window, repay);
     if (window->owed < window->owed_at)
@@ -27,8 +28,8 @@ static bool repay(opal__peer *peer, opal__work *work) {
     if (window != &peer->wire.window)
         return true;
     window->owed_at = window->size / 4;
-    /* A peer at the limit stalls after every message. It counts as stalled until it is well below,
-     * or each stall would have the protocols search all that they wait for. */
+    /* A peer at the limit stalls after every message. Treat it as stalled until it is well below
+     * the limit, or every stall would make the protocols search all their pending waits. */
     if (window->kept <= window->size / 2)
         opal__list_leave(&peer->wire.in_stalled);
     return true;
@@ -110,7 +111,8 @@ opal_status opal__stalled_arrived(opal__peer *peer, uint64_t header, uint64_t nu
     return OPAL_OK;
 }
 
-/* A message for a window that was never opened ends the link, and is then counted as any other. */
+/* A message charged to a window that was never opened ends the link. It is then charged to the
+ * shared window. */
 opal__window *opal__window_of_channel(opal__peer *peer, uint64_t header) {
     opal__channel *channel = opal__channel_find(peer, opal__header_envelope(0, header).channel);
     if (channel && channel->window.size)

@@ -5,11 +5,11 @@
 #include "mca/transport/core/protocol.h"
 #include "mca/transport/wire/header.h"
 
-/* Takes a message of any length, and returns what opal_link_deliver() does. */
+/* Handles a message of any length. Its result becomes that of opal_link_deliver(). */
 typedef bool opal__data_fn(opal__peer *peer, uint64_t header, const void *data, size_t length);
 
-/* Takes a control message, which is one number and passes the queue by. Returns OPAL_OK,
- * OPAL_PENDING if it is best to deliver no more in this poll, or OPAL_ERR_DAMAGED. */
+/* Handles a control message, which carries one number and bypasses the send queue. Returns OPAL_OK,
+ * OPAL_PENDING to stop delivery for this poll, or OPAL_ERR_DAMAGED. */
 typedef opal_status opal__control_fn(opal__peer *peer, uint64_t header, uint64_t number);
 
 typedef struct opal__kind {
@@ -17,14 +17,14 @@ typedef struct opal__kind {
     opal__control_fn *control;
 } opal__kind;
 
-/* protocols.c fills it in. */
+/* Defined in protocols.c. */
 extern const opal__kind opal__kinds[OPAL_KINDS_MAX];
 
 /* Passes a message to the handler of its kind. */
 opal__data_fn opal__kinds_dispatch;
 
-/* Books the transport's answer for a message that has passed the queue by; false if it had no room.
- */
+/* Records the transport's result for a message that bypassed the send queue. Returns false if the
+ * transport had no room. */
 bool opal__note_sent(opal__peer *peer, opal_status answer);
 
 /* Sends a control message from deferred work; false if there is no room. */

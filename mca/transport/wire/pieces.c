@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { ON_STACK = 256 /* bytes; so few are joined for every transport */ };
+enum { ON_STACK = 256 /* bytes; messages up to this are always joined */ };
 
 void opal__pieces_gather(void *to, const opal_piece *from, size_t length) {
     for (size_t done = 0, size; done < length; done += size, from++) {
@@ -20,7 +20,8 @@ void opal__pieces_scatter(const opal_piece *to, const void *from, size_t length)
     }
 }
 
-/* The worker's buffer, which grows up to the largest eager limit. NULL ends the link. */
+/* Returns the worker's buffer for joining pieces, which grows up to the largest eager limit. If
+ * there is no memory, ends the link and returns NULL. */
 static void *buffer_for(opal__peer *peer, size_t length) {
     opal_piece *packed = &peer->worker->packed;
     if (packed->length < length) {

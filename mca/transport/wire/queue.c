@@ -5,7 +5,7 @@
 #include "mca/transport/wire/pieces.h"
 #include "mca/transport/wire/rendezvous.h"
 
-/* What send_first() answers beside OPAL_OK, and OPAL_AGAIN for no room. */
+/* send_first() returns OPAL_OK, OPAL_AGAIN if the transport has no room, or this. */
 #define NO_CREDIT OPAL_ERR_NO_SPACE
 
 void opal__queue_init(opal__peer *peer) {
@@ -107,7 +107,8 @@ void opal__queue_note_funds(opal__peer *peer, opal__channel *channel) {
         opal__list_append(&peer->wire.funded, &channel->in_funded);
 }
 
-/* Moves all that is queued to its channels. False if there was no memory, which ends the link. */
+/* Moves all queued requests to their channels' queues. If there is no memory, ends the link and
+ * returns false. */
 static bool sort_into_channels(opal__peer *peer) {
     int64_t moved = 0;
     OPAL_LIST_EACH (node, &peer->wire.queued) {
@@ -164,7 +165,8 @@ static bool flush_backlog(opal__peer *peer) {
     opal__wire *wire = &peer->wire;
     if (!sort_into_channels(peer))
         return true;
-    /* Each kind of credit may take a message that held up the other. */
+    /* Alternate between shared and per-channel credit, since either may send a message that was
+     * blocking the other. */
     opal_status status;
     while ((status = send_backlog(peer)) == NO_CREDIT && !opal__list_empty(&wire->funded))
         if (!send_funded(peer))
@@ -196,7 +198,7 @@ void opal__queue_cancel(opal__request *request) {
         opal__channel_release(peer, channel);
     else if (channel)
         opal__queue_note_funds(peer, channel);
-    peer->wire.said_stalled = false; /* the next in the queue may need less */
+    peer->wire.said_stalled = false; /* the next queued message may need less credit */
     opal__peer_schedule(peer);
     opal__request_complete(request, OPAL_ERR_CANCELLED);
 }

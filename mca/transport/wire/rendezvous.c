@@ -9,7 +9,7 @@
 
 typedef struct __attribute__((may_alias)) rendezvous_body {
     opal__list node;
-    opal__map_node by_id; /* a send's */
+    opal__map_node by_id; /* used only by sends */
     opal_transfer transfer;
 } rendezvous_body;
 
@@ -27,15 +27,16 @@ static opal__request *request_of(rendezvous_body *body) {
     return OPAL_CONTAINER(body, opal__request, body);
 }
 
-/* Points a request's transfer at its bytes. Pieces that the transport does not take get a buffer of
- * their own, which a send fills now. With no memory for that, it ends the link and is false. */
+/* Points a request's transfer at its data. If the transport does not accept the pieces, they get a
+ * contiguous buffer, which a send fills now. If there is no memory for it, ends the link and
+ * returns false. */
 static bool locate(opal__peer *peer, opal__request *request, bool sending) {
     opal_transfer *transfer = transfer_of(request);
     if (!request->is.gathered || transfer->length == 0) {
         transfer->data = request->data;
     } else if (opal__pieces_are_taken(peer, request->piece_count, request->length)) {
         transfer->piece = request->data;
-    } else if (request->is.notify & OPAL__NOTIFY_BLOCK) { /* its offer found no room before */
+    } else if (request->is.notify & OPAL__NOTIFY_BLOCK) { /* a retry */
         transfer->data = request->block;
     } else if ((transfer->data = request->block = malloc(transfer->length))) {
         request->is.notify |= OPAL__NOTIFY_BLOCK;
@@ -47,7 +48,7 @@ static bool locate(opal__peer *peer, opal__request *request, bool sending) {
     return true;
 }
 
-/* Moves a request from its list to that of a state which has deferred work. */
+/* Moves a request to a state that needs deferred work, and schedules the work. */
 static void advance(opal__peer *peer, opal__request *request, uint8_t state, opal__list *list) {
     opal__list_remove(&request->node);
     opal__request_enter(request, state, list);
@@ -120,7 +121,8 @@ opal_status opal__answer_arrived(opal__peer *peer, uint64_t header, uint64_t id)
     request->is.outcome = (uint8_t)outcome;
     request->is.decided = true;
     advance(peer, request, OPAL__ANSWERED, &own->answered);
-    /* After its last send the program most likely receives what follows, so that is left to it. */
+    /* After its last send completes, the program will most likely post a receive for the next
+     * message. Stop delivering, so that the message does not arrive unexpected. */
     return own->by_id.count ? OPAL_OK : OPAL_PENDING;
 }
 
@@ -202,7 +204,7 @@ static void start_fetches(opal__peer *peer, opal__rendezvous *own) {
     }
 }
 
-/* A receive is complete only when its sender has been told, since the program may then make no
+/* A receive completes only after its sender has been told, since the program may then make no
  * further call for hours. */
 static bool confirm(opal__peer *peer, opal__rendezvous *own) {
     OPAL_LIST_EACH (node, &own->confirming) {

@@ -1,5 +1,6 @@
-/* The rendezvous of a long message, for every protocol. The sender offers it, the receiver names a
- * buffer and has the transport fetch the data, and then tells the sender. */
+/* The rendezvous for long messages, shared by all protocols. The sender sends an offer, which
+ * describes the message. The receiver picks a buffer, has the transport fetch the data, and then
+ * sends an answer that completes the send. */
 #ifndef OPAL_MCA_TRANSPORT_WIRE_RENDEZVOUS_H
 #define OPAL_MCA_TRANSPORT_WIRE_RENDEZVOUS_H
 
@@ -14,19 +15,19 @@ void opal__rendezvous_fail(opal__peer *peer, opal_status failure);
 
 /* ---- The sender ---- */
 
-/* Offers a request that is in no list, and answers as the transport does. `bits` go into the
- * header. */
+/* Sends the offer for a request that is in no list, and returns the transport's result. `bits` are
+ * added to the header. */
 opal_status opal__offer_send(opal__peer *peer, opal__request *request, uint64_t bits,
                              unsigned flags);
 
-/* Asks the receiver to drop an offered request. Only tagged messages heed that. */
+/* Asks the receiver to drop an offered request. Only the tag protocol honours this. */
 void opal__offer_cancel(opal__request *request);
 
 opal__control_fn opal__answer_arrived;
 
 /* ---- The receiver ---- */
 
-/* It points into the message. */
+/* A parsed offer. `key` and `prefix` point into the message. */
 typedef struct opal__offer {
     uint64_t id; /* never 0 */
     size_t length;
@@ -34,14 +35,15 @@ typedef struct opal__offer {
     size_t prefix_length;
 } opal__offer;
 
-/* A damaged one ends the link, and is false. */
+/* Parses an offer. If it is malformed, ends the link and returns false. */
 bool opal__offer_read(opal__peer *peer, const void *data, size_t length, opal__offer *offer);
 
-/* Has an offer fetched for a receive whose `received` is set. */
+/* Schedules the fetch of an offer's data for a receive whose `received` is set. */
 void opal__offer_accept(opal__peer *peer, opal__request *request, uint64_t id, const void *key);
 
-/* From deferred work: ends the send of an offer that was not accepted, with OPAL_DECLINED,
- * OPAL_ERR_CANCELLED, or from a closing worker OPAL_ERR_PEER_GONE. False if there is no room. */
+/* Sends the answer that completes an offered send. For an offer that was not accepted, `status` is
+ * OPAL_DECLINED, OPAL_ERR_CANCELLED, or from a closing worker OPAL_ERR_PEER_GONE. Call it from
+ * deferred work. Returns false if the transport has no room. */
 bool opal__offer_answer(opal__peer *peer, uint64_t id, opal_status status);
 
 #endif

@@ -10,24 +10,25 @@
 /* A window as its sender sees it. */
 typedef struct opal__credit {
     int64_t left, size;
-    uint64_t bits; /* in the header of each message that it pays for */
+    uint64_t bits; /* header bits for each message charged to this window */
 } opal__credit;
 
 /* A window as its receiver sees it. */
 typedef struct opal__window {
-    int64_t owed;    /* what has been freed, and the sender has not been told of */
-    int64_t owed_at; /* how much that may be before it is told */
+    int64_t owed;    /* bytes freed but not yet returned to the sender */
+    int64_t owed_at; /* credit is returned when `owed` reaches this */
     int64_t kept, size;
     opal__peer *peer;
-    uint64_t header; /* of its OPAL__CREDIT */
+    uint64_t header; /* the header of its OPAL__CREDIT messages */
     opal__work repay;
 } opal__window;
 
-/* It exists only while the channel has a backlog, or once it has had a window of its own. */
+/* A channel's flow control state. It exists only while the channel has a backlog, or once the
+ * channel has had its own window. */
 typedef struct opal__channel {
     opal__map_node by_number;
     opal__credit credit; /* its `size` is 0 until the peer has opened it */
-    opal__window window; /* likewise, until we have */
+    opal__window window; /* its `size` is 0 until we have opened it */
     opal__list queued;   /* requests */
     opal__list in_backlog, in_funded, in_opened;
 } opal__channel;
@@ -45,8 +46,8 @@ typedef struct opal__wire {
     opal_status (*send)(opal_link *, uint64_t, const void *, size_t, unsigned);
     size_t direct;       /* messages shorter than this skip the queue; 0 while anything is queued */
     bool holding;        /* the transport has taken messages that have not left */
-    uint32_t held_since; /* the tick at which it began to */
-    bool said_stalled;   /* we have, and no credit has come since */
+    uint32_t held_since; /* the tick at which `holding` was set */
+    bool said_stalled;   /* we have sent OPAL__STALLED, and no credit has come since */
     opal__credit credit;
     opal__window window;
     opal__list held, queued; /* requests */
@@ -54,7 +55,7 @@ typedef struct opal__wire {
     size_t eager_limit;
     opal__map channels;
     opal__list backlog; /* channels whose requests wait for credit; they take turns */
-    opal__list funded;  /* those among them that may have credit of their own */
+    opal__list funded;  /* backlog channels that may have their own credit */
     opal__list opened;  /* channels for which we have opened a window */
     opal__list in_stalled;
     opal__rendezvous rendezvous;
