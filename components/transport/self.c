@@ -8,7 +8,7 @@
 
 enum { EAGER_LIMIT = 8192, KEPT_CAPACITY = 1 << 20 };
 
-/* In the queue each message is this, and then its bytes. */
+/* Precedes each message's bytes in the queue. */
 typedef struct record {
     uint64_t header;
     size_t length;
@@ -18,7 +18,7 @@ typedef struct loop {
     opal_link *link;
     char *queue;
     size_t used, capacity;
-    opal__list fetches; /* transfers, by their scratch */
+    opal__list fetches; /* transfers, linked through their `scratch` */
     bool exhausted;
 } loop;
 
@@ -118,7 +118,7 @@ static bool self_arm(opal_endpoint *endpoint) {
     return self->used == 0 && opal__list_empty(&self->fetches) && !self->exhausted;
 }
 
-/* The worker's window bounds the queue, and so this work. */
+/* Delivers the whole queue. The worker's window bounds the queue, and so bounds this work. */
 static bool self_progress(opal_endpoint *endpoint) {
     loop *self = endpoint->state;
     if (self_arm(endpoint))

@@ -1,8 +1,8 @@
-/* Making a link's socket, and making one socket out of two that cross.
+/* Making a link's socket, and merging two sockets when both sides connect at once.
  *
- * If both sides connect at once, the leader's connection stays. That side drains and closes the
- * other as soon as it has accepted it. The follower keeps writing to its own until that fails, so
- * its packets stay in order and neither side waits for the other. */
+ * In that case the leader's connection is kept. The leader drains and closes the other connection
+ * as soon as it has accepted it. The follower keeps writing to its own connection until that fails,
+ * so its packets stay in order and neither side waits for the other. */
 #include "components/transport/sm/sm.h"
 
 #include "opal/util/os.h"
@@ -25,7 +25,8 @@ typedef struct hello {
     unsigned char greeting[OPAL_GREETING_SIZE];
 } hello;
 
-/* A name in the abstract namespace leaves no file behind, and stops at the network namespace. */
+/* A name in the abstract namespace leaves no file behind, and is visible only within the network
+ * namespace. */
 static socklen_t name_socket(const sm_address *address, struct sockaddr_un *name) {
     *name = (struct sockaddr_un){.sun_family = AF_UNIX};
     int length = snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "libopal-sm-%016" PRIx64,
@@ -53,8 +54,8 @@ static bool release_spare(sm_endpoint *endpoint) {
 
 /* ---- Sockets ---- */
 
-/* A child that has not yet exec'd may hold the descriptor too, so the peer is told by shutdown().
- */
+/* A child that has not yet called exec() may hold the descriptor too, so shutdown() is needed for
+ * the peer to see the close. */
 static void close_watch(sm_endpoint *endpoint, opal_watch *watch) {
     if (watch->fd < 0)
         return;
@@ -72,17 +73,17 @@ void opal__sm_socket_close(sm_socket *socket) {
 void opal__sm_socket_free(sm_socket *socket) {
     if (!socket)
         return;
-    opal__list_remove(&socket->in_strangers);
+    opal__list_remove(&socket->in_unadmitted);
     opal__sm_socket_close(socket);
     free(socket);
 }
 
-static void drop(sm_socket *stranger) {
-    opal_count(&sm_counters_of(stranger->endpoint)->connections_dropped, 1);
-    opal__sm_socket_free(stranger);
+static void drop(sm_socket *socket) {
+    opal_count(&sm_counters_of(socket->endpoint)->connections_dropped, 1);
+    opal__sm_socket_free(socket);
 }
 
-/* Drops a stranger, and tells it opal_last_error(). */
+/* Sends opal_last_error() to a connection that has not been admitted, and drops it. */
 static void refuse(sm_socket *socket) {
     sm_packet head = {.kind = SM_REFUSAL};
     struct iovec parts[] = {{&head, sizeof head},
@@ -94,20 +95,20 @@ static void refuse(sm_socket *socket) {
 
 static void on_socket(opal_watch *watch, unsigned events);
 
-/* A socket that is yet to get its descriptor, or NULL. */
+/* Allocates a socket that has no descriptor yet. Returns NULL if there is no memory. */
 static sm_socket *new_socket(sm_endpoint *endpoint) {
     sm_socket *socket = malloc(sizeof *socket);
     if (!socket)
         return NULL;
     *socket = (sm_socket){.watch = {.fd = -1, .ready = on_socket}, .endpoint = endpoint};
-    opal__list_append(&endpoint->strangers, &socket->in_strangers);
+    opal__list_append(&endpoint->unadmitted, &socket->in_unadmitted);
     return socket;
 }
 
 static void attach(sm_link *link, sm_socket *socket) {
     link->socket = link->out = socket;
     socket->link = link;
-    opal__list_leave(&socket->in_strangers);
+    opal__list_leave(&socket->in_unadmitted);
 }
 
 static void on_connected(sm_link *link, pid_t process) {
@@ -119,7 +120,7 @@ static void on_connected(sm_link *link, pid_t process) {
 
 /* ---- Connecting ---- */
 
-/* OPAL_AGAIN if the peer's listen queue is full. */
+/* Connects and sends the greeting. Returns OPAL_AGAIN if the peer's listen queue is full. */
 static opal_status dial(sm_link *link) {
     int fd = link->socket->watch.fd;
     struct sockaddr_un name;
@@ -142,7 +143,8 @@ static opal_status dial(sm_link *link) {
     return OPAL_OK;
 }
 
-/* A socket that is not connected is always reported as hung up, which brings it here. */
+/* Retries a connection. An unconnected socket is always reported as hung up, so its watch calls
+ * this after each pause. */
 static void dial_again(sm_link *link) {
     opal_status status = dial(link);
     if (status == OPAL_AGAIN) {
@@ -209,14 +211,17 @@ static void merge(sm_link *link, sm_socket *theirs, pid_t process) {
     opal__sm_packets_read(theirs, false);
 }
 
-/* Links a stranger that has greeted, or drops it, or leaves it waiting with its packets unread. */
+/* Handles a connection whose greeting has arrived: links it, drops it, or leaves it waiting with
+ * its packets unread. */
 static void admit(sm_socket *socket) {
-    unsigned char answer[OPAL_ANSWER_SIZE]; /* not sent: the kernel has vouched for us */
+    /* The answer is not sent, since the kernel's peer credentials authenticate us. */
+    unsigned char answer[OPAL_ANSWER_SIZE];
     opal_link *base;
     opal_status status =
         opal_endpoint_admit(socket->endpoint->base, socket->greeting, answer, &base);
     socket->waits = status == OPAL_AGAIN;
-    /* It is always writable, which brings it back after each pause. */
+    /* A waiting socket is watched for writability, which always holds, so that it is retried after
+     * each pause. */
     opal_watch_set(socket->endpoint->base, &socket->watch,
                    socket->waits ? OPAL_WRITABLE : OPAL_READABLE);
     if (socket->waits) {
@@ -245,16 +250,16 @@ static void admit(sm_socket *socket) {
     }
 }
 
-/* Oldest first, so that the workers that have had one id get it in turn. */
+/* Oldest first, so that successive workers with the same id are admitted in order. */
 static void admit_waiting(sm_endpoint *endpoint) {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a socket leaves the list before it is freed */
-    OPAL_LIST_EACH (node, &endpoint->strangers)
-        if (OPAL_CONTAINER(node, sm_socket, in_strangers)->waits)
-            admit(OPAL_CONTAINER(node, sm_socket, in_strangers));
+    OPAL_LIST_EACH (node, &endpoint->unadmitted)
+        if (OPAL_CONTAINER(node, sm_socket, in_unadmitted)->waits)
+            admit(OPAL_CONTAINER(node, sm_socket, in_unadmitted));
 }
 
-/* Reads a stranger's greeting, and drops it if it has sent anything else. */
-static void hear_stranger(sm_socket *socket) {
+/* Reads a new connection's greeting, and drops the connection if it has sent anything else. */
+static void read_greeting(sm_socket *socket) {
     if (socket->waits)
         return;
     hello first;
@@ -273,11 +278,11 @@ static void on_socket(opal_watch *watch, unsigned events) {
     sm_link *link = socket->link;
     if (!link) {
         sm_endpoint *endpoint = socket->endpoint;
-        hear_stranger(socket);
+        read_greeting(socket);
         admit_waiting(endpoint);
     } else if (link->connecting) {
         dial_again(link);
-    } else if (socket == link->former && events & OPAL_READABLE) { /* the peer has closed it */
+    } else if (socket == link->former && events & OPAL_READABLE) { /* closed */
         link->out = link->socket;
         link->former = NULL;
         opal__sm_socket_free(socket);
@@ -296,7 +301,8 @@ static bool is_readable(int fd) {
     return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
 }
 
-/* Takes one connection. OPAL_AGAIN if none waits; on a failure it goes on waiting. */
+/* Accepts one connection. Returns OPAL_AGAIN if none is waiting. After a failure the connection
+ * stays in the listen queue. */
 static opal_status accept_one(sm_endpoint *endpoint) {
     int listener = endpoint->listener.fd;
     if (!is_readable(listener)) /* with no descriptor left, accept4() would fail anyway */
@@ -321,7 +327,7 @@ static opal_status accept_one(sm_endpoint *endpoint) {
                  opal_last_error());
         refuse(socket);
     } else {
-        hear_stranger(socket);
+        read_greeting(socket);
         admit_waiting(endpoint);
     }
     keep_spare(endpoint);
@@ -347,8 +353,8 @@ static bool accept_all(sm_endpoint *endpoint) {
 }
 
 bool opal__sm_hear_all(sm_endpoint *endpoint) {
-    OPAL_LIST_EACH (node, &endpoint->strangers)
-        hear_stranger(OPAL_CONTAINER(node, sm_socket, in_strangers));
+    OPAL_LIST_EACH (node, &endpoint->unadmitted)
+        read_greeting(OPAL_CONTAINER(node, sm_socket, in_unadmitted));
     admit_waiting(endpoint);
     return accept_all(endpoint);
 }
@@ -375,8 +381,8 @@ opal_status opal__sm_listen(sm_endpoint *endpoint) {
 }
 
 void opal__sm_stop_listening(sm_endpoint *endpoint) {
-    OPAL_LIST_EACH (node, &endpoint->strangers)
-        opal__sm_socket_free(OPAL_CONTAINER(node, sm_socket, in_strangers));
+    OPAL_LIST_EACH (node, &endpoint->unadmitted)
+        opal__sm_socket_free(OPAL_CONTAINER(node, sm_socket, in_unadmitted));
     release_spare(endpoint);
     close_watch(endpoint, &endpoint->listener);
 }

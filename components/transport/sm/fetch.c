@@ -1,33 +1,36 @@
-/* The receiver's side of a large message. Its bytes come in two ways.
+/* The receiver's side of a large message. The data arrives in one of two ways.
  *
- * Pipeline: the sender copies chunks into its pool while we copy earlier ones out, so both cores
- * work. On a quiet link the first chunks come right behind the offer, unasked. If their receive was
- * waiting, that hides the round trip; if not, we drop them and ask for all.
+ * Pipeline: the sender copies chunks into its pool while we copy earlier chunks out, so both cores
+ * work. On a quiet link the first chunks, the "head start", follow the offer without being
+ * requested. If their receive was already posted, that hides the round trip. If not, we drop them
+ * and request the whole message.
  *
- * Pull: we read from the sender's memory, from the end backwards. The kernel must pin each page,
- * which takes about as long as copying it, so a pull serves only where the sender's core has no
- * time: while it is busy outside the library, or with as much to receive.
+ * Pull: we read the sender's memory with process_vm_readv(), from the end backwards. The kernel
+ * must pin each page, which takes about as long as copying it. So we pull only when the sender's
+ * core has no time to copy: when it is busy outside the library, or has as much to receive itself.
  *
- * A message that lies in pieces on either side is never pulled. */
+ * A message that is gathered on either side is never pulled. */
 #include "components/transport/sm/bulk.h"
 
 #include "opal/util/clock.h"
 
 enum {
-    PATIENCE = 15000,        /* nanoseconds of silence before we pull what we have asked for */
-    ALONE_STEP = 256 * 1024, /* so that a sender that comes back soon takes part again */
+    SILENCE_BEFORE_PULL = 15000, /* nanoseconds of silence before we pull what we have asked for */
+    /* Bytes per pull from a silent sender; small, so that it can rejoin soon. */
+    SILENT_PULL_STEP = 256 * 1024,
     PULL_STEP = 8 << 20,
-    HUGE_LEAST = 16 << 20 /* bytes in and out, whose buffers overflow a large cache */
+    /* Incoming plus outgoing bytes at which the buffers overflow a large cache. */
+    HUGE_LEAST = 16 << 20
 };
 
-/* In a fetched transfer's scratch. */
+/* Stored in an incoming transfer's `scratch`. */
 typedef struct __attribute__((may_alias)) fetch {
     opal__list in_fetches;
     opal__map_node by_id;
     size_t front, back; /* the bytes between them are missing */
-    bool pulled;        /* from the start, and so not asked for */
-    bool asked;         /* for a pipeline's parts */
-    bool went_on;       /* asked with SM_GO_ON, so that every part is of use */
+    bool pulled;        /* it is pulled entirely, so no chunks are requested */
+    bool asked;         /* the request for its chunks has been sent */
+    bool went_on;       /* that request was SM_GO_ON, so no part may be dropped */
 } fetch;
 
 _Static_assert(sizeof(fetch) <= sizeof((opal_transfer *)NULL)->scratch, "it fits the scratch");
@@ -60,7 +63,8 @@ static bool ask(sm_link *link, fetch *job) {
     return true;
 }
 
-/* It counts what is on offer to any peer, so a shift round a ring is treated as an exchange is. */
+/* This counts our outgoing transfers to all peers, so a shift around a ring of ranks is treated
+ * like a pairwise exchange. */
 static bool is_better_pulled(const sm_endpoint *endpoint, size_t length) {
     return endpoint->config->bulk == SM_BULK_AUTO && length >= endpoint->tuning->pull_least &&
            endpoint->on_offer >= length;
@@ -103,7 +107,8 @@ static void copy_part(const sm_link *link, const fetch *job, const void *bytes, 
         opal__sm_scatter(tuning->copy, transfer, job->front, bytes, length);
 }
 
-/* Returns whether to go on to the next record: not when a fetch has ended. */
+/* Stores one part of a message. Returns whether to continue with the next record, which is false
+ * once a fetch has ended. */
 static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes, size_t length) {
     link->quiet_since = 0;
     opal__map_node *node = opal__map_find(&link->fetches_by_id, id);
@@ -111,20 +116,22 @@ static bool store(sm_link *link, uint64_t id, uint64_t offset, const void *bytes
     if (!job || !job->asked || offset != job->front) {
         if (job && (job->went_on || offset >= SM_HEAD_START))
             return opal__sm_link_break(link, "a part of a message that was not asked for");
-        /* It is a head start that is of no use, or we have finished alone. */
+        /* The part belongs to a head start that we cannot use, or to a message that we have
+         * finished by pulling. */
         link->passed_over = id > link->passed_over ? id : link->passed_over;
         return true;
     }
     size_t room = transfer_of(&job->in_fetches)->length - job->front;
     if (length > room && offset >= SM_HEAD_START)
         return opal__sm_link_break(link, "a part that runs past its message");
-    length = length < room ? length : room; /* a head start knows of no truncation */
+    /* A head start is sent before any truncation is known. */
+    length = length < room ? length : room;
     copy_part(link, job, bytes, length);
     job->front += length;
     if (job->front < job->back)
         return true;
-    /* [6] opal__sm_bulk_stop: if a chunk was overwritten, we see why, and the link's end fails it.
-     */
+    /* [6] opal__sm_bulk_stop: if a chunk was overwritten, we see `closed`, and the end of the link
+     * fails the receive. */
     atomic_thread_fence(memory_order_acquire);
     if (atomic_load_explicit(&link->rings.theirs->closed, memory_order_relaxed) == 0)
         finish_if_whole(link, job);
@@ -156,10 +163,12 @@ bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *by
     return opal__sm_link_break(link, "a damaged record");
 }
 
-/* Pulls the last of the missing bytes. If that is forbidden after all, every fetch is asked for. */
+/* Pulls up to `most` bytes from the end of the missing range. If the kernel refuses, all fetches
+ * fall back to the pipeline. */
 static bool pull(sm_link *link, fetch *job, size_t most) {
     const opal_transfer *transfer = transfer_of(&job->in_fetches);
-    size_t missing = job->front < job->back ? job->back - job->front : 0; /* the ends can cross */
+    /* `front` can pass `back`. */
+    size_t missing = job->front < job->back ? job->back - job->front : 0;
     size_t from = job->back - (missing < most ? missing : most);
     if (opal__sm_remote_read(link, (char *)transfer->data + from, sm_address_of(transfer) + from,
                              job->back - from)) {
@@ -181,12 +190,13 @@ static bool pull_if_due(sm_link *link, fetch *job) {
         return pull(link, job, PULL_STEP);
     if (link->endpoint->config->bulk == SM_BULK_SPLIT && job->back > half)
         return pull(link, job, job->back - half < PULL_STEP ? job->back - half : PULL_STEP);
-    /* Chunks may be among the unread records. Heeding that halves the time of stream_128k. */
+    /* Do not pull while there are unread records, which may be chunks. This halves the time of
+     * stream_128k. */
     if (sm_ring_has_news(link))
         return false;
     int64_t now = opal__now();
     link->quiet_since = link->quiet_since ? link->quiet_since : now;
-    return now - link->quiet_since >= PATIENCE && pull(link, job, ALONE_STEP);
+    return now - link->quiet_since >= SILENCE_BEFORE_PULL && pull(link, job, SILENT_PULL_STEP);
 }
 
 /* Sends the requests that the ring had no room for, in order. */
@@ -222,7 +232,8 @@ bool opal__sm_bulk_may_sleep(const sm_link *link) {
 }
 
 void opal__sm_bulk_stop(sm_link *link) {
-    *(volatile uint64_t *)&link->cookie = 0; /* the peer reads it from outside */
+    /* The store is volatile because the peer reads the cookie with process_vm_readv(). */
+    *(volatile uint64_t *)&link->cookie = 0;
     atomic_store_explicit(&link->rings.ours->closed, link->segment != NULL, memory_order_relaxed);
-    atomic_thread_fence(memory_order_seq_cst); /* [6] store */
+    atomic_thread_fence(memory_order_seq_cst); /* [6] store() in fetch.c */
 }

@@ -1,4 +1,4 @@
-/* A link's life. */
+/* Creating, activating and ending a link. */
 #include "components/transport/sm/sm.h"
 
 #include <poll.h>
@@ -43,9 +43,10 @@ bool opal__sm_link_has_ended(const sm_link *link) {
     return end.fd < 0 || poll(&end, 1, 0) > 0;
 }
 
-/* The peer's own connection may not have been accepted yet. It may hold messages, and may be the
- * very reason why ours was closed. If descriptors are short, ours makes room. */
-static bool has_heard_all(sm_link *link) {
+/* Returns whether no connection from the peer can still be waiting to be accepted. Such a
+ * connection may hold messages, and may be the reason why ours was closed. If descriptors are
+ * short, ours is closed to make room. */
+static bool has_accepted_all(sm_link *link) {
     if (!link->may_cross || opal__sm_hear_all(link->endpoint) || !link->may_cross)
         return true;
     opal__sm_packets_read(link->socket, true);
@@ -58,9 +59,9 @@ static bool has_heard_all(sm_link *link) {
 }
 
 void opal__sm_link_finish(sm_link *link) {
-    if (link->scribbled)
+    if (link->corrupted)
         opal__sm_link_break(link, "a position outside the ring");
-    if (link->ended || !has_heard_all(link))
+    if (link->ended || !has_accepted_all(link))
         return;
     if (!opal__sm_link_has_ended(link) && !atomic_load(&link->rings.theirs->closed))
         return;

@@ -1,4 +1,4 @@
-/* What travels over a link's socket, and the steps from it to the rings. */
+/* The packets on a link's socket, and the handshake that switches the link to its rings. */
 #include "components/transport/sm/sm.h"
 
 #include "opal/util/os.h"
@@ -10,12 +10,12 @@
 
 enum { BATCH = 64, REASON_MAX = 400, SHARE_AGAIN_AFTER = 16 /* records */ };
 
-/* The links among n ranks grow as n squared, so each gets 2 MiB / n, counting the page of its
- * label. A worker's first few get the full size all the same, since most programs have few busy
- * peers. */
+/* The number of links among n ranks grows as n squared, so each segment gets 2 MiB / n, including
+ * the page for the segment's label. A worker's first few segments still get the full size, since
+ * most programs have few busy peers. */
 enum { SEGMENTS_BUDGET = 2 << 20, FULL_SIZE_SEGMENTS = 12 };
 
-enum { DROPPED = -2 /* in place of a passed descriptor that this process had no room for */ };
+enum { DROPPED = -2 /* replaces a passed file descriptor that this process had no room for */ };
 
 typedef union one_descriptor {
     struct cmsghdr head;
@@ -42,13 +42,13 @@ bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size
         return false;
     ssize_t sent = sendmsg(link->out->watch.fd, &message, MSG_NOSIGNAL);
     if (sent < 0 && is_closed(errno) && link->out != link->socket) {
-        link->out = link->socket; /* the peer has read all that we wrote to the former */
+        link->out = link->socket; /* the peer has read all that we wrote to `former` */
         sent = sendmsg(link->out->watch.fd, &message, MSG_NOSIGNAL);
     }
     if (sent >= 0)
         return link->has_written = true;
     int error = errno;
-    if (!is_closed(error) && head.kind != SM_DOORBELL) /* that is not tried again */
+    if (!is_closed(error) && head.kind != SM_DOORBELL) /* a doorbell is never retried */
         opal_watch_set(link->endpoint->base, &link->out->watch, OPAL_READABLE | OPAL_WRITABLE);
     else if (is_closed(error))
         opal__sm_link_activate(link, SM_ENDING);
@@ -66,7 +66,8 @@ void opal__sm_packets_flush(sm_link *link) {
     if (link->due & 1U << SM_UNSHARED &&
         opal__sm_packet_send(link, (sm_packet){.kind = SM_UNSHARED}, reason, strlen(reason), -1)) {
         link->due &= ~(1U << SM_UNSHARED);
-        /* Only now is it sure that the cause was not just the peer's end. */
+        /* Count and warn only now, when it is certain that the cause was not just the peer's
+         * exit. */
         opal_count(&sm_counters_of(link->endpoint)->links_unshared, 1);
         if (!link->endpoint->warned_unshared)
             opal_log(link->endpoint->component, OPAL_LOG_WARNING,
@@ -94,8 +95,9 @@ static void give_up_sharing(sm_link *link) {
     opal__sm_packets_flush(link);
 }
 
-/* The cookie lets the peer prove that a process id is ours, and that we still stand by the link. */
-static opal_status move_in(sm_link *link) {
+/* Sets up our side of a new segment. The cookie lets the peer verify that a process id is ours, and
+ * that we have not ended the link. */
+static opal_status init_segment(sm_link *link) {
     size_t size = opal_segment_size(link->segment);
     if (size < SM_SEGMENT_LEAST || size > SM_SEGMENT_MOST)
         return OPAL_FAIL(OPAL_ERR_DAMAGED, "the peer's segment has the wrong size");
@@ -107,7 +109,8 @@ static opal_status move_in(sm_link *link) {
     atomic_store(&link->rings.ours->cookie_at,
                  link->endpoint->config->process_vm ? (uintptr_t)&link->cookie : 0);
     atomic_store(&link->rings.ours->cookie, link->cookie);
-    /* It may have asked for a doorbell in the memory that it has just left. */
+    /* The link may have asked for a doorbell in its dummy memory, which the peer cannot see, so
+     * poll it again. */
     opal__sm_link_activate(link, 0);
     return OPAL_OK;
 }
@@ -121,8 +124,9 @@ static size_t segment_size(const sm_endpoint *endpoint) {
                : SM_SEGMENT_MOST;
 }
 
-/* The kernel limits how many descriptors a user has in flight, and a busy peer leaves ours there.
- * So that failure passes, and the link tries again once it is in use. */
+/* The kernel limits how many file descriptors a user has in flight, and ours stay in flight while a
+ * peer is busy. That failure is temporary, so the link tries again after it has carried some
+ * records. */
 static opal_status pass_segment(sm_link *link, int fd) {
     if (opal__sm_packet_send(link, (sm_packet){.kind = SM_SEGMENT},
                              opal_segment_describe(link->segment), sizeof(opal_segment_descriptor),
@@ -141,7 +145,7 @@ void opal__sm_share(sm_link *link) {
     int fd = -1;
     opal_status status = opal_segment_create_unnamed(
         link->endpoint->component->context, segment_size(link->endpoint), &link->segment, &fd);
-    if (!status && !(status = move_in(link)))
+    if (!status && !(status = init_segment(link)))
         status = pass_segment(link, fd);
     if (fd >= 0)
         close(fd);
@@ -154,7 +158,7 @@ void opal__sm_share_if_due(sm_link *link) {
         opal__sm_share(link);
 }
 
-/* The records that were written to the ring before this one go first. */
+/* Handles a record from the socket, after the records that were written to the ring before it. */
 static void take_record(sm_link *link, const sm_packet *head, const void *bytes, size_t length) {
     if (link->reads_ring) {
         opal__sm_ring_drain(link);
@@ -170,8 +174,9 @@ static void start_writing(sm_link *link) {
     opal__sm_packets_flush(link);
 }
 
-/* Returns false for a packet that no sm would send now. */
-static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t length, int fd) {
+/* Handles one packet. Returns false if it is invalid in the link's current state. */
+static bool handle_packet(sm_link *link, const sm_packet *head, const void *bytes, size_t length,
+                          int fd) {
     opal_context *context = link->endpoint->component->context;
     bool is_descriptor = length == sizeof(opal_segment_descriptor);
     switch (head->kind) {
@@ -183,7 +188,7 @@ static bool obey(sm_link *link, const sm_packet *head, const void *bytes, size_t
                                 "`ulimit -n`",
                                 link->base->endpoint->id);
         if (fd == DROPPED || opal_segment_attach_unnamed(context, bytes, fd, 0, &link->segment) ||
-            move_in(link))
+            init_segment(link))
             give_up_sharing(link);
         else
             start_writing(link);
@@ -239,25 +244,27 @@ bool opal__sm_packets_read(sm_socket *socket, bool all) {
                                  .msg_control = &control,
                                  .msg_controllen = CMSG_LEN(sizeof(int))};
         ssize_t got = recvmsg(socket->watch.fd, &message, MSG_CMSG_CLOEXEC);
-        if (got < 0 && errno == ECONNRESET) /* it left ours unread; its own are still to come */
+        /* The peer has closed with our packets unread, but its own can still be read. */
+        if (got < 0 && errno == ECONNRESET)
             continue;
         if (got == 0 && socket == link->socket)
             opal__sm_link_activate(link, SM_ENDING);
         if (got <= 0)
             break;
         any = true;
-        link->may_cross = false; /* it writes here only once its own connection holds nothing */
+        link->may_cross = false; /* the peer writes here only once its own connection is drained */
 
         int fd = message.msg_flags & MSG_CTRUNC ? DROPPED : -1;
         const struct cmsghdr *passed = CMSG_FIRSTHDR(&message);
         if (passed && passed->cmsg_type == SCM_RIGHTS && passed->cmsg_len == CMSG_LEN(sizeof fd))
             memcpy(&fd, CMSG_DATA(passed), sizeof fd);
         if ((size_t)got < sizeof packet.head || message.msg_flags & MSG_TRUNC ||
-            !obey(link, &packet.head, packet.bytes, (size_t)got - sizeof packet.head, fd))
+            !handle_packet(link, &packet.head, packet.bytes, (size_t)got - sizeof packet.head, fd))
             opal__sm_link_break(link, "a damaged packet");
         if (fd >= 0)
             close(fd);
-        /* A doorbell mostly comes alone, and the socket is reported again if it has not. */
+        /* A doorbell usually comes alone, so save a system call. If more packets follow, epoll
+         * reports the socket again. */
         if (packet.head.kind == SM_DOORBELL && !all)
             break;
     }

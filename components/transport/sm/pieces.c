@@ -1,9 +1,9 @@
-/* Copying between a part of a large message that lies in pieces and the memory that is shared. */
+/* Copying between the pieces of a large gathered message and shared memory. */
 #include "components/transport/sm/bulk.h"
 
-/* Each copy waits for its first lines to come from the other core. So shorter pieces pass through
- * the stack, and cross in one copy. Between cores that share no cache, that takes a third off 1 MiB
- * in pieces of 512 bytes. */
+/* Each copy waits for its first cache lines to come from the other core. So pieces shorter than
+ * this are staged on the stack, and cross between the cores in one copy. Between cores that share
+ * no cache, that takes a third off 1 MiB in pieces of 512 bytes. */
 enum { DIRECT_LEAST = 4096 };
 
 static bool is_direct(opal_transfer *transfer, size_t offset) {

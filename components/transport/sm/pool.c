@@ -31,7 +31,8 @@ void opal__sm_pool_init(sm_pool *pool) {
     opal__list_init(&pool->loans);
 }
 
-/* One call costs less than the page faults of the first lap. */
+/* Prefaults the pool. One system call costs less than a page fault on the first use of each
+ * page. */
 static void map_in(const opal_segment *segment, int advice) {
     madvise(opal_segment_address(segment), opal_segment_size(segment), advice);
 }

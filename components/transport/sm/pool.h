@@ -1,6 +1,6 @@
-/* A worker's shared slots for what is too long to suit a ring. Only their owner writes them; every
- * peer maps them read-only. A slot is lent to a link until the peer has consumed the record that
- * points to it. */
+/* The pool: a worker's shared memory slots, for data that is too long to suit a ring. Only the
+ * owner writes the slots, and every peer maps them read-only. A slot is lent to a link until the
+ * peer has consumed the record that points to it. */
 #ifndef OPAL_SM_POOL_H
 #define OPAL_SM_POOL_H
 
@@ -9,13 +9,13 @@
 
 #include <opal/segment.h>
 
-/* A slot takes a chunk or several eager messages. It has lines to spare, so that each can lie as
- * far into a line as its source: `rep movsb` is otherwise up to three times slower on a Zen 3. An
- * odd number of them spreads the slots over the offsets in a page, which takes 15% off
- * exchange_256k. */
+/* A slot holds one chunk of a large message, or several eager messages. It has spare cache lines,
+ * so that data can have the same offset within a line as its source. Otherwise `rep movsb` is up to
+ * three times slower on a Zen 3. An odd number of spare lines spreads the slots over the offsets in
+ * a page, which takes 15% off exchange_256k. */
 enum { SM_CHUNK_SIZE = 16384, SM_SLOT_SIZE = SM_CHUNK_SIZE + 5 * OPAL_CACHE_LINE };
 
-/* Bytes in a pool. */
+/* A byte range in a pool. */
 typedef struct sm_place {
     uint32_t start, length;
 } sm_place;
@@ -46,7 +46,8 @@ typedef struct sm_pool {
 void opal__sm_pool_init(sm_pool *pool);
 void opal__sm_pool_close(sm_pool *pool);
 
-/* Makes the segment the first time, as near to `size` as there is room. False if there is none. */
+/* Creates the segment on first use, smaller than `size` if shared memory is short. Returns false if
+ * there is no pool. */
 bool opal__sm_pool_open(sm_pool *pool, opal_context *context, size_t size);
 
 /* Maps a peer's pool. */
@@ -55,23 +56,25 @@ bool opal__sm_pool_attach(opal_context *context, const opal_segment_descriptor *
 
 void opal__sm_loan_init(sm_loan *loan);
 
-/* Where to copy at most a chunk from that address: behind the loan's last bytes, or else into the
- * first free slot. There must be one. */
+/* Chooses where to copy at most one chunk from `source`: after the loan's last bytes if there is
+ * room, or else in the first free slot. A free slot must exist. */
 sm_place opal__sm_loan_place(const sm_pool *pool, const sm_loan *loan, uintptr_t source,
                              size_t length);
 
-/* Lends that place until the peer's position has reached `position`. An `eager` one holds a whole
- * message, whose send is complete. */
+/* Lends `place` until the peer has consumed the ring up to `position`. `eager` means that it holds
+ * a whole message, whose send is already complete. */
 void opal__sm_loan_take(sm_pool *pool, sm_loan *loan, sm_place place, uint64_t position,
                         bool eager);
 
-/* Gives back the slots that a peer at `position` is done with. */
+/* Frees the slots that the peer has finished with, given that it has consumed the ring up to
+ * `position`. */
 void opal__sm_loan_repay(sm_pool *pool, sm_loan *loan, uint64_t position);
 
-/* The same, and makes those slots the next to be lent. */
+/* Like opal__sm_loan_repay(), but the freed slots are the next to be lent. */
 void opal__sm_loan_recycle(sm_pool *pool, sm_loan *loan, uint64_t position);
 
-/* Gives back all. But if the peer `reads_on`, the eager ones are never lent again. */
+/* Frees all the loan's slots. But if the peer may still be reading (`reads_on`), slots with eager
+ * messages are never lent again. */
 void opal__sm_loan_end(sm_pool *pool, sm_loan *loan, bool reads_on);
 
 #endif

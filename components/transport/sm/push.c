@@ -1,9 +1,9 @@
-/* The sender's side of a large message. fetch.c tells the whole story. */
+/* The sender's side of a large message. fetch.c describes the protocol. */
 #include "components/transport/sm/bulk.h"
 
 enum { CHUNKS_PER_POLL = 8, PART_MOST = 8192 };
 
-/* In a sent transfer's scratch. */
+/* Stored in an outgoing transfer's `scratch`. */
 typedef struct __attribute__((may_alias)) push {
     opal__list in_pushes; /* all zeros unless it has parts to send */
     size_t next, end;
@@ -14,14 +14,14 @@ static push *push_of(opal_transfer *transfer) {
     return (push *)transfer->scratch;
 }
 
-static void rest(push *job) {
+static void stop_pushing(push *job) {
     if (job->in_pushes.next)
         opal__list_remove(&job->in_pushes);
     job->in_pushes = (opal__list){NULL, NULL};
 }
 
 static void push_until(sm_link *link, push *job, size_t end) {
-    rest(job);
+    stop_pushing(job);
     job->end = end;
     if (job->next >= end)
         return;
@@ -39,7 +39,7 @@ void opal__sm_offer(opal_link *base, opal_transfer *transfer) {
     endpoint->on_offer += transfer->length;
     if (transfer->length > PART_MOST)
         opal__sm_slots_show(link);
-    /* A head start would only delay a pull. */
+    /* A message that may be pulled gets no head start, which would only delay the pull. */
     if (!link->ahead && sm_is_pooled(link) && opal__list_empty(&link->pushes) &&
         transfer->length < endpoint->tuning->pull_least) {
         link->ahead = transfer;
@@ -54,7 +54,7 @@ void opal__sm_withdraw(opal_link *base, opal_transfer *transfer) {
         link->ahead = NULL;
     link->on_offer -= transfer->length;
     link->endpoint->on_offer -= transfer->length;
-    rest(push_of(transfer));
+    stop_pushing(push_of(transfer));
 }
 
 static bool is_within(const opal_transfer *transfer, const sm_range *range) {
@@ -72,7 +72,7 @@ bool opal__sm_push_asked(sm_link *link, uint64_t id, const sm_range *range, bool
     return true;
 }
 
-/* These two return how many bytes they have sent, which is 0 for want of room. */
+/* These two return how many bytes they have sent, or 0 if there is no room. */
 static size_t send_chunk(sm_link *link, opal_transfer *transfer, size_t offset, size_t left) {
     sm_pool *pool = &link->endpoint->pool;
     opal__copy_way way = link->endpoint->tuning->copy;
@@ -100,7 +100,7 @@ static size_t send_in_ring(sm_link *link, opal_transfer *transfer, size_t offset
                                                                                             : 0;
 }
 
-/* Sends the next part: through the pool, or in the ring itself if this link can have none of it. */
+/* Sends the next part through the pool, or in the ring itself if this link can get no slot. */
 static bool send_part(sm_link *link, opal_transfer *transfer, push *job) {
     size_t sent = 0;
     if (opal__sm_slots_available(link, false))
@@ -122,7 +122,7 @@ bool opal__sm_push_progress(sm_link *link) {
         if (!send_part(link, transfer, job))
             break;
         if (job->next == job->end)
-            rest(job);
+            stop_pushing(job);
         sent++;
     }
     if (sent)

@@ -4,21 +4,21 @@
 #include "opal/util/clock.h"
 
 enum {
-    POOLED_LEAST = 2048, /* bytes of an eager message */
-    BATCH = 256,         /* records in one progress */
-    BURST_LEAST = 3,     /* records in a row */
-    BURST_LEAD = 200     /* nanoseconds */
+    POOLED_LEAST = 2048, /* the shortest eager message that uses the pool, in bytes */
+    BATCH = 256,         /* the most records per call of `progress` */
+    BURST_LEAST = 3,     /* consecutive records that count as a burst */
+    BURST_LEAD = 200     /* nanoseconds that the reader of a burst pauses */
 };
 
-/* Without a segment the link polls memory of its own, in which nothing ever comes or fits. That
- * spares the fast paths a test. */
+/* Without a segment the link points at dummy memory, in which no record ever arrives or fits. That
+ * saves the fast paths a test. */
 void opal__sm_rings_init(sm_link *link) {
     sm_rings *rings = &link->rings;
     if (!link->segment) {
-        rings->in = rings->out = rings->out_end = (unsigned char *)&link->nothing;
-        rings->their_box = (sm_box *)(void *)&link->nothing;
-        rings->ours = &link->endpoint->nobody[0];
-        rings->theirs = &link->endpoint->nobody[1];
+        rings->in = rings->out = rings->out_end = (unsigned char *)&link->dummy_word;
+        rings->their_box = (sm_box *)(void *)&link->dummy_word;
+        rings->ours = &link->endpoint->dummy_sides[0];
+        rings->theirs = &link->endpoint->dummy_sides[1];
         return;
     }
     sm_shared *shared = opal_segment_address(link->segment);
@@ -61,7 +61,7 @@ void opal__sm_ring_refresh(sm_link *link) {
     /* [3] return_space: the peer has finished reading what it says it has consumed. */
     uint64_t consumed = atomic_load_explicit(&rings->theirs->consumed, memory_order_acquire);
     if (consumed < rings->out_freed || consumed > sm_out_position(rings)) {
-        link->scribbled = true;
+        link->corrupted = true;
         opal__sm_link_activate(link, SM_ENDING);
         return;
     }
@@ -96,9 +96,10 @@ static bool make_room(sm_link *link, size_t length) {
     return false;
 }
 
-/* Where the bytes of the next record go, or NULL for want of room. A side whose messages are all
- * too long for a box would come to hold both, so it hands one back. Boxes that change hands take
- * 40% off exchange_8 between cores that share no cache, against one for each direction. */
+/* Returns where the next record's payload goes, or NULL if there is no room. A side whose messages
+ * are all too long for a box would end up holding both boxes, so it hands one back here. Boxes that
+ * change hands take 40% off exchange_8 between cores that share no cache, compared with one fixed
+ * box per direction. */
 OPAL_INLINE unsigned char *reserve(sm_link *link, size_t length) {
     sm_rings *rings = &link->rings;
     if (!sm_ring_fits(rings, length) && !make_room(link, length))
@@ -108,7 +109,8 @@ OPAL_INLINE unsigned char *reserve(sm_link *link, size_t length) {
     return rings->out + SM_RECORD_HEAD;
 }
 
-/* A ring gets an SM_DETOUR in its place, which keeps the order. */
+/* Sends a record over the socket. If the link has a ring, an SM_DETOUR takes the record's place
+ * there, which keeps the order. */
 OPAL_NOINLINE static bool send_over_socket(sm_link *link, sm_packet head, const void *first,
                                            size_t first_length, const void *rest,
                                            size_t rest_length) {
@@ -141,9 +143,10 @@ bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const vo
     return true;
 }
 
-/* The fence waits for the record to reach the other core, which in a burst would be most of the
- * cost. So the messages behind a burst's first are held: they are published, and nearly always
- * seen, but they count as sent only after the one fence in the next progress. */
+/* Finishes a send. The fence in sm_wake() waits for the record to reach the other core, which in a
+ * burst would be most of the cost. So the messages after a burst's first are held: they are
+ * published, and the peer nearly always sees them, but they count as sent only after one shared
+ * fence in the next `progress`. */
 OPAL_INLINE opal_status sent(sm_link *link, size_t length, unsigned flags) {
     if (flags & OPAL_SEND_MAY_HOLD) {
         if (OPAL_LIKELY(link->deferred & SM_BURST)) {
@@ -159,10 +162,10 @@ OPAL_INLINE opal_status sent(sm_link *link, size_t length, unsigned flags) {
     return OPAL_OK;
 }
 
-/* Whether an eager message goes through the pool. A ring holds only a few long ones, and there they
- * cannot have their source's alignment. The pool takes a sixth to a quarter off a stream of 8 KiB,
- * and 5% off exchange_8k. A link is worth a pool once its ring has gone round, and one that could
- * not pass it tries again in each lap. */
+/* Whether an eager message goes through the pool. A ring holds only a few long messages, and cannot
+ * give them their source's alignment. The pool takes a sixth to a quarter off a stream of 8 KiB,
+ * and 5% off exchange_8k. A link gets the pool once its ring has wrapped. If passing the pool
+ * fails, it tries again in each lap. */
 static bool takes_slot(sm_link *link, size_t length) {
     if (length < POOLED_LEAST)
         return false;
@@ -269,7 +272,8 @@ static void return_space(sm_link *link) {
         opal__sm_ring_doorbell(link, asleep);
 }
 
-/* Takes the box whose turn it is. [5] It is ours to write from then on, so its bytes move out. */
+/* Receives the peer's next box. [5] The box is ours to write from then on, so its bytes are copied
+ * out before delivery. */
 OPAL_INLINE bool take_box(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
     sm_box *box = rings->their_box;
@@ -289,7 +293,7 @@ OPAL_INLINE bool is_due(const sm_rings *rings, uint64_t box_word) {
     return box_word >> SM_POSITION_SHIFT == (uint32_t)sm_in_position(rings);
 }
 
-/* Takes a record that is no plain message, or the boxed message that goes before it. */
+/* Handles a record that is not a plain message, or the boxed message that precedes the record. */
 OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     sm_rings *rings = &link->rings;
     sm_kind kind = (uint8_t)(word >> SM_KIND_SHIFT);
@@ -315,13 +319,15 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
         opal__sm_link_activate(link, SM_DETOUR_DUE);
     if (kind == SM_DETOUR)
         return link->detours <= 0;
-    if (kind == SM_CHUNK || kind == SM_POOLED) /* its slot of the pool comes back with the space */
+    /* Return space now, which also frees the sender's pool slot. */
+    if (kind == SM_CHUNK || kind == SM_POOLED)
         rings->return_at = rings->in_ring;
     return opal__sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
 }
 
-/* A reader at the heels of a burst takes each line from the writer while that is still filling it.
- * The pause takes 15% off the thread-safe stream_8, and 10% off a stream of 512 bytes. */
+/* A reader that closely follows a burst takes each cache line from the writer while the writer is
+ * still filling it. This pause takes 15% off the thread-safe stream_8, and 10% off a stream of 512
+ * bytes. */
 static void fall_behind(void) {
     for (int64_t until = opal__now() + BURST_LEAD; opal__now() < until;)
         continue;
@@ -338,8 +344,9 @@ OPAL_NOINLINE static void take_records(sm_link *link, uint64_t word) {
         if (OPAL_UNLIKELY(length > SM_PAYLOAD_MAX ||
                           sm_record_size(length) >= (size_t)(end - record))) {
             go_on = take_any(link, word);
-            left = left > 16 ? left - 15 : 1; /* it may have been a whole chunk */
-            burst_at -= 15;                   /* but is only one record of a burst */
+            /* Counts as 16 records, since it may be a whole chunk. */
+            left = left > 16 ? left - 15 : 1;
+            burst_at -= 15; /* but as only one when detecting a burst */
             continue;
         }
         rings->in = record + sm_record_size(length);
@@ -361,13 +368,12 @@ void opal__sm_ring_receive(sm_link *link) {
             take_records(link, word);
     } else if ((word = sm_ring_peek(rings))) {
         take_records(link, word);
-    } else if (box) { /* [2] shows us every record that goes before it */
+    } else if (box) { /* [2] makes every earlier record visible, so one is missing */
         opal__sm_link_break(link, "a damaged box");
     }
 }
 
-/* Each step takes one record at least, so the bound only stops a peer that never ceases to write.
- */
+/* Each step handles at least one record, so the bound stops only a peer that keeps writing. */
 void opal__sm_ring_drain(sm_link *link) {
     for (size_t left = link->rings.size / SM_RECORD_HEAD + 2;
          left && !link->ended && link->detours <= 0 && sm_ring_has_news(link); left--)

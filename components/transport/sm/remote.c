@@ -13,8 +13,8 @@ static struct iovec over_there(uint64_t address, size_t length) {
     return (struct iovec){(void *)(uintptr_t)address, length};
 }
 
-/* The cookie is read after the data. The peer clears it before it lets go of its buffers, so if it
- * is still there, the data came from the right process and was still on offer. */
+/* The cookie is read after the data. The peer clears its cookie before it releases its buffers, so
+ * an intact cookie proves that the data came from the right process and was still valid. */
 bool opal__sm_remote_read(sm_link *link, void *to, uint64_t from, size_t length) {
     sm_remote *remote = &link->remote;
     uint64_t cookie = 0;

@@ -20,9 +20,10 @@ static void collect(sm_link *link) {
     opal__sm_loan_repay(&link->endpoint->pool, &link->loan, link->rings.out_freed);
 }
 
-/* One link holds at most half the pool, so that a peer that stops reading leaves some for others.
- * Eager messages leave half of it free, so that ended links never keep more than the other half.
- * The links that hold slots are asked in turn, a few each time, so that many cost no more. */
+/* One link holds at most half the pool, so that a peer that stops reading leaves slots for others.
+ * Eager messages leave half the pool free, so that ended links never keep more than the other half.
+ * Slots are reclaimed from a few links per call, in turn, so that the cost does not grow with the
+ * number of links. */
 bool opal__sm_slots_available(sm_link *link, bool eager) {
     sm_pool *pool = &link->endpoint->pool;
     int half = (pool->count + 1) / 2, reserved = eager ? half : 0;
@@ -41,9 +42,10 @@ bool opal__sm_slots_available(sm_link *link, bool eager) {
     return pool->free.count > reserved && link->loan.slots.count < half;
 }
 
-/* In a steady flow the slots go round, since writing to one that the reader's cache still holds is
- * slow. But while a program computes, the older slots leave the caches altogether. Reusing the
- * last ones takes a fifth off after_1ms_256k, on cores that share a cache. */
+/* In a steady flow the slots are used in rotation, since writing to a slot that is still in the
+ * reader's cache is slow. But while a program computes, the older slots drop out of the caches
+ * altogether. So after a pause the most recent slots are reused, which takes a fifth off
+ * after_1ms_256k on cores that share a cache. */
 void opal__sm_slots_reuse_after_pause(sm_link *link) {
     sm_pool *pool = &link->endpoint->pool;
     int64_t now = opal__now();
@@ -54,7 +56,8 @@ void opal__sm_slots_reuse_after_pause(sm_link *link) {
     pool->last_offer = now;
 }
 
-/* [7] The peer may still read the messages whose sends were complete, and we cannot learn when. */
+/* [7] The peer may still read the eager messages whose sends have completed, and we cannot learn
+ * when it has finished. */
 void opal__sm_slots_release(sm_link *link) {
     if (!link->loan.slots.count)
         return;

@@ -5,9 +5,10 @@
 #include <stdlib.h>
 
 enum {
-    /* Polls, which take 10 ms or more: a link that each step of a program uses stays active. */
+    /* Polls between sweeps. They take 10 ms or more, so a link that is used in each step of a
+     * program stays active. */
     SWEEP_EVERY = 1 << 18,
-    ALWAYS_ACTIVE = 4 /* so few links cost less to poll than to wake */
+    ALWAYS_ACTIVE = 4 /* up to this many links cost less to poll than to wake */
 };
 
 enum { POOL_LEAST = 64 << 10, POOL_MOST = 2 << 20, POOLS_BUDGET = 64 << 20 };
@@ -30,8 +31,9 @@ static bool fall_asleep(sm_link *link) {
            (!(link->deferred & SM_BULK) || opal__sm_bulk_may_sleep(link));
 }
 
-/* Puts the links that have been idle since the last sweep to sleep, each on its own. So the cost of
- * a poll follows the links in use. A send finds no room in a sleeping link, and so wakes it. */
+/* Puts to sleep each link that has been idle since the last sweep, so that the cost of a poll
+ * depends only on the links in use. A sleeping link appears to have no room, so a send takes the
+ * slow path, which reactivates it. */
 static void sweep(sm_endpoint *endpoint) {
     size_t count = 0;
     OPAL_LIST_EACH (node, &endpoint->active)
@@ -59,7 +61,8 @@ static bool sm_arm(opal_endpoint *base) {
     return true;
 }
 
-/* The packet was sent before its SM_DETOUR was written, so it is there. */
+/* Reads the packet that an SM_DETOUR stands for. The packet was sent before the SM_DETOUR was
+ * written, so it must be in the socket. */
 static void take_detour(sm_link *link) {
     if (link->detours > 0 && !link->ended && !opal__sm_packets_read(link->socket, false))
         opal__sm_link_break(link, "a damaged record");
@@ -162,7 +165,7 @@ static opal_status sm_open(opal_endpoint *base) {
     *endpoint = (sm_endpoint){.base = base, .component = component, .config = component->config};
     opal__list_init(&endpoint->active);
     opal__list_init(&endpoint->awaiting);
-    opal__list_init(&endpoint->strangers);
+    opal__list_init(&endpoint->unadmitted);
     opal__sm_pool_init(&endpoint->pool);
     endpoint->tuning = opal__sm_tuning(endpoint->config->tuning);
     endpoint->pool_size = choose_pool_size(endpoint->config->pool_size, base->local_ranks);
@@ -190,7 +193,8 @@ static opal_status query(opal_component *self, const char *hint, int *priority) 
     opal_framework *shmem;
     opal_module *winner;
     opal_status status = opal_framework_open(self->context, "shmem", &shmem);
-    /* Declining would leave a job to crawl over tcp. sm_open() stops the worker with that error. */
+    /* For an invalid shmem setting, declining would silently leave the job on slow tcp. Accept, so
+     * that sm_open() fails the worker's creation with that error. */
     if (status == OPAL_ERR_SETTING)
         return OPAL_OK;
     return status ? status : opal_framework_select(shmem, NULL, &winner);

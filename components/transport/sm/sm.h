@@ -1,9 +1,10 @@
 /* transport/sm: workers of one user on one machine.
  *
- * A link starts as a Unix socket, which carries messages at once and outlives their sender. Over it
- * the leader, which is the side with `opal_link.leads`, passes a segment with no name, and then
- * each side moves to the rings in it. The socket stays, for doorbells and for the peer's end. Where
- * memory cannot be shared, the messages stay on it too.
+ * A link starts as a Unix socket, which carries messages at once and delivers them even if their
+ * sender dies. The leader, which is the side with `opal_link.leads`, passes an unnamed shared
+ * memory segment over the socket, and each side then switches to the rings in the segment. The
+ * socket stays open, to carry doorbells (wake-ups) and to signal that the peer has gone. If memory
+ * cannot be shared, the messages stay on the socket too.
  *
  *     sm.c       the component, its endpoint, and waiting
  *     connect.c  making a link's socket
@@ -59,21 +60,21 @@ enum { SM_BULK_AUTO, SM_BULK_PIPELINE, SM_BULK_SPLIT };
 
 typedef struct sm_address {
     uint32_t version, user;
-    uint64_t name; /* random: the listener's, in the abstract namespace */
+    uint64_t name; /* the listener's random name in the abstract namespace */
 } sm_address;
 
 typedef struct sm_socket {
     opal_watch watch;
     struct sm_endpoint *endpoint;
-    struct sm_link *link; /* NULL until it has been admitted */
-    opal__list in_strangers;
-    bool waits; /* it has greeted, and is yet to be admitted */
+    struct sm_link *link; /* NULL until it is admitted */
+    opal__list in_unadmitted;
+    bool waits; /* its greeting has arrived, but it has not been admitted yet */
     unsigned char greeting[OPAL_GREETING_SIZE];
 } sm_socket;
 
-/* What a link needs done in the next progress. */
+/* The bits of a link's `deferred`: work for the next call of `progress`. */
 enum {
-    SM_BURST = 1 << 0,      /* a non-blocking send has left since the last; others may be held */
+    SM_BURST = 1 << 0,      /* a non-blocking send has left since then; later ones may be held */
     SM_HELD = 1 << 1,       /* records have been published with no fence after them */
     SM_ARMED = 1 << 2,      /* our `asleep` is set */
     SM_WANTS_ROOM = 1 << 3, /* a record did not fit when the peer had consumed `blocked_at` */
@@ -82,51 +83,52 @@ enum {
     SM_DETOUR_DUE = 1 << 6 /* the next record is in the socket */
 };
 
-/* The peer's memory, as process_vm_readv() reaches it. */
+/* What process_vm_readv() needs to read the peer's memory. */
 typedef struct sm_remote {
-    pid_t process; /* 0 if we cannot see it */
+    pid_t process; /* 0 if the peer is not visible in our PID namespace */
     bool refused;
-    uint64_t cookie_at, cookie; /* the peer's */
+    uint64_t cookie_at, cookie; /* copied from the peer's sm_side */
 } sm_remote;
 
 typedef struct sm_link {
     sm_rings rings;
     unsigned deferred;
     bool used; /* a record has come or gone since the last sweep */
-    bool reads_ring, writes_ring, scribbled, ended;
-    uint64_t last_doorbell; /* the peer's `asleep` when we rang */
+    bool reads_ring, writes_ring, corrupted, ended;
+    uint64_t last_doorbell; /* the peer's `asleep` when we last sent a doorbell */
     opal_link *base;
-    opal__list in_active; /* a link that is not in it sleeps, and is not polled */
+    opal__list in_active; /* a link outside the active list is asleep, and is not polled */
     struct sm_endpoint *endpoint;
     uint64_t blocked_at, sleeps;
-    uint64_t nothing; /* always 0: the word that it polls until it has rings */
+    uint64_t dummy_word; /* always 0; the link polls this word until it has rings */
 
     sm_socket *socket;
-    sm_socket *former;      /* our own, which has crossed the peer's, until the peer closes it */
-    sm_socket *out;         /* the one of the two that we write to */
-    sm_address address;     /* the peer's, if we have connected to it */
-    bool connecting;        /* its listen queue was full */
-    bool may_cross;         /* a connection from the peer may be waiting too */
-    bool has_written;       /* a packet, after the greeting */
-    opal__list in_awaiting; /* ours has ended, and there is no descriptor to accept that with */
-    char *refusal;          /* why the peer has turned us away, or we it; or NULL */
-    unsigned share_after;   /* records over the socket until the segment is passed again, or 0 */
-    int detours;            /* SM_DETOUR records that have been read, less their packets */
+    sm_socket *former;  /* our connection that lost to the peer's, until the peer closes it */
+    sm_socket *out;     /* `socket` or `former`, whichever we write to */
+    sm_address address; /* the peer's address, if we have connected to it */
+    bool connecting;    /* the peer's listen queue was full, so we are retrying */
+    bool may_cross;     /* a connection from the peer may be waiting too */
+    bool has_written;   /* we have sent a packet after the greeting */
+    /* Our connection has ended, and we lack a descriptor to accept the peer's. */
+    opal__list in_awaiting;
+    char *refusal;        /* why the peer refused us or connecting failed; or NULL */
+    unsigned share_after; /* records to go over the socket before sharing is retried, or 0 */
+    int detours;          /* SM_DETOUR records read, minus the packets read for them */
     opal_segment *segment;
-    unsigned due;   /* bit p: a packet of kind p that the socket had no room for */
+    unsigned due;   /* bit p: a packet of kind p is waiting for room in the socket */
     char *unshared; /* why it stays on its socket, or NULL */
 
     opal__list fetches, pushes; /* transfers in and out, oldest first */
     opal__map fetches_by_id;
     opal__list *to_ask;   /* the first fetch whose request may not have left, or NULL */
-    int64_t quiet_since;  /* when a fetch last moved; 0 if it has just now */
-    uint64_t passed_over; /* the highest id of which we have dropped a part */
-    opal_transfer *ahead; /* the one transfer out that has a head start, or NULL */
-    size_t on_offer;      /* the bytes of all transfers out */
+    int64_t quiet_since;  /* when the fetches stopped progressing; 0 just after progress */
+    uint64_t passed_over; /* the highest transfer id for which we have dropped a part */
+    opal_transfer *ahead; /* the one outgoing transfer that has a head start, or NULL */
+    size_t on_offer;      /* total bytes of the outgoing transfers */
     sm_loan loan;
     opal_segment *their_pool;
     bool pool_shown;
-    uint64_t pool_tried_in; /* the last lap of the ring in which an eager message tried that */
+    uint64_t pool_tried_in; /* `out_lap` when an eager send last tried to pass the pool */
     sm_remote remote;
     uint64_t cookie;
 } sm_link;
@@ -143,13 +145,13 @@ typedef struct sm_endpoint {
     size_t links, segments_made;
     size_t pool_size;
     bool warned_unshared;
-    int unpolled;         /* links whose next message only their socket announces */
-    opal__list awaiting;  /* links, by their `in_awaiting` */
-    opal__list strangers; /* sockets that have no link, oldest first */
+    int unpolled;          /* counts the links whose next message only their socket signals */
+    opal__list awaiting;   /* links, by their `in_awaiting` */
+    opal__list unadmitted; /* sockets that have no link, oldest first */
     sm_address address;
     sm_pool pool;
-    size_t on_offer;   /* the sum of its links' */
-    sm_side nobody[2]; /* ours and theirs, for the links that have no rings */
+    size_t on_offer;        /* the sum of the links' `on_offer` */
+    sm_side dummy_sides[2]; /* dummy `ours` and `theirs` for links that have no rings */
 } sm_endpoint;
 
 /* ---- sm.c ---- */
@@ -158,7 +160,8 @@ static inline sm_counters *sm_counters_of(const sm_endpoint *endpoint) {
     return endpoint->component->counters;
 }
 
-/* A link is polled while it is active and reads from its ring. This counts those that are not. */
+/* Adjusts the count of links that are not polled. A link is polled only while it is active and
+ * reads from its ring. */
 OPAL_INLINE void sm_count_unpolled(sm_endpoint *endpoint, int change) {
     endpoint->unpolled += change;
     endpoint->base->spin_on_watches = endpoint->unpolled != 0;
@@ -172,19 +175,20 @@ opal_status opal__sm_connect(opal_link *base, const void *bytes, size_t length);
 void opal__sm_socket_close(sm_socket *socket);
 void opal__sm_socket_free(sm_socket *socket);
 
-/* Takes in every connection that waits. False if there was no descriptor for one. */
+/* Accepts every waiting connection. Returns false if one could not be accepted, for lack of a
+ * descriptor or memory. */
 bool opal__sm_hear_all(sm_endpoint *endpoint);
 
 /* ---- link.c ---- */
 
-/* One with no socket yet, or NULL. */
+/* Creates a link that has no socket yet. Returns NULL if there is no memory. */
 sm_link *opal__sm_link_create(opal_link *base);
 void opal__sm_disconnect(opal_link *base);
 
-/* Has the link polled again, with this deferred work. */
+/* Puts the link in the active list, so that it is polled, and adds `deferred` to its work. */
 void opal__sm_link_activate(sm_link *link, unsigned deferred);
 
-/* Ends a link whose peer has written nonsense. Returns false. */
+/* Ends a link whose peer has written invalid data. Returns false. */
 bool opal__sm_link_break(sm_link *link, const char *what);
 
 /* Delivers all that an ending link's peer has sent, and reports it down. */
@@ -197,13 +201,13 @@ bool opal__sm_link_has_ended(const sm_link *link);
 
 typedef enum sm_packet_kind {
     SM_HELLO = 1, /* a greeting */
-    SM_SEGMENT,   /* a descriptor, and a file descriptor if it has one */
-    SM_UNSHARED,  /* a text: why there will be no rings */
+    SM_SEGMENT,   /* a segment descriptor, with a file descriptor if the segment has one */
+    SM_UNSHARED,  /* a string that says why there will be no rings */
     SM_RINGS,     /* the sender's records are in its ring from now on */
-    SM_POOL,      /* as SM_SEGMENT */
+    SM_POOL,      /* the sender's pool, in the format of SM_SEGMENT */
     SM_DOORBELL,
-    SM_REFUSAL, /* a text: why the connection is closed unread */
-    SM_RECORD   /* as in a ring; once there are rings, one that is too long for them */
+    SM_REFUSAL, /* a string that says why the connection is closed unread */
+    SM_RECORD   /* a record, sent before there are rings or too long for them */
 } sm_packet_kind;
 
 typedef struct sm_packet {
@@ -211,22 +215,27 @@ typedef struct sm_packet {
     uint64_t header;
 } sm_packet;
 
-/* False if it was not sent: for want of room, or since the peer has gone. `fd` may be -1. */
+/* Returns false if the packet was not sent, because the socket is full or the peer has gone. `fd`
+ * is a file descriptor to pass, or -1. */
 bool opal__sm_packet_send(sm_link *link, sm_packet head, const void *bytes, size_t length, int fd);
 
-/* Takes in a batch of packets, or all that there are. Returns whether there was any. */
+/* Reads and handles a batch of packets, or `all` that are waiting. Returns whether there were
+ * any. */
 bool opal__sm_packets_read(sm_socket *socket, bool all);
 
 /* Sends the packets that are `due`. */
 void opal__sm_packets_flush(sm_link *link);
 
-/* The leader's first step on a new link; and another try, after a record over the socket. */
+/* The leader calls opal__sm_share() on a new link, to create the segment and pass it to the peer.
+ * opal__sm_share_if_due() counts a record that went over the socket, and retries a postponed
+ * share. */
 void opal__sm_share(sm_link *link);
 void opal__sm_share_if_due(sm_link *link);
 
 /* ---- records.c ---- */
 
-/* Points a link at its segment, or at none. It reads from it only after the second call. */
+/* opal__sm_rings_init() points a link at its segment, or at dummy memory if it has none. The link
+ * reads the segment only after opal__sm_rings_start_reading(). */
 void opal__sm_rings_init(sm_link *link);
 void opal__sm_rings_start_reading(sm_link *link);
 
@@ -235,12 +244,12 @@ opal_status opal__sm_send(opal_link *base, uint64_t header, const void *data, si
 opal_status opal__sm_send_pieces(opal_link *base, uint64_t header, const opal_piece *pieces,
                                  size_t count, size_t length, unsigned flags);
 
-/* Sends a record whose bytes are `first` and then `rest`, or returns false for want of room. The
- * caller owes an sm_wake(). */
+/* Sends a record whose payload is `first` followed by `rest`, or returns false if there is no room.
+ * The caller must call sm_wake() afterwards. */
 bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const void *first,
                           size_t first_length, const void *rest, size_t rest_length);
 
-/* Acts on a record from either way. Returns whether to go on to the next. */
+/* Handles a record from the ring or the socket. Returns whether to continue with the next. */
 bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
                           size_t length);
 
@@ -250,10 +259,11 @@ void opal__sm_ring_refresh(sm_link *link);
 /* Notes that nothing more can be sent until the peer has consumed more. */
 void opal__sm_ring_blocked(sm_link *link);
 
-/* Takes in a bounded number of records. The box or the ring must have one. */
+/* Handles a bounded number of records. The box or the ring must hold at least one. */
 void opal__sm_ring_receive(sm_link *link);
 
-/* Takes in all that have been written, up to the next SM_DETOUR whose packet is still to come. */
+/* Handles all records that have been written, up to the next SM_DETOUR whose packet has not been
+ * read yet. */
 void opal__sm_ring_drain(sm_link *link);
 
 OPAL_INLINE bool sm_ring_has_news(const sm_link *link) {
@@ -268,7 +278,8 @@ OPAL_INLINE void sm_wake_if_seen_asleep(sm_link *link) {
         opal__sm_ring_doorbell(link, asleep);
 }
 
-/* After publishing: either the peer sees what we wrote, or we see that it sleeps. */
+/* Call this after publishing. Either the peer sees what we wrote, or we see that it sleeps and send
+ * a doorbell. */
 OPAL_INLINE void sm_wake(sm_link *link) {
     atomic_thread_fence(memory_order_seq_cst); /* [4] the fence in sm.c's fall_asleep */
     sm_wake_if_seen_asleep(link);
@@ -289,10 +300,11 @@ bool opal__sm_slots_available(sm_link *link, bool eager);
 
 void opal__sm_slots_reuse_after_pause(sm_link *link);
 
-/* For a link that ends. */
+/* Releases the slots of a link that is ending. */
 void opal__sm_slots_release(sm_link *link);
 
-/* Bytes in the peer's pool. If there are none such, it breaks the link and returns NULL. */
+/* Returns the address of `place` in the peer's pool. If the place is invalid, breaks the link and
+ * returns NULL. */
 const void *opal__sm_slots_find(sm_link *link, sm_place place);
 
 /* ---- fetch.c and push.c ---- */
@@ -302,18 +314,19 @@ void opal__sm_fetch(opal_link *base, opal_transfer *transfer);
 void opal__sm_withdraw(opal_link *base, opal_transfer *transfer);
 bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, size_t length);
 
-/* Moves the transfers on, and returns whether it did. */
+/* Advances the link's large transfers, and returns whether any progressed. */
 bool opal__sm_bulk_progress(sm_link *link);
 
-/* Whether only the peer can move them now. */
+/* Whether only the peer can advance the large transfers now. */
 bool opal__sm_bulk_may_sleep(const sm_link *link);
 
-/* After this the peer takes no byte of ours for a transfer. */
+/* After this call the peer completes no transfer from our memory, so the buffers and slots may be
+ * reused. */
 void opal__sm_bulk_stop(sm_link *link);
 
 /* ---- remote.c ---- */
 
-/* Whether the peer's memory may be within reach; only trying proves it. */
+/* Whether the peer's memory may be readable. Only an attempt can prove it. */
 bool opal__sm_remote_usable(const sm_link *link);
 
 /* Copies from the peer's memory. After a failure the link does not try again. */

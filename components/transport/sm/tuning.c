@@ -2,8 +2,9 @@
 
 enum { AUTO, GENERIC, INTEL, ZEN, ZEN3 };
 
-/* Gains here and elsewhere in sm are of the time of bench/app_bench.c's workloads, on a Zen 5
- * unless another processor is named. "Far" cores share no cache.
+/* Gains here and elsewhere in sm are reductions in the run time of the workloads in
+ * bench/app_bench.c, such as stream_4k. They were measured on a Zen 5 unless another processor is
+ * named. "Far" cores share no cache.
  *
  * MOVSB writes a line without fetching it from the core that read it last. Against VECTORS that
  * halves pingpong_64k, exchange_256k and stream_4k between far cores of a Zen 5, and takes a tenth

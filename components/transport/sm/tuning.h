@@ -7,9 +7,9 @@
 #define SM_TUNINGS "auto,generic,intel,zen,zen3"
 
 typedef struct sm_tuning {
-    opal__copy_way copy; /* into a pool, and of chunks out of one */
-    opal__copy_way huge; /* out of one, when the buffers overflow the caches */
-    size_t pull_least; /* the shortest message that a receiver which is sending too reads itself */
+    opal__copy_way copy; /* for copies into a pool, and of chunks out of one */
+    opal__copy_way huge; /* for copies out of a pool when the buffers overflow the caches */
+    size_t pull_least; /* the shortest message that is pulled by a receiver that is also sending */
 } sm_tuning;
 
 /* `setting` is an index into SM_TUNINGS. */
