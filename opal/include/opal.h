@@ -1,5 +1,8 @@
-/* libopal: everything that a program needs. A component includes its framework's
- * <opal/..._component.h> instead, and a runtime that declares a framework <opal/component.h>. */
+/** @file
+ *  Includes the headers that an ordinary program needs.
+ *
+ *  A component includes its framework's `<opal/..._component.h>` instead. A runtime that declares a
+ *  framework includes <opal/component.h>, and code that uses work-item state <opal/reent.h>. */
 #ifndef LIBOPAL_H /* Open MPI has an OPAL_H */
 #define LIBOPAL_H
 

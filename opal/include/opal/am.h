@@ -1,8 +1,9 @@
-/* Active messages: a message runs a handler at its receiver, with no receive posted.
+/** @file
+ *  Active messages, which run a handler at the receiver and need no posted receive.
  *
- * Handlers run as completion callbacks do (see opal_done_fn): one at a time, inside a call that
- * tests or waits on the worker. Those of one sender run in the order in which it sent. The threads
- * that may call the worker may make these calls. */
+ *  Handlers run like completion callbacks (see ::opal_done_fn): one at a time, inside a call that
+ *  tests or waits on the worker. One sender's messages are handled in the order in which they were
+ *  sent. Any thread that may call the worker may call these functions. */
 #ifndef OPAL_AM_H
 #define OPAL_AM_H
 
@@ -10,55 +11,62 @@
 
 OPAL_BEGIN_DECLS
 
+/** The limits of active messages. */
 enum {
-    OPAL_AM_ID_MAX = 65535,
-    OPAL_AM_HEADER_MAX = 128, /**< bytes */
-    OPAL_AM_SHORT_MAX = 8192  /**< a longer body stays at its sender until it is received */
+    OPAL_AM_ID_MAX = 65535,   /**< The highest handler id. */
+    OPAL_AM_HEADER_MAX = 128, /**< The most bytes in a header. */
+    /** The most bytes in a short body. A long body stays at its sender until it is received. */
+    OPAL_AM_SHORT_MAX = 8192
 };
 
-/** A long body that is still at its sender. */
+/** A handle on a long body that is still at its sender. */
 typedef struct opal_am_body opal_am_body;
 
-/** A message, valid while its handler runs. `header` and `body` are aligned for any type. */
+/** An active message, valid while its handler runs. */
 typedef struct opal_am_message {
-    int peer, id;
-    const void *header;
-    size_t header_length;
-    const void *body;        /**< a short one; else NULL */
-    size_t length;           /**< of the body */
-    opal_am_body *long_body; /**< a long one; else NULL */
+    int peer,                /**< The sender. */
+        id;                  /**< The handler's id. */
+    const void *header;      /**< The header, aligned for any type. */
+    size_t header_length;    /**< The length of the header in bytes. */
+    const void *body;        /**< A short body, aligned for any type; otherwise NULL. */
+    size_t length;           /**< The length of the body, short or long. */
+    opal_am_body *long_body; /**< A long body; otherwise NULL. */
 } opal_am_message;
 
-/** Handles a message, and may make any call on the worker but opal_worker_destroy(). It returns
- *  OPAL_PENDING to keep `long_body` for a later opal_am_recv() or opal_am_decline(), and
- *  otherwise OPAL_OK; no status goes to the sender. A long body that it has neither received nor
- *  kept is declined. */
+/** Handles an active message. The handler may make any call on the worker except
+ *  opal_worker_destroy(). It returns OPAL_PENDING to keep `long_body` for a later opal_am_recv() or
+ *  opal_am_decline(), and otherwise OPAL_OK. The status is not sent to the sender. A long body that
+ *  the handler neither receives nor keeps is declined. */
 typedef opal_status opal_am_fn(void *arg, const opal_am_message *message);
 
-/** Sets the handler for an id from 0 to OPAL_AM_ID_MAX, or removes it with NULL, which also waits
- *  for a handler that another thread is running. An id that has one is OPAL_ERR_EXISTS. A message
- *  whose id has none waits for it, and so do that sender's later active messages. */
+/** Sets the handler for an id from 0 to OPAL_AM_ID_MAX. Fails with OPAL_ERR_EXISTS if the id has a
+ *  handler. A NULL `handler` removes the handler, and waits for it if another thread is running it.
+ *  A message whose id has no handler waits for one, and so do its sender's later active
+ *  messages. */
 OPAL_API opal_status opal_am_register(opal_worker *worker, int id, opal_am_fn *handler, void *arg);
 
-/** Sends a header, which is copied at once, and a body of any length. The send is complete when a
- *  short message has left, or when a long body has been received; one that was declined gives
- *  OPAL_DECLINED. Only a send that has not left can be cancelled. Its request's `received` has the
- *  peer and the body's length, and no tag or channel of the caller's.
+/** Sends an active message, with a header that is copied immediately and a body of any length. The
+ *  send is complete when a short message has left, or when a long body has been received. If the
+ *  receiver declines the body, the status is OPAL_DECLINED. Only a send that has not left can be
+ *  cancelled. The request's `received` holds the peer and the body's length; its tag and channel
+ *  have no meaning for the caller.
  *
- *  With a NULL `request` the call waits for that. In a handler or another callback it then never
- *  waits: what cannot leave is copied, and opal_worker_flush() tells whether a copy was lost. Once
- *  the copies for that peer exceed transport_base_unexpected_limit, a callback that is not for an
- *  active message gets OPAL_AGAIN, and nothing is sent. */
+ *  With a NULL `request` the call blocks until the send is complete, except in a handler or another
+ *  callback. There it copies what cannot leave yet, and opal_worker_flush() reports whether a copy
+ *  was lost. Once the copies for one peer exceed `transport_base_unexpected_limit`, the call sends
+ *  nothing and returns OPAL_AGAIN, unless the callback is for an active message. */
 OPAL_API opal_status opal_am_send(opal_worker *worker, int peer, int id, const void *header,
                                   size_t header_length, const void *body, size_t length,
                                   opal_request *request);
 
-/** Moves a long body straight into `buffer`, and uses the handle up unless an argument is bad. With
- *  a NULL `request` the call waits. A short `capacity` gives OPAL_ERR_TRUNCATED. */
+/** Receives a long body directly into `buffer`. The call consumes `body`, unless an argument is
+ *  invalid. With a NULL `request` the call blocks. If `capacity` is too small, the status is
+ *  OPAL_ERR_TRUNCATED. */
 OPAL_API opal_status opal_am_recv(opal_am_body *body, void *buffer, size_t capacity,
                                   opal_request *request);
 
-/** Uses the handle up, and has the send end with OPAL_DECLINED. Accepts NULL. */
+/** Declines a long body, so that its send completes with OPAL_DECLINED. The call consumes `body`.
+ *  Accepts NULL. */
 OPAL_API void opal_am_decline(opal_am_body *body);
 
 OPAL_END_DECLS

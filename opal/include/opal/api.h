@@ -1,10 +1,13 @@
-/* The library's version, and the compiler attributes that the other headers use. */
+/** @file
+ *  The library's version, and the compiler attributes that the other headers use. */
 #ifndef OPAL_API_H
 #define OPAL_API_H
 
-/** The release that these headers belong to. opal_library_version() gives the one in use. */
+/** The release that these headers belong to. opal_library_version() returns the release of the
+ *  library that is loaded. */
 #define OPAL_LIBRARY_VERSION "0.2.0"
 
+/** @cond */
 /* clang-format off */
 #ifdef __cplusplus
 #define OPAL_BEGIN_DECLS extern "C" {
@@ -35,5 +38,6 @@
 #else
 #define OPAL_PRINTF(text, first) __attribute__((format(printf, text, first)))
 #endif
+/** @endcond */
 
 #endif

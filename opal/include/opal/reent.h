@@ -1,16 +1,19 @@
-/* Per-work-item state for device code, which has no thread-local storage.
+/** @file
+ *  Per-work-item state for device code, which has no thread-local storage.
  *
- * This header needs no other on a device, and compiles as C11, OpenCL C and CUDA. The host gives a
- * kernel one scratch buffer, aligned to 16 bytes, in which each work-item has a slice:
+ *  This header compiles as C11, OpenCL C and CUDA, and needs no other libopal header on a device.
+ *  The host passes a kernel one scratch buffer, aligned to 16 bytes, in which each work-item has a
+ *  slice:
  *
- *     buffer:  header | a stamp for each work-item | slice 0 | slice 1 | ...
- *     slice:   scratch stack, growing upwards -->  | block | the runtime's extra bytes
+ *      buffer:  header | a stamp for each work-item | slice 0 | slice 1 | ...
+ *      slice:   scratch stack, growing upwards -->  | block | the runtime's extra bytes
  *
- * A stamp tells in which launch its block was last initialised. The stamps lie outside the slices,
- * so that a block that was overwritten is never taken for one that has not been used yet.
+ *  A stamp records the launch in which its block was last initialised. The stamps are outside the
+ *  slices, so that an overwritten block is never mistaken for an unused one.
  *
- * The host calls opal_reent_plan() once, and for each launch opal_reent_begin() before it and
- * opal_reent_report() after it. Launches that overlap in time need a buffer each. */
+ *  The host calls opal_reent_plan() once, opal_reent_begin() before each launch, and
+ *  opal_reent_report() after it. Any host thread may call those three. Launches that overlap in
+ *  time need separate buffers. */
 #ifndef OPAL_REENT_H
 #define OPAL_REENT_H
 
@@ -19,7 +22,6 @@
 #if defined(__OPENCL_C_VERSION__) || defined(__OPENCL_VERSION__)
 typedef uint opal_reent_u32;
 typedef ulong opal_reent_u64;
-/** The address space of the scratch buffer. */
 #define OPAL_REENT_GLOBAL __global
 #define OPAL_REENT_FUNCTION_ static inline
 #define OPAL_REENT_COUNT_(counter) atomic_inc(counter)
@@ -27,8 +29,11 @@ typedef ulong opal_reent_u64;
 
 #else
 #include <stdint.h>
+/** A 32-bit unsigned integer, in every language. */
 typedef uint32_t opal_reent_u32;
+/** A 64-bit unsigned integer, in every language. */
 typedef uint64_t opal_reent_u64;
+/** The address space of the scratch buffer: `__global` in OpenCL C, and otherwise empty. */
 #define OPAL_REENT_GLOBAL
 
 #if defined(__CUDACC__)
@@ -59,57 +64,58 @@ typedef uint64_t opal_reent_u64;
 
 /* ---- What the host and the device share ---- */
 
-/** "REENT" and the version of the buffer's layout. */
+/** The first word of a scratch buffer: "REENT" and the version of the layout. */
 #define OPAL_REENT_MAGIC 0x5245454e54000001u
 
-/** What went wrong in a launch. */
+/** The kinds of fault in a launch. */
 enum {
-    OPAL_REENT_NO_FAULT,
-    OPAL_REENT_OVERFLOW,    /**< a push would have run the stack into the block */
-    OPAL_REENT_OVERWRITTEN, /**< the block's marker was overwritten */
-    OPAL_REENT_OUTSIDE,     /**< the work-item lies outside the grid that the host declared */
-    OPAL_REENT_BAD_POP      /**< a pop of something that is not on the work-item's stack */
+    OPAL_REENT_NO_FAULT,    /**< Nothing went wrong. */
+    OPAL_REENT_OVERFLOW,    /**< A push did not fit on the stack. */
+    OPAL_REENT_OVERWRITTEN, /**< The block's marker was overwritten. */
+    OPAL_REENT_OUTSIDE,     /**< The work-item is outside the grid that the host declared. */
+    OPAL_REENT_BAD_POP      /**< A popped pointer was not on the work-item's stack. */
 };
 
+/** The first fault of a launch, and the number of faults. */
 typedef struct opal_reent_fault {
-    opal_reent_u32 count; /**< the faults of the launch; the other fields are of the first */
-    opal_reent_u32 kind;
-    opal_reent_u64 id[3]; /**< the work-item's global id, less the launch's global offset */
+    opal_reent_u32 count; /**< The number of faults in the launch. */
+    opal_reent_u32 kind;  /**< The kind of the first, such as OPAL_REENT_OVERFLOW. */
+    opal_reent_u64 id[3]; /**< Its work-item's global id, minus the launch's global offset. */
 } opal_reent_fault;
 
-/** The start of a scratch buffer. The host's calls fill it; a caller only reads it. */
+/** The start of a scratch buffer. The host functions fill it in, and callers only read it. */
 typedef struct opal_reent_header {
-    opal_reent_u64 magic;
-    opal_reent_u64 buffer_size; /**< the bytes to allocate on the device */
-    opal_reent_u64 items;       /**< the work-items that the buffer has slices for */
-    opal_reent_u64 stack_size;
-    opal_reent_u64 slice_size;
-    opal_reent_u64 slices; /**< where the first one starts */
-    opal_reent_u64 launch; /**< differs from launch to launch */
-    opal_reent_u64 seed;
-    opal_reent_u64 grid[3];
-    opal_reent_fault fault;
+    opal_reent_u64 magic;       /**< OPAL_REENT_MAGIC. */
+    opal_reent_u64 buffer_size; /**< The bytes to allocate on the device. */
+    opal_reent_u64 items;       /**< The number of slices. */
+    opal_reent_u64 stack_size;  /**< The bytes in each stack. */
+    opal_reent_u64 slice_size;  /**< The bytes in each slice. */
+    opal_reent_u64 slices;      /**< The offset of the first slice. */
+    opal_reent_u64 launch;      /**< A number that differs for each launch. */
+    opal_reent_u64 seed;        /**< The launch's random seed. */
+    opal_reent_u64 grid[3];     /**< The launch's work-items in each dimension. */
+    opal_reent_fault fault;     /**< What went wrong in the launch. */
 } opal_reent_header;
 
-/** A work-item's state. It is zeroed at first use in each launch, and `seed` is set. */
+/** A work-item's state. At its first use in each launch it is zeroed, and `seed` is set. */
 typedef struct opal_reent_block {
-    opal_reent_u64 marker;     /**< the header's own; it comes first, where an overrun arrives */
-    opal_reent_u32 stack_used; /**< the header's own */
-    int error;                 /**< an errno */
-    opal_reent_u64 seed;       /**< from the launch's seed; differs from work-item to work-item */
-    opal_reent_u64 token;      /**< a tokeniser's position */
+    opal_reent_u64 marker;     /**< Private. It comes first, to catch a stack overrun. */
+    opal_reent_u32 stack_used; /**< Private. */
+    int error;                 /**< For the runtime's errno. */
+    opal_reent_u64 seed;       /**< Derived from the launch's seed; differs for each work-item. */
+    opal_reent_u64 token;      /**< For a tokeniser's position. */
 } opal_reent_block;
 
-/** A work-item's handle, passed by value. If `block` is null there is no state to use: either a
- *  fault has been reported, or the buffer has no header. The calls below accept such a handle. */
+/** A work-item's handle, passed by value. If `block` is null there is no usable state, because a
+ *  fault has been reported or the buffer has no header. All functions accept such a handle. */
 typedef struct opal_reent {
-    OPAL_REENT_GLOBAL opal_reent_block *block;
-    OPAL_REENT_GLOBAL opal_reent_header *header;
-    opal_reent_u64 item; /**< x + width * (y + height * z) */
+    OPAL_REENT_GLOBAL opal_reent_block *block;   /**< The work-item's state, or null. */
+    OPAL_REENT_GLOBAL opal_reent_header *header; /**< The start of the scratch buffer. */
+    opal_reent_u64 item; /**< The work-item's index: x + width * (y + height * z). */
 } opal_reent;
 
-/* Mixed with the launch, so that no earlier marker passes, and with the item, so that no copy does.
- */
+/* The marker depends on the launch and the work-item, so that neither an earlier launch's marker
+ * nor a copy of another work-item's passes the check. */
 #define OPAL_REENT_MARKER_(header, item) (((header)->launch + (item)) ^ 0xb10cb10cb10cb10cu)
 
 /* ---- On the device, or on host threads ---- */
@@ -139,8 +145,9 @@ OPAL_REENT_FUNCTION_ opal_reent_u64 opal_reent_mix_(opal_reent_u64 bits) {
     return bits ^ bits >> 31;
 }
 
-/** Whether the work-item's block is intact. If it was overwritten, that is reported. The other
- *  calls check too; call this last in a kernel to cover what it wrote after them. */
+/** Returns whether the work-item's block is intact, and reports a fault if it was overwritten.
+ *  Finding the state, pushing and popping check too. Call this last in a kernel, to cover what the
+ *  kernel wrote after those calls. */
 OPAL_REENT_FUNCTION_ int opal_reent_check(opal_reent self) {
     if (!self.block)
         return 0;
@@ -151,8 +158,8 @@ OPAL_REENT_FUNCTION_ int opal_reent_check(opal_reent self) {
     return 0;
 }
 
-/** The state of the work-item at (x, y, z), for code that has no launch geometry, such as a host
- *  thread. Only one thread at a time may act as a given work-item. */
+/** Returns the state of the work-item at (x, y, z). This is for code that has no launch geometry,
+ *  such as a host thread. Only one thread at a time may act as a given work-item. */
 OPAL_REENT_FINDER_ opal_reent opal_reent_at(OPAL_REENT_GLOBAL void *scratch, opal_reent_u64 x,
                                             opal_reent_u64 y, opal_reent_u64 z) {
     OPAL_REENT_GLOBAL opal_reent_header *header = (OPAL_REENT_GLOBAL opal_reent_header *)scratch;
@@ -183,19 +190,21 @@ OPAL_REENT_FINDER_ opal_reent opal_reent_at(OPAL_REENT_GLOBAL void *scratch, opa
 }
 
 #ifdef OPAL_REENT_ID_
-/** The calling work-item's state, in a launch of one to three dimensions. */
+/** Returns the calling work-item's state, in a launch of one to three dimensions. This function
+ *  exists only in device code. */
 OPAL_REENT_FINDER_ opal_reent opal_reent_self(OPAL_REENT_GLOBAL void *scratch) {
     return opal_reent_at(scratch, OPAL_REENT_ID_(x, 0), OPAL_REENT_ID_(y, 1), OPAL_REENT_ID_(z, 2));
 }
 #endif
 
-/** The runtime's own `extra_size` bytes, aligned to 16 and zeroed with the block; or null. */
+/** Returns the runtime's own `extra_size` bytes, or null if the handle has no block. The bytes are
+ *  aligned to 16, and are zeroed with the block. */
 OPAL_REENT_FUNCTION_ OPAL_REENT_GLOBAL void *opal_reent_extra(opal_reent self) {
     return self.block ? self.block + 1 : self.block;
 }
 
-/** Takes `size` bytes, aligned to 16 and not cleared, from the work-item's stack. If they would
- *  reach the block, that is reported and the result is null. */
+/** Allocates `size` uninitialised bytes, aligned to 16, on the work-item's stack. If they do not
+ *  fit, reports a fault and returns null. */
 OPAL_REENT_FUNCTION_ OPAL_REENT_GLOBAL void *opal_reent_push(opal_reent self, opal_reent_u64 size) {
     if (!opal_reent_check(self))
         return 0;
@@ -209,7 +218,7 @@ OPAL_REENT_FUNCTION_ OPAL_REENT_GLOBAL void *opal_reent_push(opal_reent self, op
     return (OPAL_REENT_GLOBAL char *)self.block - room;
 }
 
-/** Gives back what one push returned, and all that was pushed after it. Accepts null. */
+/** Frees the result of one opal_reent_push(), and everything pushed after it. Accepts null. */
 OPAL_REENT_FUNCTION_ void opal_reent_pop(opal_reent self, OPAL_REENT_GLOBAL void *pushed) {
     if (!pushed || !opal_reent_check(self))
         return;
@@ -221,7 +230,7 @@ OPAL_REENT_FUNCTION_ void opal_reent_pop(opal_reent self, OPAL_REENT_GLOBAL void
         self.block->stack_used = (opal_reent_u32)used;
 }
 
-/** The next number of the work-item's own sequence (SplitMix64); 0 if it has no block. */
+/** Returns the work-item's next random number (SplitMix64), or 0 if the handle has no block. */
 OPAL_REENT_FUNCTION_ opal_reent_u64 opal_reent_random(opal_reent self) {
     return self.block ? opal_reent_mix_(self.block->seed += 0x9e3779b97f4a7c15u) : 0;
 }
@@ -233,32 +242,38 @@ OPAL_REENT_FUNCTION_ opal_reent_u64 opal_reent_random(opal_reent self) {
 
 OPAL_BEGIN_DECLS
 
-/** Set `size`, and leave zero what is not needed. Sizes are rounded up to a multiple of 16. */
+/** Options for opal_reent_plan(). Set `size`, and leave the unneeded members zero. `stack_size` and
+ *  `extra_size` are rounded up to a multiple of 16, and must be under 4 GiB. */
 typedef struct opal_reent_options {
-    size_t size; /**< sizeof(opal_reent_options) */
-    /** The work-items of the largest launch. 0 means as many as fit, and with a `device` no more
-     *  than one full work-group for each of its compute units. */
+    size_t size; /**< Set to `sizeof(opal_reent_options)`. */
+    /** The number of work-items in the largest launch. 0 means as many as fit but, with a `device`,
+     *  at most one full work-group for each compute unit. */
     uint64_t items;
-    uint64_t stack_size; /**< bytes of scratch stack for each; under 4 GiB */
-    uint64_t extra_size; /**< bytes of the runtime's own state for each; under 4 GiB */
-    uint64_t max_bytes;  /**< a limit on the buffer's size; 0 for none */
-    /** An inventory's entry or view, whose largest allocation, or else memory, is a limit too. */
+    uint64_t stack_size; /**< The bytes of scratch stack for each work-item. */
+    uint64_t extra_size; /**< The bytes of the runtime's own state for each work-item. */
+    uint64_t max_bytes;  /**< A limit on the buffer's size, or 0 for none. */
+    /** An inventory's entry or view, or NULL. Its largest allocation, or else its memory size, also
+     *  limits the buffer. */
     const opal_device *device;
 } opal_reent_options;
 
-/** Lays out a scratch buffer, of `header->buffer_size` bytes. It needs no clearing. If it would
- *  pass a limit, the status is OPAL_ERR_NO_SPACE and the error says what would fit. */
+/** Computes the layout of a scratch buffer into `header`. The caller allocates
+ *  `header->buffer_size` bytes, and need not clear them. If the buffer would exceed a limit, the
+ *  call fails with OPAL_ERR_NO_SPACE, and the error message says what would fit. */
 OPAL_API opal_status opal_reent_plan(const opal_reent_options *options, opal_reent_header *header);
 
-/** Readies a planned header for a launch of `grid` work-items in each of 1 to 3 `dimensions`. Copy
- *  it to the start of the buffer before the launch. Equal seeds give equal random numbers. */
+/** Prepares a planned header for a launch. `grid` has the number of work-items in each of 1 to 3
+ *  `dimensions`. Copy the header to the start of the buffer before the launch. Equal seeds produce
+ *  equal random numbers. Fails with OPAL_ERR_NO_SPACE if the grid has more work-items than were
+ *  planned. */
 OPAL_API opal_status opal_reent_begin(opal_reent_header *header, unsigned dimensions,
                                       const size_t *grid, uint64_t seed);
 
-/** Checks a launch from the first `size` bytes of its buffer, read back to the host. The header is
- *  enough; given more, it also checks the markers that lie in it. After a fault the error names the
- *  work-item, and the status is OPAL_ERR_NO_SPACE for an overflow, OPAL_ERR_DAMAGED for an
- *  overwritten marker, and else OPAL_ERR_ARGUMENT. `fault` may be NULL. */
+/** Checks a launch for faults, given the first `size` bytes of its buffer, copied back to the host.
+ *  The header is enough; the call also checks any markers in the bytes after it. After a fault the
+ *  error message names the work-item. The status is then OPAL_ERR_NO_SPACE for an overflow,
+ *  OPAL_ERR_DAMAGED for an overwritten marker, and otherwise OPAL_ERR_ARGUMENT. `fault` may be
+ *  NULL. */
 OPAL_API opal_status opal_reent_report(const void *buffer, size_t size, opal_reent_fault *fault);
 
 OPAL_END_DECLS

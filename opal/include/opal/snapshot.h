@@ -1,6 +1,8 @@
-/* Snapshots: what a worker is waiting for. opal_top shows the same from outside the process.
+/** @file
+ *  Snapshots, which show what a worker is waiting for.
  *
- * A snapshot holds no message's bytes and no secret. Times are in nanoseconds. */
+ *  opal_top shows the same information from outside the process. A snapshot contains no message
+ *  data and no secret. Times are in nanoseconds. */
 #ifndef OPAL_SNAPSHOT_H
 #define OPAL_SNAPSHOT_H
 
@@ -8,7 +10,8 @@
 
 OPAL_BEGIN_DECLS
 
-/* New operations go at the end: the numbers are part of the ABI. */
+/** Expands `X(name, text)` for each ::opal_operation. New operations go at the end, because the
+ *  numbers are part of the ABI. */
 #define OPAL_OPERATION_LIST(X)                        \
     X(OPAL_OPERATION_SEND, "send")                    \
     X(OPAL_OPERATION_RECEIVE, "receive")              \
@@ -28,63 +31,104 @@ OPAL_BEGIN_DECLS
     X(OPAL_OPERATION_SPLIT, "split")
 
 #define OPAL_OPERATION_NAME_(name, text) name,
+/** The kind of a pending operation. */
 typedef enum opal_operation { OPAL_OPERATION_LIST(OPAL_OPERATION_NAME_) } opal_operation;
 
+/** @var OPAL_OPERATION_SEND
+ *  The send of a tagged message.
+ *  @var OPAL_OPERATION_RECEIVE
+ *  The receive of a tagged message.
+ *  @var OPAL_OPERATION_PROBE
+ *  An opal_probe().
+ *  @var OPAL_OPERATION_AM_SEND
+ *  The send of an active message.
+ *  @var OPAL_OPERATION_AM_RECEIVE
+ *  The receive of an active message's long body.
+ *  @var OPAL_OPERATION_PUT
+ *  An opal_put().
+ *  @var OPAL_OPERATION_GET
+ *  An opal_get().
+ *  @var OPAL_OPERATION_ATOMIC
+ *  An opal_atomic().
+ *  @var OPAL_OPERATION_OPEN
+ *  An opal_remote_open().
+ *  @var OPAL_OPERATION_SIGNAL
+ *  An opal_region_wait().
+ *  @var OPAL_OPERATION_BARRIER
+ *  An opal_barrier() or opal_group_barrier().
+ *  @var OPAL_OPERATION_BROADCAST
+ *  An opal_group_broadcast().
+ *  @var OPAL_OPERATION_ALLGATHER
+ *  An opal_group_allgather().
+ *  @var OPAL_OPERATION_ALLREDUCE
+ *  An opal_group_allreduce().
+ *  @var OPAL_OPERATION_SUBSET
+ *  An opal_group_subset().
+ *  @var OPAL_OPERATION_SPLIT
+ *  An opal_group_split(). */
+
+/** How far a pending operation has come. */
 typedef enum opal_stage {
-    OPAL_STAGE_UNMATCHED, /**< the other side has not made its call */
-    OPAL_STAGE_QUEUED,    /**< it waits for the link, for room, or for the peer to catch up */
-    OPAL_STAGE_MOVING     /**< its data is under way */
+    OPAL_STAGE_UNMATCHED, /**< The other side has not made its call. */
+    OPAL_STAGE_QUEUED,    /**< It waits for the link, for room, or for the peer to catch up. */
+    OPAL_STAGE_MOVING     /**< Its data is being transferred. */
 } opal_stage;
 
-/** An operation that has not ended. A collective call has one for each member that it waits for
- *  now, or one for OPAL_NULL_PEER while it waits for the group's earlier calls. */
+/** An operation that has not completed. A collective call has one entry for each member that it is
+ *  waiting for, or one for OPAL_NULL_PEER while it waits for the group's earlier calls. */
 typedef struct opal_pending {
-    /** Only tagged messages have a channel. An active message's tag is its handler's id, and that
-     *  of a collective call is the call's number in its group, from 1. */
+    /** The peer, tag and channel. Only tagged messages have a channel. An active message's tag is
+     *  its handler's id. A collective call's tag is its sequence number in the group, from 1. */
     opal_envelope envelope;
-    opal_operation operation;
-    opal_stage stage;
-    int members;   /**< of a collective call; else 0 */
-    bool awaited;  /**< a call is waiting for this very operation */
-    size_t length; /**< of its data, or a receive's capacity */
-    /** Right to about 20 ms. A receive's age counts from the worker's first poll after it. Short
-     *  sends that wait in a link's transport all have the age of the first that had to. */
+    opal_operation operation; /**< The kind of operation. */
+    opal_stage stage;         /**< How far it has come. */
+    int members;              /**< The number of members in a collective call; otherwise 0. */
+    bool awaited;             /**< A call is waiting for this particular operation. */
+    size_t length;            /**< The length of the data, or a receive's capacity. */
+    /** The time since it started, accurate to about 20 ms. A receive's age counts from the worker's
+     *  next poll. Short sends that a transport holds for one link all have the age of the first. */
     int64_t age;
-    uint64_t reserved[2];
+    uint64_t reserved[2]; /**< For later releases. */
 } opal_pending;
 
-/** A peer that the worker has needed. opal_worker_peer_info() tells more of one. */
+/** A peer that the worker has used. opal_worker_peer_info() has more detail. */
 typedef struct opal_peer_summary {
-    int peer;
-    opal_peer_state state;
-    uint64_t instance;  /**< the peer's, or 0 while that is unknown */
-    char transport[36]; /**< the component that links, or linked, the two; else "" */
-    uint64_t messages_sent, bytes_sent, messages_received, bytes_received;
-    int64_t waited; /**< as in opal_peer_info */
-    uint64_t reserved[2];
+    int peer;               /**< The peer's id. */
+    opal_peer_state state;  /**< The state of the link. */
+    uint64_t instance;      /**< The peer's opal_snapshot::instance, or 0 if unknown. */
+    char transport[36];     /**< The component that carries or carried the link, or "". */
+    uint64_t messages_sent, /**< Messages sent to the peer. */
+        bytes_sent,         /**< Bytes sent to the peer. */
+        messages_received,  /**< Messages received from the peer. */
+        bytes_received;     /**< Bytes received from the peer. */
+    int64_t waited;         /**< See opal_peer_info::waited. */
+    uint64_t reserved[2];   /**< For later releases. */
 } opal_peer_summary;
 
-/** Later releases may add fields at the end. */
+/** A worker's state at one moment. Later releases may add members at the end. */
 typedef struct opal_snapshot {
-    int id;
-    int ranks;         /**< `peers` in the worker's options */
-    unsigned flags;    /**< likewise */
-    int waiting;       /**< calls that are waiting */
-    uint64_t instance; /**< a random number that tells this worker from every other */
-    int64_t idle;      /**< since anything last happened, right to about 20 ms */
+    int id;            /**< The worker's id. */
+    int ranks;         /**< The worker's opal_worker_options::peers. */
+    unsigned flags;    /**< The worker's opal_worker_options::flags. */
+    int waiting;       /**< The number of calls that are waiting. */
+    uint64_t instance; /**< A random number that identifies this worker. */
+    int64_t idle;      /**< The time since anything happened, accurate to about 20 ms. */
 
-    size_t request_count, unmatched_count, peer_count;
-    const opal_pending *requests; /**< those that are `awaited` first; then the oldest */
-    /** Messages that have come and that no receive or handler has taken, oldest first. Each is
-     *  shown as its sender's operation, with the sender as its peer and no age. */
+    size_t request_count,         /**< The length of `requests`. */
+        unmatched_count,          /**< The length of `unmatched`. */
+        peer_count;               /**< The length of `peers`. */
+    const opal_pending *requests; /**< Pending operations: `awaited` first, then oldest first. */
+    /** Messages that have arrived and that no receive or handler has taken, oldest first. Each
+     *  appears as its sender's operation, with the sender as its peer and no age. */
     const opal_pending *unmatched;
-    const opal_peer_summary *peers; /**< by their ids */
+    const opal_peer_summary *peers; /**< The peers, ordered by id. */
 } opal_snapshot;
 
-/** Describes the worker as it is now, without polling it. The caller owns the snapshot. */
+/** Takes a snapshot of a worker, without polling it. The caller frees the snapshot with
+ *  opal_snapshot_destroy(). */
 OPAL_API opal_status opal_worker_snapshot(opal_worker *worker, opal_snapshot **snapshot);
 
-/** Accepts NULL. */
+/** Frees a snapshot. Accepts NULL. */
 OPAL_API void opal_snapshot_destroy(opal_snapshot *snapshot);
 
 OPAL_END_DECLS

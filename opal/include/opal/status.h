@@ -1,4 +1,7 @@
-/* Statuses, and the sentence that explains the last failure. Any thread may call all of this. */
+/** @file
+ *  Status codes, and the message that explains the last failure.
+ *
+ *  Any thread may call these functions. */
 #ifndef OPAL_STATUS_H
 #define OPAL_STATUS_H
 
@@ -8,7 +11,8 @@
 
 OPAL_BEGIN_DECLS
 
-/* New statuses go at the end: the numbers are part of the ABI. */
+/** Expands `X(name, text)` for each ::opal_status, with its opal_status_text(). New statuses go at
+ *  the end, because the numbers are part of the ABI. */
 #define OPAL_STATUS_LIST(X)                                          \
     X(OPAL_OK, "success")                                            \
     X(OPAL_PENDING, "not finished yet")                              \
@@ -34,24 +38,69 @@ OPAL_BEGIN_DECLS
     X(OPAL_ERR_INTERRUPTED, "interrupted")
 
 #define OPAL_STATUS_NAME_(name, text) name,
-/** What every call that can fail returns. Only OPAL_OK is zero. */
+/** The result of a call that can fail. Only OPAL_OK is zero. */
 typedef enum opal_status { OPAL_STATUS_LIST(OPAL_STATUS_NAME_) } opal_status;
 
-/** A few fixed words for a status. Never NULL. */
+/** @var OPAL_OK
+ *  The call succeeded.
+ *  @var OPAL_PENDING
+ *  The operation has not finished yet.
+ *  @var OPAL_AGAIN
+ *  The call cannot be done now, for example for lack of room. Try again later.
+ *  @var OPAL_DECLINED
+ *  A component is not usable here, or a receiver declined an active message's body.
+ *  @var OPAL_ERR_ARGUMENT
+ *  An argument is invalid.
+ *  @var OPAL_ERR_SETTING
+ *  A setting is invalid.
+ *  @var OPAL_ERR_STATE
+ *  The call is not allowed at this point.
+ *  @var OPAL_ERR_NO_MEMORY
+ *  The process is out of memory.
+ *  @var OPAL_ERR_NO_SPACE
+ *  A buffer, heap or file system has too little space.
+ *  @var OPAL_ERR_NOT_FOUND
+ *  The requested object was not found.
+ *  @var OPAL_ERR_EXISTS
+ *  The object, name or id exists already.
+ *  @var OPAL_ERR_PERMISSION
+ *  The operation is not permitted.
+ *  @var OPAL_ERR_SYSTEM
+ *  A system call or another library failed.
+ *  @var OPAL_ERR_DAMAGED
+ *  Data is corrupt, or a component failed.
+ *  @var OPAL_ERR_VERSION
+ *  The versions of two parts are incompatible.
+ *  @var OPAL_ERR_UNSUPPORTED
+ *  The operation is not supported.
+ *  @var OPAL_ERR_TIMEOUT
+ *  The timeout expired.
+ *  @var OPAL_ERR_TRUNCATED
+ *  The message is longer than the buffer.
+ *  @var OPAL_ERR_CANCELLED
+ *  The request was cancelled.
+ *  @var OPAL_ERR_UNREACHABLE
+ *  The worker has no transport in common with the peer.
+ *  @var OPAL_ERR_PEER_GONE
+ *  The peer has exited, died or disconnected, or cannot be reached.
+ *  @var OPAL_ERR_INTERRUPTED
+ *  opal_worker_interrupt() ended the wait. */
+
+/** Returns a short, constant description of a status. The result is never NULL. */
 OPAL_API const char *opal_status_text(opal_status status);
 
-/** One line with the cause of this thread's last failed call, and the way out. It stays valid
- *  until this thread's next call into libopal; after a success it means nothing. */
+/** Returns one line with the cause of this thread's last failed call, and the remedy. The string is
+ *  valid until this thread's next call into libopal. After a successful call it has no meaning. */
 OPAL_API const char *opal_last_error(void);
 
-/** Sets this thread's opal_last_error(), for components and frameworks. The arguments may include
- *  opal_last_error() itself. Control characters are escaped, and errno is kept. */
+/** Sets this thread's opal_last_error(), for use by components and frameworks. The arguments may
+ *  include opal_last_error() itself. Control characters are escaped, and errno is preserved. */
 OPAL_API void opal_last_error_set(const char *format, ...) OPAL_PRINTF(1, 2);
 
-/** Likewise, with a colon and the text of errno appended. Returns errno. */
+/** Works like opal_last_error_set(), and appends a colon and the text of errno. Returns errno. */
 OPAL_API int opal_last_error_set_errno(const char *format, ...) OPAL_PRINTF(1, 2);
 
-/** The status nearest to an errno value. Never OPAL_OK. */
+/** Returns the status that is closest to an errno value. The result is never OPAL_OK. */
 static inline opal_status opal_status_from_errno(int error) {
     switch (error) {
     case ENOMEM:
@@ -71,10 +120,12 @@ static inline opal_status opal_status_from_errno(int error) {
     }
 }
 
-/** `return OPAL_FAIL(OPAL_DECLINED, "no driver in %s", path);` sets the sentence and yields the
- *  status. OPAL_FAIL_ERRNO takes both the status and the end of the sentence from errno. */
+/** Sets opal_last_error() from a printf format, and evaluates to `status`. For example: `return
+ *  OPAL_FAIL(OPAL_DECLINED, "no driver in %s", path);` */
 #define OPAL_FAIL(status, ...) (opal_last_error_set(__VA_ARGS__), (opal_status)(status))
+/** Works like OPAL_FAIL(), but takes the status and the end of the message from errno. */
 #define OPAL_FAIL_ERRNO(...) opal_status_from_errno(opal_last_error_set_errno(__VA_ARGS__))
+/** Sets opal_last_error() to "out of memory", and evaluates to OPAL_ERR_NO_MEMORY. */
 #define OPAL_FAIL_MEMORY() OPAL_FAIL(OPAL_ERR_NO_MEMORY, "out of memory")
 
 OPAL_END_DECLS
