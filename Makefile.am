@@ -24,7 +24,7 @@ UNTHREADED_TESTS =
 EXTRA_PROGRAMS =
 FUZZERS =
 CLEANFILES =
-EXTRA_DIST = CHANGELOG.md LICENSE autogen.sh libopal.map libltdl docs examples
+EXTRA_DIST = CHANGELOG.md LICENSE autogen.sh libopal.map libltdl examples
 
 # A path from one installed directory to another, so that an installation can be moved.
 relative = $(shell realpath --canonicalize-missing --no-symlinks --relative-to='$(1)' '$(2)')
@@ -249,3 +249,4 @@ include mk/top.am
 include mk/base_tests.am
 include mk/windows.am
 include mk/release.am
+include mk/docs.am
