@@ -59,14 +59,17 @@ def time_out() -> None:
 
 
 def time_out_after_the_ranks() -> None:
-    Job("echo unread", "--timeout", "0.3").ends_with(124)
+    job = Job("echo unread", "--timeout", "0.3")
+    job.ends_with(124)
+    require(job.read_all().count(b"unread\n") == 2, "output is lost after the timeout")
 
 
 def failure() -> None:
     job = Job(f"[ $OPAL_RANK = 0 ] && {FLOOD}; echo unread; exit 3", apart=True)
     job.ends_with(3)
     said = job.run.communicate()[1]
-    require(b"rank 1 exited with status 3" in said and b"dropping the output" in said, repr(said))
+    require(b"rank 1 exited with status 3" in said and b"opal_keeper stays" in said, repr(said))
+    require(b"unread\n" in job.read_all(), "a failed job's output is lost")
 
 
 def only_messages() -> None:
@@ -104,10 +107,19 @@ def back_pressure() -> None:
 
 
 def late_reader_of_a_failure() -> None:
-    job = Job("[ $OPAL_RANK = 0 ] || { seq 5000; exit 3; }", "--grace", "60").started()
-    time.sleep(4)
-    require(b"5000\nopal_run: rank 1 exited" in job.read_all(), "--grace does not keep the output")
+    job = Job("[ $OPAL_RANK = 0 ] || { seq 5000; exit 3; }")
     job.ends_with(3)
+    require(b"5000\nopal_run: rank 1 exited" in job.read_all(), "a pager loses the failure")
+
+
+def reader_that_leaves() -> None:
+    job = Job("[ $OPAL_RANK = 0 ] || { echo $PPID >keeper; seq 5000; exit 3; }")
+    job.ends_with(3)
+    with open("keeper") as file:
+        keeper = os.pidfd_open(int(file.read()))
+    require(not select.select([keeper], [], [], 0)[0], "the keeper has not stayed")
+    os.close(job.reader)
+    require(select.select([keeper], [], [], PATIENCE)[0], "the keeper outlives its reader")
 
 
 def slow_reader_of_a_failure() -> None:
@@ -122,7 +134,7 @@ def slow_reader_of_a_failure() -> None:
 def main() -> None:
     cases = [time_out, time_out_after_the_ranks, failure, only_messages, bad_option, signals,
              keeper_killed, normal_end, back_pressure, late_reader_of_a_failure,
-             slow_reader_of_a_failure]
+             reader_that_leaves, slow_reader_of_a_failure]
     with ThreadPoolExecutor(len(cases)) as pool:
         for result in [pool.submit(case) for case in cases]:
             result.result()

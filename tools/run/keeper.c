@@ -8,6 +8,8 @@
 #include "opal/util/list.h"
 #include "tools/run/roster.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -224,20 +226,47 @@ static void on_grace_expired(keeper *job) {
     end_processes(job);
 }
 
-/*
- * The output of a failed job explains the failure, so keep writing while the reader keeps reading.
- */
-static void on_delivery_expired(keeper *job) {
-    bool timed_out = opal__now() >= job->time_out;
-    if (!job->signal && !timed_out && output_bytes_taken() != job->delivered) {
-        wait_for_reader(job);
-        return;
+/* Whoever waits for the job may be waiting for these to close. Our own all close on exec. */
+static void close_inherited(void) {
+    DIR *open_now = opendir("/proc/self/fd");
+    for (const struct dirent *entry; open_now && (entry = readdir(open_now));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && !(fcntl(fd, F_GETFD) & FD_CLOEXEC))
+            close(fd);
     }
-    const char *cause = timed_out ? "the time-out has passed" : "the job has failed";
-    complain("dropping the output that has not been read, since %s",
-             job->signal ? "a signal has ended the job" : cause);
-    roster_set_status(&job->ranks, job->signal ? EXIT_SIGNALLED + job->signal : EXIT_TIMED_OUT);
-    advance(job, ABANDONING, FINAL_WAIT);
+    if (open_now)
+        closedir(open_now);
+    close(STDIN_FILENO);
+}
+
+/*
+ * Lets the front exit with the job's status, and stays behind until the reader has taken the output
+ * or closed its end. So a stuck reader holds up nobody, and a pager still gets every line.
+ */
+static void linger(keeper *job) {
+    complain("exiting; opal_keeper stays until the rest of the output has been read");
+    close_inherited();
+    sigset_t ending;
+    sigemptyset(&ending);
+    sigaddset(&ending, SIGTERM);
+    pthread_sigmask(SIG_UNBLOCK, &ending, NULL);
+    send(job->front, &job->ranks.status, sizeof job->ranks.status, MSG_NOSIGNAL | MSG_DONTWAIT);
+    output_deliver();
+    job->phase = OVER;
+}
+
+/* A failed job's output explains the failure, so the front waits while the reader keeps reading. */
+static void on_delivery_expired(keeper *job) {
+    if (job->signal) {
+        complain("dropping the output that has not been read, since a signal has ended the job");
+        roster_set_status(&job->ranks, EXIT_SIGNALLED + job->signal);
+        advance(job, ABANDONING, FINAL_WAIT);
+    } else if (opal__now() < job->time_out && output_bytes_taken() != job->delivered) {
+        wait_for_reader(job);
+    } else {
+        roster_set_status(&job->ranks, EXIT_TIMED_OUT);
+        linger(job);
+    }
 }
 
 static void on_deadline(keeper *job) {
@@ -271,7 +300,7 @@ static void watch(keeper *job) {
             [MEETING] = {.fd = meeting_fd(job->ranks.place), .events = POLLIN},
             [CHILDREN] = {.fd = job->children, .events = POLLIN}};
         nfds_t count = job->phase < DELIVERING ? OPAL_COUNT(watched) : MEETING;
-        int64_t wake = job->ranks.judge_at < job->deadline ? job->ranks.judge_at : job->deadline;
+        int64_t wake = job->ranks.blame_at < job->deadline ? job->ranks.blame_at : job->deadline;
         if (poll(watched, count, job->suspended_at ? -1 : opal__poll_timeout(wake)) < 0 &&
             errno != EINTR) {
             opal_last_error_set_errno("cannot wait for the ranks");

@@ -102,17 +102,25 @@ static void suspend(const front *self) {
         raise(SIGSTOP);
 }
 
-/* Relays signals until the keeper has ended, and returns its wait status. */
+/* Relays signals until the job has ended, and returns the keeper's wait status. */
 static int await_keeper(front *self, pid_t keeper) {
-    int outcome = 0;
+    int outcome = 0, status;
     while (waitpid(keeper, &outcome, WNOHANG) == 0) {
         struct pollfd watched[] = {{.fd = self->other_fd, .events = POLLIN},
-                                   {.fd = self->stop_fd, .events = POLLIN}};
+                                   {.fd = self->stop_fd, .events = POLLIN},
+                                   {.fd = self->keeper, .events = POLLIN}};
         poll(watched, OPAL_COUNT(watched), -1);
-        if (watched[0].revents)
+        if (watched[2].revents) {
+            ssize_t length = recv(self->keeper, &status, sizeof status, MSG_DONTWAIT);
+            if (length == sizeof status)
+                return status << 8; /* as waitpid() reports an exit */
+            if (length <= 0 && waitpid(keeper, &outcome, 0) == keeper) /* it is exiting */
+                break;
+        } else if (watched[0].revents) {
             relay_next(self);
-        else if (watched[1].revents)
+        } else if (watched[1].revents) {
             suspend(self);
+        }
     }
     return outcome;
 }

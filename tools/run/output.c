@@ -4,6 +4,7 @@
 #include "opal/util/text.h"
 #include "tools/run/sink.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
@@ -154,6 +155,19 @@ static bool caught_up(int stream) {
 
 bool output_delivered(void) {
     return caught_up(OUT) && caught_up(ERR);
+}
+
+void output_deliver(void) {
+    int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    while (!output_delivered()) {
+        for (int i = 0; i < STREAMS; i++)
+            if (null >= 0 && caught_up(i))
+                dup2(null, STDOUT_FILENO + i);
+        poll(&(struct pollfd){.fd = output.news, .events = POLLIN}, 1, -1);
+        eventfd_read(output.news, &(eventfd_t){0});
+    }
+    if (null >= 0)
+        close(null);
 }
 
 bool output_messages_delivered(void) {

@@ -18,7 +18,7 @@ opal_status roster_init(roster *ranks, const run_options *options) {
                       .outcomes = calloc(size, sizeof *ranks->outcomes),
                       .suspects = calloc(size, sizeof *ranks->suspects),
                       .reaped = calloc(size, sizeof *ranks->reaped),
-                      .judge_at = INT64_MAX,
+                      .blame_at = INT64_MAX,
                       .status = NO_STATUS};
     if (!ranks->pids || !ranks->outcomes || !ranks->suspects || !ranks->reaped)
         return OPAL_FAIL_MEMORY();
@@ -139,9 +139,9 @@ static void find_first_failure(roster *ranks, bool may_wait) {
         if (ranks->suspects[rank].order == 0)
             ranks->suspects[rank].lost_at = meeting_lost_at(ranks->place, rank);
     verdict first = blame_judge(ranks->suspects, ranks->options->size);
-    ranks->judged = !may_wait || opal__now() >= first.final_at;
-    ranks->judge_at = ranks->judged ? INT64_MAX : first.final_at;
-    if (!ranks->judged || has_aborted(ranks, first.rank))
+    ranks->blamed = !may_wait || opal__now() >= first.final_at;
+    ranks->blame_at = ranks->blamed ? INT64_MAX : first.final_at;
+    if (!ranks->blamed || has_aborted(ranks, first.rank))
         return;
     report_failure(ranks, first.rank);
     roster_set_status(ranks, status_of(ranks->outcomes[first.rank]));
@@ -160,9 +160,9 @@ static void report_abort(roster *ranks) {
 
 static void report_exits(roster *ranks, bool may_wait) {
     bool keep_going = ranks->options->keep_going;
-    if (ranks->failure_seen && !ranks->judged && !ranks->closed)
+    if (ranks->failure_seen && !ranks->blamed && !ranks->closed)
         find_first_failure(ranks, may_wait && !(keep_going && ranks->abort));
-    if (!ranks->judged && !ranks->closed)
+    if (!ranks->blamed && !ranks->closed)
         return;
     int abort_order = ranks->abort ? ranks->suspects[ranks->abort->rank].order : INT32_MAX;
     for (; ranks->told < ranks->recorded; ranks->told++) {

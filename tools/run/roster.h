@@ -20,8 +20,8 @@ typedef struct roster {
 
     const abort_request *abort;
     bool abort_told;
-    bool failure_seen, judged, closed;
-    int64_t judge_at; /* INT64_MAX unless a verdict is being waited for */
+    bool failure_seen, blamed, closed;
+    int64_t blame_at; /* INT64_MAX unless a verdict is being waited for */
     bool doomed;      /* the verdict, or an abort, ends the job */
     int status;       /* the first that is set stays; NO_STATUS until then */
 } roster;
@@ -37,7 +37,7 @@ bool roster_reap(roster *ranks, pid_t first);
 
 /*
  * Serves the meeting, and decides which rank failed first. Call it after reaping, when the
- * meeting's descriptor is readable, and at `judge_at`.
+ * meeting's descriptor is readable, and at `blame_at`.
  */
 opal_status roster_update(roster *ranks);
 

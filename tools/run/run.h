@@ -66,6 +66,9 @@ opal_status output_start(void);
 int output_fd(void);
 opal_status output_check(void);
 
+/* Waits until all output is written. A stream that is finished sooner is closed then. */
+void output_deliver(void);
+
 /* The calls of sink.h, for both streams. */
 void output_close(void);
 void output_stop(void);
@@ -113,7 +116,11 @@ typedef struct relayed_signal {
     int from_terminal; /* the front's process group has had it already */
 } relayed_signal;
 
-/* Runs the job and returns its exit status. `mask` is the signal mask for the ranks. */
+/*
+ * Runs the job and returns its exit status. `mask` is the signal mask for the ranks. The keeper
+ * sends `front` one byte when the job is suspended, and the status as an int if only unread output
+ * keeps it from exiting.
+ */
 int keeper_run(const run_options *options, int front, const sigset_t *mask);
 
 /* ---- ranks.c ---- */
