@@ -8,7 +8,9 @@
  *
  * A kernel whose listen queue is full ignores a connection, just as a dead machine or a firewall
  * does. To tell them apart, at the deadline we probe port 0, on which nothing can listen. If the
- * probe is refused, the machine is reachable, and the connection is tried again.
+ * probe is refused, the machine is reachable, and the connection is tried again. A firewall that
+ * drops only the peer's port looks the same, so those retries end after the partition timeout,
+ * unless the job is large enough to fill a listen queue while a rank computes.
  *
  * Whether an attempt is encrypted depends only on this side's setting and the destination address.
  * Nothing that the other side sends can change that.
@@ -40,7 +42,8 @@ typedef struct attempt {
     stage stage;
     int64_t started;
     int64_t probe_deadline;
-    const char *why; /* why it failed or was skipped; if NULL, see `error` */
+    int64_t ignored_since; /* when the first of a run of unanswered connects began; or 0 */
+    const char *why;       /* why it failed or was skipped; if NULL, see `error` */
     int error;
     bool was_late, warned;
     tcp_handshake handshake;
@@ -217,6 +220,7 @@ static void start(attempt *path) {
  * time, so from the second time on this waits briefly for the connect to finish.
  */
 static void start_after_late(attempt *path) {
+    path->ignored_since = 0;
     start(path);
     if (path->was_late && path->stage == CONNECTING) {
         poll(&(struct pollfd){.fd = path->watch.fd, .events = POLLOUT}, 1, RECONNECT_WAIT_MS);
@@ -225,11 +229,28 @@ static void start_after_late(attempt *path) {
     path->was_late = true;
 }
 
+/* The peer's queue is taken to be as long as ours. Half of it is left for strays and retries. */
+static bool job_can_fill_queue(const tcp_endpoint *tcp) {
+    return tcp->base->peers > opal__tcp_queue_length(tcp->listeners[0].watch.fd) / 2;
+}
+
 static void end_probe(attempt *path) {
+    const tcp_endpoint *tcp = path->connector->link->tcp;
     int error = 0;
     getsockopt(path->watch.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     if (error != ECONNREFUSED) {
         give_up_as_silent(path);
+        return;
+    }
+    if (!path->ignored_since)
+        path->ignored_since = path->started;
+    if (opal__now() - path->ignored_since >= tcp->config->partition_timeout &&
+        !job_can_fill_queue(tcp)) {
+        give_up(path,
+                "its machine is up, but has ignored connections for "
+                "transport_tcp_partition_timeout; open that port in the firewall, or raise "
+                "net.core.somaxconn there",
+                0);
         return;
     }
     const opal_link *base = path->connector->link->base;

@@ -131,6 +131,12 @@ static size_t read_info(int fd, kernel_info *info) {
     return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &length) == 0 ? length : 0;
 }
 
+int opal__tcp_queue_length(int listener) {
+    kernel_info info;
+    read_info(listener, &info);
+    return (int)info.fields.tcpi_sacked; /* for a listener, Linux puts the backlog there */
+}
+
 /*
  * A fallback for qemu, which passes on only the first word of TCP_INFO. With a TCP_NOTSENT_LOWAT of
  * 1, a socket is writable exactly when it has transmitted everything. Until then, all

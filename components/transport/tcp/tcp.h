@@ -505,6 +505,9 @@ void opal__tcp_acknowledge(int fd);
 /* The bytes written to a socket that the peer's kernel has not acknowledged. */
 size_t opal__tcp_unacknowledged(int fd);
 
+/* How many connections a listening socket can queue, or 0 if the kernel does not say. */
+int opal__tcp_queue_length(int listener);
+
 /* The kernel's state of a socket's output. Fields that it does not report are zero. */
 typedef struct tcp_send_state {
     size_t unsent;                         /* bytes */

@@ -114,6 +114,7 @@ static opal_status open_endpoint(opal_worker *worker, opal_module *module) {
                                           .id = worker->options.id,
                                           .flags = worker->options.flags,
                                           .local_ranks = worker->options.local_ranks,
+                                          .peers = worker->options.peers,
                                           .secret = worker->self.secret},
                                  .ops = ops,
                                  .worker = worker};

@@ -36,6 +36,7 @@ typedef struct opal_endpoint {
     int id;              /**< The worker's id. */
     unsigned flags;      /**< The worker's flags. */
     int local_ranks;     /**< The worker's opal_worker_options::local_ranks. */
+    int peers;           /**< The worker's opal_worker_options::peers: the size of its job, or 0. */
     /** The OPAL_LINK_SECRET_SIZE random bytes in the worker's address that key its encrypted links.
      *  No greeting contains them, and a transport must never send them. */
     const unsigned char *secret;

@@ -1,6 +1,8 @@
 /* How tcp listens and makes links, among stray connections, impostors and slow peers. */
 #include "test/components/tcp/support.h"
 
+#include "opal/util/clock.h"
+
 #include "opal/util/list.h"
 
 #include <fcntl.h>
@@ -241,6 +243,32 @@ START_TEST(a_full_listen_queue_is_no_death) {
 }
 END_TEST
 
+/* To the connecting side, a queue that stays full is the same as a firewall that drops the port. */
+START_TEST(only_a_large_job_retries_an_ignored_port_for_ever) {
+    enum { QUEUE = 8 };
+    static const int sizes[] = {0, QUEUE / 2, QUEUE / 2 + 1};
+    job_size = sizes[_i];
+    party *a = PARTY(0, ON_ONE_ADDRESS, "transport_tcp_connect_timeout", "50ms",
+                     "transport_tcp_partition_timeout", "2s");
+    party *b = PARTY(1, ON_ONE_ADDRESS);
+    job_size = 0;
+    ck_assert_int_eq(listen(a->listeners[0], QUEUE), 0);
+    introduce(a, b);
+    close(fill_queue(b));
+    opal_request request;
+    int64_t start = opal__now();
+    ASSERT_OK(opal_isend(a->worker, envelope_of(b), "hello", 6, &request));
+    if (sizes[_i] > QUEUE / 2) {
+        ASSERT_STATUS(opal_request_wait(&request, OPAL_MILLISECONDS(2500)), OPAL_ERR_TIMEOUT);
+        ASSERT_OK(complete(&request));
+    } else {
+        ASSERT_REFUSED(opal_request_wait(&request, OPAL_FOREVER), OPAL_ERR_PEER_GONE, "firewall");
+        ck_assert_int_ge(opal__now() - start, OPAL_MILLISECONDS(2000));
+    }
+    ck_assert_ptr_nonnull(strstr(test_log(), "still connecting"));
+}
+END_TEST
+
 /* ---- Wrong addresses ---- */
 
 static const struct {
@@ -411,6 +439,7 @@ static void add_common_tests(TCase *group) {
     tcase_add_test(group, a_busy_peer_may_answer_late_and_welcomes_one_address);
     tcase_add_test(group, a_slow_connector_is_told_to_connect_again);
     tcase_add_loop_test(group, a_full_listen_queue_is_no_death, 0, 2);
+    tcase_add_loop_test(group, only_a_large_job_retries_an_ignored_port_for_ever, 0, 3);
     tcase_add_test(group, another_worker_at_the_address_refuses);
     tcase_add_test(group, a_sender_without_a_descriptor_is_told_so);
     tcase_add_test(group, a_send_waits_for_a_receiver_without_a_descriptor);

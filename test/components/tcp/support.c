@@ -27,6 +27,13 @@ static bool is_tcp_listener(int fd) {
            opal__tcp_local_addr(fd).ip.family;
 }
 
+int job_size;
+
+static opal_status look_up(void *arg, int peer, const void **address, size_t *length) {
+    (void)arg, (void)address, (void)length;
+    return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "rank %d has not been introduced", peer);
+}
+
 party *party_create(int id, unsigned flags, const char *const *settings) {
     bool known[DESCRIPTORS_MAX];
     for (int fd = 0; fd < DESCRIPTORS_MAX; fd++)
@@ -38,7 +45,11 @@ party *party_create(int id, unsigned flags, const char *const *settings) {
     party *self = calloc(1, sizeof *self);
     self->id = id;
     self->context = context;
-    opal_worker_options options = {.size = sizeof options, .flags = flags, .id = id};
+    opal_worker_options options = {.size = sizeof options,
+                                   .flags = flags,
+                                   .id = id,
+                                   .peers = job_size,
+                                   .lookup = job_size ? look_up : NULL};
     ASSERT_OK(opal_worker_create(context, &options, &self->worker));
     opal_context_destroy(context);
 

@@ -23,6 +23,7 @@ party *party_create(int id, unsigned flags, const char *const *settings);
 #define PLAIN_PARTY(id) party_create(id, 0, (const char *const[]){NULL})
 #define ON_ONE_ADDRESS "transport_tcp_if_include", one_address
 extern const char *one_address; /* 127.0.0.1, until leave_loopback() */
+extern int job_size;            /* if not 0, new parties are ranks of a job of that size */
 
 void party_destroy(party *self);
 void parties_destroy(void); /* all that are left */
