@@ -54,6 +54,18 @@ static void tests(void) {
         usleep(1000);
 }
 
+static void timed(void) {
+    opal_envelope from = {previous, 7};
+    opal_request request;
+    check(opal_irecv(worker, from, NULL, 0, &request));
+    check(opal_request_wait(&request, rank ? OPAL_FOREVER : OPAL_MILLISECONDS(600000)));
+}
+
+static void timed_probe(void) {
+    check(opal_probe(worker, (opal_envelope){previous, 7},
+                     rank ? OPAL_FOREVER : OPAL_MILLISECONDS(600000), NULL, NULL));
+}
+
 static void tags(void) {
     if (rank == 1)
         send_to(0, 42, 0);
@@ -139,11 +151,14 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } ways[] = {{"cycle", cycle},     {"sends", sends},         {"tests", tests},
-                {"tags", tags},       {"channels", channels},   {"handler", handler},
-                {"barrier", barrier}, {"computing", computing}, {"stopped", stopped},
-                {"busy", busy},       {"phases", phases},       {"server", server},
-                {"twice", twice},     {"late", cycle}};
+    } ways[] = {{"cycle", cycle},       {"sends", sends},
+                {"tests", tests},       {"tags", tags},
+                {"channels", channels}, {"handler", handler},
+                {"barrier", barrier},   {"computing", computing},
+                {"stopped", stopped},   {"busy", busy},
+                {"phases", phases},     {"server", server},
+                {"twice", twice},       {"late", cycle},
+                {"timed", timed},       {"timed_probe", timed_probe}};
     for (size_t i = 0; argc == 2 && i < sizeof ways / sizeof *ways; i++) {
         if (strcmp(argv[1], ways[i].name) != 0)
             continue;

@@ -16,7 +16,7 @@ holds out "No libopal worker"
 ! opal_top $$ >/dev/full 2>err || fail "a full disk is no error"
 
 for job in cycle:4 sends:2 tests:2 tags:2 channels:2 handler:2 barrier:4 computing:3 stopped:3 \
-    busy:2 phases:2 server:2 twice:2; do
+    busy:2 phases:2 server:2 twice:2 timed:2 timed_probe:2; do
     start "${job%:*}" opal_run -n "${job#*:}" "$HANG" "${job%:*}"
 done
 
@@ -54,6 +54,8 @@ shows cycle "Deadlock: ranks 0-3 wait for each other in a cycle" deadlocked "4 o
 counts cycle.out 1 "Job run."
 shows sends "Deadlock: ranks 0-1" "Rank 1 waits to send tag 9 to rank 0"
 shows tests "Probable deadlock: ranks 0-1"
+shows timed "Probable deadlock: ranks 0-1"
+shows timed_probe "Probable deadlock: ranks 0-1"
 shows channels "tag 41 on channel 0 from rank 1, while tag 41 on channel 3 from rank 1 lies unmatched"
 shows handler "Rank 1 has no handler for active message 12, which has come from rank 0"
 shows barrier Deadlock "Ranks 0-2 are in a barrier (call 1 of a group of 4), while rank 3 waits to"

@@ -13,10 +13,11 @@
 enum { OPERATIONS = 0 OPAL_OPERATION_LIST(COUNT_ONE) };
 
 static bool pending_is_sound(const opal_pending *pending) {
-    unsigned char awaited; /* a bool with any other value must not be read */
+    unsigned char awaited, has_timeout; /* a bool above 1 must not be read */
     memcpy(&awaited, &pending->awaited, 1);
+    memcpy(&has_timeout, &pending->has_timeout, 1);
     opal_envelope envelope = pending->envelope;
-    return awaited <= 1 && (unsigned)pending->operation < OPERATIONS &&
+    return awaited <= 1 && has_timeout <= 1 && (unsigned)pending->operation < OPERATIONS &&
            (unsigned)pending->stage <= OPAL_STAGE_MOVING && envelope.peer >= OPAL_NULL_PEER &&
            envelope.channel >= 0 && pending->members >= 0 && pending->age >= 0;
 }

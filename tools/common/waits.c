@@ -222,7 +222,7 @@ static void add_edges_to(builder *build, wait_node *node, size_t count, wait_nod
 static void add_edges(builder *build, wait_node *node) {
     const opal_snapshot *snapshot = snapshot_of(node);
     size_t listed = node->worker->reply->requests, awaited = 0;
-    bool collective = false, behind_others = false;
+    bool collective = false, behind_others = false, times_out = false;
     for (size_t i = 0; i < listed; i++) {
         const opal_pending *request = &snapshot->requests[i];
         if (is_in_transit(build, node, request)) {
@@ -231,6 +231,7 @@ static void add_edges(builder *build, wait_node *node) {
         }
         if (request->awaited && awaited == i) {
             awaited++;
+            times_out |= request->has_timeout;
             collective |= request->members > 0;
             behind_others |= request->envelope.peer == OPAL_NULL_PEER;
         }
@@ -239,8 +240,9 @@ static void add_edges(builder *build, wait_node *node) {
     /* One member's message may let a collective call send to another. */
     node->needs_all = awaited > 0 && !collective && snapshot->waiting <= 1;
     node->open = !node->needs_all && count == listed && listed < snapshot->request_count;
-    /* The adapter for Open MPI waits without naming a request. */
-    bool polls = awaited == 0 && !(node->job->mpi && snapshot->waiting > 0);
+    /* The adapter for Open MPI waits without naming a request, and repeats a wait that times out.
+     */
+    bool polls = (awaited == 0 || times_out) && !(node->job->mpi && snapshot->waiting > 0);
     node->unsure = polls || snapshot->flags & OPAL_WORKER_THREAD_SAFE;
     if (!(node->edges = opal__arena_alloc(&build->graph->arena, count * sizeof *node->edges)))
         return;

@@ -37,8 +37,8 @@
 typedef enum activity { ACTIVITY_LIST(ACTIVITY_NAME) ACTIVITY_HUB } activity;
 
 /*
- * Whether a worker waits for ever. A deadlock is only probable if one of the workers involved polls
- * or may have other threads, and so could continue for reasons that no snapshot shows.
+ * Whether a worker waits for ever. A deadlock is only probable if one of the workers involved
+ * polls, waits with a timeout or may have other threads, and so could continue by itself.
  */
 typedef enum deadlock { DEADLOCK_NONE, DEADLOCK_PROBABLE, DEADLOCK_CERTAIN } deadlock;
 

@@ -41,15 +41,20 @@ static void append(opal__collector *collector, pendings *list, const opal_pendin
     item->stage = pending->stage;
     item->members = pending->members;
     item->awaited = pending->awaited;
+    item->has_timeout = pending->has_timeout;
     item->length = pending->length;
     item->age = pending->age;
 }
 
-static bool is_awaited(const opal_worker *worker, const opal__request *request) {
-    OPAL_LIST_EACH (node, &worker->idle.waits)
-        if (opal__long_wait_at(node)->wait->request == request)
-            return true;
-    return false;
+static void note_waits(const opal_worker *worker, const opal__request *request,
+                       opal_pending *pending) {
+    OPAL_LIST_EACH (node, &worker->idle.waits) {
+        const opal__long_wait *listed = opal__long_wait_at(node);
+        if (listed->wait->request == request) {
+            pending->awaited = true;
+            pending->has_timeout |= listed->has_timeout;
+        }
+    }
 }
 
 static int64_t age_of(const opal__collector *collector, const opal__request *request) {
@@ -65,7 +70,7 @@ void opal__snapshot_add(opal__collector *collector, opal_pending pending,
                         const opal__request *request) {
     if (request) {
         pending.age = age_of(collector, request);
-        pending.awaited = is_awaited(collector->worker, request);
+        note_waits(collector->worker, request, &pending);
     }
     append(collector, &collector->requests, &pending);
 }
@@ -124,6 +129,7 @@ static int add_waits(opal__collector *collector) {
                                (opal_pending){.envelope = *listed->wait->from,
                                               .operation = listed->wait->operation,
                                               .awaited = true,
+                                              .has_timeout = listed->has_timeout,
                                               .age = now - listed->began},
                                NULL);
     }

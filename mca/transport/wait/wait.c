@@ -33,10 +33,13 @@ static int awaited_peer(opal_worker *worker, const opal__wait *wait) {
     return peer && peer->wire.rendezvous.by_id.count ? peer->link.peer : OPAL_NULL_PEER;
 }
 
-static void enlist(opal_worker *worker, opal__wait *wait, opal__long_wait *listed, int64_t now) {
+static void enlist(opal_worker *worker, opal__wait *wait, opal__long_wait *listed,
+                   int64_t timeout) {
+    int64_t now = opal__now();
     *listed = (opal__long_wait){.wait = wait,
                                 .began = now,
                                 .accounted = now,
+                                .has_timeout = timeout != OPAL_FOREVER,
                                 .peer = OPAL_NULL_PEER,
                                 .interrupts = atomic_load(&worker->progress.interrupts)};
     opal__list_append(&worker->idle.waits, &listed->in_waits);
@@ -235,7 +238,7 @@ static opal_status wait_long(opal_worker *worker, opal__wait *wait, int64_t now,
 OPAL_NOINLINE static opal_status enlist_and_wait(opal_worker *worker, opal__wait *wait,
                                                  int64_t timeout) {
     opal__long_wait listed;
-    enlist(worker, wait, &listed, opal__now());
+    enlist(worker, wait, &listed, timeout);
     opal_status status = wait_long(worker, wait, listed.began, timeout);
     unlist(wait);
     return status;
@@ -286,7 +289,7 @@ opal_status opal__wait_quietly(opal_worker *worker, opal__wait *wait, int64_t ti
         return opal__wait_for(worker, wait, timeout);
     int64_t deadline = opal__deadline(timeout);
     opal__long_wait listed;
-    enlist(worker, wait, &listed, opal__now());
+    enlist(worker, wait, &listed, timeout);
     opal_status status = follow_sleeper(worker, wait, deadline);
     *undisturbed = status == OPAL_ERR_TIMEOUT;
     if (status == OPAL_AGAIN)

@@ -20,6 +20,7 @@ typedef struct opal__long_wait {
     int64_t began, accounted; /* the time up to `accounted` has been added to a peer's `waited` */
     int peer;                 /* the peer that it currently waits for, or a negative number */
     unsigned interrupts;      /* the worker's `interrupts` when the wait began */
+    bool has_timeout;
 } opal__long_wait;
 
 OPAL_INLINE opal__long_wait *opal__long_wait_at(opal__list *node) {

@@ -84,6 +84,7 @@ typedef struct opal_pending {
     opal_stage stage;         /**< How far it has come. */
     int members;              /**< The number of members in a collective call; otherwise 0. */
     bool awaited;             /**< A call is waiting for this particular operation. */
+    bool has_timeout;         /**< That call has a timeout. */
     size_t length;            /**< The length of the data, or a receive's capacity. */
     /** The time since it started, accurate to about 20 ms. A receive's age counts from the worker's
      *  next poll. Short sends that a transport holds for one link all have the age of the first. */
