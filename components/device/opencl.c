@@ -236,7 +236,7 @@ static opal_status init(opal_component *self) {
     opal__icd *driver = NULL;
     opal_status status = check_library_setting(self, settings->library);
     if (!status)
-        status = opal__opencl_study_loader(self->state, settings->library, &loader);
+        status = opal__opencl_inspect_loader(self->state, settings->library, &loader);
     if (!status)
         status = opal__opencl_list_drivers(self->state, &loader, &driver);
     for (; !status && driver; driver = driver->next)

@@ -46,8 +46,8 @@ const char *opal__opencl_find_library(opal__arena *arena, const char *library);
 char *opal__opencl_read_file(const char *file, size_t *length);
 
 /* Finds the ICD loader and works out its rules for finding drivers, without running its code. */
-opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
-                                      opal__icd_loader *loader);
+opal_status opal__opencl_inspect_loader(opal__arena *arena, const char *library,
+                                        opal__icd_loader *loader);
 
 /* An installable client driver. */
 typedef struct opal__icd {

@@ -53,8 +53,8 @@ static void learn_rules(opal__arena *arena, opal__span bytes, opal__icd_loader *
     loader->filenames = variable(bytes, FILENAMES);
 }
 
-opal_status opal__opencl_study_loader(opal__arena *arena, const char *library,
-                                      opal__icd_loader *loader) {
+opal_status opal__opencl_inspect_loader(opal__arena *arena, const char *library,
+                                        opal__icd_loader *loader) {
     const char *file = opal__opencl_find_library(arena, library);
     size_t length = 0;
     char *bytes = file ? opal__opencl_read_file(file, &length) : NULL;

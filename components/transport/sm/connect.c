@@ -352,7 +352,7 @@ static bool accept_all(sm_endpoint *endpoint) {
     return false;
 }
 
-bool opal__sm_hear_all(sm_endpoint *endpoint) {
+bool opal__sm_accept_all(sm_endpoint *endpoint) {
     OPAL_LIST_EACH (node, &endpoint->unadmitted)
         read_greeting(OPAL_CONTAINER(node, sm_socket, in_unadmitted));
     admit_waiting(endpoint);

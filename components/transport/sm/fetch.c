@@ -145,8 +145,8 @@ static bool store_chunk(sm_link *link, uint64_t id, const sm_chunk *chunk) {
     return bytes && store(link, id, chunk->offset, bytes, chunk->place.length);
 }
 
-bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes,
-                        size_t length) {
+bool opal__sm_bulk_handle(sm_link *link, sm_kind kind, uint64_t id, const void *bytes,
+                          size_t length) {
     union {
         sm_range range;
         sm_chunk chunk;

@@ -47,11 +47,11 @@ bool opal__sm_link_has_ended(const sm_link *link) {
  * connection may hold messages, and may be the reason why ours was closed. If descriptors are
  * short, ours is closed to make room. */
 static bool has_accepted_all(sm_link *link) {
-    if (!link->may_cross || opal__sm_hear_all(link->endpoint) || !link->may_cross)
+    if (!link->may_cross || opal__sm_accept_all(link->endpoint) || !link->may_cross)
         return true;
     opal__sm_packets_read(link->socket, true);
     opal__sm_socket_close(link->socket);
-    if (!link->may_cross || opal__sm_hear_all(link->endpoint) || !link->may_cross)
+    if (!link->may_cross || opal__sm_accept_all(link->endpoint) || !link->may_cross)
         return true;
     if (opal__list_empty(&link->in_awaiting))
         opal__list_append(&link->endpoint->awaiting, &link->in_awaiting);

@@ -165,7 +165,7 @@ static void take_record(sm_link *link, const sm_packet *head, const void *bytes,
         link->detours -= link->detours > INT_MIN;
     }
     if (!link->ended)
-        opal__sm_record_obey(link, (sm_kind)head->record_kind, head->header, bytes, length);
+        opal__sm_record_handle(link, (sm_kind)head->record_kind, head->header, bytes, length);
     opal__sm_share_if_due(link);
 }
 

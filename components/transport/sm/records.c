@@ -248,8 +248,8 @@ opal_status opal__sm_send_pieces(opal_link *base, uint64_t header, const opal_pi
 
 /* ---- Receiving ---- */
 
-bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
-                          size_t length) {
+bool opal__sm_record_handle(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
+                            size_t length) {
     if (kind == SM_MESSAGE)
         return opal_link_deliver(link->base, header, bytes, length);
     if (kind == SM_POOLED && length == sizeof(sm_place)) {
@@ -258,7 +258,7 @@ bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const vo
         const void *pooled = opal__sm_slots_find(link, place);
         return pooled && opal_link_deliver(link->base, header, pooled, place.length);
     }
-    return opal__sm_bulk_obey(link, kind, header, bytes, length);
+    return opal__sm_bulk_handle(link, kind, header, bytes, length);
 }
 
 static void return_space(sm_link *link) {
@@ -322,7 +322,7 @@ OPAL_NOINLINE static bool take_any(sm_link *link, uint64_t word) {
     /* Return space now, which also frees the sender's pool slot. */
     if (kind == SM_CHUNK || kind == SM_POOLED)
         rings->return_at = rings->in_ring;
-    return opal__sm_record_obey(link, kind, header, record + SM_RECORD_HEAD, length);
+    return opal__sm_record_handle(link, kind, header, record + SM_RECORD_HEAD, length);
 }
 
 /* A reader that closely follows a burst takes each cache line from the writer while the writer is

@@ -177,7 +177,7 @@ void opal__sm_socket_free(sm_socket *socket);
 
 /* Accepts every waiting connection. Returns false if one could not be accepted, for lack of a
  * descriptor or memory. */
-bool opal__sm_hear_all(sm_endpoint *endpoint);
+bool opal__sm_accept_all(sm_endpoint *endpoint);
 
 /* ---- link.c ---- */
 
@@ -250,8 +250,8 @@ bool opal__sm_record_send(sm_link *link, sm_kind kind, uint64_t header, const vo
                           size_t first_length, const void *rest, size_t rest_length);
 
 /* Handles a record from the ring or the socket. Returns whether to continue with the next. */
-bool opal__sm_record_obey(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
-                          size_t length);
+bool opal__sm_record_handle(sm_link *link, sm_kind kind, uint64_t header, const void *bytes,
+                            size_t length);
 
 /* Reads the peer's `consumed` into `out_freed`. */
 void opal__sm_ring_refresh(sm_link *link);
@@ -312,7 +312,8 @@ const void *opal__sm_slots_find(sm_link *link, sm_place place);
 void opal__sm_offer(opal_link *base, opal_transfer *transfer);
 void opal__sm_fetch(opal_link *base, opal_transfer *transfer);
 void opal__sm_withdraw(opal_link *base, opal_transfer *transfer);
-bool opal__sm_bulk_obey(sm_link *link, sm_kind kind, uint64_t id, const void *bytes, size_t length);
+bool opal__sm_bulk_handle(sm_link *link, sm_kind kind, uint64_t id, const void *bytes,
+                          size_t length);
 
 /* Advances the link's large transfers, and returns whether any progressed. */
 bool opal__sm_bulk_progress(sm_link *link);

@@ -19,7 +19,7 @@ static bool start_algorithm(opal__call *call, const opal__algorithm *algorithm) 
 
 static bool start_first_round(opal__call *call) {
     if (call->ranks)
-        opal__group_revoke_if_bereft(call->group);
+        opal__group_revoke_if_member_gone(call->group);
     else
         call->number = ++call->group->calls_begun;
     if (opal__call_is_revoked(call))

@@ -134,7 +134,7 @@ void opal__group_announce(opal__task *task) {
     tell(group, (group->rank + group->size - 1) % group->size);
 }
 
-void opal__group_revoke_if_bereft(opal_group *group) {
+void opal__group_revoke_if_member_gone(opal_group *group) {
     for (int rank = 0; group->worker->peers.gone && rank < group->size; rank++) {
         const opal__peer *peer =
             opal__peer_find(group->worker, opal__group_member(group, rank).peer);
@@ -197,7 +197,7 @@ opal_status opal__group_notice_arrived(opal__peer *peer, uint64_t header, uint64
     opal_group *group = opal__group_find(peer->worker, (uint32_t)(number >> 32));
     opal__news news = {0};
     if (tag > ABSENT)
-        opal__news_hear(&news, peer->link.peer, tag);
+        opal__news_merge(&news, peer->link.peer, tag);
     if (tag > ABSENT && !opal__fault_is_loss(news.fault))
         return OPAL_ERR_DAMAGED;
     if (tag == QUESTION)

@@ -80,7 +80,7 @@ void opal__group_free(opal_group *group) {
         return;
     opal__map_remove(&registry_of(group->worker)->by_channel, &group->by_channel);
     opal__group_answer(group);
-    opal__group_revoke_if_bereft(group);
+    opal__group_revoke_if_member_gone(group);
     if (!opal__list_empty(&group->announce.node))
         opal__group_announce(&group->announce);
     release(&group->by_channel);

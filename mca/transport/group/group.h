@@ -65,7 +65,7 @@ void opal__group_announce(opal__task *task);
 
 /* Revokes the group if one of its members has gone. The host may have learnt of that in another
  * way, and may make no further call on the group. */
-void opal__group_revoke_if_bereft(opal_group *group);
+void opal__group_revoke_if_member_gone(opal_group *group);
 
 /* Revokes the group if `id` is a member. Call it when that worker is forgotten or a new worker
  * takes over the id. */

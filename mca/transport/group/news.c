@@ -31,7 +31,7 @@ int opal__news_tag(opal__news news) {
     return OPAL_NEWS_BIT | (int)news.fault << PEER_BITS | news.peer;
 }
 
-void opal__news_hear(opal__news *news, int sender, int tag) {
+void opal__news_merge(opal__news *news, int sender, int tag) {
     int fault = (tag ^ OPAL_NEWS_BIT) >> PEER_BITS;
     if (fault > OPAL__NO_FAULT && fault < OPAL__FAULTS)
         opal__news_add(news, (opal__fault)fault, tag & OPAL_PEER_MAX);

@@ -62,7 +62,7 @@ int opal__news_tag(opal__news news);
 
 /* Records the fault implied by an unexpected tag or length from `sender`: the news in the tag, or
  * else a mismatch. */
-void opal__news_hear(opal__news *news, int sender, int tag);
+void opal__news_merge(opal__news *news, int sender, int tag);
 
 /* The status of a call that ends with this news. */
 opal_status opal__news_status(opal__news news);

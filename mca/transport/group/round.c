@@ -183,7 +183,7 @@ static void note_outcome(opal__call *call, const opal__round_message *message) {
     else if (status != OPAL_OK && status != OPAL_ERR_TRUNCATED)
         note_loss(call, OPAL__FAULT_GONE, peer);
     else if (received->envelope.tag != call->signature || received->length != message->length)
-        opal__news_hear(&call->news, peer, received->envelope.tag);
+        opal__news_merge(&call->news, peer, received->envelope.tag);
 }
 
 bool opal__round_end(opal__call *call) {

@@ -133,7 +133,7 @@ static void free_region(opal_region *region) {
     free(region);
 }
 
-void opal__region_let_go(opal_region *region) {
+void opal__region_unref(opal_region *region) {
     if (--region->holders == 0)
         free_region(region);
 }
@@ -184,7 +184,7 @@ static opal_status destroy(opal_region *region, int64_t deadline) {
         return status;
     opal__lease_conceal(region);
     opal__list_leave(&region->in_watched);
-    opal__region_let_go(region);
+    opal__region_unref(region);
     return OPAL_OK;
 }
 

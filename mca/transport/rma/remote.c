@@ -9,7 +9,7 @@
 
 static void free_remote(opal_remote *remote) {
     if (remote->own)
-        opal__region_let_go(remote->own);
+        opal__region_unref(remote->own);
     if (remote->peer)
         remote->peer->holds--;
     opal_segment_detach(remote->segment);

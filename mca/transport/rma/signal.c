@@ -70,7 +70,7 @@ static bool has_ended(void *arg) {
 static void stop_waiting(opal__wait *wait) {
     signal_wait *self = wait->arg;
     opal__list_remove(&self->in_waits);
-    opal__region_let_go(self->region);
+    opal__region_unref(self->region);
 }
 
 static opal_status failed(const signal_wait *self, opal_status status) {
@@ -121,6 +121,6 @@ opal_status opal_region_wait(opal_region *region, int peer, int64_t timeout, uin
     region->holders++;
     if (!(status = await(region, &self, timeout)))
         *signals = atomic_load(&region->place.slot->signals);
-    opal__region_let_go(region);
+    opal__region_unref(region);
     return opal__leave(worker, status);
 }

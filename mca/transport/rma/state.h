@@ -111,7 +111,7 @@ opal_status opal__rma_explain(const opal_worker *worker, int id, opal_status fai
 /* Returns the region that a grant is valid for, or NULL. */
 opal_region *opal__region_granted(const opal_worker *worker, const opal__grant *grant);
 
-void opal__region_let_go(opal_region *region);
+void opal__region_unref(opal_region *region);
 opal_status opal__regions_close(opal_worker *worker);
 void opal__regions_free(opal__rma *rma);
 
