@@ -1,0 +1,1 @@
+# Deletes from these headers what a later release has dropped on purpose.
