@@ -1,5 +1,5 @@
 #!/bin/bash
-# examples/checksum, built outside the tree as docs/reference/components.md says, in C and in C++.
+# examples/checksum, built outside the tree, in C and in C++.
 . "$SOURCE/test/support/harness.sh"
 
 cp "$SOURCE"/examples/checksum/* .

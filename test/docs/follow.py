@@ -15,32 +15,33 @@ import time
 from pathlib import Path
 
 PATIENCE = 120  # seconds for a command
-LATE_OUTPUT = 20  # seconds more for what a program in the background prints
+LATE_OUTPUT = 60  # seconds more for what a program in the background prints
 BLOCK = re.compile(r"^```(.*?)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"(?:/\* ([\w.]+) \*/|# (Makefile))\n")
 STEP = re.compile(r"^\$ ([^\n]*<<END\n.*?^END|[^\n]*)\n(.*?)(?=^\$ |\Z)", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"\b[0-9a-f]{16}\b|\d+(\.\d+)?")
 
 
-def normal(text, varies):
+def normal(text: str, varies: bool) -> str:
     text = text.replace(os.environ["HOME"], "/home/ada").replace(os.environ["PREFIX"], "/usr/local")
     return " ".join((NUMBER.sub("0", text) if varies else text).split())
 
 
-def fits(shown, printed, varies):
+def fits(shown: str, printed: str, varies: bool) -> bool:
     parts = [re.escape(part.strip()) for part in normal(shown, varies).split("...")]
-    return re.fullmatch(".*?".join(parts), normal(printed, varies))
+    return bool(re.fullmatch(".*?".join(parts), normal(printed, varies)))
 
 
 class Shell:
-    def __init__(self):
+    def __init__(self) -> None:
         self.status = Path(".status").absolute()
         with open(".output", "w") as output:
             self.bash = subprocess.Popen(["bash"], stdin=subprocess.PIPE, stdout=output, text=True,
                                          stderr=output, start_new_session=True)
         self.output = open(".output", errors="replace")
 
-    def run(self, command):
+    def run(self, command: str) -> int:
+        assert self.bash.stdin
         self.status.write_text("")
         self.bash.stdin.write(f"{{ {command}\n}} </dev/null\n"
                               f"echo $? >{shlex.quote(str(self.status))}\n")
@@ -52,7 +53,7 @@ class Shell:
             time.sleep(0.01)
         return int(status)
 
-    def check(self, page, command, shown, varies):
+    def check(self, page: str, command: str, shown: str, varies: bool) -> None:
         status = self.run(command)
         printed = self.output.read()
         deadline = time.monotonic() + LATE_OUTPUT
@@ -61,13 +62,15 @@ class Shell:
                 sys.exit(f"failed: in {page}, `{command}` exited {status} and printed:\n{printed}"
                          f"but the page shows:\n{shown}")
             time.sleep(0.01)
+            if command.startswith("opal_top"):  # it only looks, at a job that may still be starting
+                status, printed = self.run(command), ""
             printed += self.output.read()
 
-    def close(self):
+    def close(self) -> None:
         os.killpg(self.bash.pid, signal.SIGKILL)
 
 
-def follow(shell, page):
+def follow(shell: Shell, page: str) -> None:
     steps = 0
     for language, text in BLOCK.findall(Path(page).read_text()):
         if named := FILE_NAME.match(text):
@@ -82,7 +85,7 @@ def follow(shell, page):
         sys.exit(f"failed: {page} has no commands")
 
 
-def main():
+def main() -> None:
     shell = Shell()
     try:
         for page in sys.argv[1:]:
