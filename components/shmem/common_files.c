@@ -304,7 +304,8 @@ static opal_status admit(const opal_mapping *mapping, int fd) {
     if (!locked && !lock_was_taken())
         return OPAL_FAIL_ERRNO("cannot lock its file");
     if (!locked || nobody_else_holds(fd))
-        return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "every process that had it attached has ended");
+        return OPAL_FAIL(OPAL_ERR_NOT_FOUND,
+                         "every process that had it attached has detached it or ended");
     return OPAL_OK;
 }
 

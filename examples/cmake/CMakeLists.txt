@@ -2,6 +2,6 @@
 cmake_minimum_required(VERSION 3.13)
 project(version C)
 
-find_package(opal 0.1 REQUIRED)
+find_package(opal 0.2 REQUIRED)
 add_executable(version version.c)
 target_link_libraries(version PRIVATE opal::opal)

@@ -173,6 +173,8 @@ static opal_status describe(const opal_context *context, const char *name, snaps
     opal__arena *arena = &made->arena;
     made->description.host = opal__arena_copy(arena, context->host);
     made->description.env_prefix = opal__arena_copy(arena, context->options.env_prefix);
+    const char *searched = context->reading.searched;
+    made->description.plugin_path = opal__arena_copy(arena, searched ? searched : "");
     const opal_framework_info **frameworks = &made->description.frameworks;
     for (const opal__framework *each = context->frameworks; each; each = each->next) {
         if (only && each != only)

@@ -143,7 +143,8 @@ void opal__component_query(opal__component *component) {
                                                *opal_last_error() ? ": " : "", opal_last_error());
     }
     component->stage = OPAL__QUERIED;
-    opal_log(self, OPAL_LOG_STEP, "its query gives priority %d", component->priority);
+    if (calls->query)
+        opal_log(self, OPAL_LOG_STEP, "its query gives priority %d", component->priority);
 }
 
 void opal__component_init(opal__component *component) {

@@ -43,6 +43,12 @@ static void consider_file(scan *self, const char *folder, const char *file) {
 
 static void scan_folder(scan *self, const char *path, bool usual) {
     path = opal__path_anchor(self->context, &self->scratch, path);
+    opal__reading *reading = &self->context->reading;
+    if (path)
+        reading->searched = reading->searched
+                                ? opal__arena_printf(&reading->arena, "%s%c%s", reading->searched,
+                                                     OPAL_OS_PATH_SEPARATOR, path)
+                                : opal__arena_copy(&reading->arena, path);
     DIR *folder = path ? opendir(path) : NULL;
     if (folder) {
         for (const struct dirent *entry; (entry = readdir(folder));)
@@ -73,8 +79,9 @@ static void scan_path(scan *self, const char *path, bool usual) {
 void opal__plugins_scan(opal_context *context, bool quietly) {
     scan self = {.context = context, .quietly = quietly};
     context->reading.strays = NULL;
+    context->reading.searched = NULL;
     scan_path(&self, opal__base_param(context, "mca_base_component_path"), false);
-    context->arena.exhausted |= self.scratch.exhausted;
+    context->arena.exhausted |= self.scratch.exhausted || context->reading.arena.exhausted;
     opal__arena_free(&self.scratch);
 }
 

@@ -104,8 +104,13 @@ static opal_status none_works(const opal__framework *framework) {
             if (each->verdict && (each->verdict == OPAL_VERDICT_EXCLUDED) == pass)
                 opal__append(verdicts, sizeof verdicts, "%s%s %s (%s)", *verdicts ? "; " : "",
                              each->self.name, opal_verdict_name(each->verdict), each->reason);
+    const char *searched = framework->base.self.context->reading.searched;
+    if (!*verdicts)
+        opal__append(verdicts, sizeof verdicts,
+                     "none is installed%s%s; see mca_base_component_path", searched ? " in " : "",
+                     searched ? searched : "");
     return OPAL_FAIL(OPAL_ERR_NOT_FOUND, "no %s component can be used: %s", framework->name,
-                     *verdicts ? verdicts : "none is installed; see mca_base_component_path");
+                     verdicts);
 }
 
 /* The order in which modules are returned. It is the order of starting, so the selected component

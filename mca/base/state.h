@@ -61,10 +61,11 @@ typedef struct opal__reading {
     opal__store settings;
     opal_file_info *files, *last_file;
     size_t file_count;
-    const char *fault;   /* the first file or line that could not be read, or NULL */
-    opal__note *remarks; /* warnings about the parameter files */
-    bool remarked;       /* `remarks` have been reported */
-    opal__note *strays;  /* libraries in the plugin path that are not named as plugins */
+    const char *fault;    /* the first file or line that could not be read, or NULL */
+    opal__note *remarks;  /* warnings about the parameter files */
+    bool remarked;        /* `remarks` have been reported */
+    opal__note *strays;   /* libraries in the plugin path that are not named as plugins */
+    const char *searched; /* the plugin path with its directories spelt out; NULL if empty */
 } opal__reading;
 
 /* A parameter's resolved value. Its strings live as long as the context. */

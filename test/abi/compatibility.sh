@@ -5,7 +5,6 @@ abi=$SOURCE/test/abi
 . "$abi/common.sh"
 
 library=$PREFIX/lib/libopal.so
-[[ -f $library ]] || skip "this build has no shared library"
 read -ra compiler <<<"$CC"
 
 # Every declared function is exported with a version, and nothing else is.

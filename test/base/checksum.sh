@@ -39,6 +39,9 @@ lacks out adler32
 DIGEST_checksum_crc32_priority=5 expect 0 opal_info --host digest --all --parsable
 holds out checksum_crc32_polynomial:value:castagnoli checksum_crc32_priority:value:5 \
     checksum_base_block:default:1048576 mca:checksum:adler32:built_in:true
+lines plugins:path: "$WORK/.digest/plugins"
+DIGEST_mca_base_component_path=/:SYSTEM_DEFAULT expect 0 opal_info --host digest --parsable
+lines plugins:path: "\"/:$WORK/.digest/plugins\""
 expect 0 opal_info --host digest --markdown
 holds out checksum_crc32_polynomial
 echo 'checksum_base_block = 0' >>.digest/params.conf

@@ -215,7 +215,7 @@ if [[ -z $SANITIZER ]] && chgrp 65534 id host 2>/dev/null && chmod g+s id &&
     expect 0 ./host p200
     chmod g+s host
     expect 1 ./host
-    holds err 'none is installed'
+    holds err 'none is installed in /'
 else
     skip_part "a set-group-ID host: this user or this build cannot make one"
 fi

@@ -1,8 +1,9 @@
 """follow.py PAGE...: does what pages of the manual tell a reader to do, in the current directory.
 
 A listing whose first line is a comment with a file's name is saved under that name. The commands of
-each `console` block are run in one shell, and must print what the block shows. There `...` stands
-for any text, and line breaks count as blanks. In a `console varies` block numbers may differ too.
+each `console` block are run in one shell, and must succeed and print what the block shows. There
+`...` stands for any text, and line breaks count as blanks. Words after `console` relax that: with
+`varies` numbers may differ, and with `fails` a command that prints something may fail.
 """
 
 import os
@@ -28,6 +29,8 @@ def normal(text: str, varies: bool) -> str:
 
 
 def fits(shown: str, printed: str, varies: bool) -> bool:
+    if re.search("Sanitizer|runtime error:", printed):
+        return False
     parts = [re.escape(part.strip()) for part in normal(shown, varies).split("...")]
     return bool(re.fullmatch(".*?".join(parts), normal(printed, varies)))
 
@@ -36,8 +39,9 @@ class Shell:
     def __init__(self) -> None:
         self.status = Path(".status").absolute()
         with open(".output", "w") as output:
-            self.bash = subprocess.Popen(["bash"], stdin=subprocess.PIPE, stdout=output, text=True,
-                                         stderr=output, start_new_session=True)
+            self.bash = subprocess.Popen(["bash", "-o", "pipefail"], stdin=subprocess.PIPE,
+                                         stdout=output, stderr=output, text=True,
+                                         start_new_session=True)
         self.output = open(".output", errors="replace")
 
     def run(self, command: str) -> int:
@@ -53,11 +57,12 @@ class Shell:
             time.sleep(0.01)
         return int(status)
 
-    def check(self, page: str, command: str, shown: str, varies: bool) -> None:
+    def check(self, page: str, command: str, shown: str, kind: list[str]) -> None:
         status = self.run(command)
         printed = self.output.read()
         deadline = time.monotonic() + LATE_OUTPUT
-        while not fits(shown, printed, varies) or (status and not shown):
+        while not fits(shown, printed, "varies" in kind) or (
+                status and not (shown and "fails" in kind)):
             if time.monotonic() > deadline:
                 sys.exit(f"failed: in {page}, `{command}` exited {status} and printed:\n{printed}"
                          f"but the page shows:\n{shown}")
@@ -79,7 +84,7 @@ def follow(shell: Shell, page: str) -> None:
             sys.exit(f"failed: {page} has a listing with no name, which nothing compiles")
         elif language.startswith("console"):
             for command, shown in STEP.findall(text):
-                shell.check(page, command, shown, language == "console varies")
+                shell.check(page, command, shown, language.split())
                 steps += 1
     if not steps:
         sys.exit(f"failed: {page} has no commands")

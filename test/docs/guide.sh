@@ -2,7 +2,6 @@
 # The README, the guide and the troubleshooting page work as written, and print what they show.
 . "$SOURCE/test/support/harness.sh"
 needs python3
-[[ -f $PREFIX/lib/libopal.so ]] || skip "this build has no shared library"
 
 mkdir bin
 printf '#!/bin/sh\nPATH=%q exec %s -Wall -Werror "$@"\n' "$PATH" "${CC/ --coverage/}" >bin/cc
@@ -15,7 +14,11 @@ follow() {
     python3 "$SOURCE/test/docs/follow.py" "$@"
 }
 
-guide=$SOURCE/docs/guide
+# The segment's name is shared by all of this user's processes, so this run takes its own.
+guide=$WORK/guide
+cp -R "$SOURCE/docs/guide" "$guide"
+chmod -R u+w "$guide"
+sed -i "s/guide-notes/guide-notes-$$/" "$guide/shared-memory.md"
 followed=("$guide"/{install,plugins,settings,jobs,messages,active-messages,one-sided,groups}.md
     "$guide"/{server,shared-memory}.md)
 follow "$SOURCE/README.md" "${followed[@]}"

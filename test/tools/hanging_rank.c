@@ -62,7 +62,7 @@ static void timed(void) {
 }
 
 static void timed_probe(void) {
-    check(opal_probe(worker, (opal_envelope){previous, 7},
+    check(opal_probe(worker, (opal_envelope){rank ? previous : OPAL_ANY_PEER, 7},
                      rank ? OPAL_FOREVER : OPAL_MILLISECONDS(600000), NULL, NULL));
 }
 

@@ -107,7 +107,7 @@ def back_pressure() -> None:
 
 
 def late_reader_of_a_failure() -> None:
-    job = Job("[ $OPAL_RANK = 0 ] || { seq 5000; exit 3; }")
+    job = Job("[ $OPAL_RANK = 0 ] || { kill $PPID; seq 5000; exit 3; }")
     job.ends_with(3)
     require(b"5000\nopal_run: rank 1 exited" in job.read_all(), "a pager loses the failure")
 

@@ -240,10 +240,9 @@ static void add_edges(builder *build, wait_node *node) {
     /* One member's message may let a collective call send to another. */
     node->needs_all = awaited > 0 && !collective && snapshot->waiting <= 1;
     node->open = !node->needs_all && count == listed && listed < snapshot->request_count;
-    /* The adapter for Open MPI waits without naming a request, and repeats a wait that times out.
-     */
-    bool polls = (awaited == 0 || times_out) && !(node->job->mpi && snapshot->waiting > 0);
-    node->unsure = polls || snapshot->flags & OPAL_WORKER_THREAD_SAFE;
+    /* The adapter for Open MPI names no request, and repeats a wait that times out. */
+    bool in_mpi = node->job->mpi && snapshot->waiting > 0, polls = awaited == 0 && !in_mpi;
+    node->unsure = polls || (times_out && !in_mpi) || snapshot->flags & OPAL_WORKER_THREAD_SAFE;
     if (!(node->edges = opal__arena_alloc(&build->graph->arena, count * sizeof *node->edges)))
         return;
     add_edges_to(build, node, count, NULL);

@@ -150,6 +150,11 @@ opal_status info_components(const info_run *run) {
     if (status != OPAL_OK)
         return status;
     list_host(run->out, description);
+    info_open(run->out, "plugins");
+    info_value(run->out, "path", description->plugin_path);
+    info_close(run->out);
+    info_heading(run->out, "Plugins");
+    info_row(run->out, 2, "path", "%s", info_visible(description->plugin_path));
     INFO_EACH (opal_framework_info, framework, description->frameworks) {
         if (!takes_components(framework))
             continue;

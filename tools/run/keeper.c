@@ -246,11 +246,16 @@ static void close_inherited(void) {
 static void linger(keeper *job) {
     complain("exiting; opal_keeper stays until the rest of the output has been read");
     close_inherited();
+    if (chdir("/") != 0)
+        complain("cannot leave the job's directory: %s", strerror(errno));
+    send(job->front, &job->ranks.status, sizeof job->ranks.status, MSG_NOSIGNAL | MSG_DONTWAIT);
+
     sigset_t ending;
     sigemptyset(&ending);
     sigaddset(&ending, SIGTERM);
+    signal(SIGTERM, SIG_IGN); /* discards one that was sent while the job ran */
+    signal(SIGTERM, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &ending, NULL);
-    send(job->front, &job->ranks.status, sizeof job->ranks.status, MSG_NOSIGNAL | MSG_DONTWAIT);
     output_deliver();
     job->phase = OVER;
 }

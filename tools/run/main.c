@@ -86,8 +86,9 @@ static void relay_next(front *self) {
  * pending until then: a SIGCONT that overtakes it cancels it, and is relayed like any other. */
 static void suspend(const front *self) {
     char answer;
-    while (recv(self->keeper, &answer, 1, MSG_DONTWAIT) > 0)
-        continue; /* discard a late answer to an earlier SIGSTOP */
+    /* Discard late answers to an earlier SIGSTOP, but not the job's status. */
+    while (recv(self->keeper, &answer, 1, MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC) == 1)
+        recv(self->keeper, &answer, 1, 0);
     relay(self, SIGSTOP, false);
     poll(&(struct pollfd){.fd = self->keeper, .events = POLLIN}, 1, SUSPEND_WAIT_MS);
     sigprocmask(SIG_UNBLOCK, &self->stops, NULL);

@@ -43,6 +43,7 @@ static void put_pending(info_writer *out, const wait_job *job, const opal_pendin
         info_text(out, "stage", top_stage(pending->stage));
         info_number(out, "members", pending->members);
         info_bool(out, "awaited", pending->awaited);
+        info_bool(out, "has_timeout", pending->has_timeout);
         info_number(out, "age_ns", pending->age);
     }
     info_close(out);

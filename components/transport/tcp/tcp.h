@@ -33,7 +33,7 @@
 #define TCP_PARAMS(P)                                                                            \
     P(string, if_include, "", 1,                                                                 \
       "Interfaces to use, best first: names or CIDR ranges, with commas. Empty means all, or "   \
-      "loopback alone under opal_run and with no launcher")                                      \
+      "loopback alone in a job of opal_run or of no launcher, and with OPAL_WORKER_ONE_HOST")    \
     P(string, if_exclude, "", 1, "Interfaces not to use: names or CIDR ranges, with commas")     \
     P(bool, encrypt, "true", 1,                                                                  \
       "Encrypt every link that leaves loopback, with TLS. Set it to false, on both sides, only " \
@@ -44,8 +44,8 @@
     P(int, port_max, "0", 2,                                                                     \
       "The highest port to listen on, or 0 for no bound" OPAL_RANGE("0", "65535"))               \
     P(duration, partition_timeout, "60s", 2,                                                     \
-      "How long a peer's machine may stay silent before the link fails" OPAL_RANGE("2s", "900s") \
-          OPAL_LIVE)                                                                             \
+      "How long a peer's machine may stay silent, or ignore connections, before the link "       \
+      "fails" OPAL_RANGE("2s", "900s") OPAL_LIVE)                                                \
     P(duration, connect_timeout, "20s", 3,                                                       \
       "How long each of a peer's addresses may take to accept a connection" OPAL_RANGE(          \
           "10ms", "900s") OPAL_LIVE)                                                             \

@@ -113,8 +113,9 @@ OPAL_API opal_status opal_worker_destroy(opal_worker *worker);
  *  They live as long as the worker. They contain a secret, so pass them only to peers. */
 OPAL_API const void *opal_worker_address(const opal_worker *worker, size_t *length);
 
-/** Returns opal_worker_address() as a string, for a command line or a file. The string is one word
- *  of letters, digits and a colon. It lives as long as the worker, and contains the same secret. */
+/** Returns opal_worker_address() as a string, for a file or an environment variable. The string is
+ *  one word of letters, digits and a colon. It lives as long as the worker, and contains the same
+ *  secret. */
 OPAL_API const char *opal_worker_address_text(const opal_worker *worker);
 
 /** Adds a peer from its binary or text address, and stores its id unless `peer` is NULL. The link
@@ -292,7 +293,8 @@ OPAL_API opal_status opal_worker_attach_buffer(opal_worker *worker, void *buffer
  *  message says how many, and for which peers.
  *
  *  The flush also covers active messages that callbacks have sent, and accesses with
- *  OPAL_RMA_UNTIL_FLUSH. If such an access failed, the call returns its status. */
+ *  OPAL_RMA_UNTIL_FLUSH. If such an access failed, the call returns its status. Over a network it
+ *  also waits until the peers' machines have acknowledged all completed sends. */
 OPAL_API opal_status opal_worker_flush(opal_worker *worker, int64_t timeout);
 
 /* ---- Event loops ---- */

@@ -153,6 +153,9 @@ typedef struct opal_description {
     const opal_file_info *files;           /**< The parameter files, strongest first. */
     const char *host;                      /**< The name in OPAL_HOST(), or NULL. */
     const char *env_prefix;                /**< The prefix of environment variables. */
+    /** The directories that were searched for plugins, in order, with colons between them
+     *  (semicolons on Windows). */
+    const char *plugin_path;
 } opal_description;
 
 /** Describes one framework, or all if `framework` is NULL. The call reads manifests, runs no
