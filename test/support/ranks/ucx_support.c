@@ -21,6 +21,7 @@ void ucs_fatal_error_format(const char *file, unsigned line, const char *functio
                  strstr(text, "ep->conn_state != UCT_TCP_EP_CONN_STATE_CLOSED") ||
                  strstr(text, "`!(ep->flags & UCT_TCP_EP_FLAG_CTX_TYPE_TX)'");
     if (known && me.plan->flags & (KILLS | LEAVES))
-        rank_skip("UCX aborted over a peer that ended while connecting; docs/reference/ucx.md says so");
+        rank_skip(
+            "UCX aborted over a peer that ended while connecting; docs/reference/ucx.md says so");
     rank_fail("UCX aborts at %s:%u, in %s(): %s", file, line, function, text);
 }

@@ -72,8 +72,8 @@ static void forked_child_does_not_hide_a_close(void) {
 /* The child holds copies of its parent's descriptors until the survivor has ended. */
 static void forked_child_does_not_hide_a_kill(void) {
     if (me.over->hidden_threads)
-        rank_skip(
-            "the library under the transport has descriptors of its own; docs/reference/ucx.md says so");
+        rank_skip("the library under the transport has descriptors of its own; "
+                  "docs/reference/ucx.md says so");
     AT(link_with(me.next));
     if (me.id == 0) {
         CHECK_STATUS(opal_recv(me.worker, at(1, 1), NULL, 0, NULL), OPAL_ERR_PEER_GONE);

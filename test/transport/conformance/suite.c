@@ -1,4 +1,5 @@
-/* What every transport must pass; docs/internals/transport-tests.md tells how to run a part of it. */
+/* What every transport must pass; docs/internals/transport-tests.md tells how to run a part of it.
+ */
 #include "test/support/ranks/rank.h"
 
 extern const scenario message_scenarios[], request_scenarios[], bsend_scenarios[],
