@@ -181,11 +181,12 @@ static void send_until_refused(void *sent) {
 }
 
 static void other_callbacks_are_refused_at_the_limit(void) {
-    size_t sent = 0;
+    size_t sent = 0, coming;
     AT(run_in_callback(send_until_refused, &sent));
-    AT(rank_meet()); /* a handler would make room, and the slower rank would send more */
+    rank_write(me.next, &sent, sizeof sent);
+    CHECK(rank_read(me.previous, &coming, sizeof coming));
     CHECK_OK(opal_am_register(me.worker, 1, count, NULL));
-    AT(await_count(&handled, sent));
+    AT(await_count(&handled, coming));
     CHECK_OK(opal_worker_flush(me.worker, OPAL_FOREVER));
     AT(rank_meet());
 }
