@@ -102,7 +102,7 @@ counts out 2 finished
 
 # --timeout ends a stuck job, and only that.
 expect 124 opal_run -n 2 --timeout 100ms sleep 600
-holds err "time-out of 0.1s" "2 of 2 ranks"
+holds err "timeout of 0.1s" "2 of 2 ranks"
 expect 0 opal_run -n 2 --timeout 200 true
 expect 0 opal_run -n 2 --timeout 0 sleep 0.1
 

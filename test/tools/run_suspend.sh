@@ -59,10 +59,10 @@ start --timeout 2
 kill -TSTP "$launcher"
 eventually stopped 5
 sleep 2.1
-stopped 5 || fail "the time-out has ended a suspended job"
+stopped 5 || fail "the timeout has ended a suspended job"
 kill -CONT "$launcher"
 eventually stopped 0
-[[ ! -s err ]] || fail "the time-out has counted the suspension: $(cat err)"
+[[ ! -s err ]] || fail "the timeout has counted the suspension: $(cat err)"
 ends_with 124
 
 # A suspended job does not outlive opal_run.

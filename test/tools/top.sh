@@ -41,7 +41,7 @@ opal_run: Deadlock: ranks 0-1 wait for each other in a cycle.
 opal_run:   Rank 0 waits to receive tag 41 from rank 1.
 opal_run:   Rank 1 waits to receive tag 1 from rank 0.
 opal_run: Rank 0 waits for tag 41 from rank 1, while tag 42 from rank 1 lies unmatched.
-opal_run: the time-out of Ns has passed with 2 of 2 ranks running; ending them
+opal_run: the timeout of Ns has passed with 2 of 2 ranks running; ending them
 END
 times_out "Ranks 0-1 are exchanging messages" -n 2 "$HANG" busy
 lacks err eadlock

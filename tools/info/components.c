@@ -277,7 +277,7 @@ opal_status info_failed(const info_run *run) {
     if (status != OPAL_OK)
         return status;
     bool any = false;
-    info_heading(run->out, "Plugins that cannot be used");
+    info_heading(run->out, "Plugins that fail to load");
     INFO_EACH (opal_framework_info, framework, description->frameworks) {
         INFO_EACH (opal_component_info, component, framework->components) {
             if (!component->problem || component->shadowed_by)

@@ -209,7 +209,7 @@ static void on_timeout(keeper *job) {
     job->failed = job->ranks.doomed;
     if (!job->failed) {
         explain_waits(job->ranks.place);
-        complain("the time-out of %gs has passed with %d of %d ranks running; ending them",
+        complain("the timeout of %gs has passed with %d of %d ranks running; ending them",
                  (double)job->options->timeout / 1e9, roster_running(&job->ranks),
                  job->options->size);
         job->ranks.status = EXIT_TIMED_OUT;

@@ -26,7 +26,7 @@ static const char help[] =
     "  --help, --version\n"
     "\n"
     "Rank 0 reads the standard input. The exit status is that of the first rank to fail\n"
-    "(128 + N for signal N), 124 after a time-out, 126 or 127 if PROGRAM cannot be run,\n"
+    "(128 + N for signal N), 124 after a timeout, 126 or 127 if PROGRAM cannot be run,\n"
     "and 1 if opal_run itself fails.\n";
 
 #define REFUSE(...) (complain(__VA_ARGS__), exit(EXIT_FAILURE))

@@ -191,7 +191,7 @@ static void *wake_soon(void *arg) {
 
 /* A wait that has slept to its deadline still polls once more, and so may hide a lost wake-up. */
 static void assert_before(int64_t deadline) {
-    ck_assert_msg(opal__now() < deadline, "only its time-out has ended the wait");
+    ck_assert_msg(opal__now() < deadline, "only its timeout has ended the wait");
 }
 
 START_TEST(wake_reaches_a_second_waiting_thread) {
