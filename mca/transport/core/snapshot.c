@@ -157,8 +157,9 @@ opal_status opal__snapshot_take(opal_worker *worker, size_t most, opal_snapshot 
         free(peers);
         return OPAL_FAIL_MEMORY();
     }
+    /* This timestamps receives, so it comes first: no start may be later than `collector.tick`. */
+    opal__note_activity(worker, opal__tick());
     opal__collector collector = {.worker = worker, .most = most, .tick = opal__tick()};
-    opal__note_activity(worker, collector.tick);
     opal__traffic_publish(worker);
     snapshot->waiting = add_waits(&collector);
     OPAL_EACH_PROTOCOL(list, worker, &collector);
