@@ -97,10 +97,13 @@ const char *confine_to_one_core(void) {
     return sched_setaffinity(0, sizeof cores, &cores) == 0 ? NULL : "the affinity cannot be set";
 }
 
-const char *need_kernel_copies(void) {
+bool is_emulated(void) {
     const char *emulator = getenv("EMULATOR");
-    return emulator && *emulator ? "an emulator does not treat a bad buffer as the kernel does"
-                                 : NULL;
+    return emulator && *emulator;
+}
+
+const char *need_kernel_copies(void) {
+    return is_emulated() ? "an emulator does not treat a bad buffer as the kernel does" : NULL;
 }
 
 int count_entries(const char *path, bool (*test)(int number)) {

@@ -20,6 +20,7 @@ int count_shared_mappings(void);
 /* The bytes that malloc() has in use. Under musl this returns 0, and records a skip. */
 size_t allocated_bytes(void);
 bool has_sanitizer(void);
+bool is_emulated(void);
 
 /* Waits for a child, and returns its status as waitpid() does. */
 int wait_for(pid_t child);

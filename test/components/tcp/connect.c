@@ -2,8 +2,8 @@
 #include "test/components/tcp/support.h"
 
 #include "opal/util/clock.h"
-
 #include "opal/util/list.h"
+#include "test/support/process.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -247,6 +247,10 @@ END_TEST
 START_TEST(only_a_large_job_retries_an_ignored_port_for_ever) {
     enum { QUEUE = 8 };
     static const int sizes[] = {0, QUEUE / 2, QUEUE / 2 + 1};
+    if (sizes[_i] == QUEUE / 2 && is_emulated()) {
+        test_skip("a small job's ignored port", "qemu does not pass on a listen queue's length");
+        return;
+    }
     job_size = sizes[_i];
     party *a = PARTY(0, ON_ONE_ADDRESS, "transport_tcp_connect_timeout", "50ms",
                      "transport_tcp_partition_timeout", "2s");
