@@ -253,6 +253,23 @@ static void clients_in_turn_leave_nothing(void) {
     stop_server();
 }
 
+/* The server sleeps as soon as it can, and no later client wakes it. */
+static void sleeping_server_closes_each_clients_sockets(void) {
+    setenv("OPAL_MCA_transport_base_spin", "0s", true);
+    if (!start_server("30000"))
+        return;
+    visit(3);
+    nap(SECOND);
+    holdings before = settled_holdings();
+    for (int i = 0; i < 1000; i++) {
+        visit(1);
+        int64_t end = opal__deadline(PATIENCE / 10);
+        while (ask_server().descriptors > before.descriptors)
+            CHECK_THAT(opal__now() < end, "the server keeps a socket of client %d", i);
+    }
+    stop_server();
+}
+
 /* ---- Clients that stall ---- */
 
 enum { STALLERS = 4 /* as many as the server has threads */ };
@@ -477,6 +494,9 @@ static const scenario kv_scenarios[] = {SCENARIO(stalled_clients_are_disconnecte
                                         IN_TURN("sm", 0),
                                         IN_TURN("tcp", 0),
                                         IN_TURN("ucx", LONG_ONLY),
+                                        SCENARIO(sleeping_server_closes_each_clients_sockets, 2,
+                                                 SERVER | LONG_ONLY, {"transport_base_spin", "0s"},
+                                                 .only = "ucx", .prepare = own_network),
                                         SOAK("sm", 0),
                                         SOAK("tcp", 0),
                                         SOAK("ucx", LONG_ONLY),

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #define PARAMS(P)                                                                            \
@@ -21,7 +22,7 @@
       "Whether one-sided calls may use UCX's put and get; otherwise the owner serves them")
 typedef OPAL_CONFIG(PARAMS) config;
 
-enum { SPURIOUS_MAX = 32 };
+enum { SPURIOUS_MAX = 32, RECHECK_NS = 100000000 };
 
 typedef struct ucx_state {
     ucx_api api;
@@ -39,7 +40,7 @@ static bool progress(opal_endpoint *front) {
     moved |= opal__ucx_dispatch(endpoint);
     if (moved) {
         endpoint->spurious = 0;
-        endpoint->retry_all_hellos = false;
+        endpoint->retry_all_hellos = endpoint->rechecked = false;
     }
     return moved;
 }
@@ -76,13 +77,34 @@ static void on_edge(opal_watch *edges, unsigned events) {
     swap_watches(endpoint, edges, &endpoint->watch);
 }
 
+/* UCX's TCP handles a closed connection one poll after the poll that finds it, and neither reports
+ * that work nor signals it. The last poll before a sleep may have found one, so a worker that stays
+ * asleep wakes once to poll again. */
+static void schedule_recheck(ucx_endpoint *endpoint) {
+    const struct itimerspec later = {.it_value.tv_nsec = RECHECK_NS};
+    if (!endpoint->rechecked)
+        timerfd_settime(endpoint->recheck.fd, 0, &later, NULL);
+    endpoint->rechecked = false;
+}
+
+static void on_recheck(opal_watch *recheck, unsigned events) {
+    (void)events;
+    ucx_endpoint *endpoint = OPAL_CONTAINER(recheck, ucx_endpoint, recheck);
+    timerfd_settime(recheck->fd, 0, &(struct itimerspec){0}, NULL);
+    endpoint->rechecked = !progress(endpoint->front);
+}
+
 static opal_status start_watching(ucx_endpoint *endpoint) {
     struct epoll_event event = {.events = EPOLLIN | EPOLLET};
     endpoint->edges.fd = epoll_create1(EPOLL_CLOEXEC);
     if (endpoint->edges.fd < 0 ||
         epoll_ctl(endpoint->edges.fd, EPOLL_CTL_ADD, endpoint->watch.fd, &event) != 0)
         return OPAL_FAIL_ERRNO("cannot watch UCX's descriptor (see `ulimit -n`)");
-    return opal_watch_set(endpoint->front, &endpoint->watch, OPAL_READABLE);
+    endpoint->recheck.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (endpoint->recheck.fd < 0)
+        return OPAL_FAIL_ERRNO("cannot create a timer (see `ulimit -n`)");
+    opal_status status = opal_watch_set(endpoint->front, &endpoint->recheck, OPAL_READABLE);
+    return status ? status : opal_watch_set(endpoint->front, &endpoint->watch, OPAL_READABLE);
 }
 
 /* UCX's descriptor can be armed only after a poll that found no work. */
@@ -93,9 +115,12 @@ static bool arm(opal_endpoint *front) {
     endpoint->retry_all_hellos = several_hellos && !endpoint->retry_all_hellos;
     if (endpoint->retry_all_hellos)
         return false;
-    return endpoint->api->ucp_worker_progress(endpoint->worker) == 0 &&
-           opal__list_empty(&endpoint->inbox) && opal__list_empty(&endpoint->deferred) &&
-           endpoint->api->ucp_worker_arm(endpoint->worker) == UCS_OK;
+    if (endpoint->api->ucp_worker_progress(endpoint->worker) ||
+        !opal__list_empty(&endpoint->inbox) || !opal__list_empty(&endpoint->deferred) ||
+        endpoint->api->ucp_worker_arm(endpoint->worker) != UCS_OK)
+        return false;
+    schedule_recheck(endpoint);
+    return true;
 }
 
 static ucs_status_t set_handler(ucx_endpoint *endpoint, unsigned id,
@@ -165,8 +190,11 @@ static void close_endpoint(opal_endpoint *front) {
             opal__ucx_link_destroy(endpoint->slots[slot]);
     opal_watch_set(front, &endpoint->watch, 0);
     opal_watch_set(front, &endpoint->edges, 0);
+    opal_watch_set(front, &endpoint->recheck, 0);
     if (endpoint->edges.fd >= 0)
         close(endpoint->edges.fd);
+    if (endpoint->recheck.fd >= 0)
+        close(endpoint->recheck.fd);
     if (endpoint->worker && !front->forked)
         stop_worker(endpoint);
     if (endpoint->copied)
@@ -215,6 +243,7 @@ static opal_status open_endpoint(opal_endpoint *front) {
                                .context = state->context,
                                .watch.ready = on_ready,
                                .edges = {.fd = -1, .ready = on_edge},
+                               .recheck = {.fd = -1, .ready = on_recheck},
                                .window = settings->window,
                                .send_room = socket_room(SO_SNDBUF, "UCX_TCP_SNDBUF"),
                                .receive_room = socket_room(SO_RCVBUF, "UCX_TCP_RCVBUF"),

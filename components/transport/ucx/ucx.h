@@ -123,9 +123,11 @@ typedef struct ucx_endpoint {
     const ucx_api *api;
     ucp_context_h context;
     ucp_worker_h worker;
-    opal_watch watch; /* UCX's descriptor */
-    opal_watch edges; /* an epoll set that watches the same descriptor, edge-triggered */
-    size_t spurious;  /* consecutive wake-ups that found no work */
+    opal_watch watch;   /* UCX's descriptor */
+    opal_watch edges;   /* an epoll set that watches the same descriptor, edge-triggered */
+    size_t spurious;    /* consecutive wake-ups that found no work */
+    opal_watch recheck; /* a timer; see schedule_recheck() */
+    bool rechecked;     /* it has fired, and nothing has happened since */
     unsigned char *address;
     size_t window;
     size_t send_room, receive_room; /* the bytes that fit the buffers of a TCP socket here */
